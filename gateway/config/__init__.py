@@ -1,0 +1,1 @@
+"""The configuration file, its secrets, and what is known about agents."""

@@ -1,0 +1,183 @@
+"""Finding and reading the configuration file. Each error names the file, the key and the fix."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import platformdirs
+from msgspec import Struct, inspect
+
+from gateway.config import secrets
+from gateway.config.address import Address
+from gateway.config.agents import installed_agents
+from gateway.config.schema import (
+    APP,
+    AcpDelegateSettings,
+    BadKey,
+    Caller,
+    Config,
+    DelegateSettings,
+    GatewaySettings,
+    LdpDelegateSettings,
+    Limits,
+)
+from gateway.model.codes import SetupError
+
+S = TypeVar("S", bound=Struct)
+
+ANONYMOUS = "anonymous"
+_NAME = re.compile(r"\w[\w.-]*")
+
+
+def find_config(given: Path | None) -> Path | None:
+    if given := given or (Path(named) if (named := os.environ.get("LDP_GATEWAY_CONFIG")) else None):
+        return given
+    folders = (platformdirs.user_config_path(APP), Path("/etc", APP), platformdirs.site_config_path(APP))
+    return next((path for folder in folders if os.path.exists(path := folder / "config.toml")), None)
+
+
+def load_config(path: Path | None, *, need_secrets: bool = True) -> Config:
+    """Read `path`, or give the defaults. A client passes `need_secrets=False`: it may be unable to read them."""
+    try:
+        document = tomllib.loads(secrets.read_text(path)) if path else {}
+        return _Reader(path, need_secrets).config(document)
+    except OSError as error:
+        raise SetupError(f"{path}: cannot read it: {error.strerror}; name a config file with --config") from None
+    except UnicodeError:
+        raise SetupError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{path}: it is not valid TOML: {error}; correct that line") from None
+    except BadKey as error:
+        raise SetupError(f"{path}: {error}") from None
+
+
+class _Reader:
+    def __init__(self, path: Path | None, need_secrets: bool) -> None:
+        self._path = path
+        self._base = path.absolute().parent if path else Path.cwd()
+        self._need_secrets = need_secrets
+
+    def config(self, document: dict[str, Any]) -> Config:
+        _check_keys("", document, ("gateway", "limits", "callers", "delegates"))
+        gateway = _table("gateway", document.get("gateway", {}))
+        if isinstance(gateway.get("listen"), str):
+            gateway["listen"] = [gateway["listen"]]
+        callers = [
+            self._read(Caller, f"callers.{name}", table, name=name) for name, table in _named(document, "callers")
+        ]
+        _check_callers(callers)
+        delegates = [self._delegate(name, table) for name, table in _named(document, "delegates")]
+        return Config(
+            path=self._path,
+            gateway=self._read(GatewaySettings, "gateway", gateway),
+            limits=self._read(Limits, "limits", _table("limits", document.get("limits", {}))),
+            callers=tuple(callers),
+            delegates=tuple(delegates or (AcpDelegateSettings(name=name, agent=name) for name in installed_agents())),
+        )
+
+    def _delegate(self, name: str, table: dict[str, Any]) -> DelegateSettings:
+        where = f"delegates.{name}"
+        if ("url" in table) == ("command" in table or "agent" in table):
+            raise BadKey(where, "give it either `url` (an LDP delegate) or `command` (an ACP agent)")
+        if "url" in table:
+            return self._read(LdpDelegateSettings, where, table, name=name)
+        match table.get("command"):
+            case [str(program), *arguments] if "/" in program:  # the agent starts in another folder
+                table["command"] = [str(self._base / Path(program).expanduser()), *arguments]
+        return self._read(AcpDelegateSettings, where, table, name=name)
+
+    def _read(self, shape: type[S], where: str, table: dict[str, Any], **values: object) -> S:
+        types = {field.name: field.type for field in msgspec.structs.fields(shape) if field.name not in values}
+        _check_keys(f"{where}.", table, types)
+        for key, value in table.items():
+            try:
+                values[key] = msgspec.convert(value, types[key], dec_hook=self._custom)
+            except _Explained as error:
+                raise BadKey(f"{where}.{key}", str(error)) from None
+            except msgspec.ValidationError as error:
+                raise BadKey(f"{where}.{key}", f"{error}; write {_describe(inspect.type_info(types[key]))}") from None
+        try:
+            return shape(**values)
+        except BadKey as error:
+            raise BadKey(f"{where}.{error.key}", error.problem) from None
+
+    def _custom(self, kind: type, value: object) -> object:
+        try:
+            if kind is secrets.Secret:
+                return secrets.resolve(value, self._base)
+            if not isinstance(value, str):
+                raise ValueError("write it as a string, in quotes")
+            return Address(value, self._base) if kind is Address else self._base / Path(value).expanduser()
+        except (ValueError, RuntimeError) as error:
+            if kind is secrets.Secret and not self._need_secrets:
+                return secrets.UNREADABLE
+            raise _Explained(str(error)) from None
+
+
+class _Explained(Exception):
+    """Carries a finished message past msgspec."""
+
+
+def _table(where: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise BadKey(where, f"it must be a table; write [{where}] and its keys below")
+    return value
+
+
+def _named(document: dict[str, Any], section: str) -> Iterable[tuple[str, dict[str, Any]]]:
+    for name, table in _table(section, document.get(section, {})).items():
+        if not _NAME.fullmatch(name):
+            raise BadKey(f"{section}.{name}", "use letters, digits, '_', '.' and '-' in a name")
+        if not isinstance(table, dict):
+            raise BadKey(f"{section}.{name}", f"each entry is a table; put its keys under [{section}.NAME]")
+        yield name, table
+
+
+def _check_keys(prefix: str, table: dict[str, Any], known: Iterable[str]) -> None:
+    for key in table:
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), list(known), n=1, cutoff=0.7)
+            fix = f"did you mean `{close[0]}`?" if close else f"remove it, or use one of {', '.join(known)}"
+            raise BadKey(prefix + key, f"unknown key; {fix}")
+
+
+def _check_callers(callers: list[Caller]) -> None:
+    for index, caller in enumerate(callers):
+        where = f"callers.{caller.name}"
+        if caller.name == ANONYMOUS:
+            raise BadKey(where, "this name is kept for unauthenticated callers; choose another")
+        if not caller.token and not caller.signing_key:
+            raise BadKey(where, "it could not prove who it is; give it a `secret` to sign with, or a `token`")
+        if not caller.token and not caller.id:
+            raise BadKey(f"{where}.id", 'it is missing; write the "from" of its messages, or "*" for any')
+        for other in callers[:index]:
+            if caller.id and caller.id == other.id and not (caller.token and other.token):
+                raise BadKey(f"{where}.id", f"callers.{other.name} has it too; change it, or give both a `token`")
+            tokens = {peer.token.value for peer in (caller, other) if peer.token}
+            if caller.token and other.token and len(tokens) == 1 and caller.token is not secrets.UNREADABLE:
+                raise BadKey(f"{where}.token", f"callers.{other.name} has it too; give each its own")
+
+
+def _describe(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.UnionType():
+            return " or ".join(_describe(member) for member in kind.types if not isinstance(member, inspect.NoneType))
+        case inspect.LiteralType():
+            return " or ".join(f'"{value}"' for value in kind.values)
+        case inspect.IntType() | inspect.FloatType():
+            number = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
+            least = f"above {kind.gt:g}" if kind.gt is not None else f"of at least {kind.ge or 0:g}"
+            return f"{number} {least}, without quotes"
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.VarTupleType():
+            return 'a list of strings, such as ["a", "b"]'
+        case inspect.DictType():
+            return "a table, such as { key = value }"
+        case _:
+            return "a string that is not empty"

@@ -1,0 +1,170 @@
+"""The tables of the configuration file. A `__post_init__` raises `BadKey` for a rule that spans keys."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import platformdirs
+from msgspec import Meta, Struct, field
+
+from gateway.config.address import Address
+from gateway.config.agents import KNOWN_AGENTS, TokenReports
+from gateway.config.secrets import Secret
+from gateway.model.sessions import Context
+from protocol.acp.messages import TOOL_KINDS
+from protocol.ldp import TrustDomain
+from protocol.ldp.identity import http_url
+
+APP = "ldp-gateway"
+MIB = 2**20
+_TEN_YEARS = 315_360_000
+
+Name = Annotated[str, Meta(min_length=1)]
+Size = Annotated[int, Meta(gt=0)]
+Secs = Annotated[float, Meta(gt=0, le=_TEN_YEARS)]
+SecsOrZero = Annotated[float, Meta(ge=0, le=_TEN_YEARS)]
+Signing = Literal["none", "hmac"]
+Permission = Literal["ask", "allow", "deny"]
+
+
+class BadKey(Exception):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}")
+        self.key = key
+        self.problem = problem
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    body_bytes: Size = 8 * MIB
+    json_depth: Annotated[int, Meta(ge=8, le=256)] = 64
+    id_chars: Annotated[int, Meta(ge=36)] = 256
+    agent_line_bytes: Size = 16 * MIB
+    output_bytes: Size = 32 * MIB
+    agent_processes: Size = 8
+    queued_per_session: Size = 1000
+    tasks_per_caller: Size = 10_000
+    task_secs: Secs = 3600
+    queue_secs: Secs = 86_400
+    stall_secs: Secs = 600
+    connect_secs: Secs = 10
+    agent_start_secs: Secs = 60
+    cancel_secs: Secs = 3
+    retry_secs: SecsOrZero = 10
+    clock_skew_secs: Secs = 60
+    session_ttl_max_secs: Secs = 604_800
+    drain_secs: SecsOrZero = 30
+
+
+class GatewaySettings(Struct, frozen=True, kw_only=True):
+    listen: Annotated[tuple[Address, ...], Meta(min_length=1)] = (Address("127.0.0.1:8090"),)
+    id: Name | None = None
+    trust_domain: Name = "default"
+    trusted_domains: tuple[Name, ...] = ()
+    state_dir: Path = field(default_factory=lambda: platformdirs.user_state_path(APP))
+    # The platform's data folder is the state folder on macOS, so this one has a name of its own.
+    workspace_dir: Path = field(default_factory=lambda: platformdirs.user_data_path(f"{APP}-workspaces"))
+    wait_secs: SecsOrZero = 25
+    public_url: Name | None = None
+    allow_anonymous: bool = False
+
+    def __post_init__(self) -> None:
+        if self.allow_anonymous and (exposed := [address for address in self.listen if not address.is_local]):
+            raise BadKey("allow_anonymous", f"{exposed[0]} is not loopback; listen there or on a Unix socket only")
+
+    @property
+    def trust(self) -> TrustDomain:
+        return TrustDomain(self.trust_domain, bool(self.trusted_domains), self.trusted_domains)
+
+
+class _Peer(Struct, frozen=True, kw_only=True):
+    name: str
+    secret: Secret | None = None
+    token: Secret | None = None
+    signing: Signing | None = None
+
+    def __post_init__(self) -> None:
+        for key, secret in (("secret", self.secret), ("token", self.token)):
+            if secret and not secret.value:
+                raise BadKey(key, "it is empty; give it a value, or remove the key")
+        if self.token and not (self.token.value.isascii() and self.token.value.isprintable()):
+            raise BadKey("token", "it cannot be sent in a header; use one line of printable ASCII")
+        if self.signing == "hmac" and not self.secret:
+            raise BadKey("signing", '"hmac" needs a key; set `secret`')
+
+    @property
+    def signing_key(self) -> bytes | None:
+        return self.secret.value.encode() if self.secret and self.signing != "none" else None
+
+
+class Caller(_Peer, frozen=True, kw_only=True):
+    id: Name | None = None
+    operator: bool = False
+    skills: tuple[Name, ...] | None = None
+    trust_domain: Name | None = None
+    wait_secs: SecsOrZero | None = None
+
+    def may_use(self, skill: str) -> bool:
+        return self.operator or self.skills is None or skill in self.skills
+
+    def may_see(self, owner: str) -> bool:
+        return self.operator or owner == self.name
+
+
+class LdpDelegateSettings(_Peer, frozen=True, kw_only=True):
+    url: str
+    context: Context | None = None
+    ttl_secs: Annotated[int, Meta(gt=0, le=_TEN_YEARS)] = 3600
+    max_session_tasks: Size | None = None
+    idempotent: bool = False
+    never_started_codes: tuple[Name, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            parts = urlsplit(http_url(self.url))
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or parts.query or parts.fragment or parts.username:
+            raise BadKey("url", 'write a base URL with no login or query, such as "http://127.0.0.1:8091"')
+
+
+class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
+    name: str
+    command: tuple[str, ...] = ()
+    agent: str | None = None
+    skills: tuple[Name, ...] = ()
+    permissions: Permission | dict[str, Permission] = "ask"
+    cwd: Path | None = None
+    env: dict[str, Secret] = field(default_factory=dict)
+    pass_env: tuple[Name, ...] = ()
+    mode: str | None = None
+    mode_warning: bool = True
+    tokens: TokenReports | None = None
+    settle_secs: SecsOrZero | None = None
+    context: Context = "session"
+    idle_secs: Secs = 1800
+    idempotent: bool = False
+
+    def __post_init__(self) -> None:
+        if self.agent is not None and self.agent not in KNOWN_AGENTS:
+            raise BadKey("agent", f"{self.agent!r} is not known; use one of {', '.join(KNOWN_AGENTS)}, or remove it")
+        if not self.command and not self.agent:
+            raise BadKey("command", 'it is empty; write the program and its arguments, such as ["opencode", "acp"]')
+        for kind in self.permissions if isinstance(self.permissions, dict) else ():
+            if kind not in TOOL_KINDS:
+                raise BadKey(f"permissions.{kind}", f"no such tool kind; use one of {', '.join(TOOL_KINDS)}")
+
+    def permission_for(self, tool_kind: str) -> Permission:
+        return self.permissions.get(tool_kind, "ask") if isinstance(self.permissions, dict) else self.permissions
+
+
+DelegateSettings = LdpDelegateSettings | AcpDelegateSettings
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    path: Path | None = None
+    gateway: GatewaySettings = field(default_factory=GatewaySettings)
+    limits: Limits = Limits()
+    callers: tuple[Caller, ...] = ()
+    delegates: tuple[DelegateSettings, ...] = ()

@@ -1,0 +1,66 @@
+"""Secrets: where they are read from, and keeping them out of messages."""
+
+import codecs
+import os
+import secrets
+from pathlib import Path
+
+SOURCES = 'a string, { env = "NAME" }, { file = "PATH" } or { credential = "NAME" }'
+
+
+class Secret:
+    def __init__(self, value: str) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return "Secret(...)"
+
+
+UNREADABLE = Secret("unreadable")  # stands in where a client reads the config without access to a secret
+
+
+def read_text(path: Path) -> str:
+    """Read a file as any editor saves it."""
+    data = path.read_bytes()
+    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+
+
+def resolve(source: object, base: Path) -> Secret:
+    """Raises ValueError with the cause and the fix."""
+    match list(source.items()) if isinstance(source, dict) else source:
+        case str(value):
+            return Secret(value)
+        case [("env", str(name))]:
+            if name not in os.environ:
+                raise ValueError(f"the environment variable {name} is not set; set it for the gateway")
+            return Secret(os.environ[name])
+        case [("file", str(name))]:
+            return read_secret(base / Path(name).expanduser())
+        case [("credential", str(name))]:
+            if not (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
+                raise ValueError(f"CREDENTIALS_DIRECTORY is not set; add LoadCredential={name}:PATH to the unit")
+            return read_secret(Path(folder, name))
+    raise ValueError(f"write {SOURCES}")
+
+
+def read_secret(path: Path) -> Secret:
+    try:
+        return Secret(read_text(path).strip())
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}; create it, readable by the gateway") from None
+    except UnicodeError:
+        raise ValueError(f"{path} is not text; write the secret as hex or base64") from None
+
+
+def local_secret_path(state_dir: Path) -> Path:
+    return state_dir / "local.secret"
+
+
+def ensure_local_secret(state_dir: Path) -> Secret:
+    path = local_secret_path(state_dir)
+    if not path.exists() or not read_secret(path).value:
+        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(secrets.token_urlsafe(32) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+    return read_secret(path)

@@ -1,0 +1,1 @@
+"""The nouns, their events, their transitions and the error codes."""

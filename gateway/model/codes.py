@@ -1,0 +1,74 @@
+"""Every way in which a request is refused or a task fails."""
+
+from enum import StrEnum
+from typing import Self
+
+from protocol.ldp.errors import Category, LdpError
+
+
+class Code(StrEnum):
+    """A code, with its LDP category and the HTTP status that it has as a refusal."""
+
+    category: Category
+    status: int
+
+    def __new__(cls, value: str, category: Category = "runtime", status: int = 500) -> Self:
+        code = str.__new__(cls, value)
+        code._value_, code.category, code.status = value, category, status
+        return code
+
+    UNAUTHENTICATED = "UNAUTHENTICATED", "identity", 401
+    FORBIDDEN = "FORBIDDEN", "policy", 403
+    INVALID_MESSAGE = "INVALID_MESSAGE", "transport", 400
+    TOO_LARGE = "TOO_LARGE", "policy", 413
+    REPLAYED = "REPLAYED", "identity", 409
+    RATE_LIMITED = "RATE_LIMITED", "policy", 429
+    UNAVAILABLE = "UNAVAILABLE", "transport", 503
+    NOT_FOUND = "NOT_FOUND", "transport", 404
+    METHOD_NOT_ALLOWED = "METHOD_NOT_ALLOWED", "transport", 405
+    REQUEST_TIMEOUT = "REQUEST_TIMEOUT", "transport", 408
+    INTERNAL = "INTERNAL"
+    PAYLOAD_MODE_FAILED = "PAYLOAD_MODE_FAILED", "capability", 422
+    NO_DELEGATE = "NO_DELEGATE", "capability", 422
+    SESSION_REJECTED = "SESSION_REJECTED", "policy", 403
+    SESSION_NOT_FOUND = "SESSION_NOT_FOUND", "session", 404
+    SESSION_EXPIRED = "SESSION_EXPIRED", "session", 410
+    TASK_NOT_FOUND = "TASK_NOT_FOUND", "session", 404
+    TASK_ID_CONFLICT = "TASK_ID_CONFLICT", "session", 409
+
+    CANCELLED = "CANCELLED"
+    INTERRUPTED = "INTERRUPTED"
+    DEADLINE_EXCEEDED = "DEADLINE_EXCEEDED"
+    STALLED = "STALLED"
+    CONTEXT_LOST = "CONTEXT_LOST", "session"
+    BAD_REPLY = "BAD_REPLY", "transport"
+    DELEGATE_FAILED = "DELEGATE_FAILED"
+    EMPTY_RESULT = "EMPTY_RESULT", "quality"
+    AGENT_EXITED = "AGENT_EXITED"
+    AGENT_FAILED = "AGENT_FAILED"
+    AGENT_REFUSED = "AGENT_REFUSED", "policy"
+    AGENT_AUTH_REQUIRED = "AGENT_AUTH_REQUIRED", "identity"
+    AGENT_MODE_FAILED = "AGENT_MODE_FAILED", "policy"
+
+
+# These promise that no work has started, so whoever gets one may send the task again.
+NEVER_STARTED = frozenset(
+    {Code.PAYLOAD_MODE_FAILED, Code.SESSION_NOT_FOUND, Code.SESSION_EXPIRED, Code.RATE_LIMITED, Code.UNAVAILABLE}
+)
+
+
+def failure(code: Code, message: str, partial_output: object = None) -> LdpError:
+    return LdpError(code.value, code.category, message, "error", code in NEVER_STARTED, partial_output)
+
+
+class Refusal(Exception):
+    """A request that changed nothing, and why."""
+
+    def __init__(self, code: Code, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.detail = detail
+
+
+class SetupError(Exception):
+    """The gateway cannot start as it is set up. The text names the cause and the fix."""

@@ -1,0 +1,44 @@
+"""The entries of a session's log."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+
+class Kind(StrEnum):
+    TASK_ACCEPTED = "task_accepted"
+    TASK_STARTED = "task_started"
+    TASK_REQUEUED = "task_requeued"
+    TASK_ENDED = "task_ended"
+    TEXT = "text"
+    THOUGHT = "thought"
+    PLAN = "plan"
+    TOOL_CALL = "tool_call"
+    TOOL_CALL_UPDATE = "tool_call_update"
+    PERMISSION = "permission"
+    PROGRESS = "progress"
+    USAGE = "usage"
+    WARNING = "warning"
+    AGENT_UPDATE = "agent_update"
+    LATE_UPDATE = "late_update"
+    ATTESTATION = "attestation"
+    SESSION_CLOSED = "session_closed"
+    SESSION_REOPENED = "session_reopened"
+
+
+class NewEvent(Struct, frozen=True):
+    """An event that has no place in the log yet."""
+
+    kind: Kind
+    at: datetime
+    data: bytes
+
+
+class Event(Struct, frozen=True):
+    seq: int
+    kind: str  # a Kind; a client must expect kinds that it does not know
+    task: str | None
+    at: datetime
+    data: Any

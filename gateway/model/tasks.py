@@ -1,0 +1,50 @@
+"""A task: one input and its one outcome.
+
+Inside the gateway `input`, `output` and `partial_output` hold raw JSON, which is passed on unparsed.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.model.states import TaskState, is_final
+from gateway.model.usage import Usage
+from protocol.ldp import Contract, LdpError, Provenance
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    delegate: str
+    started_at: datetime
+    ended_at: datetime | None = None
+    sent: bool = True  # False: the delegate cannot have started it
+    acknowledged: bool = False  # the delegate has it and can be polled for it
+    upstream_task: str | None = None
+    upstream_session: str | None = None
+    payload_mode: str | None = None
+    error: LdpError | None = None
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    id: str
+    caller: str
+    session: str
+    state: TaskState
+    skill: str
+    delegate: str
+    payload_mode: str
+    contract: Contract | None = None
+    input: Any = None
+    output: Any = None
+    error: LdpError | None = None
+    provenance: Provenance | None = None
+    usage: Usage | None = None
+    warnings: tuple[str, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    created_at: datetime
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
+    @property
+    def ended(self) -> bool:
+        return is_final(self.state)

@@ -1,0 +1,28 @@
+"""What work consumed. Unknown is None, never zero."""
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    total_tokens: int | None = None
+    cost_usd: float | None = None
+
+    def __bool__(self) -> bool:
+        return any(figure is not None for figure in astuple(self))
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Usage(*(a if b is None else b if a is None else round(a + b, 9) for a, b in pairs))
+
+    def since(self, earlier: "Usage") -> "Usage":
+        """What running totals have gained. A total that fell was reset, so all of it is new."""
+        pairs = zip(astuple(self), astuple(earlier), strict=True)
+        return Usage(*(a if a is None or b is None or a < b else round(a - b, 9) for a, b in pairs))
+
+    def over(self, earlier: "Usage") -> "Usage":
+        """The newest known value of each running total."""
+        return Usage(*(b if a is None else a for a, b in zip(astuple(self), astuple(earlier), strict=True)))

@@ -1,0 +1,94 @@
+"""JSON-RPC 2.0, one message a line: bytes in, messages out, in order."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from protocol import jsontext
+from protocol.lines import LineSplitter
+
+Waiter = TypeVar("Waiter")
+
+METHOD_NOT_FOUND = -32601
+_MAX_DEPTH = 200  # far beyond real messages, and well within what can be encoded again
+
+
+class RpcError(Exception):
+    def __init__(self, error: object) -> None:
+        self.code = jsontext.dig(error, "code")
+        self.data = jsontext.dig(error, "data")
+        detail = "" if self.data is None else f": {jsontext.encode(self.data).decode():.1000}"
+        super().__init__(f"{jsontext.dig(error, 'message') or error!s:.1000} (code {self.code!s:.20}){detail}")
+
+
+class Call(Struct):
+    """A request from the peer, or a notification if it has no id."""
+
+    method: str
+    params: dict[str, Any]
+    id: int | str | None
+    size: int
+
+
+class Reply(Struct, Generic[Waiter]):
+    waiter: Waiter
+    result: dict[str, Any]
+    error: RpcError | None
+
+
+class Noise(Struct):
+    """A line that is no message to us; agents print banners and logs on stdout."""
+
+    line: bytes
+
+
+class Peer(Generic[Waiter]):
+    """One end of a connection. Each request carries a waiter, which comes back with its reply."""
+
+    def __init__(self, line_limit: int) -> None:
+        self._lines = LineSplitter(line_limit)
+        self._ids = count(1)
+        self.waiters: dict[int, Waiter] = {}
+
+    def request(self, method: str, params: object, waiter: Waiter) -> bytes:
+        number = next(self._ids)
+        self.waiters[number] = waiter
+        return _line(id=number, method=method, params=params)
+
+    def feed(self, data: bytes) -> Iterator[Call | Reply[Waiter] | Noise]:
+        return (self._read(line) for line in self._lines.feed(data) if line.strip())
+
+    def _read(self, line: bytes) -> Call | Reply[Waiter] | Noise:
+        try:
+            message = jsontext.loads(line, _MAX_DEPTH)
+        except jsontext.JsonError:
+            return Noise(line)
+        method, number = jsontext.dig(message, "method"), jsontext.dig(message, "id")
+        if isinstance(method, str) and isinstance(number, int | str | None):
+            return Call(method, _object(message.get("params")), number, len(line))
+        if isinstance(number, int) and number in self.waiters:
+            error = None if message.get("error") is None else RpcError(message["error"])
+            return Reply(self.waiters.pop(number), _object(message.get("result")), error)
+        return Noise(line)
+
+
+def notification(method: str, params: object) -> bytes:
+    return _line(method=method, params=params)
+
+
+def result(call: Call, value: object) -> bytes:
+    return _line(id=call.id, result=value)
+
+
+def method_not_found(call: Call) -> bytes:
+    return _line(id=call.id, error={"code": METHOD_NOT_FOUND, "message": "Method not found"})
+
+
+def _line(**members: object) -> bytes:
+    return jsontext.encode({"jsonrpc": "2.0", **members}) + b"\n"
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,84 @@
+"""The parts of ACP messages that we act on, read tolerantly."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from protocol.jsontext import dig, salvage
+
+PROTOCOL_VERSION = 1
+AUTH_REQUIRED = -32000
+TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
+
+_Tokens = Annotated[int, Meta(ge=0, le=2**40)] | None
+
+
+class AgentInfo(Struct, frozen=True):
+    name: str = ""
+    version: str = ""
+
+
+class PermissionOption(Struct, frozen=True, rename="camel"):
+    option_id: str = ""
+    name: str = ""
+    kind: str = ""
+
+
+class TokenUsage(Struct, frozen=True, rename="camel"):
+    input_tokens: _Tokens = None
+    output_tokens: _Tokens = None
+    cached_read_tokens: _Tokens = None
+    total_tokens: _Tokens = None
+
+
+class Cost(Struct, frozen=True):
+    amount: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+    currency: str = "USD"
+
+
+def initialize(name: str, version: str) -> dict[str, Any]:
+    return {
+        "protocolVersion": PROTOCOL_VERSION,
+        "clientInfo": {"name": name, "version": version},
+        # Without `notices`, Claude and Codex put their warnings into the answer's text.
+        "clientCapabilities": {"session": {"notices": {}}},
+    }
+
+
+def reopen_methods(initialized: object) -> list[str]:
+    """How the agent can reopen a session; resume comes first because it replays nothing."""
+    offers = {
+        "session/resume": dig(initialized, "agentCapabilities", "sessionCapabilities", "resume") is not None,
+        "session/load": dig(initialized, "agentCapabilities", "loadSession") is True,
+    }
+    return [method for method, offered in offers.items() if offered]
+
+
+def objects(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def config_option(holder: object, category: str) -> dict[str, Any]:
+    options = objects(dig(holder, "configOptions"))
+    return next((option for option in options if category in (option.get("category"), option.get("id"))), {})
+
+
+def current_model(holder: object) -> str | None:
+    model = config_option(holder, "model").get("currentValue") or dig(holder, "models", "currentModelId")
+    return model if isinstance(model, str) else None
+
+
+def permission_options(params: object) -> list[PermissionOption]:
+    return [salvage(PermissionOption, option) for option in objects(dig(params, "options"))]
+
+
+def option_of_kind(options: Sequence[PermissionOption], *kinds: str) -> str | None:
+    """The id of an option of the first kind on offer. Ids and order differ between agents; kinds do not."""
+    return next((option.option_id for kind in kinds for option in options if option.kind == kind), None)
+
+
+def permission_outcome(option_id: str | None) -> dict[str, Any]:
+    if option_id is None:
+        return {"outcome": {"outcome": "cancelled"}}
+    return {"outcome": {"outcome": "selected", "optionId": option_id}}

@@ -1,0 +1,44 @@
+"""Who produced a result, and how."""
+
+from typing import Literal
+
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from protocol import jsontext
+from protocol.ldp.identity import Amount, Count, Score
+
+Verification = Literal["unverified", "self_verified", "peer_verified", "tool_verified", "human_verified"]
+
+
+class Hop(Struct, frozen=True):
+    delegate_id: str
+    model_version: str = "unknown"
+    step: str = ""
+    timestamp: str | UnsetType = UNSET
+    verification_status: Verification = "unverified"
+
+
+class Provenance(Struct):
+    produced_by: str = ""
+    model_version: str = "unknown"
+    payload_mode_used: str = "text"
+    confidence: Score | None = None
+    verified: bool = False
+    session_id: str | None = None
+    timestamp: str | None = None
+    tokens_used: Count | None = None
+    cost_usd: Amount | None = None
+    contract_id: str | None = None
+    contract_satisfied: bool | None = None
+    contract_violations: tuple[str, ...] = ()
+    verification_status: Verification | UnsetType = UNSET  # older peers have none, and we invent none
+    evidence: tuple[object, ...] = ()
+    lineage: tuple[Hop, ...] = ()
+
+
+def read_provenance(value: Raw) -> Provenance:
+    """Keep every valid field: a result is not thrown away for a flaw in its provenance."""
+    try:
+        return jsontext.salvage(Provenance, jsontext.loads(value))
+    except jsontext.JsonError:
+        return Provenance()

@@ -1,0 +1,102 @@
+"""The reference HMAC, and the gate through which every message to or from one peer passes."""
+
+import hmac
+from datetime import UTC, datetime
+
+from protocol import jsontext
+from protocol.ldp import envelope as wire
+from protocol.ldp.envelope import Envelope
+from protocol.ldp.errors import BadSignature, InvalidMessage, StaleMessage
+
+ALGORITHM = "hmac-sha256"
+
+
+def signature_of(envelope: Envelope, secret: bytes) -> str:
+    """The reference signature. It covers the routing fields only: not input, output, contract or config."""
+    parts = [envelope.sender, envelope.to, envelope.session_id, envelope.timestamp, envelope.message_id]
+    if envelope.nonce:
+        parts.append(envelope.nonce)
+    parts += (_signed_key(envelope.body), envelope.body.type)
+    return hmac.digest(secret, "|".join(parts).encode(), "sha256").hex()
+
+
+def _signed_key(body: wire.Body) -> str:
+    match body:
+        case wire.TaskSubmit():
+            return f"{body.task_id}|{body.skill}"
+        case wire.TaskResult() | wire.TaskUpdate() | wire.TaskFailed() | wire.TaskCancel():
+            return body.task_id
+        case wire.Hello():
+            return body.delegate_id
+        case wire.SessionAccept():
+            return body.session_id or ""
+        case wire.SessionReject():
+            return body.reason or ""
+        case _:
+            return ""
+
+
+class Gate:
+    """Signs what goes to one peer and checks what comes from it. Without a secret it lets everything by."""
+
+    def __init__(self, secret: bytes | None, clock_skew_secs: float = 60, remembered: int = 100_000) -> None:
+        self._secret = secret
+        self._skew = clock_skew_secs
+        self._remembered = remembered
+        # Message ids are kept in two generations, so forgetting costs nothing per message.
+        self._young = _Generation(0)
+        self._old = _Generation(0)
+        self._forgotten_until = 0.0
+
+    def seal(self, envelope: Envelope) -> bytes:
+        if self._secret is not None:
+            envelope.signature = signature_of(envelope, self._secret)
+            envelope.signature_algorithm = ALGORITHM
+        return jsontext.encode(envelope)
+
+    def admit(self, envelope: Envelope, now: datetime) -> bool:
+        """Check the signature, then the timestamp; return False for a replay, which some messages may be."""
+        if self._secret is None:
+            return True
+        if not envelope.signature:
+            raise BadSignature("the message is not signed")
+        if envelope.signature_algorithm and envelope.signature_algorithm != ALGORITHM:
+            raise BadSignature(f"the signature algorithm must be {ALGORITHM}")
+        if not hmac.compare_digest(envelope.signature.encode(), signature_of(envelope, self._secret).encode()):
+            raise BadSignature("the signature does not match the shared secret")
+        sent, clock = _seconds(envelope.timestamp), now.timestamp()
+        if abs(clock - sent) > self._skew:
+            raise StaleMessage(
+                f"the timestamp is {abs(clock - sent):.0f} s off this clock, and {self._skew:g} s of skew are allowed"
+            )
+        return self._first_sight(envelope, sent, clock)
+
+    def _first_sight(self, envelope: Envelope, sent: float, clock: float) -> bool:
+        young = self._young
+        if clock - young.began > 2 * self._skew or len(young.marks) >= self._remembered:
+            self._forgotten_until = max(self._forgotten_until, self._old.newest)
+            self._old, self._young = young, _Generation(clock)
+            young = self._young
+        marks = {hash(envelope.message_id)}
+        if envelope.nonce:
+            marks.add(hash(("nonce", envelope.nonce)))
+        if sent <= self._forgotten_until or not (marks.isdisjoint(young.marks) and marks.isdisjoint(self._old.marks)):
+            return False
+        young.marks |= marks
+        young.newest = max(young.newest, sent)
+        return True
+
+
+class _Generation:
+    def __init__(self, began: float) -> None:
+        self.began = began
+        self.newest = 0.0
+        self.marks: set[int] = set()
+
+
+def _seconds(timestamp: str) -> float:
+    try:
+        moment = datetime.fromisoformat(timestamp)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        raise InvalidMessage("the timestamp is not an RFC 3339 time") from None
