@@ -18,6 +18,7 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 
 _ANY = Decoder()
 _EXACT = Decoder(float_hook=Decimal)
+_RAW = Decoder(Raw)
 _FIELDS = Decoder(dict[str, Raw])
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _SQUARE = bytes.maketrans(b"{}", b"[]")
@@ -59,13 +60,17 @@ def raw(value: object) -> Raw:
     return Raw(encode(value))
 
 
+def validated(data: bytes) -> Raw:
+    return decode(data, _RAW)
+
+
 def is_string(value: Raw) -> bool:
-    return memoryview(value)[:1] == b'"'
+    return memoryview(value)[0] == ord('"')
 
 
 def fields(value: Raw) -> dict[str, Raw]:
     """The members of an object, unparsed; none for any other JSON."""
-    return decode(bytes(value), _FIELDS) if memoryview(value)[:1] == b"{" else {}
+    return decode(bytes(value), _FIELDS) if memoryview(value)[0] == ord("{") else {}
 
 
 def readable(value: Raw) -> str:

@@ -24,6 +24,7 @@ class SessionRecord(Struct, frozen=True, kw_only=True):
 class Conversation(Struct, frozen=True):
     """The upstream session in which one delegate keeps a context."""
 
+    scope: str
     upstream_id: str
     payload_mode: str = "text"
     totals: Usage = Usage()  # an agent's running totals, as it last reported them

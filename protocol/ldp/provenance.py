@@ -6,6 +6,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from protocol import jsontext
 from protocol.ldp.identity import Amount, Count, Score
+from protocol.ldp.negotiation import MODES, TEXT, lower_mode
 
 Verification = Literal["unverified", "self_verified", "peer_verified", "tool_verified", "human_verified"]
 
@@ -21,7 +22,7 @@ class Hop(Struct, frozen=True):
 class Provenance(Struct):
     produced_by: str = ""
     model_version: str = "unknown"
-    payload_mode_used: str = "text"
+    payload_mode_used: str = ""
     confidence: Score | None = None
     verified: bool = False
     session_id: str | None = None
@@ -36,9 +37,15 @@ class Provenance(Struct):
     lineage: tuple[Hop, ...] = ()
 
 
-def read_provenance(value: Raw) -> Provenance:
-    """Keep every valid field: a result is not thrown away for a flaw in its provenance."""
+def read_provenance(value: Raw, sent_mode: str = TEXT) -> Provenance:
+    """Keep every valid field: a result is not thrown away for a flaw in its provenance.
+
+    A producer can have used a lower mode than `sent_mode` but no higher one, whatever its SDK's default says.
+    """
     try:
-        return jsontext.salvage(Provenance, jsontext.loads(value))
+        provenance = jsontext.salvage(Provenance, jsontext.loads(value))
     except jsontext.JsonError:
-        return Provenance()
+        provenance = Provenance()
+    stated = provenance.payload_mode_used
+    provenance.payload_mode_used = lower_mode(stated, sent_mode) if stated in MODES else sent_mode
+    return provenance

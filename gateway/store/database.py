@@ -1,0 +1,50 @@
+"""What transactions need of a database, whichever it is."""
+
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Row = tuple[Any, ...]
+
+_PAGE_BYTES = 4 * 2**20
+
+
+class StoreUnavailable(Exception):
+    """The database failed, and the transaction was not committed."""
+
+
+class Sql(Protocol):
+    """A connection in a transaction. It is awaited so that a database over a socket can be one."""
+
+    async def rows(self, statement: str, *values: object) -> list[Row]: ...
+
+    async def change(self, statement: str, *values: object) -> int:
+        """Run a statement and count the rows that it changed."""
+
+    async def change_many(self, statement: str, rows: Sequence[Row]) -> None: ...
+
+
+Transaction = Callable[Concatenate[Sql, P], Coroutine[Any, Any, T]]
+
+
+class Database(Protocol):
+    problem: str | None  # why the last write failed, until one succeeds
+
+    def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        """Commit durably, in the order of the calls. It may run more than once before that."""
+
+    def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]: ...
+
+    async def close(self) -> None: ...
+
+
+def fit_page(sized: Sequence[Row], limit: int) -> tuple[Sequence[Row], bool]:
+    """Of up to `limit + 1` rows that end in a size, those that make a page, and whether more remain."""
+    total = 0
+    for count, row in enumerate(sized):
+        if count == limit or total > _PAGE_BYTES:
+            return sized[:count], True
+        total += row[-1]
+    return sized, False

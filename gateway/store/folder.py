@@ -1,0 +1,49 @@
+"""The state folder, which one gateway holds at a time."""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.model.codes import SetupError
+
+_LOCK = "gateway.lock"
+
+
+class FolderBusy(SetupError):
+    pass
+
+
+class StateFolder:
+    """Holds the folder until `release` or the end of the process, however that comes."""
+
+    def __init__(self, path: Path) -> None:
+        self.database = path / "gateway.db"
+        try:
+            path.mkdir(0o700, parents=True, exist_ok=True)
+            self._lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise SetupError(f"cannot use the state folder {path}: {error.strerror}; set gateway.state_dir") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise FolderBusy(f"another ldp-gateway is using {path}; stop it, or set gateway.state_dir") from None
+        os.ftruncate(self._lock, 0)
+
+    def announce(self, url: str) -> None:
+        """Tell the command line where the holder listens."""
+        with suppress(OSError):  # a full disk must not stop a start
+            os.write(self._lock, url.encode())
+
+    def release(self) -> None:
+        os.ftruncate(self._lock, 0)
+        os.close(self._lock)
+
+
+def announced_url(path: Path) -> str | None:
+    """Where the folder's holder listens. One that was killed leaves its address behind."""
+    try:
+        return (path / _LOCK).read_text() or None
+    except OSError:
+        return None

@@ -1,0 +1,14 @@
+"""Values that the gateway makes once and keeps."""
+
+from gateway.store.database import Sql
+
+
+async def get_or_set(sql: Sql, name: str, value: str) -> str:
+    await sql.change("INSERT INTO settings VALUES (?, ?) ON CONFLICT DO NOTHING", name, value)
+    return str((await sql.rows("SELECT value FROM settings WHERE name = ?", name))[0][0])
+
+
+async def put(sql: Sql, name: str, value: str) -> None:
+    await sql.change(
+        "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = ?", name, value, value
+    )
