@@ -1,0 +1,66 @@
+"""Work that nobody awaits where it starts."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, Generic, TypeVar
+
+import structlog
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+class Background:
+    """Keeps tasks alive, logs their faults, and ends them together."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def finish(self, within_secs: float = 0) -> None:
+        """Wait that long, then cancel what is left."""
+        if self._tasks and within_secs:
+            await asyncio.wait(self._tasks, timeout=within_secs)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("background_fault", exc_info=error)
+
+
+class SingleFlight(Generic[T]):
+    """Those who ask for one key together share one run, which goes on if any of them leaves."""
+
+    def __init__(self) -> None:
+        self._flights: dict[Hashable, asyncio.Task[T]] = {}
+
+    async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        flight = self._flights.get(key)
+        if flight is None or flight.done():
+            flight = self._flights[key] = asyncio.create_task(work())
+            flight.add_done_callback(lambda done: self._landed(key, done))
+        return await asyncio.shield(flight)
+
+    def cancel(self) -> None:
+        for flight in self._flights.values():
+            flight.cancel()
+
+    def _landed(self, key: Hashable, flight: asyncio.Task[T]) -> None:
+        if self._flights.get(key) is flight:
+            del self._flights[key]
+        if not flight.cancelled():
+            flight.exception()  # everyone may have left; that is no fault to report
+
+
+async def parse_aside(size: int, parse: Callable[[], T]) -> T:
+    """Parse small input at once, and large input in a thread, so that other tasks go on."""
+    return parse() if size < 256 * 1024 else await asyncio.to_thread(parse)

@@ -1,0 +1,1 @@
+"""Links to delegates: LDP sessions and ACP processes behind one interface."""

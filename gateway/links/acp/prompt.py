@@ -1,0 +1,109 @@
+"""One prompt: the agent's updates as our events, and what its ending means."""
+
+import asyncio
+from typing import Any
+
+from gateway.config.agents import AgentProfile
+from gateway.links.link import Journal
+from gateway.model.codes import Code, failure
+from gateway.model.events import Kind
+from protocol.acp import messages
+from protocol.acp.jsonrpc import RpcError
+from protocol.jsontext import dig
+from protocol.ldp import LdpError
+
+_CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THOUGHT}
+_TOOL_CALLS = {"tool_call": Kind.TOOL_CALL, "tool_call_update": Kind.TOOL_CALL_UPDATE}
+_TOOL_FIELDS = {"rawInput": "input", "rawOutput": "output"} | {
+    name: name for name in ("title", "kind", "status", "content", "locations", "_meta")
+}
+
+
+class Prompt:
+    def __init__(self, journal: Journal, profile: AgentProfile) -> None:
+        self.journal = journal
+        self.size = 0
+        self.meta: dict[str, Any] = {}
+        self.denied = False
+        self.cancelling = False
+        self._profile = profile
+        self._flagged = False  # the agent marked the turn as failed
+        self._message_ids: set[str] = set()
+        self._clock = asyncio.get_running_loop().time
+        self._heard_at = self._clock()
+
+    def heard(self) -> None:
+        self._heard_at = self._clock()
+
+    @property
+    def silent_secs(self) -> float:
+        return self._clock() - self._heard_at
+
+    @property
+    def may_be_silent(self) -> bool:
+        return bool(self.journal.turn.open_tool_calls())
+
+    def owns(self, update: dict[str, Any]) -> bool:
+        """Whether an update continues a message or a tool call of this prompt."""
+        if update.get("sessionUpdate") == "tool_call_update":
+            return str(update.get("toolCallId")) in self.journal.turn.tool_calls
+        return str(update.get("messageId")) in self._message_ids
+
+    def take(self, update: dict[str, Any]) -> None:
+        kind, emit = str(update.get("sessionUpdate")), self.journal.emit
+        self._keep_meta(update)
+        if isinstance(update.get("messageId"), str):
+            self._message_ids.add(update["messageId"])
+        if kind in _CHUNKS and isinstance(text := dig(update, "content", "text"), str):
+            if text:
+                emit(_CHUNKS[kind], {"text": text})
+        elif kind in _TOOL_CALLS:
+            emit(_TOOL_CALLS[kind], tool_call_data(update))
+        elif kind == "plan":
+            emit(Kind.PLAN, {"entries": messages.objects(update.get("entries"))})
+        elif kind == "notice" and update.get("severity") != "info":
+            said = (update.get("title"), update.get("description"))
+            self.journal.warn("AGENT_NOTICE", ": ".join(str(part) for part in said if part))
+        else:
+            if kind == "agent_message_chunk":
+                content = dig(update, "content", "type")
+                self.journal.warn(
+                    "CONTENT_NOT_TEXT", f"the agent sent {content!s:.40} content, which is in the log only"
+                )
+            emit(Kind.AGENT_UPDATE, update)
+
+    def judge(self, response: dict[str, Any]) -> LdpError | None:
+        """The failure that this ending is, if any: `end_turn` does not prove success."""
+        self._keep_meta(response)
+        stop_reason, turn = response.get("stopReason"), self.journal.turn
+        if response.get("_meta"):
+            self.journal.emit(Kind.AGENT_UPDATE, {"stopReason": stop_reason, "_meta": response["_meta"]})
+        if self._flagged:
+            return failure(Code.AGENT_FAILED, f"the agent reported an error: {turn.text.strip()[-500:]}")
+        if stop_reason == "refusal":
+            return failure(Code.AGENT_REFUSED, "the agent refused the task")
+        if stop_reason == "cancelled" and not self.denied:  # Codex ends a turn so after a denial
+            return failure(Code.INTERRUPTED, "the agent cancelled the turn by itself")
+        if turn.is_empty:
+            return failure(Code.EMPTY_RESULT, "the agent ended its turn with no text and no tool call")
+        if stop_reason != "end_turn":
+            self.journal.warn("STOPPED_EARLY", f"the agent stopped before it had finished ({stop_reason!s:.80})")
+        return None
+
+    def _keep_meta(self, holder: dict[str, Any]) -> None:
+        if isinstance(meta := holder.get("_meta"), dict):
+            self.meta |= meta
+            if marker := self._profile.failure_meta:
+                self._flagged |= dig(meta, *marker[:-1]) == marker[-1]
+
+
+def tool_call_data(call: dict[str, Any]) -> dict[str, Any]:
+    known = {ours: call[theirs] for theirs, ours in _TOOL_FIELDS.items() if call.get(theirs) is not None}
+    return {"id": str(call.get("toolCallId")), **known}
+
+
+def rpc_failure(name: str, error: RpcError) -> LdpError:
+    if error.code == messages.AUTH_REQUIRED:
+        fix = "log in with its own command line, or give it a key through `env` or `pass_env`"
+        return failure(Code.AGENT_AUTH_REQUIRED, f"agent {name} needs a login: {error}; {fix}")
+    return failure(Code.AGENT_FAILED, f"agent {name} failed: {error}")

@@ -1,0 +1,235 @@
+"""One agent process with one ACP session, running one prompt at a time."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from gateway import __version__
+from gateway.config.agents import UNKNOWN_AGENT, AgentProfile
+from gateway.config.schema import APP, AcpDelegateSettings, Limits
+from gateway.links.acp import permissions
+from gateway.links.acp.connection import AgentGone, Connection, Pending
+from gateway.links.acp.meter import Meter
+from gateway.links.acp.prompt import Prompt, rpc_failure
+from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
+from gateway.model import clock
+from gateway.model.codes import Code, failure
+from gateway.model.sessions import Conversation
+from gateway.model.usage import Usage
+from protocol import ldp
+from protocol.acp import jsonrpc, messages
+from protocol.jsontext import salvage
+
+_MAX_SETTLES = 10
+
+
+class AcpSession(Link):
+    def __init__(
+        self,
+        caller: str,
+        scope: str,
+        settings: AcpDelegateSettings,
+        limits: Limits,
+        on_change: Callable[["AcpSession"], None],
+    ) -> None:
+        """`on_change` hears when the session is released, and when its agent is gone."""
+        super().__init__(caller, Conversation(scope, ""))
+        self.settings = settings
+        self.connection = Connection(settings.name, limits, self._on_call, lambda: on_change(self))
+        self.profile = UNKNOWN_AGENT
+        self._limits = limits
+        self._on_change = on_change
+        self._initialized: dict[str, Any] = {}
+        self._agent = messages.AgentInfo()
+        self._model: str | None = None
+        self._mode: str | None = None
+        self._mode_option: str | None = None
+        self._meter = Meter("turn", Usage())
+        self._prompt: Prompt | None = None
+        self._last_prompt: Prompt | None = None
+        self._response: Pending | None = None
+
+    async def initialize(self) -> str:
+        """Returns the name that the agent gives itself."""
+        self._initialized = await self.connection.request("initialize", messages.initialize(APP, __version__))
+        if (version := self._initialized.get("protocolVersion")) != messages.PROTOCOL_VERSION:
+            problem = f"agent {self.settings.name} speaks ACP version {version!s:.20}, and the gateway version 1"
+            raise NotSent(failure(Code.AGENT_FAILED, problem))
+        self._agent = salvage(messages.AgentInfo, self._initialized.get("agentInfo"))
+        return self._agent.name
+
+    async def open(self, profile: AgentProfile, cwd: Path, stored: Conversation | None) -> None:
+        self.profile = profile
+        place = {"cwd": str(cwd), "mcpServers": []}
+        opened = await self._reopen(stored, place) if stored else None
+        if opened is None:
+            self._start_conversation("", Usage())
+            opened = await self.connection.request("session/new", place)
+            if not isinstance(session_id := opened.get("sessionId"), str):
+                raise NotSent(failure(Code.AGENT_FAILED, f"agent {self.settings.name} opened a session with no id"))
+            self._start_conversation(session_id, Usage())
+        self._model = messages.current_model(opened) or self._model
+        self._mode = None  # agents forget it on load, whatever they report
+        if not opened.get("modes"):
+            self._mode_option = messages.config_option(opened, "mode").get("id")
+        await self.ensure_mode()
+
+    async def ensure_mode(self) -> None:
+        mode = self.profile.mode if self.settings.mode is None else self.settings.mode
+        if not mode or mode == self._mode:
+            return
+        try:
+            if self._mode_option:
+                await self._request("session/set_config_option", configId=self._mode_option, value=mode)
+            else:
+                await self._request("session/set_mode", modeId=mode)
+        except jsonrpc.RpcError as error:
+            problem = f"agent {self.settings.name} could not be put in mode {mode!r}, so it might act without asking"
+            raise NotSent(failure(Code.AGENT_MODE_FAILED, f"{problem}: {error}; check its `mode`")) from None
+        self._mode = mode
+
+    async def send(self, job: Job) -> Outcome:
+        if self.connection.ended:
+            raise LinkChanged(self.connection.ended)
+        self._warn_of_limits(job)
+        self.lost = None
+        self._prompt = prompt = Prompt(job.journal, self.profile)
+        blocks = [{"type": "text", "text": ldp.as_text(job.task.input)}]
+        self._response = response = self._request("session/prompt", prompt=blocks)
+        stall_secs = self._limits.stall_secs
+        while not response.done():
+            left = stall_secs if prompt.may_be_silent else stall_secs - prompt.silent_secs
+            if left <= 0:
+                silence = f"agent {self.settings.name} was silent for {stall_secs:g} s (limits.stall_secs)"
+                outcome = await self.abort(job, failure(Code.STALLED, silence))
+                self.retire()
+                return outcome
+            await asyncio.wait([response], timeout=left)
+        await self._settle(prompt)
+        return self._outcome(prompt, response)
+
+    async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:
+        prompt, response = self._prompt, self._response
+        if prompt is None or response is None:
+            return Outcome(error=reason)
+        if not response.done():
+            prompt.cancelling = True
+            self.connection.write(jsonrpc.notification("session/cancel", {"sessionId": self.conversation.upstream_id}))
+            await asyncio.wait([response], timeout=self._limits.cancel_secs)
+        if not response.done():
+            self.retire()
+            await self.connection.process.stop()
+            reason = replace(reason, message=f"{reason.message}; the agent ignored the cancel and was killed")
+        return self._outcome(prompt, response, reason if prompt.cancelling else None)
+
+    def release(self) -> None:
+        if self._prompt:  # let go in mid-turn, so nothing that it says from here could be trusted to a task
+            self.retire()
+        self.running = 0
+        self.last_used_at = clock.now()
+        self._on_change(self)
+
+    def retire(self) -> None:
+        self.connection.end(Code.INTERRUPTED, "was stopped")
+
+    def _request(self, method: str, **params: object) -> Pending:
+        return self.connection.request(method, {"sessionId": self.conversation.upstream_id, **params})
+
+    def _start_conversation(self, upstream_id: str, totals: Usage) -> None:
+        self.conversation = replace(self.conversation, upstream_id=upstream_id, totals=totals)
+        self._meter = Meter(self.settings.tokens or self.profile.tokens, totals)
+
+    async def _reopen(self, stored: Conversation, place: dict[str, Any]) -> dict[str, Any] | None:
+        self._start_conversation(stored.upstream_id, Usage() if self.profile.totals_reset else stored.totals)
+        lost = "it can neither resume nor load a session"
+        for method in messages.reopen_methods(self._initialized):
+            try:
+                return await self._request(method, **place)
+            except jsonrpc.RpcError as error:
+                if error.code == messages.AUTH_REQUIRED:
+                    raise
+                lost = f"{method} failed: {error}"
+        self.lost = lost
+        return None
+
+    def _warn_of_limits(self, job: Job) -> None:
+        settings = self.settings
+        unguarded = self.profile is UNKNOWN_AGENT and not settings.mode and settings.permissions != "allow"
+        if unguarded and settings.mode_warning:
+            fix = "set its `mode` or `agent`, or `mode_warning = false`"
+            job.journal.warn("UNKNOWN_AGENT", f"agent {settings.name} is not known and may act without asking; {fix}")
+        if job.task.contract:
+            job.journal.warn("CONTRACT_NOT_CHECKED", "the task's contract is not enforced on an ACP agent")
+
+    async def _settle(self, prompt: Prompt) -> None:
+        """Some agents write their last chunk just after their response."""
+        settle_secs = self.profile.settle_secs if self.settings.settle_secs is None else self.settings.settle_secs
+        for _ in range(_MAX_SETTLES if settle_secs else 0):
+            size = prompt.size
+            if not self.connection.ended:
+                await asyncio.sleep(settle_secs)
+            if prompt.size == size:
+                break
+
+    def _outcome(self, prompt: Prompt, pending: Pending, reason: ldp.LdpError | None = None) -> Outcome:
+        self._last_prompt, self._prompt = prompt, None
+        fault = pending.exception()
+        response = {} if fault else pending.result()
+        usage = self._meter.end_turn(response)
+        self.conversation = replace(self.conversation, totals=self._meter.totals)
+        if isinstance(fault, AgentGone) and not reason:
+            raise MaybeSent(fault.error, usage)
+        if isinstance(fault, jsonrpc.RpcError) and not reason:
+            reason = rpc_failure(self.settings.name, fault)
+        stop_reason = response.get("stopReason")
+        error = reason or prompt.judge(response)
+        provenance = ldp.Provenance(
+            produced_by=f"acp:{self.settings.name}",
+            model_version=self._model or f"{self._agent.name} {self._agent.version}".strip() or "unknown",
+            payload_mode_used=ldp.TEXT,
+            timestamp=clock.now().isoformat(),
+            tokens_used=usage.total_tokens if usage else None,
+            cost_usd=usage.cost_usd if usage else None,
+            verification_status="unverified",
+        )
+        return Outcome(
+            error=error,
+            provenance=provenance,
+            usage=usage,
+            stop_reason=stop_reason if isinstance(stop_reason, str) else None,
+            meta=prompt.meta,
+        )
+
+    def _on_call(self, call: jsonrpc.Call) -> None:
+        if prompt := self._prompt:
+            prompt.heard()
+            prompt.size += call.size
+            if prompt.size > (limit := self._limits.output_bytes):
+                return self.connection.end(Code.TOO_LARGE, f"wrote more than {limit} bytes (limits.output_bytes)")
+        if call.method == "session/update" and isinstance(update := call.params.get("update"), dict):
+            if self.conversation.upstream_id in ("", call.params.get("sessionId")):  # not a sub-agent's
+                self._on_update(update)
+        elif call.id is None:
+            pass
+        elif call.method != "session/request_permission":
+            self.connection.write(jsonrpc.method_not_found(call))
+        elif prompt and not prompt.cancelling:
+            self.connection.write(jsonrpc.result(call, permissions.decide(call.params, prompt, self.settings)))
+        else:
+            self.connection.write(jsonrpc.result(call, messages.permission_outcome(None)))
+        return None
+
+    def _on_update(self, update: dict[str, Any]) -> None:
+        prompt, last = self._prompt, self._last_prompt
+        self._model = messages.current_model(update) or self._model
+        self._mode = update.get("currentModeId") or messages.config_option(update, "mode").get(
+            "currentValue", self._mode
+        )
+        self._meter.note(update, replayed=not (prompt or last))
+        if prompt and (prompt.owns(update) or not (last and last.owns(update))):
+            prompt.take(update)
+        elif last:
+            last.journal.emit_late(update)

@@ -1,0 +1,1 @@
+"""LDP delegates."""

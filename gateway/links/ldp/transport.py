@@ -1,0 +1,162 @@
+"""HTTP to one LDP delegate. Every message passes its gate here, and every fault becomes never or maybe sent."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+import aiohttp
+from yarl import URL
+
+from gateway import __version__
+from gateway.background import parse_aside
+from gateway.config.schema import LdpDelegateSettings, Limits
+from gateway.links.link import MaybeSent, NotSent
+from gateway.model import clock
+from gateway.model.codes import NEVER_STARTED, Code, failure
+from protocol import jsontext, ldp
+from protocol.ldp.identity import http_url
+
+_CARD_PATHS = ("/.well-known/ldp-identity", "/ldp/identity")
+_CARD_BYTES = 2**20
+_PROBLEM_BYTES = 2**16
+# Below the 5 s after which uvicorn drops a connection: a drop under a request leaves its task in doubt.
+_KEEPALIVE_SECS = 2
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+
+
+class HttpRefusal(NotSent):
+    def __init__(self, error: ldp.LdpError, retry_after: float | None, status: int) -> None:
+        super().__init__(error, retry_after)
+        self.status = status
+
+
+class HttpFault(MaybeSent):
+    """A server error or a broken connection, as opposed to a reply that makes no sense."""
+
+    def __init__(self, error: ldp.LdpError, status: int | None = None) -> None:
+        super().__init__(error)
+        self.status = status
+
+
+class Transport:
+    def __init__(self, settings: LdpDelegateSettings, limits: Limits, sender: str) -> None:
+        self.url = http_url(settings.url)
+        self.sender = sender
+        self.never_started = NEVER_STARTED | set(settings.never_started_codes)
+        self._name = f"delegate {settings.name}"
+        self._limits = limits
+        self._gate = ldp.Gate(settings.signing_key, limits.clock_skew_secs)
+        self._messages = URL(self.url + "/ldp/messages")
+        headers = {"Content-Type": "application/json", "User-Agent": f"ldp-gateway/{__version__}"}
+        if settings.token:
+            headers["Authorization"] = f"Bearer {settings.token.value}"
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECS),
+            timeout=aiohttp.ClientTimeout(connect=limits.connect_secs),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers=headers,
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def fetch_card(self) -> ldp.IdentityCard:
+        try:
+            return await self._card_at(_CARD_PATHS[0])
+        except (HttpRefusal, MaybeSent):
+            return await self._card_at(_CARD_PATHS[1])
+
+    async def exchange(
+        self, body: ldp.Body, to: str, session: str = "", mode: str = ldp.TEXT, headers: Mapping[str, str] | None = None
+    ) -> ldp.Body:
+        envelope = ldp.new_envelope(
+            body, sender=self.sender, to=to, now=clock.now(), session_id=session, payload_mode=mode
+        )
+        data = await self._request(
+            "POST", self._messages, self._limits.output_bytes, self._gate.seal(envelope), headers
+        )
+        return await self._admit(data)
+
+    async def _admit(self, data: bytes) -> ldp.Body:
+        try:
+            reply = await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth))
+            if not self._gate.admit(reply, clock.now()):
+                raise ldp.InvalidMessage("it repeats an earlier message")
+        except ldp.BadSignature as error:
+            # The reference delegate answers a bad signature with an unsigned failure, so the two look alike.
+            hint = "it probably has another secret, or none; check this delegate's `secret`"
+            raise MaybeSent(failure(Code.UNAUTHENTICATED, f"{self._name} replied, but {error}: {hint}")) from None
+        except ldp.ProtocolError as error:
+            raise self.bad_reply(str(error)) from None
+        return reply.body
+
+    def bad_reply(self, cause: str) -> MaybeSent:
+        return MaybeSent(failure(Code.BAD_REPLY, f"{self._name} sent a reply that cannot be used: {cause}"))
+
+    async def _card_at(self, path: str) -> ldp.IdentityCard:
+        data = await self._request("GET", URL(self.url + path), _CARD_BYTES)
+        try:
+            return await parse_aside(len(data), lambda: ldp.read_card(data, self._limits.json_depth))
+        except ldp.InvalidMessage as error:
+            raise self.bad_reply(str(error)) from None
+
+    async def _request(
+        self, method: str, url: URL, limit: int, data: bytes | None = None, headers: Mapping[str, str] | None = None
+    ) -> bytes:
+        try:
+            async with self._http.request(method, url, data=data, headers=headers, allow_redirects=False) as response:
+                if not 200 <= response.status < 300:
+                    raise await self._refusal(response)
+                if (body := await _read(response, limit)) is None:
+                    name = " (limits.output_bytes)" if data else ""
+                    raise MaybeSent(failure(Code.TOO_LARGE, f"{self._name} sent more than {limit} bytes{name}"))
+                return body
+        except _NOT_CONNECTED as error:
+            raise NotSent(failure(Code.UNAVAILABLE, f"cannot connect to {self._name}: {error}"), 0) from None
+        except (aiohttp.ClientResponseError, aiohttp.ClientPayloadError) as error:
+            cut_short = isinstance(error, aiohttp.ClientPayloadError)
+            raise self._broken(error) if cut_short else self.bad_reply("it is not HTTP") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._broken(error) from None
+
+    def _broken(self, error: Exception) -> HttpFault:
+        message = f"the connection to {self._name} broke ({error!s:.200}); it may have done the work"
+        return HttpFault(failure(Code.INTERRUPTED, message))
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> Exception:
+        status, problem = response.status, None
+        if status < 400:
+            return self.bad_reply(f"HTTP {status} is a redirect, which is never followed; set `url` to its target")
+        with suppress(jsontext.JsonError, aiohttp.ClientError, TimeoutError):
+            async with asyncio.timeout(self._limits.connect_secs):
+                problem = jsontext.loads(await _read(response, _PROBLEM_BYTES) or b"")
+        code, detail = _cause(problem)
+        message = f"{self._name} answered HTTP {status}" + (f": {detail:.500}" if detail else "")
+        if status >= 500 and code not in self.never_started:
+            return HttpFault(failure(Code.DELEGATE_FAILED, message), status)
+        ours = {401: Code.UNAUTHENTICATED, 403: Code.FORBIDDEN, 413: Code.TOO_LARGE, 429: Code.RATE_LIMITED}
+        error = failure(ours.get(status, Code.DELEGATE_FAILED), message)
+        if code:
+            error = ldp.LdpError(code, error.category, message, "error", code in self.never_started)
+        wait = response.headers.get("Retry-After", "")
+        retry_after = float(wait) if wait.isdecimal() else 0
+        return HttpRefusal(error, retry_after if error.retryable or status in (408, 429) else None, status)
+
+
+async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
+    """The body, or None as soon as it passes `limit`."""
+    chunks, size = [], 0
+    while chunk := await response.content.readany():
+        if (size := size + len(chunk)) > limit:
+            return None
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _cause(problem: object) -> tuple[str | None, str | None]:
+    """The code and text of a problem document, of `{"error": ...}`, or of an envelope with an error."""
+    error = jsontext.dig(problem, "body", "error") or jsontext.dig(problem, "error")
+    holder = error if isinstance(error, dict) else problem
+    code = jsontext.dig(holder, "code")
+    texts = (jsontext.dig(holder, "detail"), jsontext.dig(holder, "message"), error)
+    return code[:80] if isinstance(code, str) else None, next((text for text in texts if isinstance(text, str)), None)

@@ -1,0 +1,169 @@
+"""What the runner needs of any delegate."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, ClassVar, Literal, Protocol
+
+import structlog
+from msgspec import Raw, Struct
+
+from gateway.model import clock
+from gateway.model.api import Health, LinkStatus
+from gateway.model.events import Kind
+from gateway.model.sessions import Context, Conversation, scope_of
+from gateway.model.tasks import Attempt, Task
+from gateway.model.turn import Turn
+from gateway.model.usage import Usage
+from protocol.ldp import Capability, LdpError, Provenance
+
+log = structlog.get_logger()
+
+Recall = Callable[[], Awaitable[Conversation | None]]  # reads the task's stored conversation
+
+
+class NotSent(Exception):
+    """The delegate cannot have started the task. `retry_after` is None if trying again cannot help."""
+
+    def __init__(self, error: LdpError, retry_after: float | None = None) -> None:
+        super().__init__(error.message)
+        self.error = error
+        self.retry_after = retry_after
+
+
+class LinkChanged(NotSent):
+    """Not sent, and the cause is already put right, so the task can go again at once."""
+
+
+class MaybeSent(Exception):
+    """The outcome is unknown: the delegate may have done some or all of the work."""
+
+    def __init__(self, error: LdpError, usage: Usage | None = None) -> None:
+        super().__init__(error.message)
+        self.error = error
+        self.usage = usage
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """How a delegate ended a task. An agent's output is folded from its events, and so is not here."""
+
+    output: Raw | None = None
+    error: LdpError | None = None
+    provenance: Provenance | None = None
+    usage: Usage | None = None
+    stop_reason: str | None = None
+    meta: dict[str, Any] | None = None
+
+
+class Journal(Protocol):
+    """Where a link writes what happens during a task."""
+
+    @property
+    def turn(self) -> Turn: ...
+
+    def emit(self, kind: Kind, data: dict[str, Any]) -> None: ...
+
+    def warn(self, code: str, message: str) -> None: ...
+
+    async def acknowledge(self) -> None:
+        """The delegate has the task and can be polled for it."""
+
+    def emit_late(self, update: dict[str, Any]) -> None:
+        """Something arrived for the task after its end."""
+
+
+class Job(Struct, frozen=True):
+    task: Task
+    upstream_task: str
+    payload_mode: str
+    journal: Journal
+
+
+class Link(ABC):
+    """One upstream session. A delegate lends it out for each task, until `release`."""
+
+    def __init__(self, caller: str, conversation: Conversation) -> None:
+        self.caller = caller
+        self.conversation = conversation
+        self.lost: str | None = None  # why the stored conversation could not be reopened, until a task has gone
+        self.task_count = 0
+        self.running = 0
+        self.last_used_at = clock.now()
+
+    @abstractmethod
+    async def send(self, job: Job) -> Outcome:
+        """Raises `NotSent` or `MaybeSent`. Whoever cancels this calls `abort` next, or just lets go."""
+
+    @abstractmethod
+    async def abort(self, job: Job, reason: LdpError) -> Outcome:
+        """Stop the work, in bounded time. The outcome has `reason` as its error unless the work had ended."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+    def status(self) -> LinkStatus:
+        return LinkStatus(
+            upstream_session=self.conversation.upstream_id,
+            caller=self.caller,
+            payload_mode=self.conversation.payload_mode,
+            task_count=self.task_count,
+            running=self.running,
+            last_used_at=self.last_used_at,
+        )
+
+
+class Delegate(ABC):
+    kind: ClassVar[Literal["ldp", "acp"]]
+
+    def __init__(self, name: str, context: Context, idempotent: bool) -> None:
+        self.name = name
+        self.context = context
+        self.idempotent = idempotent
+        self.skills: dict[str, Capability] = {}
+        self.health: Health = "unknown"
+        self.problem: str | None = None
+
+    def scope(self, task: Task) -> str:
+        return scope_of(self.context, task.caller, task.session, task.id)
+
+    @property
+    def remembers(self) -> bool:
+        """Whether its upstream sessions hold a context that must be stored, reopened and missed if lost."""
+        return self.context == "session"
+
+    def lane(self, task: Task) -> str | None:
+        """Tasks in one lane run one at a time, in order."""
+        return None
+
+    def ready_link(self, task: Task) -> Link | None:
+        """Lend a link that needs no waiting, if there is one."""
+        return None
+
+    @abstractmethod
+    async def open_link(self, task: Task, recall: Recall) -> Link:
+        """Lend a link, waiting for a handshake or a process if need be. Raises `NotSent`."""
+
+    def rejoin(self, task: Task, attempt: Attempt) -> Link | None:
+        """A link whose `send` only waits for an attempt that the delegate acknowledged before a restart."""
+        return None
+
+    @abstractmethod
+    def links(self) -> Iterable[Link]: ...
+
+    @abstractmethod
+    async def refresh(self) -> None:
+        """Find out what it offers and whether it is there."""
+
+    @abstractmethod
+    async def close_link(self, scope: str, stored: Conversation | None) -> None:
+        """Best effort."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let go of every link; best effort."""
+
+    def mark(self, problem: str | None) -> None:
+        if problem and problem != self.problem:
+            log.warning("delegate_down", delegate=self.name, problem=problem)
+        elif not problem and self.health != "healthy":
+            log.info("delegate_up", delegate=self.name)
+        self.health, self.problem = "down" if problem else "healthy", problem
