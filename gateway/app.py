@@ -1,0 +1,89 @@
+"""Wiring: from a config to a gateway that listens, and back down in order."""
+
+import asyncio
+import gc
+import resource
+import signal
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from uuid import uuid4
+
+import structlog
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway import __version__
+from gateway.config.schema import Caller, Config
+from gateway.config.secrets import ensure_local_secret
+from gateway.core.gateway import Gateway
+from gateway.http import server
+from gateway.model.codes import SetupError
+from gateway.store import settings
+from gateway.store.database import StoreUnavailable
+from gateway.store.folder import StateFolder
+from gateway.store.sqlite import SqliteDatabase
+
+log = structlog.get_logger()
+
+
+class Running(Struct):
+    gateway: Gateway
+    folder: StateFolder
+    urls: list[str]
+
+
+@asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Running]:
+    async with AsyncExitStack() as stack:
+        folder = StateFolder(config.gateway.state_dir)
+        stack.callback(folder.release)
+        database = await asyncio.to_thread(SqliteDatabase, folder.database)
+        stack.push_async_callback(database.close)
+        listeners = [stack.enter_context(server.bind(address)) for address in config.gateway.listen]
+        urls = [server.address_of(listener).url for listener in listeners]
+        doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
+        try:
+            made_id = await database.write(settings.get_or_set, "id", f"ldp:delegate:gateway-{uuid4().hex[:12]}")
+            gateway = Gateway(_with_a_caller(config), config.gateway.id or made_id, database)
+            stack.push_async_callback(gateway.close)
+            await gateway.start()
+        except (StoreUnavailable, OSError) as error:
+            raise SetupError(f"cannot write in {config.gateway.state_dir}: {error}; check its disk and owner") from None
+        doors.push_async_callback((await server.serve(gateway, listeners)).cleanup)
+        yield Running(gateway, folder, urls)
+
+
+async def serve(config: Config) -> None:
+    """Run until SIGTERM or SIGINT, then drain. A second signal cuts the drain short."""
+    signals = asyncio.Semaphore(0)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.release)
+    _raise_open_file_limit()
+    async with running(config) as node:
+        node.folder.announce(node.urls[0])
+        gc.freeze()  # what exists by now lives for good, so the collector need not walk it again
+        log.info("ready", urls=node.urls, id=node.gateway.id, version=__version__, state=str(config.gateway.state_dir))
+        await signals.acquire()
+        log.info("draining", tasks=len(node.gateway.runs))
+        endings = [asyncio.create_task(node.gateway.drain()), asyncio.create_task(signals.acquire())]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        for ending in endings:
+            ending.cancel()
+    log.info("stopped")
+
+
+def _with_a_caller(config: Config) -> Config:
+    if config.callers:
+        return config
+    try:
+        secret = ensure_local_secret(config.gateway.state_dir)
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+    return replace(config, callers=(Caller(name="local", id="*", secret=secret, token=secret, operator=True),))
+
+
+def _raise_open_file_limit() -> None:
+    """Each waiting task holds two sockets, and the usual soft limit is 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65536 if hard < 0 else min(hard, 65536)), hard))

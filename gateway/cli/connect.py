@@ -1,0 +1,119 @@
+"""Reaching the gateway that a client command means."""
+
+import asyncio
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from gateway.cli.options import Target
+from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
+from gateway.client import Client, GatewayError, Refused
+from gateway.config import secrets
+from gateway.config.address import Address
+from gateway.config.load import find_config, load_config
+from gateway.config.schema import Config
+from gateway.model.codes import Code, SetupError
+from gateway.store.folder import FolderBusy, announced_url
+
+T = TypeVar("T")
+
+_USAGE_FAULTS = (Code.UNAUTHENTICATED, Code.INVALID_MESSAGE)
+
+
+def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with _client(target) as client:
+            return await command(client)
+
+    try:
+        return asyncio.run(run())
+    except SetupError as error:
+        fail(str(error), BAD_USAGE)
+    except Refused as error:
+        hint = " (pass --token, or set LDP_GATEWAY_TOKEN)" if error.code == Code.UNAUTHENTICATED else ""
+        fail(f"{error}{hint}", BAD_USAGE if error.code in _USAGE_FAULTS else WORK_FAILED)
+    except GatewayError as error:
+        fail(str(error), WORK_FAILED)
+
+
+@asynccontextmanager
+async def _client(target: Target) -> AsyncIterator[Client]:
+    async with AsyncExitStack() as stack:
+        url, token = target.url, target.token
+        if not (url and token):
+            config = load_config(find_config(target.config), need_secrets=False)
+            if not url:
+                url = _configured_url(config) if config.path else await _default_url(config, stack)
+            # The operator's token goes only to the gateway that it belongs to.
+            if not token and (not target.url or _same_place(url, _configured_url(config))):
+                token = _operator_token(config)
+        try:
+            client = Client(url, token)
+        except ValueError as error:
+            raise SetupError(str(error)) from None
+        yield await stack.enter_async_context(client)
+
+
+def _configured_url(config: Config) -> str:
+    return announced_url(config.gateway.state_dir) or config.gateway.listen[0].url
+
+
+def _same_place(one: str, other: str) -> bool:
+    return (
+        len({url.rstrip("/").removeprefix("http://").replace("localhost:", "127.0.0.1:") for url in (one, other)}) == 1
+    )
+
+
+def _operator_token(config: Config) -> str | None:
+    if not config.callers:
+        with suppress(ValueError):
+            return secrets.read_secret(secrets.local_secret_path(config.gateway.state_dir)).value
+    tokens = (caller.token for caller in config.callers if caller.operator)
+    return next((token.value for token in tokens if token and token is not secrets.UNREADABLE), None)
+
+
+async def _default_url(config: Config, stack: AsyncExitStack) -> str:
+    """With no config and no daemon, the command is its own gateway for as long as it runs."""
+    waiting = False
+    while not ((url := announced_url(config.gateway.state_dir)) and _listening(url)):
+        try:
+            return await stack.enter_async_context(_own_gateway(config))
+        except FolderBusy:
+            if not waiting:
+                note("waiting for another ldp-gateway command; `ldp-gateway serve` lets them run together")
+            waiting = True
+            await asyncio.sleep(0.1)
+    return url
+
+
+def _listening(url: str) -> bool:
+    with suppress(OSError, ValueError):
+        if url.startswith("unix:"):
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.connect(url.removeprefix("unix:"))
+        else:
+            socket.create_connection((urlsplit(url).hostname, urlsplit(url).port or 80), timeout=1).close()
+        return True
+    return False
+
+
+@asynccontextmanager
+async def _own_gateway(config: Config) -> AsyncIterator[str]:
+    from gateway import app, logs
+
+    logs.configure("error")
+    with tempfile.TemporaryDirectory(prefix="ldp-") as folder:
+        private = replace(config.gateway, listen=(Address(f"unix:{folder}/socket"),))
+        async with app.running(replace(config, gateway=private)) as node:
+            runs = node.gateway.runs
+            try:
+                yield node.urls[0]
+            finally:
+                if len(runs):
+                    note(f"waiting for {len(runs)} unfinished tasks, as no daemon would run them; Ctrl-C interrupts")
+                    await runs.wait(runs.all(), None)

@@ -1,0 +1,110 @@
+"""HTTP to a gateway, with its failures as typed errors."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from msgspec.json import Decoder
+from yarl import URL
+
+from gateway.model.api import Problem
+from protocol import jsontext
+
+T = TypeVar("T")
+
+_SILENCE_SECS = 60
+
+
+class GatewayError(Exception):
+    pass
+
+
+class Unreachable(GatewayError):
+    """No answer came. The request may or may not have arrived; with the same `id` it is safe to send again."""
+
+
+class Refused(GatewayError):
+    """The gateway answered with a problem."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(f"{code}: {detail}")
+        self.status = status
+        self.code = code
+        self.detail = detail
+
+
+class Connection:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._url = url
+        self._socket = url.removeprefix("unix:") if url.startswith("unix:") else None
+        try:
+            self._base = URL("http://localhost" if self._socket else url if "://" in url else f"http://{url}")
+        except ValueError:
+            self._base = URL()
+        if self._base.scheme not in ("http", "https") or not self._base.host:
+            raise ValueError(f"{url!r} is no gateway URL; write http://HOST:PORT or unix:PATH")
+        if token and not (token.isascii() and token.isprintable()):
+            raise ValueError("a token is one line of printable ASCII")
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._http: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()
+            self._http = None
+
+    async def call(
+        self, method: str, path: tuple[str, ...], answer: type[T], body: object = None, wait: float = 0, **query: object
+    ) -> T:
+        headers = {"Prefer": f"wait={wait:.3f}"} if wait else {}
+        async with self.open(method, path, body, headers, query, wait) as response:
+            data = await response.read()
+        try:
+            return jsontext.decode(data, _decoder(answer))  # type: ignore[no-any-return,arg-type]
+        except jsontext.JsonError as error:
+            raise GatewayError(f"the answer from {self._url} is not a gateway's: {error}") from None
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: tuple[str, ...],
+        body: object,
+        headers: Mapping[str, str],
+        query: Mapping[str, object],
+        wait: float = 0,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._http is None:
+            connector = aiohttp.UnixConnector(self._socket, limit=0) if self._socket else aiohttp.TCPConnector(limit=0)
+            self._http = aiohttp.ClientSession(connector=connector, headers=self._headers)
+        route = "/".join([str(self._base).rstrip("/"), "v1", *(quote(part, safe="") for part in path)])
+        given = urlencode({key: value for key, value in query.items() if value is not None})
+        try:
+            async with self._http.request(
+                method,
+                URL(f"{route}?{given}" if given else route, encoded=True),
+                data=None if body is None else jsontext.encode(body),
+                headers={"Content-Type": "application/json", **headers},
+                timeout=aiohttp.ClientTimeout(connect=10, sock_read=wait + _SILENCE_SECS),
+                allow_redirects=False,
+            ) as response:
+                if response.status >= 300:
+                    raise await self._refusal(response)
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Unreachable(f"no answer from a gateway at {self._url}: {error or 'timed out'}") from error
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> GatewayError:
+        with suppress(jsontext.JsonError):
+            problem = jsontext.decode(await response.read(), _decoder(Problem))
+            return Refused(response.status, problem.code, problem.detail)
+        kind = Unreachable if response.status >= 500 else GatewayError
+        return kind(f"{self._url} answered HTTP {response.status}, but not as a gateway does")
+
+
+@cache
+def _decoder(shape: type) -> Decoder[Any]:
+    return Decoder(shape)

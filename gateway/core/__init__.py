@@ -1,0 +1,1 @@
+"""The verbs that every door translates to, and what runs tasks."""

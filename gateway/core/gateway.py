@@ -1,0 +1,82 @@
+"""One gateway node: its verbs, its start after a crash, its sweep and its drain."""
+
+import asyncio
+from contextlib import suppress
+from uuid import uuid4
+
+import structlog
+
+from gateway.background import Background
+from gateway.config.schema import Config
+from gateway.core.delegates import Delegates
+from gateway.core.journal import Node
+from gateway.core.runs import Runs
+from gateway.core.sessions import Sessions
+from gateway.core.tasks import Tasks
+from gateway.model.states import TaskState
+from gateway.store import settings, tasks
+from gateway.store.database import Database, StoreUnavailable
+
+log = structlog.get_logger()
+
+_SWEEP_SECS = 0.5
+_RECOVERY_SECS = 5
+
+
+class Gateway:
+    def __init__(self, config: Config, gateway_id: str, database: Database) -> None:
+        self.config = config
+        self.id = gateway_id
+        self._node = node = Node(str(uuid4()), database, config.limits, Background())
+        self._sweeper = Background()
+        self.runs = Runs(node)
+        self.delegates = Delegates(config, gateway_id, database)
+        self.sessions = Sessions(node, config.gateway.trust, self.delegates, self.runs)
+        self.tasks = Tasks(node, self.delegates, self.sessions, self.runs)
+
+    @property
+    def problem(self) -> str | None:
+        """Why it should not be sent new work now."""
+        if self.runs.draining:
+            return "the gateway is shutting down"
+        return self._node.database.problem and f"the store cannot be written: {self._node.database.problem}"
+
+    async def start(self) -> None:
+        await self.delegates.start()
+        left = await self._node.database.write(tasks.adopt, self._node.holder)
+        runs = [self.runs.resume(task, self.delegates.named(task.delegate)) for task in left]
+        if left:
+            log.info("tasks_recovered", count=len(left))
+        # Nobody should be told that a task is running when it died with the last gateway.
+        dead = [
+            run
+            for run, task in zip(runs, left, strict=True)
+            if task.state == TaskState.RUNNING
+            and not (task.attempts[-1].acknowledged or self.delegates.named(task.delegate).idempotent)
+        ]
+        await self.runs.wait(dead, _RECOVERY_SECS)
+        self._sweeper.start(self._sweep())
+
+    async def drain(self) -> None:
+        """Refuse new work and give running tasks time to end. The queue is kept for the next start."""
+        self.runs.start_draining()
+        await self.runs.wait(self.runs.all(), self.config.limits.drain_secs)
+
+    async def close(self) -> None:
+        self.runs.start_draining()
+        await self._sweeper.finish()
+        await self.runs.abandon()
+        await self.delegates.close()
+        await self._node.background.finish(within_secs=1)
+
+    async def _sweep(self) -> None:
+        database, problem = self._node.database, None
+        while True:
+            await asyncio.sleep(_SWEEP_SECS)
+            if bool(database.problem) != bool(problem):
+                problem = database.problem
+                log.warning("store_failing" if problem else "store_recovered", problem=problem)
+            with suppress(StoreUnavailable):
+                if database.problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
+                    await database.write(settings.put, "probe", str(uuid4()))
+                await self.sessions.expire()

@@ -1,0 +1,101 @@
+"""A task's next state and the events that say so. Nothing here waits."""
+
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from gateway.core.journal import event
+from gateway.links.link import Outcome
+from gateway.model import clock
+from gateway.model.codes import Code
+from gateway.model.events import Kind, NewEvent
+from gateway.model.sessions import Conversation
+from gateway.model.states import TaskState
+from gateway.model.tasks import Attempt, Task
+from gateway.model.turn import Turn
+from gateway.model.usage import Usage
+from protocol import jsontext
+from protocol.ldp import LdpError
+from protocol.ldp.negotiation import lower_mode
+
+Move = tuple[Task, list[NewEvent]]
+
+
+def started(task: Task, conversation: Conversation) -> Move:
+    now = clock.now()
+    attempt = Attempt(
+        delegate=task.delegate,
+        started_at=now,
+        upstream_task=str(uuid4()),
+        upstream_session=conversation.upstream_id,
+        payload_mode=lower_mode(task.payload_mode, conversation.payload_mode),
+    )
+    task = replace(task, state=TaskState.RUNNING, started_at=task.started_at or now, attempts=(*task.attempts, attempt))
+    return task, [event(Kind.TASK_STARTED, {"delegate": task.delegate, "attempt": len(task.attempts)})]
+
+
+def attempt_failed(task: Task, error: LdpError, sent: bool) -> Task:
+    """Close the running attempt, or record one that never got a link."""
+    if task.state == TaskState.QUEUED:
+        task = replace(task, attempts=(*task.attempts, Attempt(delegate=task.delegate, started_at=clock.now())))
+    return _close_attempt(task, error, sent)
+
+
+def requeued(task: Task, turn: Turn, usage: Usage | None) -> Move:
+    """`task` has been through `attempt_failed`."""
+    attempt = task.attempts[-1]
+    events = _fail_open_tool_calls(turn)
+    events.append(event(Kind.TASK_REQUEUED, {"error": attempt.error, "sent": attempt.sent}))
+    turn.add(Kind.TASK_REQUEUED, {})
+    return replace(task, state=TaskState.QUEUED, usage=_sum(task.usage, usage)), events
+
+
+def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
+    events = _fail_open_tool_calls(turn)
+    error, output = outcome.error, outcome.output
+    if error is None:
+        output = jsontext.raw(turn.output(outcome.stop_reason)) if output is None else output
+    elif error.partial_output is None and (outcome.stop_reason or outcome.meta or not turn.is_empty):
+        partial = turn.output(outcome.stop_reason) | ({"_meta": outcome.meta} if outcome.meta else {})
+        error = replace(error, partial_output=jsontext.raw(partial))
+    if task.attempts and task.attempts[-1].ended_at is None:
+        task = _close_attempt(task, error, sent=True)
+    state = (
+        TaskState.COMPLETED if not error else TaskState.CANCELLED if error.code == Code.CANCELLED else TaskState.FAILED
+    )
+    usage = _sum(task.usage, outcome.usage)
+    if usage:
+        events.append(event(Kind.USAGE, usage))
+    events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error)}))
+    ending = replace(
+        task,
+        state=state,
+        output=output,
+        error=error,
+        provenance=outcome.provenance,
+        usage=usage,
+        warnings=tuple(turn.warnings),
+        ended_at=events[-1].at,
+    )
+    return ending, events
+
+
+def _close_attempt(task: Task, error: LdpError | None, sent: bool) -> Task:
+    attempt = replace(task.attempts[-1], ended_at=clock.now(), error=_brief(error), sent=sent)
+    return replace(task, attempts=(*task.attempts[:-1], attempt))
+
+
+def _fail_open_tool_calls(turn: Turn) -> list[NewEvent]:
+    events = []
+    for call in turn.open_tool_calls():
+        call.status = "failed"
+        events.append(event(Kind.TOOL_CALL_UPDATE, {"id": call.id, "status": "failed"}))
+    return events
+
+
+def _brief(error: LdpError | None) -> LdpError | None:
+    return error and replace(error, message=error.message[:4000], partial_output=None)
+
+
+def _sum(one: Usage | None, other: Usage | None) -> Usage | None:
+    return one + other if one and other else one or other

@@ -1,0 +1,127 @@
+"""The verbs on tasks."""
+
+import asyncio
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from gateway.background import parse_aside
+from gateway.config.schema import Caller
+from gateway.core.delegates import Delegates
+from gateway.core.ids import check_ids
+from gateway.core.journal import Node
+from gateway.core.runs import Runs
+from gateway.core.sessions import Sessions
+from gateway.model import clock
+from gateway.model.api import Page, TaskRequest
+from gateway.model.codes import Code, Refusal, failure
+from gateway.model.states import TaskState
+from gateway.model.tasks import Task
+from gateway.store import tasks
+from gateway.store.database import StoreUnavailable
+from protocol import jsontext, ldp
+
+
+class Tasks:
+    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: Runs) -> None:
+        self._node = node
+        self._database = node.database
+        self._delegates = delegates
+        self._sessions = sessions
+        self._runs = runs
+
+    async def submit(
+        self, caller: Caller, request: TaskRequest, *, ldp_mode: str | None = None, replayed: bool = False
+    ) -> Task:
+        """Store a task and start it, or find it if its id is known. `ldp_mode` is set for a task sent over LDP."""
+        check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
+        task_id = request.id or str(uuid4())
+        try:
+            if replayed:
+                raise Refusal(Code.REPLAYED, "this message was seen before; send a new one")
+            return await self._accept(caller, task_id, request, ldp_mode)
+        except (Refusal, tasks.AlreadyStored, StoreUnavailable):
+            # A task that we have is answered whatever would stop a new one.
+            if (known := await self._find(caller.name, task_id)) is None:
+                raise
+        size = len(request.input) + len(known.input)
+        same_input = await parse_aside(size, lambda: jsontext.same(known.input, request.input))
+        # An LDP client may have opened a new session before it sends again.
+        same_session = ldp_mode is not None or request.session in (None, known.session)
+        if not (same_input and same_session and known.skill == request.skill):
+            raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another skill, input or session")
+        return known
+
+    async def get(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
+        if (task := await self._find(_owner(caller, owner) or caller.name, task_id)) is None:
+            raise Refusal(Code.TASK_NOT_FOUND, f"there is no task {task_id!r:.300} for this caller")
+        return task
+
+    async def wait(self, task: Task, secs: float) -> Task:
+        """The task once it has ended, or as it is after `secs`."""
+        if task.ended or not secs:
+            return task
+        if run := self._runs.get(task.caller, task.id):
+            await self._runs.wait([run], secs)
+            return replace(run.task, input=task.input)
+        return await self._find(task.caller, task.id) or task
+
+    async def cancel(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
+        task = await self.get(caller, task_id, owner)
+        if run := self._runs.get(task.caller, task.id):
+            await self._runs.stop([run], failure(Code.CANCELLED, f"cancelled by {caller.name}"))
+        if not (task := await self.get(caller, task_id, owner)).ended:
+            raise Refusal(Code.UNAVAILABLE, "the cancel could not be stored yet; send it again")
+        return task
+
+    async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Task]:
+        if owner := _owner(caller, filters.get("caller")):
+            filters = {**filters, "caller": owner}
+        return await self._database.read(tasks.page, filters, cursor, limit)
+
+    async def _accept(self, caller: Caller, task_id: str, request: TaskRequest, ldp_mode: str | None) -> Task:
+        if ldp_mode is not None and ldp_mode not in ldp.MODES:
+            raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
+        if not caller.may_use(request.skill):
+            raise Refusal(Code.FORBIDDEN, f"caller {caller.name} may not use the skill {request.skill!r}")
+        named = request.session
+        session = self._sessions.draft(caller) if named is None else await self._sessions.owned(caller, named)
+        delegate = await self._delegates.choose(request.skill, request.delegate, session.id)
+        task = Task(
+            id=task_id,
+            caller=caller.name,
+            session=session.id,
+            state=TaskState.QUEUED,
+            skill=request.skill,
+            delegate=delegate.name,
+            payload_mode=ldp_mode or (ldp.TEXT if jsontext.is_string(request.input) else ldp.SEMANTIC_FRAME),
+            contract=request.contract and _complete(request.contract),
+            input=request.input,
+            created_at=clock.now(),
+        )
+        while twin := self._runs.get(caller.name, task_id):
+            await asyncio.wait([twin.stored])
+            if not twin.stored.exception():
+                raise tasks.AlreadyStored
+        run = self._runs.begin(task, delegate, session if named is None else None, reopen=ldp_mode is None)
+        await asyncio.shield(run.stored)
+        return replace(run.task, input=task.input)
+
+    async def _find(self, caller: str, task_id: str) -> Task | None:
+        if (run := self._runs.get(caller, task_id)) and not run.stored.done():
+            await asyncio.wait([run.stored])
+        return await self._database.read(tasks.find, caller, task_id)
+
+
+def _owner(caller: Caller, named: str | None) -> str | None:
+    """Whose tasks are meant; None is everyone's."""
+    if named is not None and not caller.may_see(named):
+        raise Refusal(Code.FORBIDDEN, "only an operator may name another caller")
+    return named if caller.operator else caller.name
+
+
+def _complete(contract: ldp.Contract) -> ldp.Contract:
+    """Peers require both."""
+    return replace(
+        contract, contract_id=contract.contract_id or str(uuid4()), created_at=contract.created_at or clock.now()
+    )

@@ -1,0 +1,112 @@
+"""Reading requests and writing replies, the same way at every door."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import TypeVar
+
+import structlog
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from msgspec.json import Decoder
+
+from gateway.background import parse_aside
+from gateway.config.schema import Limits
+from gateway.model.api import Problem
+from gateway.model.codes import Code, Refusal
+from gateway.store.database import StoreUnavailable
+from protocol import jsontext, ldp
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+_BODY_SILENCE_SECS = 30
+_PREFER_WAIT = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?(\d{1,9}(?:\.\d+)?)', re.ASCII | re.IGNORECASE)
+_HEADERS = {
+    Code.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
+    Code.UNAVAILABLE: {"Retry-After": "1"},
+    Code.RATE_LIMITED: {"Retry-After": "1"},
+}
+
+
+async def read_body(request: web.Request, limits: Limits) -> bytes:
+    content, chunks, size = request.content, list[bytes](), 0
+    try:
+        while max(size, request.content_length or 0) <= limits.body_bytes:
+            if content.at_eof():
+                return b"".join(chunks)
+            if not (chunk := content.read_nowait()):
+                async with asyncio.timeout(_BODY_SILENCE_SECS):
+                    chunk = await content.readany()
+            chunks.append(chunk)
+            size += len(chunk)
+    except TimeoutError:
+        raise Refusal(Code.REQUEST_TIMEOUT, f"the body stalled for {_BODY_SILENCE_SECS} s") from None
+    except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
+        raise Refusal(Code.INVALID_MESSAGE, "the body was cut short or badly framed") from None
+    raise Refusal(Code.TOO_LARGE, f"the body is larger than {limits.body_bytes} bytes (limits.body_bytes)")
+
+
+async def read_json(request: web.Request, decoder: Decoder[T], limits: Limits) -> T:
+    data = (await read_body(request, limits)).removeprefix(b"\xef\xbb\xbf") or b"{}"
+    return await parse_aside(len(data), lambda: jsontext.decode(data, decoder, limits.json_depth))
+
+
+def wait_secs(request: web.Request, default: float, limits: Limits) -> float:
+    preference = _PREFER_WAIT.search(request.headers.get("Prefer", ""))
+    return min(float(preference[1]), limits.task_secs) if preference else default
+
+
+def whole_number(request: web.Request, name: str, least: int, most: int = 2**62) -> int | None:
+    if (text := request.query.get(name)) is None:
+        return None
+    if not (text.isascii() and text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+        limit = f"from {least} to {most}" if most < 2**62 else f"of at least {least}"
+        raise Refusal(Code.INVALID_MESSAGE, f"{name} must be a whole number {limit}")
+    return int(text)
+
+
+def reply(value: object) -> web.Response:
+    return web.Response(body=jsontext.encode(value), content_type="application/json")
+
+
+@web.middleware
+async def problems(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    """Turns every failure into an RFC 9457 problem."""
+    try:
+        return await handler(request)
+    except Exception as error:
+        refusal = _as_refusal(error, request)
+        headers = {"Allow": error.headers["Allow"]} if isinstance(error, web.HTTPMethodNotAllowed) else None
+    code = refusal.code
+    if request.method == "POST":  # the detail may quote the caller's input, so it is not logged
+        log.info("refused", path=request.path[:200], code=code.value)
+    problem = Problem(HTTPStatus(code.status).phrase, code.status, code.value, refusal.detail)
+    return web.Response(
+        status=code.status,
+        body=jsontext.encode(problem),
+        content_type="application/problem+json",
+        headers=headers or _HEADERS.get(code),
+    )
+
+
+def _as_refusal(error: Exception, request: web.Request) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case ldp.InvalidMessage() | jsontext.JsonError():
+            if isinstance(error.__cause__ or error, jsontext.TooDeep):
+                return Refusal(Code.TOO_LARGE, f"{error} (limits.json_depth)")
+            return Refusal(Code.INVALID_MESSAGE, str(error))
+        case StoreUnavailable():
+            return Refusal(Code.UNAVAILABLE, f"the store is failing, so nothing was changed: {error}")
+        case web.HTTPNotFound():
+            return Refusal(Code.NOT_FOUND, "there is no such route")
+        case web.HTTPMethodNotAllowed():
+            return Refusal(Code.METHOD_NOT_ALLOWED, f"this route takes {error.headers['Allow']}")
+    log.error("request_fault", path=request.path[:200], exc_info=error)
+    return Refusal(Code.INTERNAL, "the gateway failed on this request; see its log")

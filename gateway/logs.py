@@ -1,0 +1,90 @@
+"""Logging: readable on a terminal, JSON otherwise, and never in a task's way."""
+
+import atexit
+import logging
+import os
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import structlog
+from structlog.typing import EventDict, Processor
+
+_MAX_WAITING_LINES = 50_000
+_GATHER_SECS = 0.02
+
+
+class _Writer:
+    """Writes to stderr from a thread, so a full disk or a pipe that nobody reads drops lines and stops nothing."""
+
+    def __init__(self) -> None:
+        self._lines = deque[str](maxlen=_MAX_WAITING_LINES)
+        self._waiting = threading.Event()
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
+        self._thread.start()
+        atexit.register(self._close)
+
+    def msg(self, line: str) -> None:
+        self._lines.append(line)
+        if not self._waiting.is_set():
+            self._waiting.set()
+
+    debug = info = warning = error = critical = msg
+
+    def _run(self) -> None:
+        while self._lines or not self._closing:
+            self._waiting.wait()
+            time.sleep(_GATHER_SECS)
+            self._waiting.clear()
+            text = "".join([self._lines.popleft() + "\n" for _ in range(len(self._lines))])
+            data = text.encode(errors="backslashreplace")
+            with suppress(OSError):
+                while data:
+                    data = data[os.write(2, data) :]
+
+    def _close(self) -> None:
+        self._closing = True
+        self._waiting.set()
+        self._thread.join(1)
+
+
+class _FromStdlib(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A library's exception can quote a request, tokens included, so only its type is kept.
+        kind = record.exc_info[0].__name__ if record.exc_info and record.exc_info[0] else None
+        structlog.get_logger().warning(record.getMessage().partition("\n")[0], logger=record.name, error=kind)
+
+
+def _as_json(_logger: object, _level: str, entry: EventDict) -> str:
+    return msgspec.json.encode(entry, enc_hook=repr).decode()
+
+
+def _as_plain_text(_logger: object, _level: str, entry: EventDict) -> dict[str, Any]:
+    """Peers choose some of these values, and a terminal would obey their escapes."""
+    return {
+        key: repr(value) if isinstance(value, str) and not value.isprintable() and key != "exception" else value
+        for key, value in entry.items()
+        if value is not None
+    }
+
+
+def configure(level: str) -> None:
+    processors: list[Processor] = [structlog.processors.add_log_level, structlog.processors.format_exc_info]
+    if sys.stderr.isatty():
+        processors += [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _as_plain_text]
+        processors.append(structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback))
+    else:
+        processors += [structlog.processors.TimeStamper("iso"), _as_json]
+    writer = _Writer()
+    structlog.configure(
+        processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_: writer,
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[_FromStdlib()], force=True)
