@@ -2,6 +2,7 @@
 
 from uuid import uuid4
 
+import structlog
 from cachetools import LRUCache
 from msgspec.structs import replace
 
@@ -17,6 +18,8 @@ from gateway.model.sessions import SessionRecord
 from gateway.store import sessions
 from protocol.ldp import TrustDomain
 from protocol.ldp.handshake import DEFAULT_TTL_SECS, Proposal, expiry_grace
+
+log = structlog.get_logger()
 
 _API_IDLE_SECS = 3600
 
@@ -80,4 +83,5 @@ class Sessions:
     async def expire(self) -> None:
         while await self._database.read(sessions.any_due, clock.now()):
             for session_id in await self._database.write(sessions.expire, clock.now()):
+                log.info("session_expired", session=session_id)
                 await self._delegates.close_links(session_id)

@@ -64,4 +64,4 @@ class ApiDoor:
         return reply({"status": "ready"})
 
     async def _after_wait(self, request: web.Request, task: Task) -> web.Response:
-        return reply(await self._gateway.tasks.wait(task, wait_secs(request, 0, self._limits)))
+        return reply(await self._gateway.tasks.wait(task, wait_secs(request)))

@@ -23,6 +23,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _BODY_SILENCE_SECS = 30
+_LONGEST_WAIT_SECS = 3600
 _PREFER_WAIT = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?(\d{1,9}(?:\.\d+)?)', re.ASCII | re.IGNORECASE)
 _HEADERS = {
     Code.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
@@ -54,9 +55,9 @@ async def read_json(request: web.Request, decoder: Decoder[T], limits: Limits) -
     return await parse_aside(len(data), lambda: jsontext.decode(data, decoder, limits.json_depth))
 
 
-def wait_secs(request: web.Request, default: float, limits: Limits) -> float:
+def wait_secs(request: web.Request, default: float = 0) -> float:
     preference = _PREFER_WAIT.search(request.headers.get("Prefer", ""))
-    return min(float(preference[1]), limits.task_secs) if preference else default
+    return min(float(preference[1]), _LONGEST_WAIT_SECS) if preference else default
 
 
 def whole_number(request: web.Request, name: str, least: int, most: int = 2**62) -> int | None:

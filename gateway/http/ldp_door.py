@@ -71,12 +71,12 @@ class LdpDoor:
                 order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
                 task = await tasks.submit(caller, order, ldp_mode=envelope.payload_mode, replayed=not fresh)
                 usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
-                return _state_of(await tasks.wait(task, wait_secs(request, usual, self._limits)))
+                return _state_of(await tasks.wait(task, wait_secs(request, usual)))
             case _ if not fresh:
                 raise Refusal(Code.REPLAYED, "this message was seen before; send a new one")
             case ldp.TaskUpdate():
                 task = await tasks.get(caller, body.task_id)
-                return _state_of(await tasks.wait(task, wait_secs(request, 0, self._limits)))
+                return _state_of(await tasks.wait(task, wait_secs(request)))
             case ldp.TaskCancel():
                 return _state_of(await tasks.cancel(caller, body.task_id))
             case ldp.Hello():

@@ -1,0 +1,77 @@
+"""Starting servers on loopback, and judging figures against their targets."""
+
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+from peers import SECRET
+
+
+class Server:
+    def __init__(self, process, port, start_secs):
+        self.process = psutil.Process(process.pid)
+        self.url = f"http://127.0.0.1:{port}"
+        self.start_secs = start_secs
+
+    def cpu_secs(self):
+        return sum(self.process.cpu_times()[:2])
+
+    def mib(self):
+        return self.process.memory_info().rss / 2**20
+
+
+def answers_http(port):
+    try:
+        with socket.create_connection(("127.0.0.1", port), timeout=30) as probe:
+            probe.sendall(b"GET /readyz HTTP/1.0\r\n\r\n")
+            return probe.recv(4) == b"HTTP"
+    except OSError:
+        return False
+
+
+@contextmanager
+def server(command_for_port, folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, *map(str, command_for_port(port))]
+    began = time.perf_counter()
+    with open(folder / f"{port}.log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        try:
+            while not answers_http(port):
+                assert process.poll() is None and time.perf_counter() < began + 60, Path(log.name).read_text()
+                time.sleep(0.005)
+            yield Server(process, port, time.perf_counter() - began)
+        finally:
+            process.terminate()
+
+
+def peer(kind, folder, *arguments):
+    return server(lambda port: [Path(__file__).with_name("peers.py"), kind, port, *arguments], folder)
+
+
+def gateway(folder, delegates):
+    """Default settings: full durability, and logging on."""
+
+    def command(port):
+        (config := folder / "config.toml").write_text(
+            f'gateway = {{ listen = "127.0.0.1:{port}", state_dir = "state", workspace_dir = "work" }}\n'
+            f'callers.load = {{ id = "*", secret = "{SECRET}", token = "{SECRET}" }}\n{delegates}'
+        )
+        return ["-m", "gateway", "serve", "--config", config]
+
+    return server(command, folder)
+
+
+def percentile(values, share):
+    return sorted(values)[min(len(values) - 1, int(len(values) * share))]
+
+
+def judge(*figures):
+    """Print each (name, value, limit), and exit 1 if any is over."""
+    for name, value, limit in figures:
+        print(f"{name}: {value:.2f} (at most {limit}) {'ok' if value <= limit else 'MISSED'}")
+    sys.exit(any(value > limit for _, value, limit in figures))

@@ -1,0 +1,82 @@
+"""The servers that the relay benchmark starts: `peers.py delegate|proxy|sdk PORT [UPSTREAM]`.
+
+Each imports only what it needs, because their start times are compared.
+"""
+
+import sys
+
+SECRET = "benchmark-secret"
+SKILL = "work"
+
+
+def serve(routes, port):
+    import uvloop
+    from aiohttp import web
+
+    app = web.Application()
+    app.add_routes(routes)
+    web.run_app(app, host="127.0.0.1", port=port, access_log=None, print=None, loop=uvloop.new_event_loop())
+
+
+def delegate(port):
+    """Echoes at once, so that the relay is what is measured."""
+    from datetime import UTC, datetime
+
+    from aiohttp import web
+
+    from protocol import jsontext, ldp
+
+    gate = ldp.Gate(SECRET.encode())
+    card = ldp.IdentityCard("ldp:delegate:echo", "Echo", capabilities=(ldp.Capability(SKILL),))
+    provenance = jsontext.raw(ldp.Provenance(card.delegate_id, "1", ldp.SEMANTIC_FRAME))
+
+    async def identity(request):
+        return web.Response(body=jsontext.encode(card), content_type="application/json")
+
+    async def message(request):
+        asked = ldp.read_envelope(await request.read())
+        match asked.body:
+            case ldp.TaskSubmit():
+                body = ldp.TaskResult(asked.body.task_id, asked.body.input, provenance)
+            case ldp.SessionPropose():
+                body = ldp.SessionAccept(asked.session_id, ldp.SEMANTIC_FRAME)
+            case _:
+                body = ldp.CapabilityManifest(jsontext.raw([]))
+        reply = ldp.new_envelope(body, sender=card.delegate_id, to=asked.sender, now=datetime.now(UTC))
+        return web.Response(body=gate.seal(reply), content_type="application/json")
+
+    serve([web.get("/ldp/identity", identity), web.post("/ldp/messages", message)], port)
+
+
+def proxy(port, upstream):
+    """The floor: it moves bytes, and parses, checks and stores nothing."""
+    import aiohttp
+    from aiohttp import web
+
+    clients = []
+
+    async def forward(request):
+        if not clients:
+            clients.append(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        async with clients[0].post(upstream + "/ldp/messages", data=await request.read()) as response:
+            return web.Response(body=await response.read(), content_type="application/json")
+
+    serve([web.post("/ldp/messages", forward)], port)
+
+
+def sdk(port, upstream):
+    """The relay that the reference SDK gives: signed on both sides, with nothing stored."""
+    from ldp_protocol import LdpClient, LdpDelegate
+
+    client = LdpClient(signing_secret=SECRET)
+
+    class Relay(LdpDelegate):
+        async def handle_task(self, skill, input_data, task_id):
+            return (await client.submit_task(upstream, skill=skill, input_data=input_data))["output"], 1.0
+
+    relay = Relay(delegate_id="relay", name="Relay", model_family="none", model_version="1", signing_secret=SECRET)
+    relay.run(host="127.0.0.1", port=port)
+
+
+if __name__ == "__main__":
+    {"delegate": delegate, "proxy": proxy, "sdk": sdk}[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:])

@@ -1,0 +1,96 @@
+"""What relaying a signed 1 KiB task costs, beside a bare proxy and a relay on the reference SDK."""
+
+import argparse
+import asyncio
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+import aiohttp
+import harness
+import uvloop
+from peers import SECRET, SKILL
+
+from protocol import jsontext, ldp
+
+INPUT = jsontext.raw({"task_type": "echo", "instruction": "x" * 987})
+GATE = ldp.Gate(SECRET.encode())
+
+
+async def exchange(http, url, body, session):
+    message = ldp.new_envelope(
+        body, sender="load", to=url, now=datetime.now(UTC), session_id=session, payload_mode=ldp.SEMANTIC_FRAME
+    )
+    async with http.post(url + "/ldp/messages", data=GATE.seal(message)) as response:
+        return ldp.read_envelope(await response.read()).body
+
+
+async def measure(relay, connections, secs):
+    """CPU microseconds per task, tasks per second, and p50 and p99 in milliseconds."""
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+        config = jsontext.raw({"trust_domain": "default", "preferred_payload_modes": ldp.MODES})
+        session = (await exchange(http, relay.url, ldp.SessionPropose(config), str(uuid4()))).session_id
+        latencies = []
+
+        async def submit_until(end):
+            while (began := time.perf_counter()) < end:
+                reply = await exchange(http, relay.url, ldp.TaskSubmit(str(uuid4()), SKILL, INPUT), session)
+                assert reply.output == INPUT, reply
+                latencies.append(time.perf_counter() - began)
+
+        for duration in (0.3, secs):  # the first pass warms connections up
+            latencies.clear()
+            cpu, began = relay.cpu_secs(), time.perf_counter()
+            await asyncio.gather(*(submit_until(began + duration) for _ in range(connections)))
+        count, took = len(latencies), time.perf_counter() - began
+        p50, p99 = (harness.percentile(latencies, share) * 1e3 for share in (0.5, 0.99))
+        return (relay.cpu_secs() - cpu) / count * 1e6, count / took, p50, p99
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--secs", type=float, default=3)
+    parser.add_argument("--folder", help="where the store goes; it must be a real disk (default: the temporary folder)")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(dir=options.folder)))
+        upstream = stack.enter_context(harness.peer("delegate", folder)).url
+        starters = {
+            "bare proxy": lambda: harness.peer("proxy", folder, upstream),
+            "ldp-gateway": lambda: harness.gateway(
+                folder, f'delegates.d = {{ url = "{upstream}", secret = "{SECRET}" }}'
+            ),
+            "SDK relay": lambda: harness.peer("sdk", folder, upstream),
+        }
+        starts, idle_mib = {name: [] for name in starters}, {}
+        for _ in range(options.rounds):
+            for name, start in starters.items():
+                with start() as relay:
+                    starts[name].append(relay.start_secs)
+                    idle_mib[name] = relay.mib()
+        relays = {name: stack.enter_context(start()) for name, start in starters.items()}
+        rounds = {(count, name): [] for count in (1, 64) for name in relays}
+        for _ in range(options.rounds):  # interleaved, so that a noisy moment hits all alike
+            for (count, name), results in rounds.items():
+                results.append(uvloop.run(measure(relays[name], count, options.secs)))
+
+    figures = {key: [median(column) for column in zip(*results, strict=True)] for key, results in rounds.items()}
+    print("| Connections | Relay | CPU per task, µs | Tasks per second | p50, ms | p99, ms |\n" + "|---" * 6 + "|")
+    for (count, name), (cpu, rate, p50, p99) in figures.items():
+        print(f"| {count} | {name} | {cpu:.0f} | {rate:.0f} | {p50:.1f} | {p99:.1f} |")
+    for name in starters:
+        print(f"{name}: ready in {median(starts[name]):.2f} s, {idle_mib[name]:.0f} MiB idle")
+    harness.judge(
+        ("CPU at 64 connections / bare proxy", figures[64, "ldp-gateway"][0] / figures[64, "bare proxy"][0], 4),
+        ("idle MiB", idle_mib["ldp-gateway"], 90),
+        ("start time / bare proxy", median(starts["ldp-gateway"]) / median(starts["bare proxy"]), 3),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import settings
+
+from tests.support import real_agents
+from tests.support.agents import ScriptedAgent, sdk_agent
+from tests.support.delegate import FakeDelegate
+from tests.support.gateway import GatewayProcess
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+async def delegate():
+    fake = await FakeDelegate().start()
+    yield fake
+    await fake.stop()
+
+
+@pytest.fixture
+def agent(tmp_path):
+    return ScriptedAgent(tmp_path)
+
+
+@pytest.fixture
+def independent_agent(tmp_path):
+    """Settings for an agent that shares no code with us: "sdk", "codex" or "qwen"."""
+
+    def settings_for(name, **more):
+        if name == "sdk":
+            return sdk_agent(**more)
+        if reason := real_agents.why_unavailable():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        return real_agents.real_agent(name, tmp_path / "agent-home", **more)
+
+    return settings_for
+
+
+@pytest.fixture
+async def launch(tmp_path_factory, delegate):
+    """Start a gateway with one delegate's settings, or several by name. It stops before `delegate` does."""
+    async with AsyncExitStack() as stack:
+
+        async def start(only=None, delegates=None, **options):
+            gateway = GatewayProcess(tmp_path_factory.mktemp("gw"), delegates or {"worker": only}, **options)
+            stack.push_async_callback(gateway.http.close)
+            stack.push_async_callback(gateway.stop)
+            return await gateway.start()
+
+        yield start
+
+
+@pytest.fixture
+async def relay(launch, delegate):
+    return await launch(delegate.settings())
+
+
+@pytest.fixture
+async def host(launch, agent):
+    return await launch(agent.settings())

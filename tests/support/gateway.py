@@ -1,0 +1,198 @@
+"""A real gateway process, and plain HTTP to it."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+from uuid import uuid4
+
+import aiohttp
+
+from tests.support import wire
+from tests.support.waiting import until
+
+# Set to try an installed gateway instead of the checkout.
+COMMAND = os.environ.get("LDP_TEST_COMMAND") or str(Path(sys.executable).with_name("ldp-gateway"))
+
+CALLERS = {
+    name: {
+        "id": f"ldp:delegate:{name}",
+        "secret": f"{name}-secret",
+        "token": f"{name}-token",
+        "operator": name == "root",
+    }
+    for name in ("alice", "bob", "root")
+}
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def bare_environment(home, **more):
+    """No agent of this machine is on this PATH, and none of its files are in this HOME."""
+    return {"HOME": str(home), "PATH": str(home / "bin"), "LANG": "C.UTF-8", **more}
+
+
+async def run_command(*arguments, home, stdin=b"", **env):
+    process = await asyncio.create_subprocess_exec(
+        COMMAND, *map(str, arguments), stdin=-1, stdout=-1, stderr=-1, env=bare_environment(home, **env), cwd=home
+    )
+    out, err = await process.communicate(stdin)
+    return process.returncode, out.decode(), err.decode()
+
+
+class Reply(dict):
+    """A JSON answer with its status."""
+
+    status = 200
+
+    def refused(self, status, code):
+        assert (self.status, self.get("code")) == (status, code), self
+        assert self["detail"]
+        return self["detail"]
+
+
+class GatewayProcess:
+    def __init__(self, folder, delegates, limits=None, gateway=None, callers=CALLERS, env=None):
+        self.folder = folder
+        self.env = env or {}
+        self.config = {
+            "gateway": {"listen": "127.0.0.1:0", "state_dir": "state", "workspace_dir": "work", **(gateway or {})},
+            "limits": {"drain_secs": 0, **(limits or {})},
+            "callers": callers,
+            "delegates": delegates,
+        }
+        self.config_path = folder / "config.toml"
+        self.process = None
+        self.log = []
+        self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
+
+    async def start(self):
+        self.config_path.write_text("".join(f"{key} = {toml(table)}\n" for key, table in self.config.items()))
+        self.process = await asyncio.create_subprocess_exec(
+            COMMAND, "serve", "--config", self.config_path, stderr=-1, env=bare_environment(self.folder, **self.env)
+        )
+        self.log = []
+        self._reading = asyncio.create_task(self._read_log())
+        await until(lambda: self.logged("ready") or self._reading.done())
+        assert self.logged("ready"), self.log
+        self.url = self.logged("ready")[0]["urls"][0]
+        return self
+
+    async def _read_log(self):
+        async for line in self.process.stderr:
+            self.log.append(json.loads(line) if line.startswith(b"{") else {"event": "not_json", "line": line})
+
+    def logged(self, event):
+        return [entry for entry in self.log if entry["event"] == event]
+
+    async def stop(self, number=signal.SIGTERM):
+        if self.process and self.process.returncode is None:
+            self.process.send_signal(number)
+        return await self.exited()
+
+    async def exited(self):
+        status = await self.process.wait()
+        await self._reading
+        assert not [entry for entry in self.log if entry.get("level") == "error" or entry["event"] == "not_json"]
+        return status
+
+    async def restart(self, number=signal.SIGKILL):
+        await self.stop(number)
+        await self.start()
+
+    async def call(self, method, path, body=None, *, who="alice", wait=None, headers=None, data=None):
+        headers = {**({"Authorization": f"Bearer {who}-token"} if who else {}), **(headers or {})}
+        if wait is not None:
+            headers["Prefer"] = f"wait={wait}"
+        async with self.http.request(method, self.url + path, json=body, data=data, headers=headers) as response:
+            reply = Reply(json.loads(await response.read()))
+            reply.status, reply.headers = response.status, response.headers
+            return reply
+
+    async def get(self, path, **options):
+        return await self.call("GET", path, **options)
+
+    async def post(self, path, body=None, **options):
+        return await self.call("POST", path, body, **options)
+
+    async def submit(self, input, skill="work", wait=0, who="alice", **fields):
+        return await self.post("/v1/tasks", {"skill": skill, "input": input, **fields}, wait=wait, who=who)
+
+    async def run(self, input, skill="work", **fields):
+        task = await self.submit(input, skill, wait=60, **fields)
+        assert task.get("ended_at"), task
+        return task
+
+    async def ended(self, task):
+        return await self.get(f"/v1/tasks/{task['id']}", wait=60, who=task["caller"])
+
+    async def reaches(self, task, state):
+        async def reached():
+            return (await self.get(f"/v1/tasks/{task['id']}"))["state"] == state
+
+        await until(reached)
+
+    async def said(self, session, text):
+        """Whether the session's stored text holds `text`."""
+        with closing(sqlite3.connect(self.folder / "state/gateway.db")) as database:
+            rows = database.execute(
+                "SELECT data FROM events WHERE session = ? AND kind = 'text' ORDER BY seq", [session]
+            )
+            return text in "".join(json.loads(data)["text"] for (data,) in rows)
+
+    async def delegate(self, index=0):
+        return (await self.get("/v1/delegates", who="root"))["items"][index]
+
+    def ldp(self, who="alice"):
+        return LdpCaller(self, who)
+
+
+class LdpCaller:
+    def __init__(self, gateway, who):
+        self.gateway = gateway
+        self.sender, self.secret = f"ldp:delegate:{who}", f"{who}-secret"
+        self.session = ""
+
+    def envelope(self, kind, fields=None, **body):
+        return wire.envelope(
+            {"type": kind, **body}, self.secret, self.sender, **{"session_id": self.session, **(fields or {})}
+        )
+
+    async def post(self, message, wait=None):
+        """The reply's body, or the problem."""
+        reply = await self.gateway.post("/ldp/messages", message, who=None, wait=wait)
+        if reply.status != 200:
+            return reply
+        wire.assert_rust_can_parse(reply)
+        assert reply.get("signature") == (wire.signature(reply, self.secret) if "signature" in message else None)
+        return Reply(reply["body"])
+
+    async def send(self, kind, fields=None, wait=None, **body):
+        return await self.post(self.envelope(kind, fields, **body), wait)
+
+    async def propose(self, session_id=None, **config):
+        return await self.send("SESSION_PROPOSE", {"session_id": session_id or str(uuid4())}, config=config)
+
+    async def open(self, **config):
+        self.session = (await self.propose(preferred_payload_modes=["semantic_frame", "text"], **config))["session_id"]
+        return self
+
+    async def submit(self, input, task_id=None, skill="work", wait=None, **fields):
+        return await self.send("TASK_SUBMIT", fields, wait, task_id=task_id or str(uuid4()), skill=skill, input=input)
+
+    async def poll(self, task_id, wait=None):
+        return await self.send("TASK_UPDATE", {"session_id": ""}, wait, task_id=task_id, progress=None)

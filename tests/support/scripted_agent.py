@@ -1,0 +1,133 @@
+"""An ACP agent that runs each prompt as Python, with the helpers below, so that a test can make it misbehave.
+
+Environment: LEDGER (a file of all that it receives), NAME (what it calls itself), OFFERS ("load", "resume"),
+and ON_<METHOD>, Python that runs before a method is answered.
+"""
+
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from uuid import uuid4
+
+writing = threading.Lock()
+cancelled = threading.Event()
+replies = queue.Queue()
+state = {"session": None}
+
+
+class Answered(Exception):
+    pass
+
+
+def write(data):
+    with writing:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+def send(**message):
+    write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+
+def update(kind, **fields):
+    send(method="session/update", params={"sessionId": state["session"], "update": {"sessionUpdate": kind, **fields}})
+
+
+def say(text, **fields):
+    update("agent_message_chunk", content={"type": "text", "text": text}, **fields)
+
+
+def cost(amount):
+    update("usage_update", used=1, size=2, cost={"amount": amount, "currency": "USD"})
+
+
+def call(method, **params):
+    send(id=str(uuid4()), method=method, params={"sessionId": state["session"], **params})
+    return replies.get()
+
+
+def ask(kind="edit", options=("allow_always", "allow_once", "reject_once")):
+    """Ask permission with opaque option ids, and say the kind that was chosen."""
+    offered = [{"optionId": f"o{n}", "name": f"Option {n}", "kind": option} for n, option in enumerate(options)]
+    tool = {"toolCallId": str(uuid4()), "title": "Write notes.txt", "kind": kind, "rawInput": {"path": "notes.txt"}}
+    outcome = call("session/request_permission", toolCall=tool, options=offered)["result"]["outcome"]
+    say(options[int(outcome["optionId"][1:])] if outcome["outcome"] == "selected" else outcome["outcome"])
+    update("tool_call_update", toolCallId=tool["toolCallId"], status="completed")
+
+
+def wait_for(path):
+    while not os.path.exists(path):
+        time.sleep(0.01)
+
+
+def stubborn_child():
+    """An orphan in a session of its own, with an empty environment, that ignores SIGTERM."""
+    child = "import signal, time; signal.signal(15, signal.SIG_IGN); print(flush=True); time.sleep(100)"
+    parent = (
+        f"import subprocess as s, sys; p = s.Popen([sys.executable, '-c', {child!r}], "
+        "start_new_session=True, env={}, stdout=s.PIPE); p.stdout.readline(); print(p.pid)"
+    )
+    return int(subprocess.run([sys.executable, "-c", parent], stdout=subprocess.PIPE).stdout)
+
+
+def ignore_stops():
+    state["stubborn"] = True
+
+
+def handle(request):
+    params, method, answered = request.get("params", {}), request["method"], []
+
+    def end(stop_reason="end_turn", **fields):
+        answered.append(True)
+        send(id=request["id"], result={"stopReason": stop_reason, **fields})
+
+    def fail(code, message="scripted"):
+        send(id=request["id"], error={"code": code, "message": message})
+        raise Answered
+
+    state["session"] = params.get("sessionId", state["session"])
+    blocks = [block["text"] for block in params.get("prompt", [])]
+    scope = {**globals(), "end": end, "fail": fail, "sleep": time.sleep, "context": "".join(blocks[:-1])}
+    script = os.environ.get("ON_" + method.rpartition("/")[2].upper(), blocks[-1] if blocks else "")
+    try:
+        exec(script, scope | {"prompt": "".join(blocks[-1:])})
+    except Answered:
+        return
+    if not answered:
+        send(id=request["id"], result=usual_result(method))
+
+
+def usual_result(method):
+    if method == "initialize":
+        offers = os.environ.get("OFFERS", "")
+        can = {"loadSession": "load" in offers, "sessionCapabilities": {"resume": {}} if "resume" in offers else {}}
+        return {"protocolVersion": 1, "agentInfo": {"name": os.environ.get("NAME", "x")}, "agentCapabilities": can}
+    if method == "session/prompt":
+        return {"stopReason": "cancelled" if cancelled.is_set() else "end_turn"}
+    model = {"models": {"currentModelId": os.environ.get("MODEL", "scripted-1")}}
+    return {"sessionId": str(uuid4()), **model} if method == "session/new" else model
+
+
+def main():
+    signal.signal(signal.SIGTERM, lambda *_: state.get("stubborn") or os._exit(0))
+    for line in sys.stdin.buffer:
+        message = json.loads(line)
+        with open(os.environ["LEDGER"], "a") as ledger:
+            ledger.write(json.dumps({"pid": os.getpid(), **message}) + "\n")
+        if message.get("method") == "session/cancel":
+            cancelled.set()
+        elif "method" not in message:
+            replies.put(message)
+        else:
+            cancelled.clear()
+            threading.Thread(target=handle, args=[message], daemon=True).start()
+    time.sleep(100 if state.get("stubborn") else 0)
+    os._exit(0)
+
+
+main()
