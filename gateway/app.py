@@ -62,6 +62,7 @@ async def serve(config: Config) -> None:
     async with running(config) as node:
         node.folder.announce(node.urls[0])
         gc.freeze()  # what exists by now lives for good, so the collector need not walk it again
+        gc.set_threshold(20_000)  # most of a task's objects are gone before the collector would look
         log.info("ready", urls=node.urls, id=node.gateway.id, version=__version__, state=str(config.gateway.state_dir))
         await signals.acquire()
         log.info("draining", tasks=len(node.gateway.runs))

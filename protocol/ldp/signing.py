@@ -17,7 +17,7 @@ def signature_of(envelope: Envelope, secret: bytes) -> str:
     if envelope.nonce:
         parts.append(envelope.nonce)
     parts += (_signed_key(envelope.body), envelope.body.type)
-    return hmac.digest(secret, "|".join(parts).encode(), "sha256").hex()
+    return hmac.new(secret, "|".join(parts).encode(), "sha256").hexdigest()
 
 
 def _signed_key(body: wire.Body) -> str:
