@@ -58,6 +58,7 @@ async def serve(config: Config) -> None:
     signals = asyncio.Semaphore(0)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.release)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.info, "sighup_ignored")
     _raise_open_file_limit()
     async with running(config) as node:
         node.folder.announce(node.urls[0])

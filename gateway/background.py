@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -9,6 +10,8 @@ import structlog
 T = TypeVar("T")
 
 log = structlog.get_logger()
+
+_PARSER = ThreadPoolExecutor(1, "parse")  # more threads would only take more of the interpreter from the loop
 
 
 class Background:
@@ -27,9 +30,12 @@ class Background:
         """Wait that long, then cancel what is left."""
         if self._tasks and within_secs:
             await asyncio.wait(self._tasks, timeout=within_secs)
+        self.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def cancel(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
@@ -63,4 +69,4 @@ class SingleFlight(Generic[T]):
 
 async def parse_aside(size: int, parse: Callable[[], T]) -> T:
     """Parse small input at once, and large input in a thread, so that other tasks go on."""
-    return parse() if size < 256 * 1024 else await asyncio.to_thread(parse)
+    return parse() if size < 256 * 1024 else await asyncio.get_running_loop().run_in_executor(_PARSER, parse)

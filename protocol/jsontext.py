@@ -13,6 +13,7 @@ from msgspec.json import Decoder
 T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
 
+BOM = b"\xef\xbb\xbf"
 NULL = Raw(b"null")
 encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -54,6 +55,14 @@ def decode(data: bytes, decoder: Decoder[T], max_depth: int | None = None) -> T:
 
 def loads(data: bytes | Raw, max_depth: int | None = None) -> Any:
     return decode(bytes(data), _ANY, max_depth)
+
+
+def loose(value: Raw) -> Any:
+    """The value, or None if it has a number that Python cannot hold."""
+    try:
+        return loads(value)
+    except JsonError:
+        return None
 
 
 def raw(value: object) -> Raw:

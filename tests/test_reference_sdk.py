@@ -35,7 +35,7 @@ async def test_signed_tasks_reach_a_delegate_and_an_agent(launch, sdk_url):
         with pytest.raises(RuntimeError, match=r"TASK_EXECUTION_ERROR.*the handler failed"):
             await sdk.submit_task(gateway.url, skill="work", input_data="raise")
         await gateway.stop()
-        gateway.config["gateway"]["listen"] = gateway.url.removeprefix("http://")
+        gateway.keep_port()
         await gateway.start()
         done = await sdk.submit_task(gateway.url, skill="echo", input_data={"prompt": "hi"})
         assert done["output"] == {"text": "hi", "stop_reason": "end_turn", "tool_calls": [], "warnings": []}

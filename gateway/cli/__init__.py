@@ -1,17 +1,28 @@
 """The command line. Commands import what they need when they run, which keeps `--help` quick."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
 
 from gateway import __version__
-from gateway.cli import delegates, send, serve, tasks
+from gateway.cli import chat, questions, reports, send, serve, sessions, tasks
+from gateway.cli.command import client_command, group
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 app.command()(serve.serve)
-app.command()(send.send)
-app.add_typer(tasks.app, name="tasks")
-app.command()(delegates.delegates)
+for _command in (send.send, chat.chat, reports.delegates, reports.usage):
+    app.command()(client_command(_command))
+app.add_typer(group(tasks.tasks, tasks.show, tasks.cancel))
+app.add_typer(group(sessions.sessions, *sessions.VERBS))
+app.add_typer(group(questions.questions, questions.show, questions.answer))
 
 
 def _show_version(asked: bool) -> None:
@@ -28,4 +39,6 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="ldp-gateway")

@@ -1,16 +1,17 @@
 """Reaching the gateway that a client command means."""
 
 import asyncio
+import os
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from gateway.cli.options import Target
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
 from gateway.client import Client, GatewayError, Refused
 from gateway.config import secrets
@@ -22,7 +23,13 @@ from gateway.store.folder import FolderBusy, announced_url
 
 T = TypeVar("T")
 
-_USAGE_FAULTS = (Code.UNAUTHENTICATED, Code.INVALID_MESSAGE)
+_USAGE_FAULTS = (Code.UNAUTHENTICATED, Code.INVALID_MESSAGE, Code.INVALID_ANSWER, Code.INVALID_CURSOR)
+
+
+class Target(NamedTuple):
+    url: str | None
+    token: str | None
+    config: Path | None
 
 
 def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
@@ -32,6 +39,8 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
 
     try:
         return asyncio.run(run())
+    except UnicodeEncodeError:
+        fail("an argument is not UTF-8 text", BAD_USAGE)
     except SetupError as error:
         fail(str(error), BAD_USAGE)
     except Refused as error:
@@ -44,13 +53,14 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
 @asynccontextmanager
 async def _client(target: Target) -> AsyncIterator[Client]:
     async with AsyncExitStack() as stack:
-        url, token = target.url, target.token
+        url = named_url = target.url or os.environ.get("LDP_GATEWAY_URL")
+        token = target.token or os.environ.get("LDP_GATEWAY_TOKEN")
         if not (url and token):
             config = load_config(find_config(target.config), need_secrets=False)
             if not url:
                 url = _configured_url(config) if config.path else await _default_url(config, stack)
             # The operator's token goes only to the gateway that it belongs to.
-            if not token and (not target.url or _same_place(url, _configured_url(config))):
+            if not token and (not named_url or _same_place(url, _configured_url(config))):
                 token = _operator_token(config)
         try:
             client = Client(url, token)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import ConfigPath
+from gateway.cli.command import ConfigPath
 from gateway.cli.terminal import BAD_USAGE, fail
 
 

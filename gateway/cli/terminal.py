@@ -25,9 +25,9 @@ def one_line(text: str, width: int = 200) -> str:
     return flat if len(flat) <= width else flat[: width - 1] + "…"
 
 
-def note(text: str) -> None:
+def note(text: str, dim: bool = True) -> None:
     """For the person, not for a pipe."""
-    typer.secho(safe(text), err=True, dim=True)
+    typer.secho(safe(text), err=True, dim=dim)
 
 
 def fail(message: str, status: int) -> NoReturn:
@@ -36,10 +36,10 @@ def fail(message: str, status: int) -> NoReturn:
 
 
 def print_json(value: object) -> None:
-    print(_CONTROLS_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", jsontext.encode(value).decode()))
+    print(_CONTROLS_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", jsontext.encode(value).decode()), flush=True)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str, more: str | None = None) -> None:
     """Cells are never wrapped, so that ids can be copied and lines can be searched."""
     cells = [[one_line("-" if cell is None else str(cell), 300) for cell in row] for row in rows]
     if not cells:
@@ -47,7 +47,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: 
     widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
     for index, row in enumerate([header, *cells]):
         typer.secho("  ".join(map(str.ljust, row, widths)).rstrip(), bold=index == 0)
-    return None
+    return note(f"more: --cursor {more}") if more else None
 
 
 def local_time(moment: datetime) -> str:

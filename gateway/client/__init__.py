@@ -2,20 +2,34 @@
 
 from gateway.client.client import Client
 from gateway.client.connection import GatewayError, Refused, Unreachable
-from gateway.model.api import DelegateStatus, Page
-from gateway.model.states import TaskState
+from gateway.model.api import CallerInfo, DelegateStatus, Page
+from gateway.model.events import Event
+from gateway.model.history import Message
+from gateway.model.questions import Answer, Question
+from gateway.model.sessions import Said, Session
+from gateway.model.states import QuestionState, SessionState, TaskState
 from gateway.model.tasks import Attempt, Task
-from gateway.model.usage import Usage
+from gateway.model.usage import Usage, UsageTotals
 
 __all__ = [
+    "Answer",
     "Attempt",
+    "CallerInfo",
     "Client",
     "DelegateStatus",
+    "Event",
     "GatewayError",
+    "Message",
     "Page",
+    "Question",
+    "QuestionState",
     "Refused",
+    "Said",
+    "Session",
+    "SessionState",
     "Task",
     "TaskState",
     "Unreachable",
     "Usage",
+    "UsageTotals",
 ]

@@ -2,14 +2,24 @@
 
 import asyncio
 import time
-from typing import Self
+from collections.abc import AsyncGenerator
+from datetime import datetime
+from typing import Any, Literal, Self
 
-from gateway.client.connection import Connection, Unreachable
-from gateway.model.api import DelegateStatus, Page
+from gateway.client.connection import Connection, GatewayError, Refused, Unreachable
+from gateway.model.api import CallerInfo, DelegateStatus, ForkRequest, Labels, Page, Seed, SessionRequest
+from gateway.model.codes import Code
+from gateway.model.events import Event, Kind
+from gateway.model.history import Message
+from gateway.model.questions import Answer, Question
+from gateway.model.sessions import ForkMode, Session
 from gateway.model.tasks import Task
+from gateway.model.usage import UsageTotals
+from protocol import sse
 from protocol.ldp import Contract
 
 _POLL_SECS = 25
+_LARGEST_EVENT_BYTES = 2**30
 
 
 class Client:
@@ -62,7 +72,7 @@ class Client:
                     return task
                 outage.over()
                 await asyncio.sleep(0.1)  # a gateway that is shutting down answers at once
-            except Unreachable as error:
+            except GatewayError as error:
                 await outage.pause(error)
 
     async def cancel(self, id: str, *, caller: str | None = None) -> Task:
@@ -81,6 +91,148 @@ class Client:
             "GET", ("tasks",), Page[Task], session=session, state=state, caller=caller, limit=limit, cursor=cursor
         )
 
+    async def create_session(
+        self,
+        *,
+        id: str | None = None,
+        project: str | None = None,
+        delegate: str | None = None,
+        title: str | None = None,
+        instructions: str | None = None,
+        labels: Labels | None = None,
+        seed: Seed | None = None,
+    ) -> Session:
+        body = SessionRequest(id, project, delegate, title, instructions, labels, seed)
+        return await self._call("POST", ("sessions",), Session, body)
+
+    async def session(self, id: str) -> Session:
+        return await self._call("GET", ("sessions", id), Session)
+
+    async def sessions(
+        self,
+        *,
+        project: str | None = None,
+        state: str | None = None,
+        caller: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[Session]:
+        return await self._call(
+            "GET", ("sessions",), Page[Session], project=project, state=state, caller=caller, limit=limit, cursor=cursor
+        )
+
+    async def change_session(self, id: str, *, title: str | None = None, labels: Labels | None = None) -> Session:
+        changes = {name: value for name, value in (("title", title), ("labels", labels)) if value is not None}
+        return await self._call("PATCH", ("sessions", id), Session, changes)
+
+    async def events(self, session: str, *, after: int = 0, task: str | None = None) -> AsyncGenerator[Event]:
+        """Follow a session's log, each event once and in order, through lost connections and restarts.
+
+        It ends when the session is closed or, with `task`, after that task's last event.
+        """
+        outage, path = _Outage(self._reconnect_secs), ("sessions", session, "events")
+        while True:
+            try:
+                query = {"after": after, "task": task}
+                async with self._connection.open("GET", path, None, {"Accept": sse.MEDIA_TYPE}, query) as response:
+                    if response.status == 204:
+                        return
+                    outage.over()
+                    reader = sse.Reader(_LARGEST_EVENT_BYTES)
+                    async for chunk in response.content.iter_any():
+                        for data in reader.feed(chunk):
+                            event = self._connection.parse(data, Event)
+                            after = event.seq
+                            yield event
+                            if task is not None and event.kind == Kind.TASK_ENDED:
+                                return
+                await asyncio.sleep(0.05)  # a gateway that is shutting down ends each stream at once
+            except GatewayError as error:
+                await outage.pause(error)
+
+    async def event_page(
+        self, session: str, *, after: int = 0, task: str | None = None, limit: int | None = None
+    ) -> Page[Event]:
+        return await self._call(
+            "GET", ("sessions", session, "events"), Page[Event], after=after, task=task, limit=limit
+        )
+
+    async def messages(
+        self, session: str, *, frame: int | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> Page[Message]:
+        path = ("sessions", session, "messages")
+        return await self._call("GET", path, Page[Message], frame=frame, limit=limit, cursor=cursor)
+
+    async def fork(
+        self, session: str, mode: ForkMode = "full", *, id: str | None = None, delegate: str | None = None
+    ) -> Session:
+        return await self._call("POST", ("sessions", session, "fork"), Session, ForkRequest(mode, id, delegate))
+
+    async def continue_session(
+        self,
+        session: str,
+        input: object,
+        *,
+        seed: Seed | None = None,
+        id: str | None = None,
+        skill: str | None = None,
+        wait: float = 0,
+    ) -> Task:
+        body = {"input": input, "seed": seed, "id": id, "skill": skill}
+        return await self._call("POST", ("sessions", session, "continue"), Task, body, wait)
+
+    async def resume(self, session: str, *, delegate: str | None = None) -> Session:
+        return await self._call("POST", ("sessions", session, "resume"), Session, {"delegate": delegate})
+
+    async def close_session(self, id: str, *, force: bool = False) -> Session:
+        return await self._call("POST", ("sessions", id, "close"), Session, {"force": force})
+
+    async def question(self, id: str) -> Question:
+        return await self._call("GET", ("questions", id), Question)
+
+    async def questions(
+        self,
+        *,
+        state: str | None = None,
+        session: str | None = None,
+        caller: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[Question]:
+        page = Page[Question]
+        return await self._call(
+            "GET", ("questions",), page, state=state, session=session, caller=caller, limit=limit, cursor=cursor
+        )
+
+    async def answer(
+        self,
+        question: str,
+        decision: Literal["allow", "deny"] | None = None,
+        *,
+        option: str | None = None,
+        text: str | None = None,
+        values: dict[str, Any] | None = None,
+    ) -> Question:
+        return await self._call(
+            "POST", ("questions", question, "answer"), Question, Answer(decision, option, text, values)
+        )
+
+    async def usage(
+        self,
+        *,
+        session: str | None = None,
+        delegate: str | None = None,
+        caller: str | None = None,
+        since: datetime | None = None,
+    ) -> UsageTotals:
+        start = since and since.astimezone().isoformat()
+        return await self._call(
+            "GET", ("usage",), UsageTotals, session=session, delegate=delegate, caller=caller, since=start
+        )
+
+    async def whoami(self) -> CallerInfo:
+        return await self._call("GET", ("whoami",), CallerInfo)
+
     async def delegates(self) -> list[DelegateStatus]:
         return (await self._call("GET", ("delegates",), Page[DelegateStatus])).items
 
@@ -95,7 +247,9 @@ class _Outage:
     def over(self) -> None:
         self._began = None
 
-    async def pause(self, error: Exception) -> None:
+    async def pause(self, error: GatewayError) -> None:
+        if not (isinstance(error, Unreachable) or (isinstance(error, Refused) and error.code == Code.UNAVAILABLE)):
+            raise error
         self._began = self._began or time.monotonic()
         if (lasted := time.monotonic() - self._began) >= self._limit_secs:
             raise error

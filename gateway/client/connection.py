@@ -1,7 +1,10 @@
 """HTTP to a gateway, with its failures as typed errors."""
 
+import math
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from decimal import Decimal
 from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -16,6 +19,8 @@ from protocol import jsontext
 T = TypeVar("T")
 
 _SILENCE_SECS = 60
+_DIGITS = re.compile(rb"(?<!\d)\d{4300}")
+_STRING_OR_LONG_INT = re.compile(rb'"(?:[^"\\]|\\.)*+"|(?<![\d.eE])(\d{4300,}+)(?![.eE])')
 
 
 class GatewayError(Exception):
@@ -62,8 +67,14 @@ class Connection:
         headers = {"Prefer": f"wait={wait:.3f}"} if wait else {}
         async with self.open(method, path, body, headers, query, wait) as response:
             data = await response.read()
+        return self.parse(data, answer)
+
+    def parse(self, data: bytes, shape: type[T]) -> T:
+        """A number that no float or int can hold becomes a Decimal, so that no stored task spoils a list."""
+        if _DIGITS.search(data):
+            data = _STRING_OR_LONG_INT.sub(lambda found: found[0] + b".0" if found[1] else found[0], data)
         try:
-            return jsontext.decode(data, _decoder(answer))  # type: ignore[no-any-return,arg-type]
+            return jsontext.decode(data, _decoder(shape))  # type: ignore[no-any-return,arg-type]
         except jsontext.JsonError as error:
             raise GatewayError(f"the answer from {self._url} is not a gateway's: {error}") from None
 
@@ -95,7 +106,13 @@ class Connection:
                     raise await self._refusal(response)
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unreachable(f"no answer from a gateway at {self._url}: {error or 'timed out'}") from error
+            connecting = isinstance(error, aiohttp.ClientConnectorError)
+            cause = (
+                "cannot connect; is `ldp-gateway serve` running?"
+                if connecting and not isinstance(error, aiohttp.ClientSSLError)
+                else str(error) or "timed out"
+            )
+            raise Unreachable(f"no answer from a gateway at {self._url}: {cause}") from error
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> GatewayError:
         with suppress(jsontext.JsonError):
@@ -107,4 +124,4 @@ class Connection:
 
 @cache
 def _decoder(shape: type) -> Decoder[Any]:
-    return Decoder(shape)
+    return Decoder(shape, float_hook=lambda text: number if math.isfinite(number := float(text)) else Decimal(text))

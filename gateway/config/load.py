@@ -25,6 +25,7 @@ from gateway.config.schema import (
     GatewaySettings,
     LdpDelegateSettings,
     Limits,
+    Project,
 )
 from gateway.model.codes import SetupError
 
@@ -63,7 +64,7 @@ class _Reader:
         self._need_secrets = need_secrets
 
     def config(self, document: dict[str, Any]) -> Config:
-        _check_keys("", document, ("gateway", "limits", "callers", "delegates"))
+        _check_keys("", document, ("gateway", "limits", "callers", "delegates", "projects"))
         gateway = _table("gateway", document.get("gateway", {}))
         if isinstance(gateway.get("listen"), str):
             gateway["listen"] = [gateway["listen"]]
@@ -77,11 +78,19 @@ class _Reader:
             gateway=self._read(GatewaySettings, "gateway", gateway),
             limits=self._read(Limits, "limits", _table("limits", document.get("limits", {}))),
             callers=tuple(callers),
+            projects=tuple(
+                self._read(Project, f"projects.{name}", table, name=name)
+                for name, table in _named(document, "projects")
+            ),
             delegates=tuple(delegates or (AcpDelegateSettings(name=name, agent=name) for name in installed_agents())),
         )
 
     def _delegate(self, name: str, table: dict[str, Any]) -> DelegateSettings:
         where = f"delegates.{name}"
+        if not table.keys() & {"url", "command", "agent"}:
+            _check_keys(
+                f"{where}.", table, LdpDelegateSettings.__struct_fields__ + AcpDelegateSettings.__struct_fields__
+            )
         if ("url" in table) == ("command" in table or "agent" in table):
             raise BadKey(where, "give it either `url` (an LDP delegate) or `command` (an ACP agent)")
         if "url" in table:
@@ -94,6 +103,9 @@ class _Reader:
     def _read(self, shape: type[S], where: str, table: dict[str, Any], **values: object) -> S:
         types = {field.name: field.type for field in msgspec.structs.fields(shape) if field.name not in values}
         _check_keys(f"{where}.", table, types)
+        for field in msgspec.structs.fields(shape):
+            if field.required and field.name not in table | values:
+                raise BadKey(f"{where}.{field.name}", "it is missing; add it")
         for key, value in table.items():
             try:
                 values[key] = msgspec.convert(value, types[key], dec_hook=self._custom)
@@ -141,7 +153,7 @@ def _named(document: dict[str, Any], section: str) -> Iterable[tuple[str, dict[s
 def _check_keys(prefix: str, table: dict[str, Any], known: Iterable[str]) -> None:
     for key in table:
         if key not in known:
-            close = difflib.get_close_matches(key.lower(), list(known), n=1, cutoff=0.7)
+            close = difflib.get_close_matches(key.lower(), list(known), n=1, cutoff=0.65)
             fix = f"did you mean `{close[0]}`?" if close else f"remove it, or use one of {', '.join(known)}"
             raise BadKey(prefix + key, f"unknown key; {fix}")
 

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 from gateway.config.address import Address
 from gateway.config.agents import KNOWN_AGENTS, TokenReports
 from gateway.config.secrets import Secret
+from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import Context
 from protocol.acp.messages import TOOL_KINDS
 from protocol.ldp import TrustDomain
@@ -43,6 +44,10 @@ class Limits(Struct, frozen=True, kw_only=True):
     agent_processes: Size = 8
     queued_per_session: Size = 1000
     tasks_per_caller: Size = 10_000
+    watchers_per_caller: Size = 10_000
+    context_bytes: Annotated[int, Meta(ge=1000)] = 200_000
+    question_secs: Secs = 300
+    heartbeat_secs: Secs = 15
     task_secs: Secs = 3600
     queue_secs: Secs = 86_400
     stall_secs: Secs = 600
@@ -68,6 +73,10 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     allow_anonymous: bool = False
 
     def __post_init__(self) -> None:
+        if self.public_url and not self.public_url.startswith(("http://", "https://")):
+            raise BadKey("public_url", 'write a whole URL, such as "https://gateway.example"')
+        if self.workspace_dir.is_file():
+            raise BadKey("workspace_dir", f"{self.workspace_dir} is a file; name a folder")
         if self.allow_anonymous and (exposed := [address for address in self.listen if not address.is_local]):
             raise BadKey("allow_anonymous", f"{exposed[0]} is not loopback; listen there or on a Unix socket only")
 
@@ -100,6 +109,7 @@ class Caller(_Peer, frozen=True, kw_only=True):
     id: Name | None = None
     operator: bool = False
     skills: tuple[Name, ...] | None = None
+    projects: tuple[Name, ...] = ()
     trust_domain: Name | None = None
     wait_secs: SecsOrZero | None = None
 
@@ -108,6 +118,12 @@ class Caller(_Peer, frozen=True, kw_only=True):
 
     def may_see(self, owner: str) -> bool:
         return self.operator or owner == self.name
+
+    def narrow(self, filters: dict[str, str]) -> dict[str, str]:
+        """A list's filters, held to what this caller may see."""
+        if not self.may_see(filters.get("caller", self.name)):
+            raise Refusal(Code.FORBIDDEN, "only an operator may name another caller")
+        return filters if self.operator else {**filters, "caller": self.name}
 
 
 class LdpDelegateSettings(_Peer, frozen=True, kw_only=True):
@@ -133,7 +149,7 @@ class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
     name: str
     command: tuple[str, ...] = ()
     agent: str | None = None
-    skills: tuple[Name, ...] = ()
+    skills: Annotated[tuple[Name, ...], Meta(min_length=1)] = ()
     permissions: Permission | dict[str, Permission] = "ask"
     cwd: Path | None = None
     env: dict[str, Secret] = field(default_factory=dict)
@@ -162,9 +178,16 @@ class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
 DelegateSettings = LdpDelegateSettings | AcpDelegateSettings
 
 
+class Project(Struct, frozen=True, kw_only=True):
+    name: str
+    path: Path
+    base: Name = "main"
+
+
 class Config(Struct, frozen=True, kw_only=True):
     path: Path | None = None
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     limits: Limits = Limits()
     callers: tuple[Caller, ...] = ()
     delegates: tuple[DelegateSettings, ...] = ()
+    projects: tuple[Project, ...] = ()

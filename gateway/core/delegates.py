@@ -11,16 +11,16 @@ from gateway.config.schema import APP, Caller, Config, LdpDelegateSettings
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.process import Lease
-from gateway.links.ldp.delegate import GATEWAY_MARK, LdpDelegate
+from gateway.links.ldp.delegate import LdpDelegate
 from gateway.links.link import Delegate, Link, NotSent, Recall
 from gateway.model.api import DelegateStatus
 from gateway.model.codes import Code, failure
-from gateway.model.sessions import Conversation, session_scope
+from gateway.model.sessions import Conversation, SessionRecord
 from gateway.model.tasks import Task
 from gateway.routing import choice
-from gateway.store import conversations
+from gateway.store import tasks
 from gateway.store.database import Database
-from protocol.ldp import Capability, IdentityCard
+from protocol.ldp import Capability, IdentityCard, Quality, extension
 
 _REFRESH_SECS, _FIRST_RECHECK_SECS, _LAST_RECHECK_SECS = 30.0, 0.25, 5.0
 _DISCOVERY_WAIT_SECS = 1
@@ -56,27 +56,36 @@ class Delegates:
     def named(self, name: str) -> Delegate:
         return next((delegate for delegate in self._all if delegate.name == name), None) or _Removed(name)
 
-    async def choose(self, skill: str, named: str | None, session: str) -> Delegate:
+    def check_exists(self, name: str | None) -> None:
+        if name is not None and isinstance(self.named(name), _Removed):
+            raise choice.no_delegate(self._all, "", name)
+
+    async def choose(self, skill: str, named: str | None, session: SessionRecord) -> Delegate:
         if not (candidates := choice.able(self._all, skill, named)):
             await self._discover([delegate for delegate in self._all if not delegate.skills])
             if not (candidates := choice.able(self._all, skill, named)):
                 raise choice.no_delegate(self._all, skill, named)
         if len(candidates) == 1:
             return candidates[0]
-        sticky = any(delegate.context == "session" for delegate in candidates)
-        return choice.choose(candidates, await self._conversations(session) if sticky else ())
+        names, current = [delegate.name for delegate in candidates], session.delegate
+        if current not in names and any(session.context_with(one.context) == "session" for one in candidates):
+            last = await self._database.read(tasks.latest, session.id, *names)
+            current = last.delegate if last and last.context == "session" else None
+        return choice.choose(candidates, current)
 
-    async def close_links(self, session: str) -> None:
-        stored = await self._conversations(session)
-        scope = session_scope(session)
-        await asyncio.gather(*(delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._all))
+    async def close_links(self, scope: str, stored: dict[str, Conversation]) -> None:
+        stopping = [delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._all]
+        await asyncio.shield(asyncio.gather(*filter(None, stopping)))
+
+    def live_scopes(self) -> set[str]:
+        return {link.conversation.scope for delegate in self._all for link in delegate.links()}
 
     def card(self, endpoint: str) -> IdentityCard:
         skills: dict[str, Capability] = {}
         for delegate in self._all:
             for name, skill in delegate.skills.items():
                 skills.setdefault(
-                    name, replace(skill, quality=skill.quality and replace(skill.quality, supports_streaming=False))
+                    name, replace(skill, quality=replace(skill.quality or Quality(), supports_streaming=True))
                 )
         return IdentityCard(
             delegate_id=self._gateway_id,
@@ -87,7 +96,7 @@ class Delegates:
             trust_domain=self._config.gateway.trust,
             capabilities=tuple(skills.values()),
             endpoint=endpoint,
-            metadata={GATEWAY_MARK: "1"},
+            metadata={extension.CARD_KEY: str(extension.VERSION)},
         )
 
     def status(self, caller: Caller) -> list[DelegateStatus]:
@@ -102,15 +111,12 @@ class Delegates:
                     skills=skills,
                     context=delegate.context,
                     health=delegate.health,
-                    problem=delegate.problem,
+                    problem=delegate.problem if caller.operator else None,
                     active_sessions=len(links),
                     sessions=[link.status() for link in links[:_LISTED_LINKS]],
                 )
                 statuses.append(status)
         return statuses
-
-    async def _conversations(self, session: str) -> dict[str, Conversation]:
-        return await self._database.read(conversations.in_scope, session_scope(session))
 
     async def _discover(self, delegates: list[Delegate]) -> None:
         """Wait a moment for them; a slow one is picked up when it answers."""
@@ -144,6 +150,6 @@ class _Removed(Delegate):
 
     async def refresh(self) -> None: ...
 
-    async def close_link(self, scope: str, stored: Conversation | None) -> None: ...
+    def close_link(self, scope: str, stored: Conversation | None) -> None: ...
 
     async def close(self) -> None: ...

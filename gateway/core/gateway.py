@@ -9,7 +9,10 @@ import structlog
 from gateway.background import Background
 from gateway.config.schema import Config
 from gateway.core.delegates import Delegates
-from gateway.core.journal import Node
+from gateway.core.feeds import Feeds
+from gateway.core.forks import Forks
+from gateway.core.node import Node
+from gateway.core.questions import Questions
 from gateway.core.runs import Runs
 from gateway.core.sessions import Sessions
 from gateway.core.tasks import Tasks
@@ -27,12 +30,15 @@ class Gateway:
     def __init__(self, config: Config, gateway_id: str, database: Database) -> None:
         self.config = config
         self.id = gateway_id
-        self._node = node = Node(str(uuid4()), database, config.limits, Background())
+        self.feeds = Feeds(database, config.limits)
+        self._node = node = Node(str(uuid4()), database, config.limits, Background(), self.feeds)
         self._sweeper = Background()
         self.runs = Runs(node)
         self.delegates = Delegates(config, gateway_id, database)
-        self.sessions = Sessions(node, config.gateway.trust, self.delegates, self.runs)
+        self.sessions = Sessions(node, config, self.delegates, self.runs)
         self.tasks = Tasks(node, self.delegates, self.sessions, self.runs)
+        self.forks = Forks(node, self.delegates, self.sessions, self.tasks)
+        self.questions = Questions(node)
 
     @property
     def problem(self) -> str | None:
@@ -66,6 +72,7 @@ class Gateway:
         self.runs.start_draining()
         await self._sweeper.finish()
         await self.runs.abandon()
+        self.feeds.close()
         await self.delegates.close()
         await self._node.background.finish(within_secs=1)
 

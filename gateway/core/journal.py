@@ -3,41 +3,32 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
+from uuid import uuid4
 
 import structlog
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from gateway.background import Background
-from gateway.config.schema import Limits
+from gateway.core.node import STORE_RETRY_SECS, Node
+from gateway.core.questions import how_closed, wait_until_closed
 from gateway.model import clock
-from gateway.model.events import Kind, NewEvent
-from gateway.model.sessions import Conversation, SessionRecord
+from gateway.model.events import Kind, NewEvent, event
+from gateway.model.questions import Answer, Ask, Question
+from gateway.model.sessions import AgentFacts, Conversation
+from gateway.model.states import QuestionState, TaskState
 from gateway.model.tasks import Task
 from gateway.model.turn import Turn
-from gateway.store import events, tasks
-from gateway.store.database import Database, StoreUnavailable
-from protocol import jsontext
+from gateway.model.usage import LedgerLine
+from gateway.store import events, questions, tasks
+from gateway.store.database import StoreUnavailable
+from gateway.store.sessions import Entry
 
 log = structlog.get_logger()
 
-STORE_RETRY_SECS = 0.25
 _CHECKPOINT_EVENTS = 500
 _LATE_BYTES = 2**20
-
-
-class Node(Struct):
-    """What all runs on this gateway share."""
-
-    holder: str  # new at each start, which is what fences out an earlier one
-    database: Database
-    limits: Limits
-    background: Background
-
-
-def event(kind: Kind, data: object) -> NewEvent:
-    return NewEvent(kind, clock.now(), jsontext.encode(data))
+_OPEN_QUESTIONS = 100
 
 
 class Journal:
@@ -53,10 +44,14 @@ class Journal:
         self._writing = asyncio.Lock()
         self._flushing = False
         self._late_bytes = 0
+        self._open_questions = 0
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         self.turn.add(kind, data)
-        self._pending.append(event(kind, data))
+        self._append(event(kind, data))
+
+    def _append(self, new: NewEvent) -> None:
+        self._pending.append(new)
         if not self._flushing:
             self._flushing = True
             self._node.background.start(self._flush())
@@ -73,31 +68,93 @@ class Journal:
         if self._late_bytes <= _LATE_BYTES:
             self._node.background.start(self._append_late(late))
 
+    async def ask(self, ask: Ask) -> Answer:
+        if self._open_questions >= _OPEN_QUESTIONS:
+            self.warn("PERMISSION_DENIED", f"a question was denied, as {_OPEN_QUESTIONS} were already open")
+            return ask.denial
+        task, now = self.task, clock.now()
+        question = Question(
+            **asdict(ask),
+            id=str(uuid4()),
+            caller=task.caller,
+            session=task.session,
+            task=task.id,
+            delegate=task.delegate,
+            created_at=now,
+            expires_at=now + timedelta(seconds=self._node.limits.question_secs),
+        )
+        self.turn.asked = True
+        self._append(event(Kind.QUESTION_OPENED, question))
+        log.info("question_opened", question=question.id, task=task.id, session=task.session)
+        self._open_questions += 1
+        try:
+            question = await wait_until_closed(self._node, question)
+        except asyncio.CancelledError:
+            self._node.background.start(self._withdraw(question))
+            raise
+        finally:
+            self._open_questions -= 1
+        by = question.answered_by
+        log.info(
+            "question_closed",
+            question=question.id,
+            task=task.id,
+            session=task.session,
+            state=question.state.value,
+            by=by,
+        )
+        answer = question.answer or ask.denial
+        if answer.decision == "deny":
+            self.warn("PERMISSION_DENIED", f"{ask.text!r:.200} was {how_closed(question)}")
+        return answer
+
     async def acknowledge(self) -> None:
-        *earlier, attempt = self.task.attempts
-        with suppress(StoreUnavailable):  # then a restart would interrupt the task instead of polling it
-            await self.advance(replace(self.task, attempts=(*earlier, replace(attempt, acknowledged=True))), ())
+        # A cancel must not come between this commit and our knowing of it.
+        await asyncio.shield(self._node.background.start(self._acknowledge()))
+
+    async def settled(self) -> Task:
+        """The task, once no write of it is under way."""
+        await asyncio.sleep(0)
+        async with self._writing:
+            return self.task
 
     async def accept(
-        self,
-        task: Task,
-        first: Sequence[NewEvent],
-        conversation: Conversation | None,
-        new_session: SessionRecord | None,
-        reopen: bool,
+        self, task: Task, first: Sequence[NewEvent], conversation: Conversation | None, entry: Entry
     ) -> None:
         step = tasks.Step(self._node.holder, task, first, self._lane, conversation)
-        await self._node.database.write(tasks.accept, step, new_session, reopen)
+        await self._node.database.write(tasks.accept, step, entry)
         self.task = task
 
-    async def advance(self, task: Task, last: Sequence[NewEvent], conversation: Conversation | None = None) -> None:
+    async def advance(
+        self,
+        task: Task,
+        last: Sequence[NewEvent],
+        conversation: Conversation | None = None,
+        facts: AgentFacts | None = None,
+        used: LedgerLine | None = None,
+    ) -> None:
         """Commit the task's next state together with every event so far."""
         async with self._writing:
-            count = len(self._pending)
-            step = tasks.Step(self._node.holder, task, [*self._pending, *last], self._lane, conversation)
+            count, withdraw = len(self._pending), self.turn.asked and task.state != TaskState.RUNNING
+            all_events = [*self._pending, *last]
+            step = tasks.Step(self._node.holder, task, all_events, self._lane, conversation, facts, used, withdraw)
             await self._node.database.write(tasks.advance, self.task, step)
             self.task = task
             del self._pending[:count]
+
+    async def _acknowledge(self) -> None:
+        *earlier, attempt = self.task.attempts
+        try:
+            await self.advance(replace(self.task, attempts=(*earlier, replace(attempt, acknowledged=True))), ())
+        except StoreUnavailable:
+            pass  # a restart would then interrupt the task instead of polling it
+        except tasks.FenceLost:
+            self._on_fence_lost()
+
+    async def _withdraw(self, question: Question) -> None:
+        with suppress(StoreUnavailable, tasks.FenceLost):  # the task's end withdraws it otherwise
+            await self._checkpoint()
+            await self._node.database.write(questions.close, question.id, QuestionState.WITHDRAWN)
 
     async def _flush(self) -> None:
         failing = False

@@ -4,18 +4,17 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from gateway.core.journal import event
 from gateway.links.link import Outcome
 from gateway.model import clock
 from gateway.model.codes import Code
-from gateway.model.events import Kind, NewEvent
+from gateway.model.events import Kind, NewEvent, event
 from gateway.model.sessions import Conversation
 from gateway.model.states import TaskState
 from gateway.model.tasks import Attempt, Task
 from gateway.model.turn import Turn
-from gateway.model.usage import Usage
+from gateway.model.usage import LedgerLine, Usage
 from protocol import jsontext
-from protocol.ldp import LdpError
+from protocol.ldp import LdpError, Provenance
 from protocol.ldp.negotiation import lower_mode
 
 Move = tuple[Task, list[NewEvent]]
@@ -52,6 +51,10 @@ def requeued(task: Task, turn: Turn, usage: Usage | None) -> Move:
 
 def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
     events = _fail_open_tool_calls(turn)
+    if events and not outcome.error and outcome.output is None:
+        warning = {"code": "TOOL_CALL_UNFINISHED", "message": "the turn ended with a tool call unfinished"}
+        turn.add(Kind.WARNING, warning)
+        events.append(event(Kind.WARNING, warning))
     error, output = outcome.error, outcome.output
     if error is None:
         output = jsontext.raw(turn.output(outcome.stop_reason)) if output is None else output
@@ -78,6 +81,13 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
         ended_at=events[-1].at,
     )
     return ending, events
+
+
+def used(task: Task, usage: Usage | None, provenance: Provenance | None) -> LedgerLine | None:
+    if not usage:
+        return None
+    source, model = (provenance.produced_by, provenance.model_version) if provenance else (task.delegate, None)
+    return LedgerLine(task.caller, task.delegate, source[:256], model and model[:256], usage)
 
 
 def _close_attempt(task: Task, error: LdpError | None, sent: bool) -> Task:

@@ -7,18 +7,20 @@ from typing import TypeVar
 import structlog
 from msgspec.structs import replace
 
-from gateway.core import moves
-from gateway.core.journal import STORE_RETRY_SECS, Journal, Node, event
+from gateway.core import briefing, moves
+from gateway.core.journal import Journal
+from gateway.core.node import STORE_RETRY_SECS, Node
 from gateway.core.retries import Retries
 from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.codes import NEVER_STARTED, Code, failure
-from gateway.model.events import Kind
-from gateway.model.sessions import Conversation, SessionRecord
+from gateway.model.events import Kind, event
+from gateway.model.sessions import Conversation
 from gateway.model.states import TaskState
-from gateway.model.tasks import Task
+from gateway.model.tasks import Task, scope_of
 from gateway.store import conversations, events, tasks
 from gateway.store.database import StoreUnavailable
+from gateway.store.sessions import Entry
 from protocol.ldp import LdpError
 
 T = TypeVar("T")
@@ -48,6 +50,7 @@ class Run:
         self._lane = lane
         self._in_lane = False
         self._link: Link | None = None
+        self._briefing = ""
         self._retries = Retries(node.limits.retry_secs, delegate.idempotent)
         self._stop: LdpError | None = None
         self._parked = False
@@ -72,16 +75,10 @@ class Run:
         self._parked = True
         self.stop(_RESTARTED)
 
-    async def begin(self, new_session: SessionRecord | None, reopen: bool) -> None:
-        """Store a new task and run it. With a link ready, one commit says both accepted and running."""
-        task = self.task
-        first = [event(Kind.TASK_ACCEPTED, {"skill": task.skill})]
-        self._link = None if self._lane else self._delegate.ready_link(task)
-        if self._link:
-            task, started = moves.started(task, self._link.conversation)
-            first += started
+    async def begin(self, entry: Entry) -> None:
+        """Store a new task and run it."""
         try:
-            await self.journal.accept(task, first, self._conversation(), new_session, reopen)
+            await self._accept(entry)
         except Exception as error:
             self.stored.set_exception(error)
             return self._let_go()
@@ -92,6 +89,17 @@ class Run:
         """Take up a task that an earlier holder left."""
         self.stored.set_result(None)
         await self._see_through(self._attempts if self.task.state == TaskState.QUEUED else self._recover)
+
+    async def _accept(self, entry: Entry) -> None:
+        """With a link ready and nothing to tell it first, one commit says both accepted and running."""
+        task, session = self.task, entry.session
+        first = [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame})]
+        has_history = entry.frame or (session.own_context if task.context != "session" else session.is_one_conversation)
+        self._link = None if self._lane or has_history else self._delegate.ready_link(task)
+        if self._link:
+            task, started = moves.started(task, self._link.conversation)
+            first += started
+        await self.journal.accept(task, first, self._conversation(), entry)
 
     async def _see_through(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -137,10 +145,14 @@ class Run:
         self.journal.task = replace(self.task, input=None)  # the queue is the table, not our memory
         await self._while_queued(self._enter_lane)
         try:
+            await self._while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
             self._link = await self._while_queued(lambda: self._delegate.open_link(self.task, self._recall))
+            told = await briefing.read(self._node, self.task, self._link)
+            self._briefing = told.as_text()
             payload = await self._node.database.read(tasks.input_of, self.task)
             task, started = moves.started(replace(self.task, input=payload), self._link.conversation)
-            await self.journal.advance(task, started, self._conversation())
+            await self.journal.advance(task, started, self._conversation(), self._link.facts)
+            briefing.warn(self.journal, self._link, told)
         except StoreUnavailable:
             self._release_link()
             await self._while_queued(lambda: asyncio.sleep(STORE_RETRY_SECS))
@@ -150,16 +162,16 @@ class Run:
         if self._stop and not attempt.acknowledged:
             raise LinkChanged(self._stop)
         assert attempt.upstream_task and attempt.payload_mode
-        job = Job(task, attempt.upstream_task, attempt.payload_mode, self.journal)
-        if link.lost:
-            self.journal.warn(Code.CONTEXT_LOST, f"{task.delegate} has lost the earlier turns: {link.lost}")
+        job = Job(task, attempt.upstream_task, attempt.payload_mode, self._briefing, self.journal)
         secs_left = self._node.limits.task_secs - (clock.now() - attempt.started_at).total_seconds()
         try:
             return await self._until_stopped(lambda: link.send(job), secs_left)
         except TimeoutError:
             limit = self._node.limits.task_secs
             reason = self._stop or failure(Code.DEADLINE_EXCEEDED, f"it ran for {limit:g} s (limits.task_secs)")
-        if reason is _RESTARTED and (self.task.attempts[-1].acknowledged or self._delegate.idempotent):
+        acknowledged = (await self.journal.settled()).attempts[-1].acknowledged
+        if reason is _RESTARTED and (acknowledged or self._delegate.idempotent):
+            link.detach()
             raise _LeftInStore
         return await link.abort(job, reason)
 
@@ -175,13 +187,14 @@ class Run:
         log.info("task_requeued", task=task.id, session=task.session, delegate=task.delegate, code=error.code)
         self._release_link()
         move = moves.requeued(task, self.journal.turn, usage)
-        await self._insist(lambda: self.journal.advance(*move))
+        await self._insist(lambda: self.journal.advance(*move, used=moves.used(task, usage, None)))
         return await self._while_queued(lambda: asyncio.sleep(pause))
 
     async def _end(self, task: Task, outcome: Outcome) -> None:
         task, last = moves.ended(task, outcome, self.journal.turn)
-        conversation = self._conversation()
-        await self._insist(lambda: self.journal.advance(task, last, conversation))
+        conversation, facts = self._conversation(), self._link.facts if self._link else None
+        used = moves.used(task, outcome.usage, outcome.provenance)
+        await self._insist(lambda: self.journal.advance(task, last, conversation, facts, used))
         code = task.error and task.error.code
         log.info(
             "task_ended",
@@ -231,15 +244,18 @@ class Run:
             self._in_lane = await self._lane.acquire()
 
     async def _recall(self) -> Conversation | None:
-        if not self._delegate.remembers:
+        if not self._delegate.remembers(self.task):
             return None
-        stored = await self._node.database.read(conversations.in_scope, self._delegate.scope(self.task))
-        return stored.get(self._delegate.name)
+        stored = await self._node.database.read(conversations.in_scope, scope_of(self.task))
+        conversation = stored.get(self._delegate.name)
+        return conversation if conversation and conversation.frame == self.task.frame else None
 
     def _conversation(self) -> Conversation | None:
-        """What to store of the link. The id of a lost conversation is kept until a task has been told."""
+        """What to store of the link. One that has yet to take in its context must not be reopened as if it had."""
         link = self._link
-        return link.conversation if link and self._delegate.remembers and not link.lost else None
+        if link is None or link.forgotten or (link.blank and (link.lost or self._briefing)):
+            return None
+        return link.conversation if link.remembers else None
 
     def _release_link(self) -> None:
         link, self._link = self._link, None

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from gateway.core.journal import Node
+from gateway.core.node import Node
 from gateway.core.run import Run
 from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
-from gateway.model.sessions import SessionRecord
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
+from gateway.store.sessions import Entry
 from protocol.ldp import LdpError
 
 _KILL_SECS = 5  # what stopping may take beyond limits.cancel_secs
@@ -40,10 +40,10 @@ class Runs:
     def of_session(self, session: str) -> list[Run]:
         return list(self._by_session.get(session, ()))
 
-    def begin(self, task: Task, delegate: Delegate, new_session: SessionRecord | None, reopen: bool) -> Run:
+    def begin(self, task: Task, delegate: Delegate, entry: Entry) -> Run:
         self._check_room(task)
         run = self._new(task, delegate)
-        self._start(run, run.begin(new_session, reopen))
+        self._start(run, run.begin(entry))
         return run
 
     def resume(self, task: Task, delegate: Delegate) -> Run:

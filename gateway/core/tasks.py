@@ -1,6 +1,7 @@
 """The verbs on tasks."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from uuid import uuid4
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from gateway.background import parse_aside
 from gateway.config.schema import Caller
 from gateway.core.delegates import Delegates
 from gateway.core.ids import check_ids
-from gateway.core.journal import Node
+from gateway.core.node import Node
 from gateway.core.runs import Runs
 from gateway.core.sessions import Sessions
 from gateway.model import clock
@@ -19,7 +20,11 @@ from gateway.model.states import TaskState
 from gateway.model.tasks import Task
 from gateway.store import tasks
 from gateway.store.database import StoreUnavailable
+from gateway.store.sessions import Entry, Stale
 from protocol import jsontext, ldp
+
+# Says which session a task goes into. It is asked again, with False, if the cached record was out of date.
+Enter = Callable[[bool], Awaitable[Entry]]
 
 
 class Tasks:
@@ -31,15 +36,26 @@ class Tasks:
         self._runs = runs
 
     async def submit(
-        self, caller: Caller, request: TaskRequest, *, ldp_mode: str | None = None, replayed: bool = False
+        self,
+        caller: Caller,
+        request: TaskRequest,
+        *,
+        ldp_mode: str | None = None,
+        replayed: bool = False,
+        enter: Enter | None = None,
     ) -> Task:
         """Store a task and start it, or find it if its id is known. `ldp_mode` is set for a task sent over LDP."""
         check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
-        task_id = request.id or str(uuid4())
+        task_id, cached = request.id or str(uuid4()), True
         try:
             if replayed:
                 raise Refusal(Code.REPLAYED, "this message was seen before; send a new one")
-            return await self._accept(caller, task_id, request, ldp_mode)
+            while True:
+                entry = await (enter(cached) if enter else self._entry(caller, request, ldp_mode is None, cached))
+                try:
+                    return await self._accept(caller, task_id, request, ldp_mode, entry)
+                except Stale:
+                    cached = False
         except (Refusal, tasks.AlreadyStored, StoreUnavailable):
             # A task that we have is answered whatever would stop a new one.
             if (known := await self._find(caller.name, task_id)) is None:
@@ -53,7 +69,8 @@ class Tasks:
         return known
 
     async def get(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
-        if (task := await self._find(_owner(caller, owner) or caller.name, task_id)) is None:
+        whose = caller.narrow({"caller": caller.name if owner is None else owner})["caller"]
+        if (task := await self._find(whose, task_id)) is None:
             raise Refusal(Code.TASK_NOT_FOUND, f"there is no task {task_id!r:.300} for this caller")
         return task
 
@@ -75,18 +92,22 @@ class Tasks:
         return task
 
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Task]:
-        if owner := _owner(caller, filters.get("caller")):
-            filters = {**filters, "caller": owner}
-        return await self._database.read(tasks.page, filters, cursor, limit)
+        return await self._database.read(tasks.page, caller.narrow(filters), cursor, limit)
 
-    async def _accept(self, caller: Caller, task_id: str, request: TaskRequest, ldp_mode: str | None) -> Task:
+    async def _entry(self, caller: Caller, request: TaskRequest, reopen: bool, cached: bool) -> Entry:
+        if request.session is None:
+            return Entry(self._sessions.draft(caller), new=True)
+        return Entry(await self._sessions.owned(caller, request.session, cached=cached), reopen=reopen)
+
+    async def _accept(
+        self, caller: Caller, task_id: str, request: TaskRequest, ldp_mode: str | None, entry: Entry
+    ) -> Task:
         if ldp_mode is not None and ldp_mode not in ldp.MODES:
             raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
         if not caller.may_use(request.skill):
             raise Refusal(Code.FORBIDDEN, f"caller {caller.name} may not use the skill {request.skill!r}")
-        named = request.session
-        session = self._sessions.draft(caller) if named is None else await self._sessions.owned(caller, named)
-        delegate = await self._delegates.choose(request.skill, request.delegate, session.id)
+        session, frame = entry.session, entry.frame
+        delegate = await self._delegates.choose(request.skill, request.delegate, session)
         task = Task(
             id=task_id,
             caller=caller.name,
@@ -94,6 +115,8 @@ class Tasks:
             state=TaskState.QUEUED,
             skill=request.skill,
             delegate=delegate.name,
+            frame=frame.frame if frame and not frame.summary_task else session.frame,
+            context=session.context_with(delegate.context),
             payload_mode=ldp_mode or (ldp.TEXT if jsontext.is_string(request.input) else ldp.SEMANTIC_FRAME),
             contract=request.contract and _complete(request.contract),
             input=request.input,
@@ -103,7 +126,7 @@ class Tasks:
             await asyncio.wait([twin.stored])
             if not twin.stored.exception():
                 raise tasks.AlreadyStored
-        run = self._runs.begin(task, delegate, session if named is None else None, reopen=ldp_mode is None)
+        run = self._runs.begin(task, delegate, entry)
         await asyncio.shield(run.stored)
         return replace(run.task, input=task.input)
 
@@ -111,13 +134,6 @@ class Tasks:
         if (run := self._runs.get(caller, task_id)) and not run.stored.done():
             await asyncio.wait([run.stored])
         return await self._database.read(tasks.find, caller, task_id)
-
-
-def _owner(caller: Caller, named: str | None) -> str | None:
-    """Whose tasks are meant; None is everyone's."""
-    if named is not None and not caller.may_see(named):
-        raise Refusal(Code.FORBIDDEN, "only an operator may name another caller")
-    return named if caller.operator else caller.name
 
 
 def _complete(contract: ldp.Contract) -> ldp.Contract:

@@ -51,22 +51,13 @@ async def read_body(request: web.Request, limits: Limits) -> bytes:
 
 
 async def read_json(request: web.Request, decoder: Decoder[T], limits: Limits) -> T:
-    data = (await read_body(request, limits)).removeprefix(b"\xef\xbb\xbf") or b"{}"
+    data = (await read_body(request, limits)).removeprefix(jsontext.BOM) or b"{}"
     return await parse_aside(len(data), lambda: jsontext.decode(data, decoder, limits.json_depth))
 
 
 def wait_secs(request: web.Request, default: float = 0) -> float:
     preference = _PREFER_WAIT.search(request.headers.get("Prefer", ""))
     return min(float(preference[1]), _LONGEST_WAIT_SECS) if preference else default
-
-
-def whole_number(request: web.Request, name: str, least: int, most: int = 2**62) -> int | None:
-    if (text := request.query.get(name)) is None:
-        return None
-    if not (text.isascii() and text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
-        limit = f"from {least} to {most}" if most < 2**62 else f"of at least {least}"
-        raise Refusal(Code.INVALID_MESSAGE, f"{name} must be a whole number {limit}")
-    return int(text)
 
 
 def reply(value: object) -> web.Response:
@@ -84,8 +75,10 @@ async def problems(
         refusal = _as_refusal(error, request)
         headers = {"Allow": error.headers["Allow"]} if isinstance(error, web.HTTPMethodNotAllowed) else None
     code = refusal.code
-    if request.method == "POST":  # the detail may quote the caller's input, so it is not logged
-        log.info("refused", path=request.path[:200], code=code.value)
+    if request.method == "POST" or code == Code.UNAUTHENTICATED:
+        # LDP clients show only the status, so the cause is logged, unless it can quote a payload.
+        cause = None if code in (Code.INVALID_MESSAGE, Code.INVALID_ANSWER) else refusal.detail
+        log.info("refused", path=request.path[:200], peer=request.remote, code=code.value, cause=cause)
     problem = Problem(HTTPStatus(code.status).phrase, code.status, code.value, refusal.detail)
     return web.Response(
         status=code.status,

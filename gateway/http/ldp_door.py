@@ -1,5 +1,8 @@
 """The gateway as an LDP delegate."""
 
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
 from aiohttp import web
 
 from gateway.background import parse_aside
@@ -7,12 +10,16 @@ from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
 from gateway.http.auth import NO_SIGNING, Auth
 from gateway.http.exchange import read_body, reply, wait_secs
+from gateway.http.streams import stream
 from gateway.model import clock
 from gateway.model.api import TaskRequest
 from gateway.model.codes import Code, Refusal, failure
+from gateway.model.events import Event, Kind
+from gateway.model.questions import Question
 from gateway.model.tasks import Task
-from protocol import jsontext, ldp
-from protocol.ldp import handshake
+from gateway.store.database import StoreUnavailable
+from protocol import jsontext, ldp, sse
+from protocol.ldp import extension, handshake
 
 
 class LdpDoor:
@@ -24,6 +31,7 @@ class LdpDoor:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/ldp/messages", self._message),
+            web.post("/ldp/stream", self._stream),
             web.get("/.well-known/ldp-identity", self._identity),
             web.get("/ldp/identity", self._identity),
             web.get("/ldp/capabilities", self._capabilities),
@@ -40,14 +48,49 @@ class LdpDoor:
         return reply(handshake.manifest(self._card(request)).capabilities)
 
     async def _message(self, request: web.Request) -> web.Response:
-        data = await read_body(request, self._limits)
-        envelope = await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth))
+        envelope = await self._read(request)
         if isinstance(envelope.body, ldp.Hello) and not envelope.signature:
             gate, answer = NO_SIGNING, self._manifest(request)
         else:
             caller, gate, fresh = self._auth.ldp_caller(request, envelope)
             answer = await self._answer(request, envelope, caller, fresh)
         return web.Response(body=gate.seal(self._addressed(answer, envelope)), content_type="application/json")
+
+    async def _stream(self, request: web.Request) -> web.StreamResponse:
+        envelope, feeds = await self._read(request), self._gateway.feeds
+        caller, gate, fresh = self._auth.ldp_caller(request, envelope)
+        if not isinstance(envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
+            raise Refusal(Code.INVALID_MESSAGE, "only TASK_SUBMIT and TASK_UPDATE can be streamed")
+
+        def piece(answer: ldp.Body) -> bytes:
+            return sse.frame(gate.seal(self._addressed(answer, envelope)))
+
+        async def pieces(task: Task) -> AsyncGenerator[bytes]:
+            if not task.ended:
+                start = await feeds.start_of(task.session, None, task.id)
+                async for events in feeds.follow(task.session, start or 0, task.id):
+                    yield b"".join(
+                        [piece(_update_for(task, event)) for event in events if event.kind != Kind.TASK_ENDED]
+                    )
+                task = await self._gateway.tasks.get(caller, task.id)
+            yield piece(await self._state_of(task))
+
+        with feeds.admit(caller.name):
+            return await stream(request, pieces(await self._task_of(envelope.body, envelope, caller, fresh)))
+
+    async def _read(self, request: web.Request) -> ldp.Envelope:
+        data = await read_body(request, self._limits)
+        return await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth))
+
+    async def _task_of(
+        self, body: ldp.TaskSubmit | ldp.TaskUpdate, envelope: ldp.Envelope, caller: Caller, fresh: bool
+    ) -> Task:
+        if isinstance(body, ldp.TaskUpdate):
+            _refuse_replay(fresh)
+            return await self._gateway.tasks.get(caller, body.task_id)
+        contract = ldp.read_contract(body.contract)
+        order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
+        return await self._gateway.tasks.submit(caller, order, ldp_mode=envelope.payload_mode, replayed=not fresh)
 
     def _manifest(self, request: web.Request) -> ldp.Body:
         return handshake.manifest(self._card(request))
@@ -65,20 +108,14 @@ class LdpDoor:
 
     async def _answer(self, request: web.Request, envelope: ldp.Envelope, caller: Caller, fresh: bool) -> ldp.Body:
         sessions, tasks = self._gateway.sessions, self._gateway.tasks
-        match body := envelope.body:
-            case ldp.TaskSubmit():
-                contract = ldp.read_contract(body.contract)
-                order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
-                task = await tasks.submit(caller, order, ldp_mode=envelope.payload_mode, replayed=not fresh)
-                usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
-                return _state_of(await tasks.wait(task, wait_secs(request, usual)))
-            case _ if not fresh:
-                raise Refusal(Code.REPLAYED, "this message was seen before; send a new one")
-            case ldp.TaskUpdate():
-                task = await tasks.get(caller, body.task_id)
-                return _state_of(await tasks.wait(task, wait_secs(request)))
+        if isinstance(body := envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
+            usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
+            secs = wait_secs(request, usual if isinstance(body, ldp.TaskSubmit) else 0)
+            return await self._state_of(await tasks.wait(await self._task_of(body, envelope, caller, fresh), secs))
+        _refuse_replay(fresh)
+        match body:
             case ldp.TaskCancel():
-                return _state_of(await tasks.cancel(caller, body.task_id))
+                return await self._state_of(await tasks.cancel(caller, body.task_id))
             case ldp.Hello():
                 return self._manifest(request)
             case ldp.SessionPropose():
@@ -99,10 +136,39 @@ class LdpDoor:
             return ldp.SessionReject(refusal.detail, jsontext.raw(failure(refusal.code, refusal.detail)))
         return ldp.SessionAccept(session, proposal.mode)
 
+    async def _state_of(self, task: Task) -> ldp.Body:
+        if task.error:
+            return ldp.TaskFailed(task.id, jsontext.raw(task.error))
+        if task.ended:
+            return ldp.TaskResult(task.id, task.output, jsontext.raw(task.provenance))
+        questions: list[Question] = []
+        with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
+            questions = await self._gateway.questions.open_for(task)
+        if not questions:
+            return ldp.TaskUpdate(task.id, None, task.state.value)
+        return ldp.TaskUpdate(
+            task.id, None, _waiting_for(questions[0].id, questions[0].text), extension.pack(questions=questions)
+        )
 
-def _state_of(task: Task) -> ldp.Body:
-    if task.error:
-        return ldp.TaskFailed(task.id, jsontext.raw(task.error))
-    if task.ended:
-        return ldp.TaskResult(task.id, task.output, jsontext.raw(task.provenance))
-    return ldp.TaskUpdate(task.id, None, task.state.value)
+
+def _update_for(task: Task, event: Event) -> ldp.TaskUpdate:
+    """A peer that knows only LDP reads `message`, and our gateways read the event."""
+    data, message = jsontext.loads(event.data), event.kind
+    if event.kind == Kind.TEXT:
+        message = data["text"]
+    elif event.kind == Kind.PROGRESS:
+        message = data["message"]
+    elif event.kind == Kind.QUESTION_OPENED:
+        message = _waiting_for(data["id"], data["text"])
+    return ldp.TaskUpdate(
+        task.id, data.get("progress") if event.kind == Kind.PROGRESS else None, message, extension.pack(event=event)
+    )
+
+
+def _waiting_for(question: str, text: str) -> str:
+    return f"waiting for a person to answer question {question}: {text:.500}"
+
+
+def _refuse_replay(fresh: bool) -> None:
+    if not fresh:
+        raise Refusal(Code.REPLAYED, "this message was seen before; send a new one")

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from gateway.config.address import Address
 from gateway.core.gateway import Gateway
-from gateway.http.api_door import ApiDoor
+from gateway.http import api
 from gateway.http.auth import Auth
 from gateway.http.exchange import problems
 from gateway.http.ldp_door import LdpDoor
@@ -29,7 +29,7 @@ def bind(address: Address) -> socket.socket:
         return socket.create_server((address.host, address.port), family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise SetupError(f"cannot listen on {address}: {cause}; free it, or change gateway.listen") from None
+        raise SetupError(f"cannot listen on {address}: {cause}; change that, or gateway.listen") from None
 
 
 def address_of(listener: socket.socket) -> Address:
@@ -39,7 +39,7 @@ def address_of(listener: socket.socket) -> Address:
 
 async def serve(gateway: Gateway, listeners: Iterable[socket.socket]) -> web.AppRunner:
     auth, app = Auth(gateway.config), web.Application(middlewares=[problems])
-    app.add_routes([*LdpDoor(gateway, auth).routes(), *ApiDoor(gateway, auth).routes()])
+    app.add_routes([*LdpDoor(gateway, auth).routes(), *api.routes(gateway, auth)])
     runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=2)
     await runner.setup()
     for listener in listeners:

@@ -1,5 +1,7 @@
 """What the runner needs of any delegate."""
 
+import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, ClassVar, Literal, Protocol
@@ -10,13 +12,16 @@ from msgspec import Raw, Struct
 from gateway.model import clock
 from gateway.model.api import Health, LinkStatus
 from gateway.model.events import Kind
-from gateway.model.sessions import Context, Conversation, scope_of
+from gateway.model.questions import Answer, Ask
+from gateway.model.sessions import AgentFacts, Context, Conversation
 from gateway.model.tasks import Attempt, Task
 from gateway.model.turn import Turn
 from gateway.model.usage import Usage
 from protocol.ldp import Capability, LdpError, Provenance
 
 log = structlog.get_logger()
+
+_DOUBT_SECS = 30
 
 Recall = Callable[[], Awaitable[Conversation | None]]  # reads the task's stored conversation
 
@@ -64,6 +69,9 @@ class Journal(Protocol):
 
     def warn(self, code: str, message: str) -> None: ...
 
+    async def ask(self, ask: Ask) -> Answer:
+        """Put a question to a person. One that nobody answers in time is denied."""
+
     async def acknowledge(self) -> None:
         """The delegate has the task and can be polled for it."""
 
@@ -75,16 +83,20 @@ class Job(Struct, frozen=True):
     task: Task
     upstream_task: str
     payload_mode: str
+    briefing: str  # what the delegate has to be told first, if anything
     journal: Journal
 
 
 class Link(ABC):
     """One upstream session. A delegate lends it out for each task, until `release`."""
 
-    def __init__(self, caller: str, conversation: Conversation) -> None:
+    def __init__(self, caller: str, conversation: Conversation, remembers: bool) -> None:
         self.caller = caller
         self.conversation = conversation
-        self.lost: str | None = None  # why the stored conversation could not be reopened, until a task has gone
+        self.remembers = remembers  # a context, which must be stored, reopened, and missed if it is lost
+        self.blank = False  # the conversation is new, and has taken in no task yet
+        self.lost: str | None = None  # why it is blank, if there was a stored one
+        self.forgotten = False  # by the delegate, while we held it
         self.task_count = 0
         self.running = 0
         self.last_used_at = clock.now()
@@ -99,6 +111,13 @@ class Link(ABC):
 
     @abstractmethod
     def release(self) -> None: ...
+
+    def detach(self) -> None:  # noqa: B027
+        """Leave the running task to the next holder. `release` follows."""
+
+    @property
+    def facts(self) -> AgentFacts | None:
+        return None
 
     def status(self) -> LinkStatus:
         return LinkStatus(
@@ -121,14 +140,10 @@ class Delegate(ABC):
         self.skills: dict[str, Capability] = {}
         self.health: Health = "unknown"
         self.problem: str | None = None
+        self._doubted_until = 0.0
 
-    def scope(self, task: Task) -> str:
-        return scope_of(self.context, task.caller, task.session, task.id)
-
-    @property
-    def remembers(self) -> bool:
-        """Whether its upstream sessions hold a context that must be stored, reopened and missed if lost."""
-        return self.context == "session"
+    def remembers(self, task: Task) -> bool:
+        return task.context == "session"
 
     def lane(self, task: Task) -> str | None:
         """Tasks in one lane run one at a time, in order."""
@@ -154,16 +169,26 @@ class Delegate(ABC):
         """Find out what it offers and whether it is there."""
 
     @abstractmethod
-    async def close_link(self, scope: str, stored: Conversation | None) -> None:
-        """Best effort."""
+    def close_link(self, scope: str, stored: Conversation | None) -> asyncio.Task[None] | None:
+        """Best effort. Returns the stopping of its processes, if it has any."""
 
     @abstractmethod
     async def close(self) -> None:
         """Let go of every link; best effort."""
 
-    def mark(self, problem: str | None) -> None:
-        if problem and problem != self.problem:
+    def mark_down(self, problem: str, *, lasting: bool = False) -> None:
+        """A `lasting` problem, such as a wrong secret, is not disproved by a `refresh`, so it stands for a while."""
+        if problem != self.problem:
             log.warning("delegate_down", delegate=self.name, problem=problem)
-        elif not problem and self.health != "healthy":
+        self.health, self.problem = "down", problem
+        if lasting:
+            self._doubted_until = time.monotonic() + _DOUBT_SECS
+
+    def mark_up(self) -> None:
+        if self.health != "healthy":
             log.info("delegate_up", delegate=self.name)
-        self.health, self.problem = "down" if problem else "healthy", problem
+        self.health, self.problem, self._doubted_until = "healthy", None, 0
+
+    @property
+    def doubted(self) -> bool:
+        return time.monotonic() < self._doubted_until

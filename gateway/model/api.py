@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
-from gateway.model.sessions import Context
+from gateway.model.sessions import Context, ForkMode, Said
 from protocol.ldp import Contract
 
 T = TypeVar("T")
@@ -35,6 +35,51 @@ class TaskRequest(Struct, forbid_unknown_fields=True):
     session: str | None = None
     delegate: str | None = None
     contract: Contract | None = None
+
+
+Labels = dict[str, str] | list[str]
+Seed = str | list[Said]
+
+
+class SessionRequest(Struct, forbid_unknown_fields=True):
+    id: str | None = None
+    project: str | None = None
+    delegate: str | None = None
+    title: str | None = None
+    instructions: str | None = None
+    labels: Labels | None = None
+    seed: Seed | None = None
+
+
+class SessionChanges(Struct, forbid_unknown_fields=True):
+    title: str | UnsetType | None = UNSET
+    labels: Labels | UnsetType = UNSET
+
+
+class ForkRequest(Struct, forbid_unknown_fields=True):
+    mode: ForkMode = "full"
+    id: str | None = None
+    delegate: str | None = None
+
+
+class ContinueRequest(Struct, forbid_unknown_fields=True):
+    input: Raw
+    seed: Seed | None = None
+    id: str | None = None
+    skill: str | None = None
+
+
+class ResumeRequest(Struct, forbid_unknown_fields=True):
+    delegate: str | None = None
+
+
+class CloseRequest(Struct, forbid_unknown_fields=True):
+    force: bool = False
+
+
+class CallerInfo(Struct):
+    name: str
+    operator: bool
 
 
 class LinkStatus(Struct, kw_only=True):

@@ -6,6 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from gateway.model import clock
+from gateway.model.questions import Question
+from protocol import jsontext
+
 
 class Kind(StrEnum):
     TASK_ACCEPTED = "task_accepted"
@@ -18,12 +22,15 @@ class Kind(StrEnum):
     TOOL_CALL = "tool_call"
     TOOL_CALL_UPDATE = "tool_call_update"
     PERMISSION = "permission"
+    QUESTION_OPENED = "question_opened"
+    QUESTION_CLOSED = "question_closed"
     PROGRESS = "progress"
     USAGE = "usage"
     WARNING = "warning"
     AGENT_UPDATE = "agent_update"
     LATE_UPDATE = "late_update"
     ATTESTATION = "attestation"
+    FRAME = "frame"
     SESSION_CLOSED = "session_closed"
     SESSION_REOPENED = "session_reopened"
 
@@ -34,6 +41,11 @@ class NewEvent(Struct, frozen=True):
     kind: Kind
     at: datetime
     data: bytes
+    opens: Question | None = None
+
+
+def event(kind: Kind, data: object) -> NewEvent:
+    return NewEvent(kind, clock.now(), jsontext.encode(data), data if isinstance(data, Question) else None)
 
 
 class Event(Struct, frozen=True):

@@ -1,44 +1,101 @@
-"""A session, and what delegates remember of it."""
+"""A session, its frames, and what delegates remember of it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from gateway.model.states import SessionState
 from gateway.model.usage import Usage
 
 Context = Literal["caller", "session", "task"]
 CloseReason = Literal["closed", "expired"]
+ForkMode = Literal["full", "summary"]
 
 
-class SessionRecord(Struct, frozen=True, kw_only=True):
-    """The facts of a session that tasks do not change, so that they can be cached."""
+class Parent(Struct, frozen=True):
+    session: str
+    seq: int  # the parent's head at the fork
+    mode: ForkMode
 
+
+class Said(Struct, frozen=True, forbid_unknown_fields=True):
+    """One message of a seed or a history."""
+
+    role: str
+    text: str
+
+
+class Frame(Struct, frozen=True):
+    """A fresh context. If a task writes its seed, `seed` is what it falls back on."""
+
+    frame: int
+    seed: list[Said]
+    summary_task: str | None = None
+
+
+class _Described(Struct, frozen=True, kw_only=True):
     id: str
     caller: str
+    project: str | None = None
+    title: str | None = None
+    labels: dict[str, str] | list[str] = field(default_factory=dict)
+    instructions: str | None = None
+    delegate: str | None = None
+    parent: Parent | None = None
+    frame: int = 0
+    created_at: datetime
+
+
+class SessionRecord(_Described, frozen=True, kw_only=True):
+    """What callers have said of a session. It is cached, so each task's acceptance checks its `revision`."""
+
     origin: Literal["ldp", "api"]
     idle_secs: float
-    created_at: datetime
+    own_context: bool = False  # it was seeded, instructed or moved, so it cannot share a conversation
+    revision: int = 0
+
+    @property
+    def is_one_conversation(self) -> bool:
+        """An LDP client sends unrelated tasks down one session, and one delegate must not see another's."""
+        return self.origin == "api" or self.own_context
+
+    def context_with(self, usual: Context) -> Context:
+        return "session" if usual == "caller" and self.own_context else usual
+
+
+class AgentFacts(Struct, frozen=True):
+    """What a session's agent has announced."""
+
+    delegate: str | None = None
+    model: str | None = None
+    commands: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Session(_Described, frozen=True, kw_only=True):
+    state: SessionState
+    closed_reason: CloseReason | None
+    activity: Literal["idle", "asleep", "busy", "waiting"]
+    open_questions: list[str]
+    timed_out_question: str | None
+    head: int
+    skill: str | None
+    model: str | None
+    commands: list[dict[str, Any]]
+    cache_lineage: str
+    workspace: None = None
+    usage: Usage | None
+    active_at: datetime
 
 
 class Conversation(Struct, frozen=True):
     """The upstream session in which one delegate keeps a context."""
 
     scope: str
+    frame: int
     upstream_id: str
     payload_mode: str = "text"
     totals: Usage = Usage()  # an agent's running totals, as it last reported them
-
-
-def scope_of(context: Context, caller: str, session: str, task: str) -> str:
-    """Names those who share one upstream conversation."""
-    match context:
-        case "caller":
-            return f"caller/{caller}"
-        case "session":
-            return session_scope(session)
-        case "task":
-            return f"task/{caller}/{task}"
 
 
 def session_scope(session: str) -> str:

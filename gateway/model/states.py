@@ -16,14 +16,23 @@ class TaskState(StrEnum):
     CANCELLED = "cancelled"
 
 
-MOVES: dict[StrEnum, set[StrEnum]] = {
-    SessionState.OPEN: {SessionState.CLOSED},
-    SessionState.CLOSED: {SessionState.OPEN},
+class QuestionState(StrEnum):
+    OPEN = "open"
+    ANSWERED = "answered"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+MOVES: list[tuple[StrEnum, set[StrEnum]]] = [
+    (SessionState.OPEN, {SessionState.CLOSED}),
+    (SessionState.CLOSED, {SessionState.OPEN}),
     # A task fails from the queue when no link to its delegate can be opened.
-    TaskState.QUEUED: {TaskState.RUNNING, TaskState.CANCELLED, TaskState.FAILED},
+    (TaskState.QUEUED, {TaskState.RUNNING, TaskState.CANCELLED, TaskState.FAILED}),
     # It goes back only if the delegate cannot have started it, or is idempotent.
-    TaskState.RUNNING: {TaskState.QUEUED, TaskState.COMPLETED, TaskState.FAILED, TaskState.CANCELLED},
-}
+    (TaskState.RUNNING, {TaskState.QUEUED, TaskState.COMPLETED, TaskState.FAILED, TaskState.CANCELLED}),
+    (QuestionState.OPEN, {QuestionState.ANSWERED, QuestionState.EXPIRED, QuestionState.WITHDRAWN}),
+]
+_NEXT = {(type(state), state): following for state, following in MOVES}  # two kinds of state are both "open"
 
 
 class IllegalMove(Exception):
@@ -31,9 +40,9 @@ class IllegalMove(Exception):
 
 
 def is_final(state: StrEnum) -> bool:
-    return state not in MOVES
+    return (type(state), state) not in _NEXT
 
 
 def check_move(before: StrEnum, after: StrEnum) -> None:
-    if after not in MOVES.get(before, ()):
+    if after not in _NEXT.get((type(before), before), ()):
         raise IllegalMove(f"{before} cannot become {after}")

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gateway.model.sessions import Context, session_scope
 from gateway.model.states import TaskState, is_final
 from gateway.model.usage import Usage
 from protocol.ldp import Contract, LdpError, Provenance
@@ -32,6 +33,8 @@ class Task(Struct, frozen=True, kw_only=True):
     state: TaskState
     skill: str
     delegate: str
+    frame: int
+    context: Context
     payload_mode: str
     contract: Contract | None = None
     input: Any = None
@@ -48,3 +51,19 @@ class Task(Struct, frozen=True, kw_only=True):
     @property
     def ended(self) -> bool:
         return is_final(self.state)
+
+    @property
+    def result(self) -> Any:
+        """The output, or as much of it as there is."""
+        return self.error.partial_output if self.error else self.output
+
+
+def scope_of(task: Task) -> str:
+    """Names the tasks that share one upstream conversation with this one."""
+    match task.context:
+        case "caller":
+            return f"caller/{task.caller}"
+        case "session":
+            return session_scope(task.session)
+        case "task":
+            return f"task/{task.caller}/{task.id}"

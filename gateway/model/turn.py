@@ -14,6 +14,10 @@ class ToolCall(Struct):
     title: str = ""
     kind: str = "other"
     status: str = "pending"
+    input: Any = None
+    output: Any = None
+    content: Any = None
+    locations: Any = None
 
     @property
     def is_open(self) -> bool:
@@ -25,6 +29,9 @@ class Turn:
 
     def __init__(self) -> None:
         self._text: list[str] = []
+        self._thoughts: list[str] = []
+        self.plan: list[dict[str, Any]] | None = None
+        self.asked = False
         self.tool_calls: dict[str, ToolCall] = {}
         self.warnings: list[str] = []
 
@@ -32,20 +39,33 @@ class Turn:
         match kind:
             case Kind.TEXT:
                 self._text.append(data["text"])
+            case Kind.THOUGHT:
+                self._thoughts.append(data["text"])
+            case Kind.PLAN:
+                self.plan = data["entries"]
+            case Kind.QUESTION_OPENED:
+                self.asked = True
             case Kind.TOOL_CALL | Kind.TOOL_CALL_UPDATE:
                 call = self.tool_calls.setdefault(data["id"], ToolCall(data["id"]))
                 for name in ("title", "kind", "status"):
                     if isinstance(data.get(name), str):
                         setattr(call, name, data[name])
+                for name in data.keys() & {"input", "output", "content", "locations"}:
+                    setattr(call, name, data[name])
             case Kind.WARNING if data["message"] not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
                 self.warnings.append(data["message"])
             case Kind.TASK_REQUEUED:
                 self._text.clear()
+                self._thoughts.clear()
                 self.tool_calls.clear()
 
     @property
     def text(self) -> str:
         return "".join(self._text)
+
+    @property
+    def thoughts(self) -> str:
+        return "".join(self._thoughts)
 
     @property
     def is_empty(self) -> bool:
@@ -58,6 +78,9 @@ class Turn:
         return {
             "text": self.text,
             "stop_reason": stop_reason,
-            "tool_calls": list(self.tool_calls.values()),
+            "tool_calls": [
+                {"id": call.id, "title": call.title, "kind": call.kind, "status": call.status}
+                for call in self.tool_calls.values()
+            ],
             "warnings": self.warnings,
         }

@@ -26,3 +26,26 @@ class Usage(Struct, frozen=True):
     def over(self, earlier: "Usage") -> "Usage":
         """The newest known value of each running total."""
         return Usage(*(b if a is None else a for a, b in zip(astuple(self), astuple(earlier), strict=True)))
+
+
+class LedgerLine(Struct, frozen=True):
+    caller: str
+    delegate: str
+    source: str  # who produced the work, which behind another gateway is not the delegate itself
+    model: str | None
+    usage: Usage
+
+
+class UsageTotals(Usage, frozen=True, kw_only=True):
+    by_caller: dict[str, Usage]
+    by_delegate: dict[str, Usage]
+    ledger: list[LedgerLine]
+
+
+def totals_of(ledger: list[LedgerLine]) -> UsageTotals:
+    by_caller, by_delegate = dict[str, Usage](), dict[str, Usage]()
+    for line in ledger:
+        by_caller[line.caller] = by_caller.get(line.caller, Usage()) + line.usage
+        by_delegate[line.delegate] = by_delegate.get(line.delegate, Usage()) + line.usage
+    whole = sum(by_caller.values(), Usage())
+    return UsageTotals(*astuple(whole), by_caller=by_caller, by_delegate=by_delegate, ledger=ledger)

@@ -24,20 +24,20 @@ def able(delegates: Sequence[C], skill: str, named: str | None) -> list[C]:
     return [delegate for delegate in delegates if skill in delegate.skills and named in (None, delegate.name)]
 
 
-def choose(candidates: Sequence[C], in_conversation: Collection[str]) -> C:
+def choose(candidates: Sequence[C], current: str | None) -> C:
     """A conversation stays where it is; otherwise the first, in the config's order, that is not down."""
-    return min(candidates, key=lambda delegate: (delegate.name not in in_conversation, delegate.problem is not None))
+    return min(candidates, key=lambda delegate: (delegate.name != current, delegate.problem is not None))
 
 
 def no_delegate(delegates: Sequence[Candidate], skill: str, named: str | None) -> Refusal:
     considered = [delegate for delegate in delegates if named in (None, delegate.name)]
     if not considered:
         names = ", ".join(delegate.name for delegate in delegates)
-        return Refusal(Code.NO_DELEGATE, f"there is no delegate {named!r}; there are: {names}")
+        return Refusal(Code.NO_DELEGATE, f"there is no delegate {named!r:.300}; there are: {names}")
     reasons = "; ".join(
         f"{delegate.name} offers {', '.join(delegate.skills):.300}"
         if delegate.skills
         else f"{delegate.name} offers nothing now ({delegate.problem or 'no skills are known'})"
         for delegate in considered
     )
-    return Refusal(Code.NO_DELEGATE, f"no delegate has the skill {skill!r}: {reasons}")
+    return Refusal(Code.NO_DELEGATE, f"the skill {skill!r} is not on offer{' there' if named else ''}: {reasons}")

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 Row = tuple[Any, ...]
 
-_PAGE_BYTES = 4 * 2**20
+PAGE_BYTES = 4 * 2**20
 
 
 class StoreUnavailable(Exception):
@@ -25,12 +25,16 @@ class Sql(Protocol):
 
     async def change_many(self, statement: str, rows: Sequence[Row]) -> None: ...
 
+    def announce(self, session: str) -> None:
+        """Have `Database.on_change` told of this session after the commit."""
+
 
 Transaction = Callable[Concatenate[Sql, P], Coroutine[Any, Any, T]]
 
 
 class Database(Protocol):
     problem: str | None  # why the last write failed, until one succeeds
+    on_change: Callable[[str], None]  # a hint, with a session's id
 
     def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         """Commit durably, in the order of the calls. It may run more than once before that."""
@@ -40,11 +44,28 @@ class Database(Protocol):
     async def close(self) -> None: ...
 
 
-def fit_page(sized: Sequence[Row], limit: int) -> tuple[Sequence[Row], bool]:
+def fit_page(sized: Sequence[Row], limit: int, most_bytes: int = PAGE_BYTES) -> tuple[Sequence[Row], bool]:
     """Of up to `limit + 1` rows that end in a size, those that make a page, and whether more remain."""
     total = 0
     for count, row in enumerate(sized):
-        if count == limit or total > _PAGE_BYTES:
+        if count == limit or total > most_bytes:
             return sized[:count], True
         total += row[-1]
     return sized, False
+
+
+async def newest_first(
+    sql: Sql,
+    table: str,
+    columns: str,
+    size: str,
+    filters: dict[str, str],
+    before: int | None,
+    limit: int,
+    also: str = "",
+) -> tuple[list[Row], str | None]:
+    """A page of a table by its `number`, and the next page's cursor. Only the filters' values may be a caller's."""
+    where = "".join(f"{column} = ? AND " for column in filters) + "number < ?" + also
+    select, values = f"FROM {table} WHERE {where} ORDER BY number DESC LIMIT ?", (*filters.values(), before or 2**62)
+    fitting, more = fit_page(await sql.rows(f"SELECT number, {size} {select}", *values, limit + 1), limit)
+    return await sql.rows(f"SELECT {columns} {select}", *values, len(fitting)), str(fitting[-1][0]) if more else None

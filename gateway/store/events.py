@@ -1,14 +1,27 @@
 """The log of each session."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
-from gateway.model.events import Kind, NewEvent
+from msgspec import Raw, Struct
+
+from gateway.model.events import Event, NewEvent
 from gateway.model.turn import Turn
-from gateway.store.database import Sql
+from gateway.store.database import Sql, fit_page
 from protocol import jsontext
 
+_STRETCH_BYTES = 256 * 1024  # what one slow reader may hold, besides one large event
 
-async def append(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent]) -> None:
+
+class Stretch(Struct, frozen=True):
+    """Consecutive events of a session."""
+
+    events: list[Event]
+    head: int
+    final: bool  # the session is closed for good, and nothing follows these
+
+
+async def append(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent]) -> int:
     [(head,)] = await sql.rows(
         "UPDATE sessions SET head = head + ?, active_at = ? WHERE id = ? RETURNING head",
         len(events),
@@ -16,6 +29,7 @@ async def append(sql: Sql, session: str, task: str | None, events: Sequence[NewE
         session,
     )
     await insert(sql, session, task, events, head)
+    return int(head)
 
 
 async def insert(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent], head: int) -> None:
@@ -23,16 +37,40 @@ async def insert(sql: Sql, session: str, task: str | None, events: Sequence[NewE
     first = head - len(events) + 1
     rows = [(session, seq, e.kind.value, task, e.at.timestamp(), e.data) for seq, e in enumerate(events, first)]
     await sql.change_many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+    sql.announce(session)
+
+
+async def after(sql: Sql, session: str, seq: int, limit: int) -> Stretch:
+    [(head, closed)] = await sql.rows(
+        """SELECT head, closed_reason = 'closed'
+               AND NOT EXISTS (SELECT 1 FROM tasks WHERE session = sessions.id AND holder IS NOT NULL)
+           FROM sessions WHERE id = ?""",
+        session,
+    )
+    select = "FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
+    sizes = await sql.rows(f"SELECT length(data) {select}", session, seq, limit)
+    fitting, _ = fit_page(sizes, limit, _STRETCH_BYTES)
+    rows = await sql.rows(f"SELECT seq, kind, task, at, data {select}", session, seq, len(fitting))
+    events = [Event(n, kind, task, datetime.fromtimestamp(at, UTC), Raw(data)) for n, kind, task, at, data in rows]
+    return Stretch(events, head, bool(closed) and seq + len(events) >= head)
+
+
+async def span_of(sql: Sql, session: str, task: str) -> tuple[int, int | None] | None:
+    """The seq of a task's first event, and of its last if it has ended."""
+    rows = await sql.rows(
+        "SELECT first_seq, last_seq FROM tasks WHERE id = ? AND session = ? "
+        "AND caller = (SELECT caller FROM sessions WHERE id = ?)",
+        *(task, session, session),
+    )
+    return (rows[0][0], rows[0][1]) if rows else None
 
 
 async def turn_of(sql: Sql, session: str, task: str) -> Turn:
-    """Fold what is stored of one task. The search runs backwards, so it costs little for a recent task."""
+    """Fold what is stored of one task."""
+    first, last = await span_of(sql, session, task) or (0, 0)
     rows = await sql.rows(
-        """SELECT kind, data FROM events WHERE session = ? AND task = ? AND seq > (
-               SELECT seq FROM events WHERE session = ? AND task = ? AND kind = ? ORDER BY seq DESC LIMIT 1)
-           ORDER BY seq""",
-        *(session, task) * 2,
-        Kind.TASK_ACCEPTED.value,
+        "SELECT kind, data FROM events WHERE session = ? AND seq BETWEEN ? AND ? AND task = ? ORDER BY seq",
+        *(session, first, 2**62 if last is None else last, task),
     )
     turn = Turn()
     for kind, data in rows:

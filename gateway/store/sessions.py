@@ -1,61 +1,141 @@
-"""Sessions: opening, using, closing and expiry."""
+"""Sessions: opening, using, changing, closing and expiry."""
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
+from uuid import uuid4
 
+from msgspec import Struct
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from gateway.model.codes import Code, Refusal
-from gateway.model.events import Kind, NewEvent
-from gateway.model.sessions import CloseReason, SessionRecord
+from gateway.model.events import Kind, NewEvent, event
+from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionRecord
 from gateway.model.states import SessionState, check_move
 from gateway.store import events as log
 from gateway.store.database import Sql
 from protocol import jsontext
 
-_RECORD = Decoder(SessionRecord)
-_BUSY = "EXISTS (SELECT 1 FROM tasks WHERE tasks.session = sessions.id AND holder IS NOT NULL)"
+RECORD = Decoder(SessionRecord)
+FACTS = Decoder(AgentFacts)
+BUSY = "EXISTS (SELECT 1 FROM tasks WHERE tasks.session = sessions.id AND holder IS NOT NULL)"
+_FRAME = Decoder(Frame)
 _SWEEP_BATCH = 200
 
 
-async def create(sql: Sql, session: SessionRecord) -> bool:
-    """False if the id is taken."""
-    at = session.created_at.timestamp()
+class Stale(Exception):
+    """The session's record has changed since it was read, or its id has been taken."""
+
+
+class Entry(Struct, frozen=True):
+    """The session that a task goes into, as its sender saw it."""
+
+    session: SessionRecord
+    new: bool = False
+    reopen: bool = False  # if it has expired
+    frame: Frame | None = None  # to start: the task's own, or the one that the task seeds
+
+
+async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -> bool:
+    """False if the id is taken. A fork that stays with its parent's delegate keeps what that announced."""
+    at, lineage, facts = session.created_at.timestamp(), session.id, None
+    if session.parent:
+        [inherited] = await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session.parent.session)
+        if inherited[1] and FACTS.decode(inherited[1]).delegate == session.delegate:
+            lineage, facts = inherited
     created = await sql.change(
-        """INSERT INTO sessions (id, caller, state, idle_secs, active_at, check_at, record)
-           VALUES (?, ?, 'open', ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
-        *(session.id, session.caller, session.idle_secs, at, at + session.idle_secs, jsontext.encode(session)),
+        """INSERT INTO sessions (id, caller, project, state, idle_secs, active_at, check_at, lineage, facts, record)
+           VALUES (?, ?, ?, 'open', ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+        *(session.id, session.caller, session.project, session.idle_secs, at, at + session.idle_secs),
+        *(lineage, facts, jsontext.encode(session)),
     )
+    if created and frame:
+        await start_frame(sql, session.id, frame)
     return created == 1
 
 
 async def find(sql: Sql, session: str) -> SessionRecord | None:
     rows = await sql.rows("SELECT record FROM sessions WHERE id = ?", session)
-    return _RECORD.decode(rows[0][0]) if rows else None
+    return RECORD.decode(rows[0][0]) if rows else None
 
 
-async def use(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent], reopen: bool = False) -> None:
-    """Append to a session for its caller. It must be open; `reopen` also takes one that has expired."""
-    at = events[-1].at
+async def amend(sql: Sql, session: str, /, **changes: Any) -> None:
+    record = await find(sql, session)
+    assert record
+    record = replace(record, revision=record.revision + 1, **changes)
+    await sql.change(
+        "UPDATE sessions SET revision = ?, record = ? WHERE id = ?", record.revision, jsontext.encode(record), session
+    )
+
+
+async def start_frame(sql: Sql, session: str, frame: Frame) -> None:
+    await amend(sql, session, frame=frame.frame, own_context=True)
+    seq = await log.append(sql, session, None, [event(Kind.FRAME, frame)])
+    await sql.change("INSERT INTO frames VALUES (?, ?, ?)", session, frame.frame, seq)
+
+
+async def frame_of(sql: Sql, session: str, frame: int) -> Frame:
+    rows = await sql.rows(
+        "SELECT data FROM frames JOIN events USING (session, seq) WHERE session = ? AND frame = ?", session, frame
+    )
+    return _FRAME.decode(rows[0][0]) if rows else Frame(frame, [])
+
+
+async def note_agent(sql: Sql, session: str, facts: AgentFacts) -> None:
+    """A provider's prompt cache is of no use to another provider or model, so those start a new lineage."""
+    [(lineage, stored)] = await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session)
+    before = FACTS.decode(stored) if stored else facts
+    if before.delegate == facts.delegate:
+        facts = AgentFacts(facts.delegate, facts.model or before.model, facts.commands or before.commands)
+    if before.delegate != facts.delegate or before.model not in (None, facts.model):
+        lineage = str(uuid4())
+    await sql.change(
+        "UPDATE sessions SET lineage = ?, facts = ? WHERE id = ?", lineage, jsontext.encode(facts), session
+    )
+
+
+async def claim(sql: Sql, entry: Entry, count: int, at: datetime) -> int:
+    """Make room for `count` events from the session's caller, and return the new head. Refuses before it writes."""
+    session, now = entry.session, at.timestamp()
     rows = await sql.rows(
         f"""UPDATE sessions SET head = head + ?, active_at = ?
-            WHERE id = ? AND state = 'open' AND (active_at + idle_secs > ? OR ? OR {_BUSY}) RETURNING head""",
-        *(len(events), at.timestamp(), session, at.timestamp(), reopen),
+            WHERE id = ? AND revision = ? AND state = 'open' AND (active_at + idle_secs > ? OR ? OR {BUSY})
+            RETURNING head""",
+        *(count, now, session.id, session.revision, now, entry.reopen),
     )
     if rows:
-        return await log.insert(sql, session, task, events, rows[0][0])
-    [(reason,)] = await sql.rows("SELECT closed_reason FROM sessions WHERE id = ?", session)
+        return int(rows[0][0])
+    [(reason, revision)] = await sql.rows("SELECT closed_reason, revision FROM sessions WHERE id = ?", session.id)
+    if revision != session.revision:
+        raise Stale
     if reason == "closed":
-        raise Refusal(Code.SESSION_EXPIRED, f"session {session} was closed; open a new one")
-    if not reopen:
-        raise Refusal(Code.SESSION_EXPIRED, f"session {session} was idle for longer than its TTL; open a new one")
-    await _move(sql, session, SessionState.CLOSED, None, at)
-    return await log.append(sql, session, task, events)
+        raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was closed; resume it, or open a new one")
+    if not entry.reopen:
+        raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was idle for longer than its TTL; open a new one")
+    await _move(sql, session.id, None)
+    return await claim(sql, entry, count, at)
 
 
-async def close(sql: Sql, session: str, at: datetime) -> None:
-    if not await _move(sql, session, SessionState.OPEN, "closed", at):
+async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
+    """Append a caller's events that belong to no task."""
+    record = await find(sql, session)
+    assert record
+    await log.insert(sql, session, None, events, await claim(sql, Entry(record), len(events), events[-1].at))
+
+
+async def close(sql: Sql, session: str) -> None:
+    if not await _move(sql, session, "closed"):
         await sql.change("UPDATE sessions SET closed_reason = 'closed' WHERE id = ?", session)
+        sql.announce(session)
+
+
+async def resume(sql: Sql, session: str, moved_to: str | None, at: datetime) -> None:
+    await _move(sql, session, None)
+    await sql.change("UPDATE sessions SET active_at = ? WHERE id = ?", at.timestamp(), session)
+    if moved_to:
+        await amend(sql, session, delegate=moved_to, own_context=True)
+        await note_agent(sql, session, AgentFacts(moved_to))
 
 
 async def any_due(sql: Sql, at: datetime) -> bool:
@@ -66,7 +146,7 @@ async def expire(sql: Sql, at: datetime) -> list[str]:
     """Close a batch of idle sessions and name them."""
     now = at.timestamp()
     due = await sql.rows(
-        f"SELECT id, active_at, idle_secs, {_BUSY} FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT ?",
+        f"SELECT id, active_at, idle_secs, {BUSY} FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT ?",
         now,
         _SWEEP_BATCH,
     )
@@ -75,20 +155,20 @@ async def expire(sql: Sql, at: datetime) -> list[str]:
         if (deadline := (now if busy else active_at) + idle_secs) > now:
             await sql.change("UPDATE sessions SET check_at = ? WHERE id = ?", deadline, session)
         else:
-            await _move(sql, session, SessionState.OPEN, "expired", at)
+            await _move(sql, session, "expired")
             expired.append(session)
     return expired
 
 
-async def _move(sql: Sql, session: str, before: SessionState, reason: CloseReason | None, at: datetime) -> bool:
-    after, kind = (SessionState.CLOSED, Kind.SESSION_CLOSED) if reason else (SessionState.OPEN, Kind.SESSION_REOPENED)
+async def _move(sql: Sql, session: str, reason: CloseReason | None) -> bool:
+    """Close for `reason`, or with none, reopen. False if it already is so."""
+    before, after = (SessionState.OPEN, SessionState.CLOSED) if reason else (SessionState.CLOSED, SessionState.OPEN)
     check_move(before, after)
     moved = await sql.change(
         "UPDATE sessions SET state = ?, closed_reason = ? WHERE id = ? AND state = ?",
         *(after.value, reason, session, before.value),
     )
     if moved:
-        await log.append(
-            sql, session, None, [NewEvent(kind, at, jsontext.encode({"reason": reason} if reason else {}))]
-        )
+        said = event(Kind.SESSION_CLOSED, {"reason": reason}) if reason else event(Kind.SESSION_REOPENED, {})
+        await log.append(sql, session, None, [said])
     return bool(moved)

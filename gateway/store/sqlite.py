@@ -23,6 +23,7 @@ _Result = tuple[Any, Exception | None]
 class _Connection:
     def __init__(self, path: Path) -> None:
         self.raw = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256)
+        self.announced: set[str] = set()
         self.raw.execute("PRAGMA synchronous = FULL")
         self.raw.execute("PRAGMA fullfsync = ON")  # macOS does not flush the disk's cache without it
         self.raw.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
@@ -35,6 +36,9 @@ class _Connection:
 
     async def change_many(self, statement: str, rows: Sequence[Row]) -> None:
         self.raw.executemany(statement, rows)
+
+    def announce(self, session: str) -> None:
+        self.announced.add(session)
 
     def run(self, work: _Work) -> Any:
         # Nothing above ever suspends, so one step runs a transaction to its end.
@@ -49,6 +53,7 @@ class SqliteDatabase:
     def __init__(self, path: Path) -> None:
         """Open and migrate; this blocks."""
         self.problem: str | None = None
+        self.on_change: Callable[[str], None] = lambda _: None
         self._path = path
         try:
             path.touch(0o600)
@@ -89,6 +94,8 @@ class SqliteDatabase:
         while self._waiting:
             group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
             results = await loop.run_in_executor(self._write_thread, self._commit, [work for work, _ in group])
+            while self._writer.announced:
+                self.on_change(self._writer.announced.pop())
             for (_, done), (value, error) in zip(group, results, strict=True):
                 if done.cancelled():
                     continue

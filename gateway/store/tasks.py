@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from gateway.model.api import Page
 from gateway.model.events import NewEvent
-from gateway.model.sessions import Conversation, SessionRecord
-from gateway.model.states import IllegalMove, TaskState, check_move
+from gateway.model.sessions import AgentFacts, Conversation
+from gateway.model.states import IllegalMove, QuestionState, TaskState, check_move
 from gateway.model.tasks import Task
-from gateway.store import conversations, sessions
+from gateway.model.usage import LedgerLine
+from gateway.store import conversations, questions, sessions, usage
 from gateway.store import events as log
-from gateway.store.database import Row, Sql, fit_page
+from gateway.store.database import Row, Sql, newest_first
 from protocol import jsontext
 
 _RECORD = Decoder(Task)
@@ -36,35 +37,54 @@ class Step(Struct, frozen=True):
     events: Sequence[NewEvent]
     lane: str | None = None
     conversation: Conversation | None = None
+    facts: AgentFacts | None = None
+    used: LedgerLine | None = None
+    withdraw: bool = False  # its open questions
 
 
-async def accept(sql: Sql, step: Step, new_session: SessionRecord | None, reopen: bool) -> None:
+async def accept(sql: Sql, step: Step, entry: sessions.Entry) -> None:
     """Store a task as queued, or as already running if its link is ready."""
-    task = step.task
+    task, session, frame = step.task, entry.session, entry.frame
+    if entry.new and not await sessions.create(sql, session):
+        raise sessions.Stale
+    if frame and frame.frame == task.frame:
+        await sessions.claim(sql, entry, 0, task.created_at)
+        await sessions.start_frame(sql, session.id, frame)
+        entry = sessions.Entry(replace(session, revision=session.revision + 1), reopen=True)
+    head = await sessions.claim(sql, entry, len(step.events), step.events[-1].at)
     stored = await sql.change(
-        """INSERT INTO tasks (caller, id, session, state, delegate, lane, holder, attempt, record, input)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING""",
-        *(task.caller, task.id, task.session, task.state.value, task.delegate, step.lane, step.holder),
-        *(len(task.attempts), _record(task), task.input),
+        """INSERT INTO tasks
+               (caller, id, session, state, delegate, frame, first_seq, lane, holder, attempt, record, input)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING""",
+        *(task.caller, task.id, task.session, task.state.value, task.delegate, task.frame, head - len(step.events) + 1),
+        *(step.lane, step.holder, len(task.attempts), _record(task), task.input),
     )
     if not stored:
         raise AlreadyStored
-    if new_session:
-        await sessions.create(sql, new_session)
-    await sessions.use(sql, task.session, task.id, step.events, reopen)
+    await log.insert(sql, task.session, task.id, step.events, head)
+    if step.conversation:
+        await conversations.save(sql, task.delegate, step.conversation)
+    if frame and frame.frame > task.frame:
+        await sessions.start_frame(sql, session.id, frame)
 
 
 async def advance(sql: Sql, before: Task, step: Step) -> None:
     """Move a task on from `before`, in one transaction. The same ending again changes nothing."""
-    task = step.task
+    task, events = step.task, step.events
     if task.state != before.state or before.ended:
         check_move(before.state, task.state)
     record, output = _record(task), _output(task)
+    if step.withdraw and await _holds(sql, before, step.holder):
+        await _append(sql, task, events[:-1])
+        for question in await questions.open_for(sql, task.session, task.id):
+            await questions.close(sql, question.id, QuestionState.WITHDRAWN)
+        events = events[-1:]
     moved = await sql.change(
-        f"""UPDATE tasks SET state = ?, delegate = ?, lane = ?, holder = ?, attempt = ?, record = ?, output = ?
+        f"""UPDATE tasks SET state = ?, delegate = ?, lane = ?, holder = ?, attempt = ?, record = ?, output = ?,
+                last_seq = (SELECT head + ? FROM sessions WHERE id = tasks.session)
             WHERE {_FENCE}""",
         *(task.state.value, task.delegate, step.lane, None if task.ended else step.holder, len(task.attempts)),
-        *(record, output, *_fence(before, step.holder)),
+        *(record, output, len(events) if task.ended else None, *_fence(before, step.holder)),
     )
     if not moved:
         ending = await sql.rows(
@@ -73,18 +93,20 @@ async def advance(sql: Sql, before: Task, step: Step) -> None:
         if ending == [(record, output)]:
             return
         raise IllegalMove("the task has already ended otherwise") if ending and task.ended else FenceLost
-    if step.events:
-        await log.append(sql, task.session, task.id, step.events)
+    await _append(sql, task, events)
     if step.conversation:
         await conversations.save(sql, task.delegate, step.conversation)
+    if step.facts:
+        await sessions.note_agent(sql, task.session, step.facts)
+    if step.used:
+        await usage.record(sql, task, step.used, events[-1].at)
 
 
 async def checkpoint(sql: Sql, step: Step) -> None:
     """Append a running task's events and nothing else."""
-    task = step.task
-    if not await sql.rows(f"SELECT 1 FROM tasks WHERE {_FENCE}", *_fence(task, step.holder)):
+    if not await _holds(sql, step.task, step.holder):
         raise FenceLost
-    await log.append(sql, task.session, task.id, step.events)
+    await _append(sql, step.task, step.events)
 
 
 async def adopt(sql: Sql, holder: str) -> list[Task]:
@@ -103,18 +125,47 @@ async def input_of(sql: Sql, task: Task) -> Raw:
     return Raw(payload)
 
 
+async def latest(sql: Sql, session: str, *delegates: str) -> Task | None:
+    """A session's newest task, of any of `delegates` if they are given, without its payloads."""
+    among = f"AND delegate IN ({', '.join('?' * len(delegates))})" if delegates else ""
+    rows = await sql.rows(
+        f"SELECT record FROM tasks WHERE session = ? {among} ORDER BY number DESC LIMIT 1", session, *delegates
+    )
+    return _RECORD.decode(rows[0][0]) if rows else None
+
+
+async def ended_before(
+    sql: Sql, session: str, frame: int, number: int, delegate: str | None
+) -> tuple[int, Task] | None:
+    """The nearest ended task of the frame before `number`, with its own number."""
+    rows = await sql.rows(
+        """SELECT frame, number, record, input, output FROM tasks WHERE session = ? AND number < ?
+           AND (frame < ? OR (holder IS NULL AND frame = ? AND coalesce(?, delegate) = delegate))
+           ORDER BY number DESC LIMIT 1""",
+        *(session, number, frame, frame, delegate),
+    )
+    return (rows[0][1], _task(*rows[0][2:])) if rows and rows[0][0] == frame else None
+
+
 async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int) -> Page[Task]:
-    """Newest first, of the tasks whose caller, session and state are as in `filters`."""
-    chosen = {column: filters[column] for column in ("caller", "session", "state") if column in filters}
-    where = "".join(f"{column} = ? AND " for column in chosen) + "number < ?"
-    if chosen.get("state") in (TaskState.QUEUED, TaskState.RUNNING):
-        where += " AND number IN (SELECT number FROM tasks WHERE holder IS NOT NULL)"
-    values = (*chosen.values(), before or 2**62)
-    select = f"FROM tasks WHERE {where} ORDER BY number DESC LIMIT ?"
-    sizes = await sql.rows(f"SELECT number, length(input) + coalesce(length(output), 0) {select}", *values, limit + 1)
-    fitting, more = fit_page(sizes, limit)
-    rows = await sql.rows(f"SELECT record, input, output {select}", *values, len(fitting))
-    return Page([_task(*row) for row in rows], str(fitting[-1][0]) if more else None)
+    """`filters` is by column."""
+    unfinished = filters.get("state") in (TaskState.QUEUED, TaskState.RUNNING)
+    also = " AND number IN (SELECT number FROM tasks WHERE holder IS NOT NULL)" if unfinished else ""
+    size = "length(input) + coalesce(length(output), 0)"
+    rows, more = await newest_first(sql, "tasks", "record, input, output", size, filters, before, limit, also)
+    return Page([_task(*row) for row in rows], more)
+
+
+async def _append(sql: Sql, task: Task, events: Sequence[NewEvent]) -> None:
+    if events:
+        await log.append(sql, task.session, task.id, events)
+    for event in events:
+        if event.opens:
+            await questions.insert(sql, event.opens)
+
+
+async def _holds(sql: Sql, task: Task, holder: str) -> bool:
+    return bool(await sql.rows(f"SELECT 1 FROM tasks WHERE {_FENCE}", *_fence(task, holder)))
 
 
 def _fence(task: Task, holder: str) -> Row:
@@ -127,8 +178,7 @@ def _record(task: Task) -> bytes:
 
 
 def _output(task: Task) -> bytes | None:
-    output = task.error.partial_output if task.error else task.output
-    return None if output is None else jsontext.encode(output)
+    return None if task.result is None else jsontext.encode(task.result)
 
 
 def _task(record: bytes, input: bytes, output: bytes | None) -> Task:

@@ -1,5 +1,6 @@
 """JSON-RPC 2.0, one message a line: bytes in, messages out, in order."""
 
+import json
 from collections.abc import Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -42,6 +43,7 @@ class Noise(Struct):
     """A line that is no message to us; agents print banners and logs on stdout."""
 
     line: bytes
+    is_damaged: bool = False  # it looks as if it was meant as one
 
 
 class Peer(Generic[Waiter]):
@@ -62,9 +64,9 @@ class Peer(Generic[Waiter]):
 
     def _read(self, line: bytes) -> Call | Reply[Waiter] | Noise:
         try:
-            message = jsontext.loads(line, _MAX_DEPTH)
-        except jsontext.JsonError:
-            return Noise(line)
+            message = _parse(line)
+        except (ValueError, RecursionError):
+            return Noise(line, line.lstrip().startswith(b"{") and b'"jsonrpc"' in line)
         method, number = jsontext.dig(message, "method"), jsontext.dig(message, "id")
         if isinstance(method, str) and isinstance(number, int | str | None):
             return Call(method, _object(message.get("params")), number, len(line))
@@ -84,6 +86,15 @@ def result(call: Call, value: object) -> bytes:
 
 def method_not_found(call: Call) -> bytes:
     return _line(id=call.id, error={"code": METHOD_NOT_FOUND, "message": "Method not found"})
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return jsontext.loads(line, _MAX_DEPTH)
+    except jsontext.JsonError:
+        # A bad byte, a raw control character or a NaN must not cost the whole message.
+        lenient = json.loads(line.decode(errors="replace"), strict=False, parse_constant=str)
+        return jsontext.loads(json.dumps(lenient).encode(), _MAX_DEPTH)
 
 
 def _line(**members: object) -> bytes:

@@ -1,6 +1,5 @@
 """The parts of ACP messages that we act on, read tolerantly."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -42,7 +41,7 @@ def initialize(name: str, version: str) -> dict[str, Any]:
         "protocolVersion": PROTOCOL_VERSION,
         "clientInfo": {"name": name, "version": version},
         # Without `notices`, Claude and Codex put their warnings into the answer's text.
-        "clientCapabilities": {"session": {"notices": {}}},
+        "clientCapabilities": {"session": {"notices": {}}, "elicitation": {"form": {}}},
     }
 
 
@@ -71,11 +70,6 @@ def current_model(holder: object) -> str | None:
 
 def permission_options(params: object) -> list[PermissionOption]:
     return [salvage(PermissionOption, option) for option in objects(dig(params, "options"))]
-
-
-def option_of_kind(options: Sequence[PermissionOption], *kinds: str) -> str | None:
-    """The id of an option of the first kind on offer. Ids and order differ between agents; kinds do not."""
-    return next((option.option_id for kind in kinds for option in options if option.kind == kind), None)
 
 
 def permission_outcome(option_id: str | None) -> dict[str, Any]:

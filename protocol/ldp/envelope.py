@@ -52,6 +52,7 @@ class TaskUpdate(_Body, tag="TASK_UPDATE"):
     task_id: str
     progress: float | None = None
     message: str | None = None
+    gateway: Raw | UnsetType = UNSET  # what our gateways add; other peers ignore it
 
 
 class TaskResult(_Body, tag="TASK_RESULT"):

@@ -47,10 +47,7 @@ def read_error(value: Raw) -> LdpError:
     """Read an error as any peer writes it, even as a bare string, into a form that every peer can parse."""
     members = {"message": value} if jsontext.is_string(value) else jsontext.fields(value)
     partial = members.pop("partial_output", jsontext.NULL)
-    try:
-        peer = jsontext.salvage(_PeerError, {key: jsontext.loads(member) for key, member in members.items()})
-    except jsontext.JsonError:
-        peer = _PeerError()
+    peer = jsontext.salvage(_PeerError, {key: jsontext.loose(member) for key, member in members.items()})
     # The SDK on PyPI cannot parse "security".
     category: Category = "identity" if peer.category == "security" else peer.category
     return LdpError(

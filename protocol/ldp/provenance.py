@@ -42,10 +42,7 @@ def read_provenance(value: Raw, sent_mode: str = TEXT) -> Provenance:
 
     A producer can have used a lower mode than `sent_mode` but no higher one, whatever its SDK's default says.
     """
-    try:
-        provenance = jsontext.salvage(Provenance, jsontext.loads(value))
-    except jsontext.JsonError:
-        provenance = Provenance()
+    provenance = jsontext.salvage(Provenance, jsontext.loose(value))
     stated = provenance.payload_mode_used
     provenance.payload_mode_used = lower_mode(stated, sent_mode) if stated in MODES else sent_mode
     return provenance

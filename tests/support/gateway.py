@@ -5,9 +5,7 @@ import json
 import os
 import signal
 import socket
-import sqlite3
 import sys
-from contextlib import closing
 from pathlib import Path
 from uuid import uuid4
 
@@ -146,13 +144,35 @@ class GatewayProcess:
 
         await until(reached)
 
+    async def events(self, session, *kinds):
+        found, cursor = [], "0"
+        while cursor:
+            page = await self.get(f"/v1/sessions/{session}/events?cursor={cursor}", who="root")
+            found, cursor = found + page["items"], page["next"]
+        assert [event["seq"] for event in found] == list(range(1, len(found) + 1))
+        return [event for event in found if not kinds or event["kind"] in kinds]
+
     async def said(self, session, text):
         """Whether the session's stored text holds `text`."""
-        with closing(sqlite3.connect(self.folder / "state/gateway.db")) as database:
-            rows = database.execute(
-                "SELECT data FROM events WHERE session = ? AND kind = 'text' ORDER BY seq", [session]
-            )
-            return text in "".join(json.loads(data)["text"] for (data,) in rows)
+        return text in "".join(event["data"]["text"] for event in await self.events(session, "text"))
+
+    async def question(self):
+        """Wait for an open question."""
+
+        async def listed():
+            return (await self.get("/v1/questions?state=open", who="root"))["items"]
+
+        return (await until(listed))[0]
+
+    async def answer(self, question, who="root", **answer):
+        return await self.post(f"/v1/questions/{question['id']}/answer", answer, who=who)
+
+    async def session(self, of):
+        return await self.get(f"/v1/sessions/{of.get('session') or of['id']}")
+
+    def keep_port(self):
+        """Have later starts listen where this one does."""
+        self.config["gateway"]["listen"] = self.url.removeprefix("http://")
 
     async def delegate(self, index=0):
         return (await self.get("/v1/delegates", who="root"))["items"][index]

@@ -1,7 +1,7 @@
 """JSON-RPC with one agent process. Its messages are handled one by one, in the order it wrote them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import structlog
@@ -9,7 +9,7 @@ import structlog
 from gateway.config.schema import Limits
 from gateway.links.acp.process import AgentProcess
 from gateway.model.codes import Code, failure
-from protocol.acp import jsonrpc
+from protocol.acp import jsonrpc, messages
 from protocol.ldp import LdpError
 from protocol.lines import LineTooLong
 
@@ -26,7 +26,13 @@ class AgentGone(Exception):
 
 class Connection:
     def __init__(
-        self, name: str, limits: Limits, on_call: Callable[[jsonrpc.Call], None], on_end: Callable[[], None]
+        self,
+        name: str,
+        limits: Limits,
+        on_call: Callable[[jsonrpc.Call], None],
+        on_end: Callable[[], None],
+        on_unreadable: Callable[[], None],
+        secrets: Sequence[str],
     ) -> None:
         self.process = AgentProcess(self._read, self._exited)
         self.ended: LdpError | None = None
@@ -35,6 +41,8 @@ class Connection:
         self._peer = jsonrpc.Peer[Pending](limits.agent_line_bytes)
         self._on_call = on_call
         self._on_end = on_end
+        self._on_unreadable = on_unreadable
+        self._secrets = secrets
 
     def request(self, method: str, params: object) -> Pending:
         """The reply; it raises `RpcError` or `AgentGone`."""
@@ -54,11 +62,24 @@ class Connection:
         """Listen to the agent no more."""
         if self.ended:
             return
-        self.ended = failure(code, f"agent {self._name} {cause}")
+        self.ended = failure(code, self.redact(f"agent {self._name} {cause}"))
         for pending in self._peer.waiters.values():
             if not pending.done():
                 pending.set_exception(AgentGone(self.ended))
         self._on_end()
+
+    def redact(self, text: str) -> str:
+        """Agents quote the keys that they reject."""
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return text
+
+    def failure_of(self, error: jsonrpc.RpcError) -> LdpError:
+        said = self.redact(str(error))
+        if error.code == messages.AUTH_REQUIRED:
+            fix = "log in with its own command line, or give it a key through `env` or `pass_env`"
+            return failure(Code.AGENT_AUTH_REQUIRED, f"agent {self._name} needs a login: {said}; {fix}")
+        return failure(Code.AGENT_FAILED, f"agent {self._name} failed: {said}")
 
     def _exited(self, how: str) -> None:
         self._read(b"\n")  # its last message may lack the newline
@@ -82,6 +103,8 @@ class Connection:
         match message:
             case jsonrpc.Call():
                 self._on_call(message)
+            case jsonrpc.Noise() if message.is_damaged:
+                self._on_unreadable()
             case jsonrpc.Noise():
                 log.debug("agent_noise", delegate=self._name, bytes=len(message.line))
             case _ if message.waiter.done():

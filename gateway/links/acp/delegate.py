@@ -12,12 +12,11 @@ from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp.connection import AgentGone
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.process import Lease
-from gateway.links.acp.prompt import rpc_failure
 from gateway.links.acp.session import AcpSession
 from gateway.links.link import Delegate, Link, LinkChanged, NotSent, Recall
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
-from gateway.model.tasks import Task
+from gateway.model.tasks import Task, scope_of
 from protocol.acp.jsonrpc import RpcError
 from protocol.ldp import Capability
 
@@ -43,19 +42,20 @@ class AcpDelegate(Delegate):
         self._sessions: dict[str, AcpSession] = {}
         self._stopping: dict[str, asyncio.Task[None]] = {}
 
-    @property
-    def remembers(self) -> bool:
-        return self.context != "task"
+    def remembers(self, task: Task) -> bool:
+        return task.context != "task"
 
     def lane(self, task: Task) -> str:
-        return f"{self.name}/{self.scope(task)}"
+        return f"{self.name}/{scope_of(task)}"
 
     def links(self) -> list[AcpSession]:
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 
     async def open_link(self, task: Task, recall: Recall) -> Link:
-        scope = self.scope(task)
-        warm = self._sessions.get(scope)
+        warm = self._sessions.get(scope_of(task))
+        if warm and task.context == "session" and warm.conversation.frame != task.frame:
+            warm.retire()
+            warm = None
         session = warm or await self._spawn(task)
         self._pool.wake(session)
         session.running = 1
@@ -64,41 +64,46 @@ class AcpDelegate(Delegate):
         except BaseException as fault:
             session.retire()
             if isinstance(fault, NotSent) and not isinstance(fault, LinkChanged):
-                self.mark(fault.error.message)
+                self.mark_down(fault.error.message, lasting=True)
             raise
-        self.mark(None)
+        self.mark_up()
         session.task_count += 1
         return session
 
     async def refresh(self) -> None:
-        program = self._command[0]
-        missing = f"the program {program} was not found; install it, or correct `command`"
-        if not await asyncio.to_thread(shutil.which, program, path=self._environment().get("PATH")):
-            self.mark(missing)
-        elif self.problem == missing:
+        if problem := await asyncio.to_thread(self._missing):
+            self.mark_down(problem)
+        elif self.problem and not self.doubted:  # only a start can tell, so let a task try
             self.health, self.problem = "unknown", None
 
-    async def close_link(self, scope: str, stored: Conversation | None) -> None:
+    def close_link(self, scope: str, stored: Conversation | None) -> asyncio.Task[None] | None:
         if session := self._sessions.get(scope):
             session.retire()
-        await self._wait_until_stopped(scope)
+        return self._stopping.get(scope)
 
     async def close(self) -> None:
-        await asyncio.gather(*(self.close_link(scope, None) for scope in {*self._sessions, *self._stopping}))
+        for session in list(self._sessions.values()):
+            session.retire()
+        await asyncio.gather(*self._stopping.values())
 
-    async def _wait_until_stopped(self, scope: str) -> None:
-        if stopping := self._stopping.get(scope):
-            await asyncio.shield(stopping)
+    def _missing(self) -> str | None:
+        if not shutil.which(self._command[0], path=self._environment().get("PATH")):
+            return f"the program {self._command[0]} was not found; install it, or correct `command`"
+        if (cwd := self._settings.cwd) and not cwd.is_dir():
+            return f"the folder {cwd} does not exist; create it, or correct `cwd`"
+        return None
 
     async def _spawn(self, task: Task) -> AcpSession:
-        scope, cwd = self.scope(task), self._cwd(task)
-        await self._wait_until_stopped(scope)  # two processes must never hold one conversation
+        scope, cwd = scope_of(task), self._cwd(task)
+        if stopping := self._stopping.get(scope):  # two processes must never hold one conversation
+            await asyncio.shield(stopping)
         await self._pool.reserve()
-        session = AcpSession(task.caller, scope, self._settings, self._limits, self._changed)
+        session = AcpSession(task, self._settings, self._limits, self._secrets(), self._changed)
+        session.profile, environment = self._profile, self._environment()
         try:
             if not self._settings.cwd:
                 await asyncio.to_thread(cwd.mkdir, 0o700, parents=True, exist_ok=True)
-            await session.connection.process.start(self._command, self._environment(), cwd, self._lease)
+            await session.connection.process.start(self._command, environment, cwd, self._lease)
         except BaseException as fault:
             self._pool.give_back()
             if isinstance(fault, OSError):
@@ -115,21 +120,19 @@ class AcpDelegate(Delegate):
             async with asyncio.timeout(self._limits.agent_start_secs):
                 if cwd is None:
                     return await session.ensure_mode()
-                self._recognise(await session.initialize())
+                reported_name = await session.initialize()
+                if self._profile is UNKNOWN_AGENT:
+                    self._profile = recognise(reported_name)
+                if session.profile.env != self._profile.env:  # it was started before we knew what makes it ask
+                    raise LinkChanged(failure(Code.UNAVAILABLE, f"agent {self.name} was restarted, set up to ask"))
                 return await session.open(self._profile, cwd, await recall())
         except AgentGone as gone:
             raise (NotSent if cwd else LinkChanged)(gone.error) from None
         except RpcError as error:
-            raise NotSent(rpc_failure(self.name, error)) from None
+            raise NotSent(session.connection.failure_of(error)) from None
         except TimeoutError:
             late = f"was not ready in {self._limits.agent_start_secs:g} s (limits.agent_start_secs); does it speak ACP?"
             raise NotSent(failure(Code.UNAVAILABLE, f"agent {self.name} {late}")) from None
-
-    def _recognise(self, reported_name: str) -> None:
-        if self._profile is UNKNOWN_AGENT:
-            self._profile = recognise(reported_name)
-            if self._profile.env:
-                raise LinkChanged(failure(Code.UNAVAILABLE, f"agent {self.name} was restarted, set up to ask"))
 
     def _changed(self, session: AcpSession) -> None:
         scope = session.conversation.scope
@@ -139,7 +142,7 @@ class AcpDelegate(Delegate):
             del self._sessions[scope]
             self._stopping[scope] = stopping = self._pool.stop(session)
             stopping.add_done_callback(lambda _: self._stopping.pop(scope))
-        elif self.remembers:
+        elif session.remembers:
             self._pool.rest(session)
         else:
             session.retire()
@@ -148,10 +151,15 @@ class AcpDelegate(Delegate):
         if self._settings.cwd:
             return self._settings.cwd
         # Callers choose their ids, so an id lends the folder's name only a harmless prefix.
-        kind, owner = ("callers", task.caller) if self.context == "caller" else ("sessions", task.session)
+        kind, owner = ("callers", task.caller) if task.context == "caller" else ("sessions", task.session)
         prefix = re.sub(r"[^A-Za-z0-9]", "_", owner[:8])
         return self._workspace_dir / kind / f"{prefix}-{hashlib.sha256(owner.encode()).hexdigest()[:24]}"
 
     def _environment(self) -> dict[str, str]:
         passed = {name: os.environ[name] for name in (*_BASE_ENV, *self._settings.pass_env) if name in os.environ}
         return passed | self._profile.env | {name: secret.value for name, secret in self._settings.env.items()}
+
+    def _secrets(self) -> list[str]:
+        """The values that it is given beyond the base set, less those too short to be keys, and paths."""
+        given = [value for name, value in self._environment().items() if name not in _BASE_ENV]
+        return [value for value in given if len(value) >= 8 and not value.startswith("/")]

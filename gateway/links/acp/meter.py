@@ -15,7 +15,7 @@ class Meter:
 
     def __init__(self, reports: TokenReports, totals: Usage) -> None:
         self.totals = totals
-        self._reports = reports
+        self.reports = reports
         self._turn = Usage()
         self._chunks = Usage()
 
@@ -30,9 +30,9 @@ class Meter:
 
     def end_turn(self, response: dict[str, Any]) -> Usage | None:
         tokens = _tokens(response.get("usage"))
-        if self._reports == "chunks" or not tokens:
+        if self.reports == "chunks" or not tokens:
             self._turn += self._chunks or tokens
-        elif self._reports == "cumulative":
+        elif self.reports == "cumulative":
             self._advance(tokens)
         else:
             self._turn += tokens

@@ -7,8 +7,8 @@ from gateway.config.agents import AgentProfile
 from gateway.links.link import Journal
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
+from gateway.model.questions import Answer, Ask
 from protocol.acp import messages
-from protocol.acp.jsonrpc import RpcError
 from protocol.jsontext import dig
 from protocol.ldp import LdpError
 
@@ -27,6 +27,7 @@ class Prompt:
         self.denied = False
         self.cancelling = False
         self._profile = profile
+        self._asking = 0
         self._flagged = False  # the agent marked the turn as failed
         self._message_ids: set[str] = set()
         self._clock = asyncio.get_running_loop().time
@@ -41,7 +42,15 @@ class Prompt:
 
     @property
     def may_be_silent(self) -> bool:
-        return bool(self.journal.turn.open_tool_calls())
+        return bool(self._asking or self.journal.turn.open_tool_calls())
+
+    async def ask(self, ask: Ask) -> Answer:
+        self._asking += 1
+        try:
+            return await self.journal.ask(ask)
+        finally:
+            self._asking -= 1
+            self.heard()
 
     def owns(self, update: dict[str, Any]) -> bool:
         """Whether an update continues a message or a tool call of this prompt."""
@@ -87,7 +96,10 @@ class Prompt:
         if turn.is_empty:
             return failure(Code.EMPTY_RESULT, "the agent ended its turn with no text and no tool call")
         if stop_reason != "end_turn":
-            self.journal.warn("STOPPED_EARLY", f"the agent stopped before it had finished ({stop_reason!s:.80})")
+            self.journal.warn(
+                "STOPPED_EARLY",
+                f"the agent stopped before it had finished ({stop_reason or 'it gave no reason'!s:.80})",
+            )
         return None
 
     def _keep_meta(self, holder: dict[str, Any]) -> None:
@@ -100,10 +112,3 @@ class Prompt:
 def tool_call_data(call: dict[str, Any]) -> dict[str, Any]:
     known = {ours: call[theirs] for theirs, ours in _TOOL_FIELDS.items() if call.get(theirs) is not None}
     return {"id": str(call.get("toolCallId")), **known}
-
-
-def rpc_failure(name: str, error: RpcError) -> LdpError:
-    if error.code == messages.AUTH_REQUIRED:
-        fix = "log in with its own command line, or give it a key through `env` or `pass_env`"
-        return failure(Code.AGENT_AUTH_REQUIRED, f"agent {name} needs a login: {error}; {fix}")
-    return failure(Code.AGENT_FAILED, f"agent {name} failed: {error}")

@@ -1,23 +1,25 @@
 """One agent process with one ACP session, running one prompt at a time."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from gateway import __version__
+from gateway.background import Background, parse_aside
 from gateway.config.agents import UNKNOWN_AGENT, AgentProfile
 from gateway.config.schema import APP, AcpDelegateSettings, Limits
-from gateway.links.acp import permissions
+from gateway.links.acp import questions
 from gateway.links.acp.connection import AgentGone, Connection, Pending
 from gateway.links.acp.meter import Meter
-from gateway.links.acp.prompt import Prompt, rpc_failure
+from gateway.links.acp.prompt import Prompt
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.codes import Code, failure
-from gateway.model.sessions import Conversation
+from gateway.model.sessions import AgentFacts, Conversation
+from gateway.model.tasks import Task, scope_of
 from gateway.model.usage import Usage
 from protocol import ldp
 from protocol.acp import jsonrpc, messages
@@ -29,16 +31,19 @@ _MAX_SETTLES = 10
 class AcpSession(Link):
     def __init__(
         self,
-        caller: str,
-        scope: str,
+        task: Task,
         settings: AcpDelegateSettings,
         limits: Limits,
+        secrets: Sequence[str],
         on_change: Callable[["AcpSession"], None],
     ) -> None:
         """`on_change` hears when the session is released, and when its agent is gone."""
-        super().__init__(caller, Conversation(scope, ""))
+        frame = task.frame if task.context == "session" else 0
+        super().__init__(task.caller, Conversation(scope_of(task), frame, ""), remembers=task.context != "task")
         self.settings = settings
-        self.connection = Connection(settings.name, limits, self._on_call, lambda: on_change(self))
+        self.connection = Connection(
+            settings.name, limits, self._on_call, lambda: on_change(self), self._on_unreadable, secrets
+        )
         self.profile = UNKNOWN_AGENT
         self._limits = limits
         self._on_change = on_change
@@ -51,6 +56,13 @@ class AcpSession(Link):
         self._prompt: Prompt | None = None
         self._last_prompt: Prompt | None = None
         self._response: Pending | None = None
+        self._commands: list[dict[str, Any]] = []
+        self._asking: dict[str, asyncio.Task[dict[str, Any]]] = {}  # by the id of the agent's request
+        self._background = Background()
+
+    @property
+    def facts(self) -> AgentFacts:
+        return AgentFacts(self.settings.name, self._model, self._commands)
 
     async def initialize(self) -> str:
         """Returns the name that the agent gives itself."""
@@ -66,6 +78,7 @@ class AcpSession(Link):
         place = {"cwd": str(cwd), "mcpServers": []}
         opened = await self._reopen(stored, place) if stored else None
         if opened is None:
+            self.blank = True
             self._start_conversation("", Usage())
             opened = await self.connection.request("session/new", place)
             if not isinstance(session_id := opened.get("sessionId"), str):
@@ -92,12 +105,12 @@ class AcpSession(Link):
         self._mode = mode
 
     async def send(self, job: Job) -> Outcome:
+        text = await parse_aside(len(job.task.input), lambda: ldp.as_text(job.task.input))
         if self.connection.ended:
             raise LinkChanged(self.connection.ended)
         self._warn_of_limits(job)
-        self.lost = None
         self._prompt = prompt = Prompt(job.journal, self.profile)
-        blocks = [{"type": "text", "text": ldp.as_text(job.task.input)}]
+        blocks = [{"type": "text", "text": part} for part in ([job.briefing, text] if job.briefing else [text])]
         self._response = response = self._request("session/prompt", prompt=blocks)
         stall_secs = self._limits.stall_secs
         while not response.done():
@@ -118,6 +131,7 @@ class AcpSession(Link):
         if not response.done():
             prompt.cancelling = True
             self.connection.write(jsonrpc.notification("session/cancel", {"sessionId": self.conversation.upstream_id}))
+            self._background.cancel()
             await asyncio.wait([response], timeout=self._limits.cancel_secs)
         if not response.done():
             self.retire()
@@ -128,6 +142,7 @@ class AcpSession(Link):
     def release(self) -> None:
         if self._prompt:  # let go in mid-turn, so nothing that it says from here could be trusted to a task
             self.retire()
+        self._background.cancel()
         self.running = 0
         self.last_used_at = clock.now()
         self._on_change(self)
@@ -151,7 +166,7 @@ class AcpSession(Link):
             except jsonrpc.RpcError as error:
                 if error.code == messages.AUTH_REQUIRED:
                     raise
-                lost = f"{method} failed: {error}"
+                lost = self.connection.redact(f"{method} failed: {error}")
         self.lost = lost
         return None
 
@@ -176,14 +191,18 @@ class AcpSession(Link):
 
     def _outcome(self, prompt: Prompt, pending: Pending, reason: ldp.LdpError | None = None) -> Outcome:
         self._last_prompt, self._prompt = prompt, None
-        fault = pending.exception()
+        self._background.cancel()
+        if (fault := pending.exception()) is None:
+            self.blank, self.lost = False, None
         response = {} if fault else pending.result()
         usage = self._meter.end_turn(response)
         self.conversation = replace(self.conversation, totals=self._meter.totals)
         if isinstance(fault, AgentGone) and not reason:
             raise MaybeSent(fault.error, usage)
         if isinstance(fault, jsonrpc.RpcError) and not reason:
-            reason = rpc_failure(self.settings.name, fault)
+            reason = self.connection.failure_of(fault)
+        if self._meter.reports == "last_call" and prompt.journal.turn.tool_calls:
+            prompt.journal.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
         stop_reason = response.get("stopReason")
         error = reason or prompt.judge(response)
         provenance = ldp.Provenance(
@@ -212,15 +231,35 @@ class AcpSession(Link):
         if call.method == "session/update" and isinstance(update := call.params.get("update"), dict):
             if self.conversation.upstream_id in ("", call.params.get("sessionId")):  # not a sub-agent's
                 self._on_update(update)
-        elif call.id is None:
-            pass
-        elif call.method != "session/request_permission":
-            self.connection.write(jsonrpc.method_not_found(call))
-        elif prompt and not prompt.cancelling:
-            self.connection.write(jsonrpc.result(call, permissions.decide(call.params, prompt, self.settings)))
-        else:
-            self.connection.write(jsonrpc.result(call, messages.permission_outcome(None)))
+        elif call.method == "$/cancel_request":
+            if asking := self._asking.get(str(call.params.get("requestId"))):
+                asking.cancel()
+        elif call.id is not None:
+            self._on_request(call, prompt)
         return None
+
+    def _on_request(self, call: jsonrpc.Call, prompt: Prompt | None) -> None:
+        if call.method not in questions.CANCELLED:
+            return self.connection.write(jsonrpc.method_not_found(call))
+        cancelled = questions.CANCELLED[call.method]
+        if prompt is None or prompt.cancelling:
+            return self.connection.write(jsonrpc.result(call, cancelled))
+
+        def reply(asking: asyncio.Task[dict[str, Any]]) -> None:
+            self._asking.pop(str(call.id), None)
+            answered = not asking.cancelled() and not asking.exception()
+            self.connection.write(jsonrpc.result(call, asking.result() if answered else cancelled))
+
+        self._asking[str(call.id)] = asking = self._background.start(
+            questions.permit(questions.read_permission(call.params, prompt), prompt, self.settings)
+            if call.method == questions.PERMISSION
+            else questions.elicit(call.params, prompt)
+        )
+        return asking.add_done_callback(reply)
+
+    def _on_unreadable(self) -> None:
+        if self._prompt:
+            self._prompt.journal.warn("MESSAGE_UNREADABLE", "a message of the agent could not be read, and is missing")
 
     def _on_update(self, update: dict[str, Any]) -> None:
         prompt, last = self._prompt, self._last_prompt
@@ -228,6 +267,8 @@ class AcpSession(Link):
         self._mode = update.get("currentModeId") or messages.config_option(update, "mode").get(
             "currentValue", self._mode
         )
+        if update.get("sessionUpdate") == "available_commands_update":
+            self._commands = messages.objects(update.get("availableCommands"))
         self._meter.note(update, replayed=not (prompt or last))
         if prompt and (prompt.owns(update) or not (last and last.owns(update))):
             prompt.take(update)

@@ -41,6 +41,9 @@ class SessionCache:
     def add(self, session: LdpSession) -> None:
         self._idle[session.conversation.scope] = session
 
+    def peek(self, scope: str) -> LdpSession | None:
+        return self._busy.get(scope) or self._idle.get(scope)
+
     def lend(self, scope: str, max_tasks: int | None) -> LdpSession | None:
         session = self._busy.get(scope) or self._idle.pop(scope, None)
         if session is None or session.forgotten:

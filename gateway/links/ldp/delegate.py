@@ -10,16 +10,14 @@ from cachetools import LRUCache
 from gateway.background import Background, SingleFlight
 from gateway.config.schema import LdpDelegateSettings, Limits
 from gateway.links.ldp.cache import SessionCache
-from gateway.links.ldp.session import LdpSession, RejoinedSession
+from gateway.links.ldp.session import LdpSession, Peer, RejoinedSession
 from gateway.links.ldp.transport import HttpFault, Transport
 from gateway.links.link import Delegate, Link, MaybeSent, NotSent, Recall
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
-from gateway.model.tasks import Attempt, Task
+from gateway.model.tasks import Attempt, Task, scope_of
 from protocol import ldp
-from protocol.ldp import handshake
-
-GATEWAY_MARK = "ldp_gateway"  # the key in a card's metadata by which our gateways know each other
+from protocol.ldp import extension, handshake
 
 
 class LdpDelegate(Delegate):
@@ -30,71 +28,68 @@ class LdpDelegate(Delegate):
         self._settings = settings
         self._limits = limits
         self._trust = trust
-        self._transport = Transport(settings, limits, sender)
+        self._transport = Transport(settings, limits, sender, self.mark_down)
+        self._peer = Peer(self._transport.url, self._transport, limits)
         self._card: ldp.IdentityCard | None = None
         self._cache = SessionCache(settings.ttl_secs, self._retire)
         self._discovery = SingleFlight[ldp.IdentityCard]()
         self._handshakes = SingleFlight[None]()
         self._closing = Background()
         self._forgotten = LRUCache[str, bool](10_000)  # upstream ids of conversations that the delegate has lost
-        self._handshake_failed = False  # for a reason that a good card does not disprove
 
     def links(self) -> list[LdpSession]:
         return self._cache.sessions()
 
     def ready_link(self, task: Task) -> Link | None:
-        return self._cache.lend(self.scope(task), self._tasks_per_session)
+        session = self._cache.peek(scope_of(task))
+        return None if session is None or session.lost else self._lend(task)
 
     async def open_link(self, task: Task, recall: Recall) -> Link:
-        card = self._card or await self._discovery.run(None, self._discover)  # it may change the context
-        scope = self.scope(task)
-        while (link := self.ready_link(task)) is None:
-            await self._handshakes.run(scope, lambda: self._establish(card, task.caller, scope, recall))
+        while (link := self._lend(task)) is None:
+            await self._handshakes.run(scope_of(task), lambda: self._establish(task, recall))
         return link
 
     def rejoin(self, task: Task, attempt: Attempt) -> Link:
-        conversation = Conversation(self.scope(task), attempt.upstream_session or "", attempt.payload_mode or ldp.TEXT)
-        return RejoinedSession(task.caller, conversation, self._peer, self._transport, self._limits, lambda _: None)
+        upstream = Conversation(scope_of(task), task.frame, attempt.upstream_session or "")
+        return RejoinedSession(task.caller, upstream, False, self._peer, lambda _: None)
 
     async def refresh(self) -> None:
         with suppress(NotSent):
             await self._discovery.run(None, self._discover)
 
-    async def close_link(self, scope: str, stored: Conversation | None) -> None:
-        if session := self._cache.remove(scope) or (stored and self._session("", stored)):
+    def close_link(self, scope: str, stored: Conversation | None) -> None:
+        if session := self._cache.remove(scope) or (stored and self._session("", stored, remembers=True)):
+            self._forgotten[session.conversation.upstream_id] = True
             self._closing.start(session.close())
 
     async def close(self) -> None:
         self._discovery.cancel()
         self._handshakes.cancel()
         for session in self.links():
-            if not session.left_running:
-                self._retire(session)
+            self._retire(session)
         await self._closing.finish(self._limits.cancel_secs)
         await self._transport.close()
 
-    @property
-    def _peer(self) -> str:
-        return self._card.delegate_id if self._card else self._transport.url
+    def _lend(self, task: Task) -> LdpSession | None:
+        scope = scope_of(task)
+        if (cached := self._cache.peek(scope)) and cached.remembers and cached.conversation.frame != task.frame:
+            self._cache.remove(scope)
+            if not cached.running:
+                self._closing.start(cached.close())
+        most_tasks = {"task": 1, "caller": self._settings.max_session_tasks, "session": None}[task.context]
+        return self._cache.lend(scope, most_tasks)
 
-    @property
-    def _tasks_per_session(self) -> int | None:
-        return {"task": 1, "caller": self._settings.max_session_tasks, "session": None}[self.context]
-
-    def _session(self, caller: str, conversation: Conversation) -> LdpSession:
-        return LdpSession(caller, conversation, self._peer, self._transport, self._limits, self._take_back)
+    def _session(self, caller: str, conversation: Conversation, remembers: bool) -> LdpSession:
+        return LdpSession(caller, conversation, remembers, self._peer, self._take_back)
 
     def _take_back(self, session: LdpSession) -> None:
-        if session.forgotten and self.remembers:
+        if session.forgotten and session.remembers:
             self._forgotten[session.conversation.upstream_id] = True
-        if session.unreachable:
-            self.mark(session.unreachable)
-            session.unreachable = None
         self._cache.take_back(session)
 
     def _retire(self, session: LdpSession) -> None:
-        # A conversation's upstream session is closed only with ours.
-        if not (self.remembers or session.forgotten):
+        # A conversation's upstream session is closed only with ours, and a close could cancel a detached task.
+        if not (session.remembers or session.forgotten or session.detached):
             self._closing.start(session.close())
 
     async def _discover(self) -> ldp.IdentityCard:
@@ -105,25 +100,25 @@ class LdpDelegate(Delegate):
                 distrust = f"its trust domain {card.trust_domain.name!r:.80} is not in gateway.trusted_domains"
                 raise NotSent(failure(Code.FORBIDDEN, f"delegate {self.name} is not trusted: {distrust}"))
         self._card, self.skills = card, {skill.name: skill for skill in card.capabilities}
-        self.context = self._settings.context or ("session" if GATEWAY_MARK in card.metadata else "caller")
-        if not self._handshake_failed:
-            self.mark(None)
+        self._peer.id = card.delegate_id
+        self._peer.streaming = {
+            skill.name for skill in card.capabilities if skill.quality and skill.quality.supports_streaming
+        }
+        self.context = self._settings.context or ("session" if extension.CARD_KEY in card.metadata else "caller")
+        if not self.doubted:
+            self.mark_up()
         return card
 
-    async def _establish(self, card: ldp.IdentityCard, caller: str, scope: str, recall: Recall) -> None:
+    async def _establish(self, task: Task, recall: Recall) -> None:
         stored = await recall()
         if stored and stored.upstream_id not in self._forgotten:
-            return self._cache.add(self._session(caller, stored))
-        try:
-            async with self._before_any_task():
-                session = self._session(caller, Conversation(scope, *await self._handshake(card)))
-        except NotSent as refusal:
-            self._handshake_failed = refusal.retry_after is None
-            raise
-        if stored:
-            session.lost = "it no longer knows the session"
-        self._handshake_failed = False
-        self.mark(None)
+            return self._cache.add(self._session(task.caller, stored, remembers=True))
+        card = self._card or await self._discovery.run(None, self._discover)
+        async with self._before_any_task(lasting=True):
+            conversation = Conversation(scope_of(task), task.frame, *await self._handshake(card))
+        session = self._session(task.caller, conversation, self.remembers(task))
+        session.blank, session.lost = True, "it no longer knows the session" if stored else None
+        self.mark_up()
         return self._cache.add(session)
 
     async def _handshake(self, card: ldp.IdentityCard) -> tuple[str, str]:
@@ -147,14 +142,14 @@ class LdpDelegate(Delegate):
         return NotSent(failure(Code.SESSION_REJECTED, message))
 
     @asynccontextmanager
-    async def _before_any_task(self) -> AsyncIterator[None]:
+    async def _before_any_task(self, lasting: bool = False) -> AsyncIterator[None]:
         """Whatever goes wrong in here, no task was sent."""
         try:
             async with asyncio.timeout(self._limits.connect_secs):
                 yield
         except (NotSent, MaybeSent, TimeoutError, ldp.InvalidMessage) as fault:
             refusal = self._as_not_sent(fault)
-            self.mark(refusal.error.message)
+            self.mark_down(refusal.error.message, lasting=lasting and refusal.retry_after is None)
             raise refusal from None
 
     def _as_not_sent(self, fault: Exception) -> NotSent:

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
+from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
+from gateway.background import parse_aside
 from gateway.config.schema import Limits
+from gateway.links.ldp.progress import Progress
 from gateway.links.ldp.transport import HttpFault, HttpRefusal, Transport
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model.codes import NEVER_STARTED, Code, failure
-from gateway.model.events import Kind
+from gateway.model.history import with_context
 from gateway.model.sessions import Conversation
 from gateway.model.usage import Usage
 from protocol import jsontext, ldp
@@ -20,6 +23,19 @@ _FORGOTTEN = (Code.SESSION_NOT_FOUND, Code.SESSION_EXPIRED)
 _FIRST_POLL_SECS, _LAST_POLL_SECS = 0.02, 2.0
 _LONG_POLL_SECS = 20
 
+Request = ldp.TaskSubmit | ldp.TaskUpdate | ldp.TaskCancel
+Reply = ldp.TaskResult | ldp.TaskFailed | ldp.TaskUpdate
+
+
+class Peer(Struct):
+    """What all sessions with one delegate share."""
+
+    id: str
+    transport: Transport
+    limits: Limits
+    streaming: set[str] = field(default_factory=set)  # the skills for which its card claims it
+    serves_stream: bool = True  # until it turns out not to
+
 
 class LdpSession(Link):
     """Many tasks share it at once."""
@@ -28,56 +44,87 @@ class LdpSession(Link):
         self,
         caller: str,
         conversation: Conversation,
-        peer: str,
-        transport: Transport,
-        limits: Limits,
+        remembers: bool,
+        peer: Peer,
         on_release: Callable[["LdpSession"], None],
     ) -> None:
-        super().__init__(caller, conversation)
-        self.forgotten = False  # by the delegate
-        self.left_running = False  # a task on it will be polled again after a restart
-        self.unreachable: str | None = None
+        super().__init__(caller, conversation, remembers)
+        self.detached = False
         self._peer = peer
-        self._transport = transport
-        self._limits = limits
+        self._transport = peer.transport
+        self._limits = peer.limits
         self._on_release = on_release
 
     def release(self) -> None:
         self._on_release(self)
 
+    def detach(self) -> None:
+        self.detached = True
+
     async def send(self, job: Job) -> Outcome:
-        task = job.task
-        payload = convert(task.input, task.payload_mode, job.payload_mode)
+        task, progress = job.task, Progress(job.journal, self._limits.output_bytes)
         contract = jsontext.raw(task.contract) if task.contract else jsontext.NULL
+        submit = ldp.TaskSubmit(
+            job.upstream_task, task.skill, await parse_aside(len(task.input), lambda: _payload(job)), contract
+        )
         try:
-            reply = await self._ask(ldp.TaskSubmit(job.upstream_task, task.skill, payload, contract), job)
-            if isinstance(reply, ldp.TaskFailed):
-                error = ldp.read_error(reply.error)
-                if error.code in self._transport.never_started:
-                    raise NotSent(error, 0)
+            streams = self._peer.serves_stream and task.skill in self._peer.streaming
+            if outcome := await self._stream(submit, job, progress) if streams else None:
+                return outcome
+            reply = await self._ask(submit, job)
+            self._check_taken(reply)
         except NotSent as refusal:
             raise self._mend(refusal, job) from None
-        self.lost = None
-        if isinstance(reply, ldp.TaskUpdate):
-            await job.journal.acknowledge()
-            return await self.follow(job, reply)
-        return self._outcome(reply, job)
+        if not isinstance(reply, ldp.TaskUpdate):
+            return self._outcome(reply, job)
+        await job.journal.acknowledge()
+        progress.note(reply, polled=True)
+        return await self._follow(job, progress)
 
-    async def follow(self, job: Job, update: ldp.TaskUpdate | None = None) -> Outcome:
-        pause, reported = _FIRST_POLL_SECS, None
+    async def _stream(self, submit: ldp.TaskSubmit, job: Job, progress: Progress) -> Outcome | None:
+        """None if the delegate has no /ldp/stream. If the stream breaks once the task is taken, polling takes over."""
+        acknowledged = False
+        replies = self._transport.stream(submit, self._peer.id, self.conversation.upstream_id, job.payload_mode)
         try:
-            while True:
-                if update and update != reported:
-                    job.journal.emit(Kind.PROGRESS, {"progress": update.progress, "message": update.message})
-                    reported = update
-                await asyncio.sleep(pause)
-                pause = min(pause * 1.3, _LAST_POLL_SECS)
-                if not isinstance(reply := await self._poll(job), ldp.TaskUpdate):
-                    return self._outcome(reply, job)
-                update = reply
-        except asyncio.CancelledError:
-            self.left_running = True
-            raise
+            async with aclosing(replies):
+                async for body in replies:
+                    reply = self._about(submit, body)
+                    if not acknowledged:
+                        self._check_taken(reply)
+                    if not isinstance(reply, ldp.TaskUpdate):
+                        return self._outcome(reply, job)
+                    if not acknowledged:
+                        await job.journal.acknowledge()
+                        acknowledged = True
+                    progress.note(reply, polled=False)
+        except HttpRefusal as refusal:
+            if refusal.status not in (404, 405) or refusal.error.code in _FORGOTTEN:
+                raise
+            self._peer.serves_stream = False
+            return None
+        except HttpFault:
+            if not acknowledged:
+                raise
+        if not acknowledged:
+            raise MaybeSent(failure(Code.INTERRUPTED, "the delegate's stream ended empty; it may have done the work"))
+        return await self._follow(job, progress)
+
+    def _check_taken(self, first: Reply) -> None:
+        if (
+            isinstance(first, ldp.TaskFailed)
+            and (error := ldp.read_error(first.error)).code in self._transport.never_started
+        ):
+            raise NotSent(error, 0)
+        self.blank, self.lost = False, None
+
+    async def _follow(self, job: Job, progress: Progress) -> Outcome:
+        pause = _FIRST_POLL_SECS
+        while True:
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, _LAST_POLL_SECS)
+            if not isinstance(reply := await self._poll(job), ldp.TaskUpdate):
+                return self._outcome(reply, job)
+            progress.note(reply, polled=True)
 
     async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:
         with suppress(NotSent, MaybeSent, TimeoutError):
@@ -93,21 +140,23 @@ class LdpSession(Link):
     async def close(self) -> None:
         with suppress(NotSent, MaybeSent, TimeoutError):
             async with asyncio.timeout(self._limits.cancel_secs):
-                await self._transport.exchange(ldp.SessionClose("done"), self._peer, self.conversation.upstream_id)
+                await self._transport.exchange(ldp.SessionClose("done"), self._peer.id, self.conversation.upstream_id)
 
-    async def _ask(
-        self, body: ldp.TaskSubmit | ldp.TaskUpdate | ldp.TaskCancel, job: Job, wait_secs: int = 0
-    ) -> ldp.TaskResult | ldp.TaskFailed | ldp.TaskUpdate:
+    async def _ask(self, body: Request, job: Job, wait_secs: int = 0) -> Reply:
         headers = {"Prefer": f"wait={wait_secs}"} if wait_secs else None
         session = self.conversation.upstream_id
-        reply = await self._transport.exchange(body, self._peer, session, job.payload_mode, headers)
+        return self._about(
+            body, await self._transport.exchange(body, self._peer.id, session, job.payload_mode, headers)
+        )
+
+    def _about(self, body: Request, reply: ldp.Body) -> Reply:
         if not isinstance(reply, ldp.TaskResult | ldp.TaskFailed | ldp.TaskUpdate):
             raise self._transport.bad_reply(f"{reply.type} does not answer {body.type}")
         if reply.task_id != body.task_id:
             raise self._transport.bad_reply("it is about another task")
         return reply
 
-    async def _poll(self, job: Job) -> ldp.TaskResult | ldp.TaskFailed | ldp.TaskUpdate:
+    async def _poll(self, job: Job) -> Reply:
         """Polling is harmless, so it outlasts a delegate's restart."""
         clock, pause = asyncio.get_running_loop().time, _FIRST_POLL_SECS
         began = clock()
@@ -145,8 +194,6 @@ class LdpSession(Link):
                 return NotSent(refusal.error)
             self.conversation = replace(self.conversation, payload_mode=lower[0])
             return LinkChanged(refusal.error)
-        if code == Code.UNAVAILABLE:
-            self.unreachable = refusal.error.message
         return refusal
 
     def _outcome(self, reply: ldp.TaskResult | ldp.TaskFailed, job: Job) -> Outcome:
@@ -157,11 +204,16 @@ class LdpSession(Link):
                 error = replace(error, code=Code.DELEGATE_FAILED.value, message=f"{error.code}: {error.message}")
             return Outcome(error=error)
         provenance = ldp.read_provenance(reply.provenance, job.payload_mode)
-        provenance.produced_by = provenance.produced_by or self._peer
+        provenance.produced_by = provenance.produced_by or self._peer.id
         usage = Usage(total_tokens=provenance.tokens_used, cost_usd=provenance.cost_usd)
         return Outcome(output=reply.output, provenance=provenance, usage=usage or None)
 
 
 class RejoinedSession(LdpSession):
     async def send(self, job: Job) -> Outcome:
-        return await self.follow(job)
+        return await self._follow(job, Progress(job.journal, self._limits.output_bytes))
+
+
+def _payload(job: Job) -> Raw:
+    payload = convert(job.task.input, job.task.payload_mode, job.payload_mode)
+    return with_context(payload, job.briefing) if job.briefing else payload

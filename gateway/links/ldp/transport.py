@@ -1,7 +1,7 @@
 """HTTP to one LDP delegate. Every message passes its gate here, and every fault becomes never or maybe sent."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
 
 import aiohttp
@@ -13,8 +13,9 @@ from gateway.config.schema import LdpDelegateSettings, Limits
 from gateway.links.link import MaybeSent, NotSent
 from gateway.model import clock
 from gateway.model.codes import NEVER_STARTED, Code, failure
-from protocol import jsontext, ldp
+from protocol import jsontext, ldp, sse
 from protocol.ldp.identity import http_url
+from protocol.lines import LineTooLong
 
 _CARD_PATHS = ("/.well-known/ldp-identity", "/ldp/identity")
 _CARD_BYTES = 2**20
@@ -39,7 +40,10 @@ class HttpFault(MaybeSent):
 
 
 class Transport:
-    def __init__(self, settings: LdpDelegateSettings, limits: Limits, sender: str) -> None:
+    def __init__(
+        self, settings: LdpDelegateSettings, limits: Limits, sender: str, on_unreachable: Callable[[str], None]
+    ) -> None:
+        self._on_unreachable = on_unreachable
         self.url = http_url(settings.url)
         self.sender = sender
         self.never_started = NEVER_STARTED | set(settings.never_started_codes)
@@ -69,13 +73,33 @@ class Transport:
     async def exchange(
         self, body: ldp.Body, to: str, session: str = "", mode: str = ldp.TEXT, headers: Mapping[str, str] | None = None
     ) -> ldp.Body:
-        envelope = ldp.new_envelope(
-            body, sender=self.sender, to=to, now=clock.now(), session_id=session, payload_mode=mode
+        data = self._seal(body, to, session, mode)
+        return await self._admit(await self._request("POST", self._messages, self._limits.output_bytes, data, headers))
+
+    async def stream(self, body: ldp.Body, to: str, session: str, mode: str) -> AsyncGenerator[ldp.Body]:
+        url, data, limit = self.url + "/ldp/stream", self._seal(body, to, session, mode), self._limits.output_bytes
+        try:
+            async with self._http.post(
+                url, data=data, headers={"Accept": sse.MEDIA_TYPE}, allow_redirects=False
+            ) as response:
+                if response.status >= 300 or response.content_type != sse.MEDIA_TYPE:
+                    yield await self._admit(await self._body(response, limit))
+                    return
+                reader = sse.Reader(limit)
+                async for chunk in response.content.iter_any():
+                    for message in reader.feed(chunk):
+                        if message != b"[DONE]":
+                            yield await self._admit(message)
+        except LineTooLong:
+            raise self._too_large(limit) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._fault(error) from None
+
+    def _seal(self, body: ldp.Body, to: str, session: str, mode: str) -> bytes:
+        now = clock.now()
+        return self._gate.seal(
+            ldp.new_envelope(body, sender=self.sender, to=to, now=now, session_id=session, payload_mode=mode)
         )
-        data = await self._request(
-            "POST", self._messages, self._limits.output_bytes, self._gate.seal(envelope), headers
-        )
-        return await self._admit(data)
 
     async def _admit(self, data: bytes) -> ldp.Body:
         try:
@@ -105,21 +129,27 @@ class Transport:
     ) -> bytes:
         try:
             async with self._http.request(method, url, data=data, headers=headers, allow_redirects=False) as response:
-                if not 200 <= response.status < 300:
-                    raise await self._refusal(response)
-                if (body := await _read(response, limit)) is None:
-                    name = " (limits.output_bytes)" if data else ""
-                    raise MaybeSent(failure(Code.TOO_LARGE, f"{self._name} sent more than {limit} bytes{name}"))
-                return body
-        except _NOT_CONNECTED as error:
-            raise NotSent(failure(Code.UNAVAILABLE, f"cannot connect to {self._name}: {error}"), 0) from None
-        except (aiohttp.ClientResponseError, aiohttp.ClientPayloadError) as error:
-            cut_short = isinstance(error, aiohttp.ClientPayloadError)
-            raise self._broken(error) if cut_short else self.bad_reply("it is not HTTP") from None
+                return await self._body(response, limit)
         except (aiohttp.ClientError, OSError) as error:
-            raise self._broken(error) from None
+            raise self._fault(error) from None
 
-    def _broken(self, error: Exception) -> HttpFault:
+    async def _body(self, response: aiohttp.ClientResponse, limit: int) -> bytes:
+        if response.status >= 300:
+            raise await self._refusal(response)
+        if (body := await _read(response, limit)) is None:
+            raise self._too_large(limit)
+        return body
+
+    def _too_large(self, limit: int) -> MaybeSent:
+        name = " (limits.output_bytes)" if limit == self._limits.output_bytes else ""
+        return MaybeSent(failure(Code.TOO_LARGE, f"{self._name} sent more than {limit} bytes{name}"))
+
+    def _fault(self, error: Exception) -> Exception:
+        if isinstance(error, _NOT_CONNECTED):
+            self._on_unreachable(problem := f"cannot connect to {self._name}: {error}")
+            return NotSent(failure(Code.UNAVAILABLE, problem), 0)
+        if isinstance(error, aiohttp.ClientResponseError):
+            return self.bad_reply("it is not HTTP")
         message = f"the connection to {self._name} broke ({error!s:.200}); it may have done the work"
         return HttpFault(failure(Code.INTERRUPTED, message))
 

@@ -1,0 +1,74 @@
+"""What every client command has in common."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gateway.cli.terminal import print_json
+
+if TYPE_CHECKING:
+    from gateway.client import Client
+
+ConfigPath = Annotated[
+    Path | None, typer.Option("--config", help="The config file. Default: LDP_GATEWAY_CONFIG, then the usual folders.")
+]
+Owner = Annotated[str | None, typer.Option("--caller", help="Whose it is, if an operator means another caller's.")]
+Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many to list.")]
+Cursor = Annotated[str | None, typer.Option(help="Go on from the `next` of an earlier list.")]
+
+
+@dataclass
+class Console:
+    """A command's way to its gateway, and whether it is to print JSON."""
+
+    client: "Client"
+    json: bool
+
+    def printed_json(self, value: object) -> bool:
+        if self.json:
+            print_json(value)
+        return self.json
+
+
+def _shared(
+    context: typer.Context,
+    url: Annotated[str | None, typer.Option(help="The gateway. Default: LDP_GATEWAY_URL, then the config's.")] = None,
+    token: Annotated[str | None, typer.Option(help="Default: LDP_GATEWAY_TOKEN, then the local operator's.")] = None,
+    config: ConfigPath = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")] = False,
+) -> None: ...
+
+
+def client_command(body: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Turn `async def body(console, ...)` into a command that has the shared options, before or after its name."""
+    _, *own = inspect.signature(body).parameters.values()
+    context_parameter, *shared = inspect.signature(_shared).parameters.values()
+
+    def command(context: typer.Context, **given: Any) -> None:
+        outer = context.obj or {}
+        context.obj = options = {option.name: given.pop(option.name) or outer.get(option.name) for option in shared}
+        if context.invoked_subcommand is None:
+            from gateway.cli.connect import Target, with_client
+
+            target = Target(options["url"], options["token"], options["config"])
+            with_client(target, lambda client: body(Console(client, bool(options["json"])), **given))
+
+    parameters = [context_parameter, *own, *shared]
+    command.__name__, command.__doc__ = body.__name__.rstrip("_"), body.__doc__
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command
+
+
+def group(listing: Callable[..., Awaitable[None]], *verbs: Callable[..., Awaitable[None]]) -> typer.Typer:
+    """A noun, which lists when it is given no verb."""
+    noun = typer.Typer(name=listing.__name__, invoke_without_command=True, rich_markup_mode=None)
+    noun.callback()(client_command(listing))
+    noun.command("list", hidden=True)(client_command(listing))
+    for verb in verbs:
+        noun.command()(client_command(verb))
+    return noun

@@ -1,0 +1,122 @@
+"""`ldp-gateway sessions`."""
+
+from collections import deque
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.command import Console, Cursor, Limit, Owner
+from gateway.cli.reports import usage_line
+from gateway.cli.send import TaskId, Text, read_input, see_through
+from gateway.cli.terminal import local_time, note, one_line, print_json, print_table, safe
+
+if TYPE_CHECKING:
+    from gateway.client import Client, Message, Session
+
+Delegate = Annotated[str | None, typer.Option(help="Go on with this delegate.")]
+
+
+async def sessions(
+    console: Console,
+    project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
+    state: Annotated[str | None, typer.Option(help="open or closed.")] = None,
+    caller: Owner = None,
+    limit: Limit = 20,
+    cursor: Cursor = None,
+) -> None:
+    """List sessions, newest first, or work with one."""
+    page = await console.client.sessions(project=project, state=state, caller=caller, limit=limit, cursor=cursor)
+    if not console.printed_json(page):
+        rows = [(s.id, _status(s), s.delegate, s.project, local_time(s.active_at), s.title) for s in page.items]
+        print_table(("ID", "STATE", "DELEGATE", "PROJECT", "ACTIVE", "TITLE"), rows, "no sessions", page.next)
+
+
+async def show(console: Console, id: str) -> None:
+    """Print a session and its messages."""
+    session = await console.client.session(id)
+    if not console.printed_json(session):
+        about = (_status(session), session.title, session.delegate, session.model, usage_line(session.usage))
+        note(one_line("; ".join(filter(None, about))))
+        await print_transcript(console.client, id)
+
+
+async def events(
+    console: Console,
+    id: str,
+    after: Annotated[int, typer.Option(min=0, help="Start after this seq.")] = 0,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as events come.")] = False,
+) -> None:
+    """Print a session's log as JSON lines."""
+    if follow:
+        async for event in console.client.events(id, after=after):
+            print_json(event)
+    while not follow and (page := await console.client.event_page(id, after=after)).items:
+        for event in page.items:
+            print_json(event)
+        after = page.items[-1].seq
+
+
+async def fork(
+    console: Console,
+    id: str,
+    summary: Annotated[bool, typer.Option("--summary", help="Start from a summary, not the transcript.")] = False,
+    delegate: Delegate = None,
+) -> None:
+    """Start a new session from this one, and print its id."""
+    child = await console.client.fork(id, "summary" if summary else "full", delegate=delegate)
+    if not console.printed_json(child):
+        print(child.id)
+
+
+async def continue_(
+    console: Console,
+    session: str,
+    text: Text = None,
+    seed: Annotated[str | None, typer.Option(help="What the fresh context starts from.")] = None,
+    skill: Annotated[str | None, typer.Option(help="Default: the session's last.")] = None,
+    id: TaskId = None,
+) -> None:
+    """Go on in a fresh context within the session."""
+    task = await console.client.continue_session(session, await read_input(text), seed=seed, id=id, skill=skill)
+    await see_through(console, task)
+
+
+async def resume(console: Console, id: str, delegate: Delegate = None) -> None:
+    """Reopen a session, or move it to another delegate."""
+    _report(console, await console.client.resume(id, delegate=delegate))
+
+
+async def close(console: Console, id: str) -> None:
+    """Close a session, which cancels its unfinished tasks."""
+    _report(console, await console.client.close_session(id))
+
+
+VERBS = (show, events, fork, continue_, resume, close)
+
+
+async def print_transcript(client: "Client", session: str, last: int | None = None) -> None:
+    """With `last`, only that many, and no answer that is still being written."""
+    messages: deque[Message] = deque(maxlen=last)
+    page = await client.messages(session, limit=1000)
+    messages.extend(page.items)
+    while page.next:
+        page = await client.messages(session, limit=1000, cursor=page.next)
+        messages.extend(page.items)
+    for message in messages:
+        if last and message.state in ("queued", "running"):
+            continue
+        ending = message.error.code if message.error else message.state if message.state != "completed" else None
+        about = ", ".join(filter(None, (message.role, "seed" if message.task is None else None, ending)))
+        typer.secho(f"[{one_line(about)}]", bold=True)
+        for call in message.tool_calls:
+            typer.secho(f"tool {one_line(f'{call.status}: {call.title or call.kind}')}", dim=True)
+        print(safe(message.text).rstrip("\n"))
+
+
+def _report(console: Console, session: "Session") -> None:
+    if not console.printed_json(session):
+        print(one_line(f"{session.id} is {session.state}"))
+
+
+def _status(session: "Session") -> str:
+    return session.closed_reason or ("question timed out" if session.timed_out_question else session.activity)

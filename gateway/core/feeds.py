@@ -1,0 +1,104 @@
+"""Following a session's log. A watcher holds only a cursor, and reads what it has missed from the store."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from weakref import WeakValueDictionary
+
+from gateway.background import SingleFlight
+from gateway.config.schema import Limits
+from gateway.model.api import Page
+from gateway.model.codes import Code, Refusal
+from gateway.model.events import Event, Kind
+from gateway.store import events
+from gateway.store.database import Database
+
+_STRETCH_EVENTS = 500
+
+
+class Feeds:
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self._database = database
+        self._limits = limits
+        self._changes = WeakValueDictionary[str, asyncio.Event]()
+        self._reads = SingleFlight[events.Stretch]()
+        self._watchers = Counter[str]()
+        self._closing = False
+        database.on_change = self._wake
+
+    def next_change(self, session: str) -> asyncio.Event:
+        """Take this before a read, and it is set by any commit that the read can have missed."""
+        return self._changes.setdefault(session, asyncio.Event())
+
+    def close(self) -> None:
+        """Watchers get what is stored, and then their streams end."""
+        self._closing = True
+        for session in list(self._changes):
+            self._wake(session)
+
+    async def start_of(self, session: str, after: int | None, task: str | None) -> int | None:
+        """Check a cursor, and give the one to read from; None if no event will ever follow it."""
+        stretch = await self._database.read(events.after, session, after or 0, 0)
+        if (after := after or 0) > stretch.head:
+            raise Refusal(Code.INVALID_CURSOR, f"the cursor {after} is past this session's head, {stretch.head}")
+        if task is None:
+            return None if stretch.final else after
+        if (span := await self._database.read(events.span_of, session, task)) is None:
+            raise Refusal(Code.TASK_NOT_FOUND, f"this session has no task {task!r:.300}")
+        return None if span[1] is not None and after >= span[1] else max(after, span[0] - 1)
+
+    async def page(self, session: str, after: int | None, task: str | None, limit: int) -> Page[Event]:
+        if (start := await self.start_of(session, after, task)) is None:
+            return Page([])
+        stretch = await self._database.read(events.after, session, start, limit)
+        chosen, ended = _of_task(stretch, task)
+        reached = start + len(stretch.events)
+        return Page(chosen, None if ended or reached >= stretch.head else str(reached))
+
+    @contextmanager
+    def admit(self, caller: str) -> Iterator[None]:
+        if self._watchers[caller] >= (limit := self._limits.watchers_per_caller):
+            raise Refusal(Code.RATE_LIMITED, f"this caller has {limit} open streams (limits.watchers_per_caller)")
+        self._watchers[caller] += 1
+        try:
+            yield
+        finally:
+            self._watchers[caller] -= 1
+
+    async def follow(self, session: str, after: int, task: str | None) -> AsyncGenerator[list[Event]]:
+        """Yield events as they are committed, and an empty list when it is time for a heartbeat."""
+        while True:
+            change, closing = self.next_change(session), self._closing
+            # Watchers that have caught up ask for the same thing at the same moment, and share one read.
+            stretch = await self._reads.run((change, after), partial(self._read, session, after))
+            chosen, ended = _of_task(stretch, task)
+            after += len(stretch.events)
+            caught_up, final = after >= stretch.head, stretch.final
+            if chosen:
+                yield chosen
+            del stretch, chosen  # an idle watcher holds no events
+            if ended or final or (closing and caught_up):
+                return
+            while caught_up and not change.is_set():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._limits.heartbeat_secs):
+                        await change.wait()
+                if not change.is_set():
+                    yield []
+
+    async def _read(self, session: str, after: int) -> events.Stretch:
+        return await self._database.read(events.after, session, after, _STRETCH_EVENTS)
+
+    def _wake(self, session: str) -> None:
+        if change := self._changes.pop(session, None):
+            change.set()
+
+
+def _of_task(stretch: events.Stretch, task: str | None) -> tuple[list[Event], bool]:
+    """The events that were asked for, and whether they hold the task's last."""
+    if task is None:
+        return stretch.events, False
+    chosen = [event for event in stretch.events if event.task == task]
+    return chosen, bool(chosen) and chosen[-1].kind == Kind.TASK_ENDED

@@ -1,0 +1,18 @@
+"""What all the verbs and runs of one gateway share."""
+
+from msgspec import Struct
+
+from gateway.background import Background
+from gateway.config.schema import Limits
+from gateway.core.feeds import Feeds
+from gateway.store.database import Database
+
+STORE_RETRY_SECS = 0.25
+
+
+class Node(Struct):
+    holder: str  # new at each start, which is what fences out an earlier one
+    database: Database
+    limits: Limits
+    background: Background
+    feeds: Feeds

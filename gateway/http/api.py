@@ -1,0 +1,31 @@
+"""Everything that is served besides LDP."""
+
+from functools import cache
+
+from aiohttp import web
+
+from gateway.core.gateway import Gateway
+from gateway.http import api_sessions, api_tasks, openapi
+from gateway.http.auth import Auth
+from gateway.http.exchange import reply
+from gateway.model.codes import Code, Refusal
+
+ROUTES = [*api_tasks.routes, *api_sessions.routes]
+
+_description = cache(lambda: openapi.describe(ROUTES))
+
+
+def routes(gateway: Gateway, auth: Auth) -> list[web.RouteDef]:
+    async def description(request: web.Request) -> web.Response:
+        return reply(_description())
+
+    async def health(request: web.Request) -> web.Response:
+        return reply({"status": "ok"})
+
+    async def readiness(request: web.Request) -> web.Response:
+        if problem := gateway.problem:
+            raise Refusal(Code.UNAVAILABLE, problem)
+        return reply({"status": "ready"})
+
+    public = [web.get("/v1/openapi.json", description), web.get("/healthz", health), web.get("/readyz", readiness)]
+    return [*(route.bind(gateway, auth) for route in ROUTES), *public]

@@ -1,0 +1,97 @@
+"""The /v1 routes of tasks, questions, delegates and usage."""
+
+from msgspec import Struct
+
+from gateway.http.routes import Call, Listing, NoQuery, Routes
+from gateway.model.api import CallerInfo, DelegateStatus, Page, TaskRequest
+from gateway.model.questions import Answer, Question
+from gateway.model.states import QuestionState, TaskState
+from gateway.model.tasks import Task
+from gateway.model.usage import UsageTotals
+from protocol.ldp.contract import Moment
+
+routes = Routes()
+
+
+class Whose(Struct):
+    caller: str | None = None
+
+
+class TaskFilter(Listing):
+    caller: str | None = None
+    session: str | None = None
+    state: TaskState | None = None
+
+
+class QuestionFilter(Listing):
+    caller: str | None = None
+    session: str | None = None
+    state: QuestionState | None = None
+
+
+class UsageFilter(Struct):
+    caller: str | None = None
+    session: str | None = None
+    delegate: str | None = None
+    since: Moment | None = None
+
+
+@routes("POST", "/v1/tasks")
+async def submit_task(call: Call[NoQuery, TaskRequest]) -> Task:
+    """Hand over a task. With no session, it gets a new one."""
+    return await call.gateway.tasks.submit(call.caller, call.body)
+
+
+@routes("GET", "/v1/tasks")
+async def list_tasks(call: Call[TaskFilter, None]) -> Page[Task]:
+    """List tasks, newest first."""
+    return await call.gateway.tasks.page(call.caller, call.query.filters(), call.query.cursor, call.query.limit)
+
+
+@routes("GET", "/v1/tasks/{id}")
+async def get_task(call: Call[Whose, None]) -> Task:
+    """Read a task."""
+    return await call.gateway.tasks.get(call.caller, call.id, call.query.caller)
+
+
+@routes("POST", "/v1/tasks/{id}/cancel")
+async def cancel_task(call: Call[Whose, None]) -> Task:
+    """Cancel a task, unless it has ended."""
+    return await call.gateway.tasks.cancel(call.caller, call.id, call.query.caller)
+
+
+@routes("GET", "/v1/questions")
+async def list_questions(call: Call[QuestionFilter, None]) -> Page[Question]:
+    """List questions, newest first."""
+    return await call.gateway.questions.page(call.caller, call.query.filters(), call.query.cursor, call.query.limit)
+
+
+@routes("GET", "/v1/questions/{id}")
+async def get_question(call: Call[NoQuery, None]) -> Question:
+    """Read a question."""
+    return await call.gateway.questions.get(call.caller, call.id)
+
+
+@routes("POST", "/v1/questions/{id}/answer")
+async def answer_question(call: Call[NoQuery, Answer]) -> Question:
+    """Answer a question. The first answer wins."""
+    return await call.gateway.questions.answer(call.caller, call.id, call.body)
+
+
+@routes("GET", "/v1/whoami")
+async def whoami(call: Call[NoQuery, None]) -> CallerInfo:
+    """Name the caller that this token belongs to."""
+    return CallerInfo(call.caller.name, call.caller.operator)
+
+
+@routes("GET", "/v1/delegates")
+async def list_delegates(call: Call[NoQuery, None]) -> Page[DelegateStatus]:
+    """List delegates with their health and active upstream sessions."""
+    return Page(call.gateway.delegates.status(call.caller))
+
+
+@routes("GET", "/v1/usage")
+async def get_usage(call: Call[UsageFilter, None]) -> UsageTotals:
+    """Total the tokens and cost that delegates have reported."""
+    filters = {name: value for name in ("caller", "session", "delegate") if (value := getattr(call.query, name))}
+    return await call.gateway.sessions.usage(call.caller, filters, call.query.since)

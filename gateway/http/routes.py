@@ -1,0 +1,93 @@
+"""How a /v1 route is declared. One declaration serves it, checks its input and describes it."""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Annotated, Any, Generic, TypeVar, get_args, get_type_hints
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+from msgspec.json import Decoder
+
+from gateway.config.schema import Caller
+from gateway.core.gateway import Gateway
+from gateway.http.auth import Auth
+from gateway.http.exchange import read_json, reply, wait_secs
+from gateway.model.codes import Code, Refusal
+from gateway.model.tasks import Task
+
+Q = TypeVar("Q")
+B = TypeVar("B")
+H = TypeVar("H", bound=Callable[..., Awaitable[Any]])
+
+Position = Annotated[int, Meta(ge=0, le=2**61)]
+Limit = Annotated[int, Meta(ge=1, le=1000)]
+
+
+class NoQuery(Struct):
+    pass
+
+
+class Listing(Struct, kw_only=True):
+    limit: Limit = 100
+    cursor: Position | None = None
+
+    def filters(self) -> dict[str, str]:
+        """The fields that a subclass adds, which are named after columns."""
+        given = {name: getattr(self, name) for name in self.__struct_fields__ if name not in Listing.__struct_fields__}
+        return {name: str(value) for name, value in given.items() if value is not None}
+
+
+class Call(Struct, Generic[Q, B]):
+    gateway: Gateway
+    caller: Caller
+    id: str
+    query: Q
+    body: B
+    request: web.Request
+
+
+class Route:
+    """The handler's annotations give the query, the body and the answer; its docstring is the summary."""
+
+    def __init__(self, method: str, path: str, handler: Callable[..., Awaitable[Any]]) -> None:
+        self.method = method
+        self.path = path
+        self.handler = handler
+        hints = get_type_hints(handler, include_extras=True)
+        self.query, body = get_args(hints["call"])
+        self.body = None if body is type(None) else body
+        self.streams = web.StreamResponse in get_args(hints["return"])
+        self.answer = get_args(hints["return"])[0] if self.streams else hints["return"]
+
+    @cached_property
+    def _decoder(self) -> Decoder[Any]:
+        return Decoder(self.body or Any)
+
+    def bind(self, gateway: Gateway, auth: Auth) -> web.RouteDef:
+        async def serve(request: web.Request) -> web.StreamResponse:
+            caller = auth.api_caller(request)
+            query = convert({key: value for key, value in request.query.items() if value}, self.query, "the query")
+            body = await read_json(request, self._decoder, gateway.config.limits) if self.body else None
+            answer = await self.handler(Call(gateway, caller, request.match_info.get("id", ""), query, body, request))
+            if isinstance(answer, Task):
+                answer = await gateway.tasks.wait(answer, wait_secs(request))
+            return answer if isinstance(answer, web.StreamResponse) else reply(answer)
+
+        return web.route(self.method, self.path.replace("{id}", "{id:[^/]+}"), serve)
+
+
+class Routes(list[Route]):
+    def __call__(self, method: str, path: str) -> Callable[[H], H]:
+        def declare(handler: H) -> H:
+            self.append(Route(method, path, handler))
+            return handler
+
+        return declare
+
+
+def convert(text: object, shape: Any, name: str) -> Any:
+    try:
+        return msgspec.convert(text, shape, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise Refusal(Code.INVALID_MESSAGE, f"{name}: {error!s:.300}") from None

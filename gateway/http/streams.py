@@ -1,0 +1,32 @@
+"""Writing server-sent events."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from aiohttp import web
+
+from gateway.store.database import StoreUnavailable
+from protocol import sse
+
+_STALLED_READER_SECS = 60
+_HEADERS = {"Content-Type": sse.MEDIA_TYPE, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+async def stream(request: web.Request, pieces: AsyncGenerator[bytes]) -> web.StreamResponse:
+    """An empty piece is a heartbeat. The next piece is not made until the reader has taken this one."""
+    response = web.StreamResponse(headers=_HEADERS)
+    # Whatever ends a stream, its reader comes back with a cursor and has lost nothing.
+    with suppress(ConnectionError, StoreUnavailable):
+        async with aclosing(pieces):
+            await response.prepare(request)
+            async for piece in pieces:
+                try:
+                    async with asyncio.timeout(_STALLED_READER_SECS):
+                        await response.write(piece or sse.HEARTBEAT)
+                except TimeoutError:
+                    if request.transport:
+                        request.transport.abort()
+                    break
+                del piece  # an idle watcher holds no events
+    return response

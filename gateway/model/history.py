@@ -1,0 +1,106 @@
+"""Earlier turns as messages, and as text for a delegate that was not there."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+from gateway.model.sessions import Said
+from gateway.model.states import TaskState
+from gateway.model.tasks import Task
+from gateway.model.turn import ToolCall
+from protocol import jsontext
+from protocol.acp.messages import objects
+from protocol.ldp import LdpError, as_text
+
+_OVERHEAD_BYTES = 16  # of a message's heading
+_CUT = "\n[... cut ...]\n"
+
+
+class Message(Struct, kw_only=True):
+    role: str
+    text: str
+    frame: int
+    at: datetime
+    task: str | None = None  # None in a seed
+    delegate: str | None = None
+    state: TaskState | None = None
+    error: LdpError | None = None
+    thoughts: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    plan: list[dict[str, Any]] | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+class History(Struct):
+    """What a delegate has to be told before a task."""
+
+    instructions: str | None = None
+    seed: list[Said] = field(default_factory=list)
+    turns: list[Said] = field(default_factory=list)
+    cut: bool = False
+    summary_failed: bool = False
+
+    def as_text(self) -> str:
+        parts = [f"<instructions>\n{self.instructions}\n</instructions>"] if self.instructions else []
+        if said := [*self.seed, *self.turns]:
+            parts.append(
+                "The conversation so far follows, for context only. Do not do its work again."
+                + (" Its oldest part is left out." if self.cut else "")
+                + f"\n<conversation>\n{transcript(said)}\n</conversation>"
+            )
+        return "\n\n".join(parts)
+
+
+def transcript(said: Sequence[Said]) -> str:
+    return "\n\n".join(f"[{message.role}]\n{message.text}" for message in said)
+
+
+def size_of(said: Sequence[Said]) -> int:
+    return sum(len(message.text.encode()) + len(message.role) + _OVERHEAD_BYTES for message in said)
+
+
+def newest_within(said: Sequence[Said], budget: int) -> tuple[list[Said], bool]:
+    """The newest messages that fit, and whether anything was left out."""
+    kept: list[Said] = []
+    for message in reversed(said):
+        if (size := size_of([message])) > budget:
+            text, half = message.text.encode(), (budget - len(message.role) - _OVERHEAD_BYTES - len(_CUT)) // 2
+            if half > 0:
+                kept.append(
+                    Said(message.role, _CUT.join(end.decode(errors="ignore") for end in (text[:half], text[-half:])))
+                )
+            return kept[::-1], True
+        kept.append(message)
+        budget -= size
+    return kept[::-1], False
+
+
+def output_text(output: Raw | None) -> str:
+    """An agent's text, a string as it is, and other JSON indented."""
+    if output is None:
+        return ""
+    members = jsontext.fields(output)
+    return jsontext.readable(members["text"] if {"text", "stop_reason"} <= members.keys() else output)
+
+
+def said_in(task: Task) -> list[Said]:
+    output = task.result
+    notes = [output_text(output)]
+    if output and (calls := jsontext.fields(output).get("tool_calls")):
+        for call in objects(jsontext.loose(calls)):
+            notes.append(f"(tool call, {call.get('status')}: {call.get('title')})")
+    if task.error:
+        notes.append(f"(this turn did not finish: {task.error.code})")
+    return [Said("user", as_text(task.input)), Said("assistant", "\n".join(note for note in notes if note))]
+
+
+def with_context(payload: Raw, context: str) -> Raw:
+    """Put a history into an LDP input, keeping the input's shape where it has one."""
+    if jsontext.is_string(payload):
+        return jsontext.raw(f"{context}\n\n{jsontext.readable(payload)}")
+    members = jsontext.fields(payload)
+    if not members or "prior_context" in members:
+        members = {"input": payload}
+    return jsontext.raw({**members, "prior_context": context})

@@ -1,0 +1,139 @@
+"""Reading a session back: for a delegate that needs its context, and for people."""
+
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from gateway.model.api import Page
+from gateway.model.history import History, Message, newest_within, output_text, said_in, size_of
+from gateway.model.sessions import Frame, Said, SessionRecord
+from gateway.model.states import TaskState
+from gateway.model.tasks import Task
+from gateway.store import events, sessions, tasks
+from gateway.store.database import PAGE_BYTES, Sql
+from protocol.ldp import as_text
+
+_END = 2**62
+
+
+async def for_task(sql: Sql, task: Task, blank: bool, budget: int) -> History:
+    """What the task's delegate has not seen. `blank` says that its conversation is new, so it has seen nothing."""
+    session = await sessions.find(sql, task.session)
+    assert session
+    everyones = task.context == "session" and session.is_one_conversation
+    if not (blank or everyones):
+        return History()
+    if task.context == "task":
+        return await _history(sql, session, task.frame, [], budget)
+    [(number,)] = await sql.rows("SELECT number FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    only, known_to = None if everyones else task.delegate, None if blank else task.delegate
+    turns, caught_up = await _turns(sql, session.id, task.frame, number, only, known_to, budget)
+    if caught_up:
+        kept, cut = newest_within(turns, budget)
+        return History(turns=kept, cut=cut)
+    return await _history(sql, session, task.frame, turns, budget)
+
+
+async def for_fork(sql: Sql, session_id: str, budget: int) -> tuple[History, int]:
+    """The current frame, as far as its turns have ended, and the head at which that is so."""
+    session = await sessions.find(sql, session_id)
+    assert session
+    turns, _ = await _turns(sql, session.id, session.frame, _END, None, None, budget)
+    [(head,)] = await sql.rows("SELECT head FROM sessions WHERE id = ?", session.id)
+    return await _history(sql, session, session.frame, turns, budget), head
+
+
+async def awaits_summary(sql: Sql, task: Task) -> bool:
+    summary = await _summary(sql, task.caller, await sessions.frame_of(sql, task.session, task.frame))
+    return summary is not None and not summary.ended
+
+
+async def messages(
+    sql: Sql, session: SessionRecord, frame: int | None, cursor: tuple[int, int], limit: int
+) -> Page[Message]:
+    """Oldest first. A cursor is the seq at which a seed or a turn starts, and how many of its messages to skip."""
+    seq, skip = cursor
+    where = "WHERE session = ? AND coalesce(?, frame) = frame"
+    first_task = "coalesce((SELECT number FROM tasks WHERE session = ? AND first_seq >= ? ORDER BY number LIMIT 1), ?)"
+    starts = await sql.rows(
+        f"SELECT first_seq, frame, id FROM tasks {where} AND number >= {first_task} ORDER BY number LIMIT ?",
+        *(session.id, frame, session.id, seq, _END, limit + 1),
+    )
+    starts += await sql.rows(f"SELECT seq, frame, NULL FROM frames {where} AND seq >= ?", session.id, frame, seq)
+    items, size = list[Message](), 0
+    for start, number, task in sorted(starts):
+        found = await _turn_messages(sql, session, task) if task else await _seed_messages(sql, session, number, start)
+        for index in range(skip if start == seq else 0, len(found)):
+            if len(items) == limit or size > PAGE_BYTES:
+                return Page(items, f"{start}.{index}")
+            items.append(found[index])
+            size += len(found[index].text) + len(found[index].thoughts)
+    return Page(items)
+
+
+async def _turns(
+    sql: Sql, session: str, frame: int, before: int, only: str | None, known_to: str | None, budget: int
+) -> tuple[list[Said], bool]:
+    """Walk back until the budget is spent, or to a turn of `known_to`; and whether that was reached."""
+    turns, size = list[Said](), 0
+    while found := await tasks.ended_before(sql, session, frame, before, only):
+        before, task = found
+        if not any(attempt.sent for attempt in task.attempts):
+            continue
+        if task.delegate == known_to:
+            return turns, True
+        said = said_in(task)
+        turns[:0], size = said, size + size_of(said)
+        if size > budget:
+            break
+    return turns, False
+
+
+async def _history(sql: Sql, session: SessionRecord, number: int, turns: list[Said], budget: int) -> History:
+    frame = await sessions.frame_of(sql, session.id, number)
+    seed = await _seed(sql, session.caller, frame)
+    summary_failed = frame.summary_task is not None and seed is frame.seed
+    turns, turns_cut = newest_within(turns, max(budget // 2, budget - size_of(seed)))
+    seed, seed_cut = newest_within(seed, budget - size_of(turns))
+    return History(session.instructions, seed, turns, turns_cut or seed_cut, summary_failed)
+
+
+async def _summary(sql: Sql, caller: str, frame: Frame) -> Task | None:
+    return await tasks.find(sql, caller, frame.summary_task) if frame.summary_task else None
+
+
+async def _seed(sql: Sql, caller: str, frame: Frame) -> list[Said]:
+    summary = await _summary(sql, caller, frame)
+    if summary and summary.state == TaskState.COMPLETED and (text := output_text(summary.output)).strip():
+        return [Said("summary", text)]
+    return frame.seed
+
+
+async def _seed_messages(sql: Sql, session: SessionRecord, number: int, seq: int) -> list[Message]:
+    frame = await sessions.frame_of(sql, session.id, number)
+    if (summary := await _summary(sql, session.caller, frame)) and not summary.ended:
+        return []
+    [(at,)] = await sql.rows("SELECT at FROM events WHERE session = ? AND seq = ?", session.id, seq)
+    moment, seed = datetime.fromtimestamp(at, UTC), await _seed(sql, session.caller, frame)
+    return [Message(role=said.role, text=said.text, frame=number, at=moment) for said in seed]
+
+
+async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list[Message]:
+    task, turn = await tasks.find(sql, session.caller, task_id), await events.turn_of(sql, session.id, task_id)
+    assert task
+    asked = Message(role="user", text=as_text(task.input), frame=task.frame, at=task.created_at, task=task.id)
+    answered = Message(
+        role="assistant",
+        text=turn.text if task.result is None else output_text(task.result),
+        frame=task.frame,
+        at=task.ended_at or task.started_at or task.created_at,
+        task=task.id,
+        delegate=task.delegate,
+        state=task.state,
+        error=task.error and replace(task.error, partial_output=None),
+        thoughts=turn.thoughts,
+        tool_calls=list(turn.tool_calls.values()),
+        plan=turn.plan,
+        warnings=turn.warnings,
+    )
+    return [asked, answered]
