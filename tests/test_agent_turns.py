@@ -1,5 +1,6 @@
 """Prompts, updates, permissions and outcomes of ACP agents."""
 
+import asyncio
 import json
 
 import pytest
@@ -115,8 +116,9 @@ async def test_a_known_agent_is_put_in_its_asking_mode_and_kept_there(launch, ag
 
 async def test_an_agent_that_asks_only_if_its_environment_says_so_is_restarted_with_it(launch, agent):
     gateway = await launch(agent.settings({"NAME": "OpenCode"}))
-    assert '"edit":"ask"' in (await gateway.run("say(os.environ['OPENCODE_PERMISSION'])"))["output"]["text"]
-    assert len(agent.prompts()) == 1
+    tasks = await asyncio.gather(*(gateway.run("say(os.environ.get('OPENCODE_PERMISSION', 'no'))") for _ in range(3)))
+    assert all('"edit":"ask"' in task["output"]["text"] for task in tasks)
+    assert len(agent.prompts()) == 3
 
 
 async def test_an_unknown_agent_runs_with_a_warning(launch, agent):
@@ -140,3 +142,20 @@ async def test_an_agent_that_cannot_be_set_up_is_sent_nothing(launch, agent, set
         assert (task["error"]["code"], task["attempts"][0]["sent"]) == (code, False)
     assert (await gateway.delegate())["health"] == "down"
     assert not agent.prompts()
+
+
+async def test_a_damaged_message_is_salvaged_or_missed_aloud(host):
+    head = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"%s","update":'
+    chunk = head + b'{"sessionUpdate":"agent_message_chunk","n":NaN,"content":{"text":"caf\xe9"}}}}\n'
+    cut_short = head + b"\n"
+    task = await host.run(f"for line in {[chunk, cut_short]}: write(line % state['session'].encode())")
+    assert (task["output"]["text"], "could not be read" in task["warnings"][0]) == ("caf\ufffd", True)
+
+
+async def test_keys_that_an_agent_quotes_are_redacted(launch, agent):
+    env = {"KEY": "sk-very-secret", "ON_NEW": "print('bad key', os.environ['KEY'], file=sys.stderr); os._exit(1)"}
+    gateway = await launch(agent.settings(env))
+    assert "bad key [redacted]" in (await gateway.run("say('a')"))["error"]["message"]
+    assert (await gateway.get("/v1/delegates", who="bob"))["items"][0]["problem"] is None
+    await gateway.stop()
+    assert "sk-very-secret" not in json.dumps(gateway.log)

@@ -62,3 +62,57 @@ async def test_ctrl_c_cancels_the_task(host, agent):
     send.send_signal(signal.SIGINT)
     assert await send.wait() == 1
     assert (await host.get("/v1/tasks/t"))["state"] == "cancelled"
+
+
+async def start_command(gateway, *arguments):
+    place = against(gateway)
+    env = bare_environment(place.pop("home"), **place)
+    return await asyncio.create_subprocess_exec(COMMAND, *arguments, env=env, stdin=-1, stdout=-1, stderr=-1)
+
+
+async def test_send_streams_and_a_question_is_answered_from_another_command(host):
+    send = await start_command(host, "send", "work", "say('early '); ask()")
+    assert await send.stdout.readexactly(6) == b"early "
+    await send.stderr.readuntil(b"answer with: ldp-gateway ")
+    *command, _ = (await send.stderr.readline()).decode().split()
+    assert "Write notes.txt" in (await run_command("questions", **against(host)))[1]
+    assert (await run_command(*command, "allow", **against(host)))[0] == 0
+    assert (await send.communicate())[0] == b"allow_once\n"
+    status, _, said = await run_command(*command, "deny", **against(host))
+    assert (status, "already answered by alice" in said) == (1, True)
+
+
+async def test_chat_answers_inline_cancels_a_turn_and_resumes_the_latest(host):
+    chat = await start_command(host, "chat")
+    chat.stdin.write(b"ask()\nwhat?\ny\nsay('\\x1b[2Jlong'); cancelled.wait()\n")
+    assert await chat.stdout.readuntil(b"long") == b"allow_once\n\\x1b[2Jlong"
+    chat.send_signal(signal.SIGINT)
+    out, said = await chat.communicate(b"say('after')\n")
+    assert (chat.returncode, out, b"CANCELLED" in said, b"notes.txt" in said) == (0, b"\nafter\n", True, True)
+    status, out, _ = await run_command("chat", "--latest", stdin=b"say('back')", **against(host))
+    assert (status, "\nafter\n" in out, out.endswith("back\n")) == (0, True, True)
+    assert len((await host.get("/v1/sessions"))["items"]) == 1
+
+
+async def test_sessions_and_usage_from_the_command_line(host):
+    session = (await host.run("say('first'); cost(0.5)"))["session"]
+
+    async def printed(*arguments):
+        status, out, said = await run_command(*arguments, **against(host))
+        assert status == 0, said
+        return out
+
+    child = (await printed("sessions", "fork", session)).strip()
+    assert "SEED" in await printed("sessions", "continue", child, "say(context)", "--seed", "SEED")
+    assert "[assistant, seed]\nfirst" in await printed("sessions", "show", child)
+    assert json.loads(await printed("sessions", "--json", "close", child))["state"] == "closed"
+    assert json.loads((await printed("sessions", "events", child, "-f")).splitlines()[-1])["kind"] == "session_closed"
+    assert [line.split()[1] for line in (await printed("sessions")).splitlines()[1:]] == ["closed", "idle"]
+    assert (await printed("usage")).splitlines()[-1].split() == ["total", "-", "-", "-", "-", "0.5000"]
+
+
+async def test_no_stored_number_spoils_a_list(launch):
+    gateway = await launch({"agent": "echo"})
+    for number in ("1e999", "9" * 5000):
+        assert (await run_command("send", "worker", "--json-input", number, **against(gateway)))[0] == 0
+    assert (await run_command("tasks", **against(gateway)))[1].count("completed") == 2

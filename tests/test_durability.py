@@ -5,6 +5,7 @@ import resource
 import signal
 import sqlite3
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -55,7 +56,8 @@ async def test_sigterm_lets_a_running_task_finish_and_keeps_the_queue(launch, ag
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-async def test_an_acknowledged_task_is_polled_again_after_a_restart(relay, delegate, how):
+async def test_an_acknowledged_task_is_polled_again_after_a_restart(launch, delegate, how):
+    relay = await launch(delegate.settings(context="task"))
     delegate.on["TASK_SUBMIT"] = update
     task = await relay.submit(1)
     await until(lambda: delegate.got("TASK_UPDATE"))
@@ -126,3 +128,12 @@ async def test_a_state_folder_has_one_daemon_and_no_newer_format(relay):
     before = path.read_bytes()
     status, _, said = await run_command("serve", "--config", relay.config_path, home=relay.folder)
     assert (status, "format 99, which is newer" in said, path.read_bytes()) == (2, True, before)
+
+
+async def test_a_session_that_ran_out_while_the_gateway_was_down_takes_no_task(relay):
+    alice = await relay.ldp().open(ttl_secs=1)
+    deadline = time.time() + 1.1
+    await relay.stop()
+    await until(lambda: time.time() > deadline)
+    await relay.start()
+    (await alice.submit(1)).refused(410, "SESSION_EXPIRED")

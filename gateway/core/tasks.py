@@ -106,7 +106,8 @@ class Tasks:
             raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
         if not caller.may_use(request.skill):
             raise Refusal(Code.FORBIDDEN, f"caller {caller.name} may not use the skill {request.skill!r}")
-        session, frame = entry.session, entry.frame
+        frame = entry.frame
+        session = replace(entry.session, own_context=True) if frame else entry.session
         delegate = await self._delegates.choose(request.skill, request.delegate, session)
         task = Task(
             id=task_id,

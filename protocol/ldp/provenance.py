@@ -1,6 +1,6 @@
 """Who produced a result, and how."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 
@@ -33,7 +33,7 @@ class Provenance(Struct):
     contract_satisfied: bool | None = None
     contract_violations: tuple[str, ...] = ()
     verification_status: Verification | UnsetType = UNSET  # older peers have none, and we invent none
-    evidence: tuple[object, ...] = ()
+    evidence: tuple[Any, ...] = ()
     lineage: tuple[Hop, ...] = ()
 
 

@@ -64,7 +64,7 @@ class Reply(dict):
 
 
 class GatewayProcess:
-    def __init__(self, folder, delegates, limits=None, gateway=None, callers=CALLERS, env=None):
+    def __init__(self, folder, delegates, limits=None, gateway=None, callers=CALLERS, env=None, **tables):
         self.folder = folder
         self.env = env or {}
         self.config = {
@@ -72,6 +72,7 @@ class GatewayProcess:
             "limits": {"drain_secs": 0, **(limits or {})},
             "callers": callers,
             "delegates": delegates,
+            **tables,
         }
         self.config_path = folder / "config.toml"
         self.process = None

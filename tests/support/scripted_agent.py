@@ -34,7 +34,7 @@ def send(**message):
     write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
 
-def update(kind, **fields):
+def update(kind, /, **fields):
     send(method="session/update", params={"sessionId": state["session"], "update": {"sessionUpdate": kind, **fields}})
 
 

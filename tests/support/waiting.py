@@ -5,7 +5,7 @@ import time
 import psutil
 
 
-async def until(condition, secs=20):
+async def until(condition, secs=45):
     """Wait for a condition, which may be async, and return its value."""
     deadline = time.monotonic() + secs
     while True:

@@ -1,0 +1,35 @@
+from jsonschema import Draft202012Validator
+from openapi_spec_validator import validate
+
+
+async def test_every_described_route_answers_as_described(host):
+    spec = await host.get("/v1/openapi.json", who=None)
+    validate(spec)
+    task = await host.submit("say('a'); ask(); end(usage={'inputTokens': 1})", id="t")
+    ids = {"tasks": "t", "sessions": task["session"], "questions": (await host.question())["id"]}
+    bodies = {
+        "submit_task": {"skill": "work", "input": "say('b')", "contract": {"objective": "o"}},
+        "answer_question": {"decision": "allow"},
+        "continue_session": {"input": "say('c')", "seed": [{"role": "user", "text": "s"}]},
+    }
+
+    def check(value, content):
+        Draft202012Validator({**content["schema"], "components": spec["components"]}).validate(value)
+
+    operations = [(path, *item) for path, methods in spec["paths"].items() for item in methods.items()]
+    for path, method, operation in sorted(operations, key=lambda item: item[0].endswith(("cancel", "close"))):
+        url, body = path.replace("{id}", ids.get(path.split("/")[2], "")), None
+        if "requestBody" in operation:
+            check(
+                body := bodies.get(operation["operationId"], {}),
+                operation["requestBody"]["content"]["application/json"],
+            )
+        stranger = await host.call(method, url, body, who=None)
+        stranger.refused(401, "UNAUTHENTICATED")
+        check(stranger, operation["responses"]["default"]["content"]["application/problem+json"])
+        if "{id}" in path:
+            assert (await host.call(method, url, body, who="bob")).status == 404, path
+        answer = await host.call(method, url, body)
+        assert answer.status == 200, (path, answer)
+        check(answer, operation["responses"]["200"]["content"]["application/json"])
+    assert len(operations) >= 19
