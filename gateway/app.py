@@ -22,6 +22,7 @@ from gateway.store import settings
 from gateway.store.database import StoreUnavailable
 from gateway.store.folder import StateFolder
 from gateway.store.sqlite import SqliteDatabase
+from gateway.tools import server as tools
 
 log = structlog.get_logger()
 
@@ -44,7 +45,9 @@ async def running(config: Config) -> AsyncIterator[Running]:
         doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
         try:
             made_id = await database.write(settings.get_or_set, "id", f"ldp:delegate:gateway-{uuid4().hex[:12]}")
-            gateway = Gateway(_with_a_caller(config), config.gateway.id or made_id, database)
+            gateway = Gateway(_with_a_caller(config), config.gateway.id or made_id, database, folder.lease)
+            await doors.enter_async_context(tools.serving(gateway))
+            await folder.wait_for_leftovers()
             stack.push_async_callback(gateway.close)
             await gateway.start()
         except (StoreUnavailable, OSError) as error:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from gateway.client import Client, Message, Session
 
 Delegate = Annotated[str | None, typer.Option(help="Go on with this delegate.")]
+Project = Annotated[str | None, typer.Option(help="Work in a worktree of this project.")]
+Preset = Annotated[str | None, typer.Option(help="proposal, planning, or one from the config.")]
 
 
 async def sessions(
@@ -31,12 +33,27 @@ async def sessions(
         print_table(("ID", "STATE", "DELEGATE", "PROJECT", "ACTIVE", "TITLE"), rows, "no sessions", page.next)
 
 
+async def new(
+    console: Console,
+    project: Project = None,
+    preset: Preset = None,
+    delegate: Delegate = None,
+    title: Annotated[str | None, typer.Option()] = None,
+) -> None:
+    """Open a session, and print its id."""
+    session = await console.client.create_session(project=project, preset=preset, delegate=delegate, title=title)
+    if not console.printed_json(session):
+        print(session.id)
+
+
 async def show(console: Console, id: str) -> None:
     """Print a session and its messages."""
     session = await console.client.session(id)
     if not console.printed_json(session):
         about = (_status(session), session.title, session.delegate, session.model, usage_line(session.usage))
         note(one_line("; ".join(filter(None, about))))
+        if place := session.workspace:
+            note(f"{place.path}: {place.problem or ', '.join(place.files) or 'nothing uncommitted'}")
         await print_transcript(console.client, id)
 
 
@@ -83,15 +100,19 @@ async def continue_(
 
 async def resume(console: Console, id: str, delegate: Delegate = None) -> None:
     """Reopen a session, or move it to another delegate."""
-    _report(console, await console.client.resume(id, delegate=delegate))
+    report(console, await console.client.resume(id, delegate=delegate))
 
 
-async def close(console: Console, id: str) -> None:
-    """Close a session, which cancels its unfinished tasks."""
-    _report(console, await console.client.close_session(id))
+async def close(
+    console: Console,
+    id: str,
+    force: Annotated[bool, typer.Option("--force", help="Give up unmerged work; a git ref keeps it.")] = False,
+) -> None:
+    """Close a session, which cancels its unfinished tasks and removes its worktree."""
+    report(console, await console.client.close_session(id, force=force))
 
 
-VERBS = (show, events, fork, continue_, resume, close)
+VERBS = (new, show, events, fork, continue_, resume, close)
 
 
 async def print_transcript(client: "Client", session: str, last: int | None = None) -> None:
@@ -113,9 +134,13 @@ async def print_transcript(client: "Client", session: str, last: int | None = No
         print(safe(message.text).rstrip("\n"))
 
 
-def _report(console: Console, session: "Session") -> None:
+def report(console: Console, session: "Session") -> None:
     if not console.printed_json(session):
-        print(one_line(f"{session.id} is {session.state}"))
+        print(one_line(f"{session.id} is {session.closed_reason or session.state}"))
+        if session.state == "closed" and session.recovery_ref:
+            note(f"unmerged work is kept in the project's ref {session.recovery_ref}")
+        if session.state == "closed" and session.kept_folder:
+            note(f"files that git could not hold are kept in {session.kept_folder}")
 
 
 def _status(session: "Session") -> str:

@@ -2,7 +2,7 @@
 
 from gateway.client.client import Client
 from gateway.client.connection import GatewayError, Refused, Unreachable
-from gateway.model.api import CallerInfo, DelegateStatus, Page
+from gateway.model.api import CallerInfo, DelegateStatus, Page, Proposals
 from gateway.model.events import Event
 from gateway.model.history import Message
 from gateway.model.questions import Answer, Question
@@ -10,17 +10,22 @@ from gateway.model.sessions import Said, Session
 from gateway.model.states import QuestionState, SessionState, TaskState
 from gateway.model.tasks import Attempt, Task
 from gateway.model.usage import Usage, UsageTotals
+from gateway.model.workspaces import Artifact, Diff, Proposal, Workspace
 
 __all__ = [
     "Answer",
+    "Artifact",
     "Attempt",
     "CallerInfo",
     "Client",
     "DelegateStatus",
+    "Diff",
     "Event",
     "GatewayError",
     "Message",
     "Page",
+    "Proposal",
+    "Proposals",
     "Question",
     "QuestionState",
     "Refused",
@@ -32,4 +37,5 @@ __all__ = [
     "Unreachable",
     "Usage",
     "UsageTotals",
+    "Workspace",
 ]

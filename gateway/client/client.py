@@ -7,7 +7,17 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from gateway.client.connection import Connection, GatewayError, Refused, Unreachable
-from gateway.model.api import CallerInfo, DelegateStatus, ForkRequest, Labels, Page, Seed, SessionRequest
+from gateway.model.api import (
+    CallerInfo,
+    DelegateStatus,
+    ForkRequest,
+    Labels,
+    MergeRequest,
+    Page,
+    Proposals,
+    Seed,
+    SessionRequest,
+)
 from gateway.model.codes import Code
 from gateway.model.events import Event, Kind
 from gateway.model.history import Message
@@ -15,10 +25,12 @@ from gateway.model.questions import Answer, Question
 from gateway.model.sessions import ForkMode, Session
 from gateway.model.tasks import Task
 from gateway.model.usage import UsageTotals
+from gateway.model.workspaces import Artifact, Diff
 from protocol import sse
 from protocol.ldp import Contract
 
 _POLL_SECS = 25
+_GIT_SECS = 600  # how long an answer that needs git may take
 _LARGEST_EVENT_BYTES = 2**30
 
 
@@ -96,14 +108,15 @@ class Client:
         *,
         id: str | None = None,
         project: str | None = None,
+        preset: str | None = None,
         delegate: str | None = None,
         title: str | None = None,
         instructions: str | None = None,
         labels: Labels | None = None,
         seed: Seed | None = None,
     ) -> Session:
-        body = SessionRequest(id, project, delegate, title, instructions, labels, seed)
-        return await self._call("POST", ("sessions",), Session, body)
+        body = SessionRequest(id, project, delegate, title, instructions, labels, seed, preset)
+        return await self._call("POST", ("sessions",), Session, body, _GIT_SECS)
 
     async def session(self, id: str) -> Session:
         return await self._call("GET", ("sessions", id), Session)
@@ -166,7 +179,9 @@ class Client:
     async def fork(
         self, session: str, mode: ForkMode = "full", *, id: str | None = None, delegate: str | None = None
     ) -> Session:
-        return await self._call("POST", ("sessions", session, "fork"), Session, ForkRequest(mode, id, delegate))
+        return await self._call(
+            "POST", ("sessions", session, "fork"), Session, ForkRequest(mode, id, delegate), _GIT_SECS
+        )
 
     async def continue_session(
         self,
@@ -186,6 +201,24 @@ class Client:
 
     async def close_session(self, id: str, *, force: bool = False) -> Session:
         return await self._call("POST", ("sessions", id, "close"), Session, {"force": force})
+
+    async def diff(self, session: str) -> Diff:
+        return await self._call("GET", ("sessions", session, "diff"), Diff, wait=_GIT_SECS)
+
+    async def changes(self, session: str, *, limit: int | None = None, cursor: str | None = None) -> Proposals:
+        return await self._call("GET", ("sessions", session, "changes"), Proposals, limit=limit, cursor=cursor)
+
+    async def artifacts(self, session: str, *, limit: int | None = None, cursor: str | None = None) -> Page[Artifact]:
+        return await self._call("GET", ("sessions", session, "artifacts"), Page[Artifact], limit=limit, cursor=cursor)
+
+    async def artifact(self, session: str, name: str) -> bytes:
+        async with self._connection.open("GET", ("sessions", session, "artifacts", name), None, {}, {}) as response:
+            return await response.read()
+
+    async def merge(self, session: str, *, commit: str | None = None, revision: str | None = None) -> Session:
+        return await self._call(
+            "POST", ("sessions", session, "merge"), Session, MergeRequest(commit, revision), _GIT_SECS
+        )
 
     async def question(self, id: str) -> Question:
         return await self._call("GET", ("questions", id), Question)

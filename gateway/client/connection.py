@@ -34,11 +34,12 @@ class Unreachable(GatewayError):
 class Refused(GatewayError):
     """The gateway answered with a problem."""
 
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(self, status: int, code: str, detail: str, files: list[str] | None = None) -> None:
         super().__init__(f"{code}: {detail}")
         self.status = status
         self.code = code
         self.detail = detail
+        self.files = files or []
 
 
 class Connection:
@@ -117,7 +118,7 @@ class Connection:
     async def _refusal(self, response: aiohttp.ClientResponse) -> GatewayError:
         with suppress(jsontext.JsonError):
             problem = jsontext.decode(await response.read(), _decoder(Problem))
-            return Refused(response.status, problem.code, problem.detail)
+            return Refused(response.status, problem.code, problem.detail, problem.files or None)
         kind = Unreachable if response.status >= 500 else GatewayError
         return kind(f"{self._url} answered HTTP {response.status}, but not as a gateway does")
 

@@ -15,7 +15,9 @@ from msgspec import Struct, inspect
 from gateway.config import secrets
 from gateway.config.address import Address
 from gateway.config.agents import installed_agents
+from gateway.config.presets import Preset
 from gateway.config.schema import (
+    ANONYMOUS,
     APP,
     AcpDelegateSettings,
     BadKey,
@@ -31,7 +33,6 @@ from gateway.model.codes import SetupError
 
 S = TypeVar("S", bound=Struct)
 
-ANONYMOUS = "anonymous"
 _NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -64,25 +65,26 @@ class _Reader:
         self._need_secrets = need_secrets
 
     def config(self, document: dict[str, Any]) -> Config:
-        _check_keys("", document, ("gateway", "limits", "callers", "delegates", "projects"))
+        _check_keys("", document, ("gateway", "limits", "callers", "delegates", "projects", "presets"))
         gateway = _table("gateway", document.get("gateway", {}))
         if isinstance(gateway.get("listen"), str):
             gateway["listen"] = [gateway["listen"]]
-        callers = [
-            self._read(Caller, f"callers.{name}", table, name=name) for name, table in _named(document, "callers")
-        ]
+        callers = self._each(Caller, document, "callers")
         _check_callers(callers)
         delegates = [self._delegate(name, table) for name, table in _named(document, "delegates")]
         return Config(
             path=self._path,
             gateway=self._read(GatewaySettings, "gateway", gateway),
             limits=self._read(Limits, "limits", _table("limits", document.get("limits", {}))),
-            callers=tuple(callers),
-            projects=tuple(
-                self._read(Project, f"projects.{name}", table, name=name)
-                for name, table in _named(document, "projects")
-            ),
+            callers=callers,
+            projects=self._each(Project, document, "projects"),
+            presets=self._each(Preset, document, "presets"),
             delegates=tuple(delegates or (AcpDelegateSettings(name=name, agent=name) for name in installed_agents())),
+        )
+
+    def _each(self, shape: type[S], document: dict[str, Any], section: str) -> tuple[S, ...]:
+        return tuple(
+            self._read(shape, f"{section}.{name}", table, name=name) for name, table in _named(document, section)
         )
 
     def _delegate(self, name: str, table: dict[str, Any]) -> DelegateSettings:
@@ -158,7 +160,7 @@ def _check_keys(prefix: str, table: dict[str, Any], known: Iterable[str]) -> Non
             raise BadKey(prefix + key, f"unknown key; {fix}")
 
 
-def _check_callers(callers: list[Caller]) -> None:
+def _check_callers(callers: tuple[Caller, ...]) -> None:
     for index, caller in enumerate(callers):
         where = f"callers.{caller.name}"
         if caller.name == ANONYMOUS:
@@ -188,7 +190,8 @@ def _describe(kind: inspect.Type) -> str:
         case inspect.BoolType():
             return "true or false"
         case inspect.VarTupleType():
-            return 'a list of strings, such as ["a", "b"]'
+            choice = isinstance(kind.item_type, inspect.LiteralType)
+            return f"a list of {_describe(kind.item_type)}" if choice else 'a list of strings, such as ["a", "b"]'
         case inspect.DictType():
             return "a table, such as { key = value }"
         case _:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 
 from gateway.config.address import Address
 from gateway.config.agents import KNOWN_AGENTS, TokenReports
+from gateway.config.presets import BUILT_IN, Preset, ToolName
 from gateway.config.secrets import Secret
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import Context
@@ -17,6 +18,7 @@ from protocol.ldp import TrustDomain
 from protocol.ldp.identity import http_url
 
 APP = "ldp-gateway"
+ANONYMOUS = "anonymous"
 MIB = 2**20
 _TEN_YEARS = 315_360_000
 
@@ -46,6 +48,11 @@ class Limits(Struct, frozen=True, kw_only=True):
     tasks_per_caller: Size = 10_000
     watchers_per_caller: Size = 10_000
     context_bytes: Annotated[int, Meta(ge=1000)] = 200_000
+    diff_bytes: Size = 2 * MIB
+    delegation_depth: Annotated[int, Meta(ge=0)] = 8
+    continuations: Annotated[int, Meta(ge=0)] = 50
+    tool_wait_secs: Secs = 50
+    git_secs: Secs = 300
     question_secs: Secs = 300
     heartbeat_secs: Secs = 15
     task_secs: Secs = 3600
@@ -155,6 +162,7 @@ class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
     env: dict[str, Secret] = field(default_factory=dict)
     pass_env: tuple[Name, ...] = ()
     mode: str | None = None
+    tools: tuple[ToolName, ...] = ()
     mode_warning: bool = True
     tokens: TokenReports | None = None
     settle_secs: SecsOrZero | None = None
@@ -191,3 +199,14 @@ class Config(Struct, frozen=True, kw_only=True):
     callers: tuple[Caller, ...] = ()
     delegates: tuple[DelegateSettings, ...] = ()
     projects: tuple[Project, ...] = ()
+    presets: tuple[Preset, ...] = ()
+
+    def caller(self, name: str) -> Caller | None:
+        anonymous = [Caller(name=ANONYMOUS)] if self.gateway.allow_anonymous else []
+        return next((caller for caller in (*self.callers, *anonymous) if caller.name == name), None)
+
+    def project(self, name: str) -> Project | None:
+        return next((project for project in self.projects if project.name == name), None)
+
+    def all_presets(self) -> dict[str, Preset]:
+        return {preset.name: preset for preset in (*BUILT_IN, *self.presets)}

@@ -10,9 +10,8 @@ from gateway.background import Background
 from gateway.config.schema import APP, Caller, Config, LdpDelegateSettings
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
-from gateway.links.acp.process import Lease
 from gateway.links.ldp.delegate import LdpDelegate
-from gateway.links.link import Delegate, Link, NotSent, Recall
+from gateway.links.link import Delegate, Link, NotSent, Place, Recall
 from gateway.model.api import DelegateStatus
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation, SessionRecord
@@ -28,22 +27,20 @@ _LISTED_LINKS = 100
 
 
 class Delegates:
-    def __init__(self, config: Config, gateway_id: str, database: Database) -> None:
+    def __init__(self, config: Config, gateway_id: str, database: Database, lease: int) -> None:
         self._config = config
         self._gateway_id = gateway_id
         self._database = database
-        self._lease = Lease(config.gateway.state_dir / "agents.lock")
         self._background = Background()
         limits, pool = config.limits, ProcessPool(config.limits.agent_processes)
         self._all: list[Delegate] = [
             LdpDelegate(settings, limits, gateway_id, config.gateway.trust)
             if isinstance(settings, LdpDelegateSettings)
-            else AcpDelegate(settings, limits, pool, self._lease, config.gateway.workspace_dir)
+            else AcpDelegate(settings, limits, pool, lease, config.gateway.workspace_dir)
             for settings in config.delegates
         ]
 
     async def start(self) -> None:
-        await self._lease.wait_for_leftovers()
         await self._discover(self._all)
         for delegate in self._all:
             self._background.start(self._keep_fresh(delegate))
@@ -51,7 +48,6 @@ class Delegates:
     async def close(self) -> None:
         await self._background.finish()
         await asyncio.gather(*(delegate.close() for delegate in self._all))
-        self._lease.close()
 
     def named(self, name: str) -> Delegate:
         return next((delegate for delegate in self._all if delegate.name == name), None) or _Removed(name)
@@ -65,6 +61,8 @@ class Delegates:
             await self._discover([delegate for delegate in self._all if not delegate.skills])
             if not (candidates := choice.able(self._all, skill, named)):
                 raise choice.no_delegate(self._all, skill, named)
+        if session.workspace:  # which only an agent can work in
+            candidates = [delegate for delegate in candidates if delegate.kind == "acp"] or candidates
         if len(candidates) == 1:
             return candidates[0]
         names, current = [delegate.name for delegate in candidates], session.delegate
@@ -142,7 +140,7 @@ class _Removed(Delegate):
     def __init__(self, name: str) -> None:
         super().__init__(name, "task", idempotent=False)
 
-    async def open_link(self, task: Task, recall: Recall) -> Link:
+    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
         raise NotSent(failure(Code.NO_DELEGATE, f"delegate {self.name} is no longer configured"))
 
     def links(self) -> Iterable[Link]:

@@ -1,6 +1,5 @@
 """Starting a fresh context: in a new session, or within the same one."""
 
-from contextlib import suppress
 from uuid import uuid4
 
 from gateway.config.schema import Caller
@@ -13,7 +12,7 @@ from gateway.model.api import ContinueRequest, ForkRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.history import transcript
 from gateway.model.sessions import Frame, Parent, Said, Session, SessionRecord
-from gateway.model.tasks import Task
+from gateway.model.tasks import Origin, Task
 from gateway.store import history, sessions
 from protocol import jsontext
 
@@ -34,12 +33,14 @@ class Forks:
         check_ids(self._node.limits.id_chars, id=request.id)
         parent = await self._sessions.get(caller, parent_id)
         self._delegates.check_exists(request.delegate)
+        self._sessions.check_project(caller, parent.project)
         told, head = await self._node.database.read(history.for_fork, parent.id, self._node.limits.context_bytes)
         child = self._sessions.draft(
             caller,
             request.id,
             parent=Parent(parent.id, head, request.mode),
             project=parent.project,
+            preset=parent.preset,
             delegate=request.delegate or parent.delegate,
             title=parent.title,
             labels=parent.labels,
@@ -49,23 +50,34 @@ class Forks:
         seed = [*told.seed, *told.turns]
         if told.cut:
             seed.insert(0, Said("system", "The oldest part of this conversation is left out (limits.context_bytes)."))
-        if request.mode == "summary" and seed:
-            await self._summarise(caller, child, seed, parent.skill)
-        else:
-            await self._node.database.write(sessions.create, child, Frame(0, seed))
-        return await self._sessions.same_as(child)
 
-    async def continue_(self, caller: Caller, session_id: str, request: ContinueRequest) -> Task:
+        async def store(ready: SessionRecord) -> None:
+            if request.mode == "summary" and seed:
+                await self._summarise(caller, ready, seed, parent.skill)
+            else:
+                await self._node.database.write(sessions.create, ready, Frame(0, seed))
+
+        async with self._node.workspaces.lock(parent.id):  # a merge must not remove its files while they are copied
+            return await self._sessions.open(child, await self._sessions.visible(caller, parent.id), store)
+
+    async def continue_(
+        self,
+        caller: Caller,
+        session_id: str,
+        request: ContinueRequest,
+        delegate: str | None = None,
+        origin: Origin | None = None,
+    ) -> Task:
         session = await self._sessions.get(caller, session_id)
         seed = self._sessions.read_seed(request.seed)
         skill = request.skill or self._skill(caller, session.delegate, session.skill)
-        order = TaskRequest(skill, request.input, request.id, session.id)
+        order = TaskRequest(skill, request.input, request.id, session.id, delegate)
 
         async def enter(cached: bool) -> sessions.Entry:
             record = await self._sessions.owned(caller, session.id)
             return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
 
-        return await self._tasks.submit(caller, order, enter=enter)
+        return await self._tasks.submit(caller, order, enter=enter, origin=origin)
 
     async def _summarise(self, caller: Caller, child: SessionRecord, seed: list[Said], skill: str | None) -> None:
         """The summary is the child's first task, alone in frame 0, and its text seeds frame 1."""
@@ -73,12 +85,11 @@ class Forks:
         order = TaskRequest(self._skill(caller, child.delegate, skill), prompt, f"summary-{uuid4()}")
 
         async def enter(cached: bool) -> sessions.Entry:
-            if await self._node.database.read(sessions.find, child.id):
-                raise _Exists
+            if not cached:
+                raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {child.id!r} belongs to another session")
             return sessions.Entry(child, new=True, frame=Frame(1, seed, order.id))
 
-        with suppress(_Exists):
-            await self._tasks.submit(caller, order, enter=enter)
+        await self._tasks.submit(caller, order, enter=enter)
 
     def _skill(self, caller: Caller, delegate: str | None, last: str | None) -> str:
         """The last skill used, unless the session has moved to a delegate without it."""
@@ -86,7 +97,3 @@ class Forks:
         if skill := last if last in offered or not offered else offered[0]:
             return skill
         raise Refusal(Code.INVALID_MESSAGE, "this session has used no skill and has no delegate; name one")
-
-
-class _Exists(Exception):
-    pass

@@ -8,14 +8,20 @@ import structlog
 
 from gateway.background import Background
 from gateway.config.schema import Config
+from gateway.core.agent_tools import AgentTools
 from gateway.core.delegates import Delegates
 from gateway.core.feeds import Feeds
 from gateway.core.forks import Forks
+from gateway.core.grants import Grants
+from gateway.core.lifecycle import Lifecycle
 from gateway.core.node import Node
 from gateway.core.questions import Questions
+from gateway.core.reviews import Reviews
 from gateway.core.runs import Runs
 from gateway.core.sessions import Sessions
 from gateway.core.tasks import Tasks
+from gateway.core.workspaces import Workspaces
+from gateway.model.codes import Refusal
 from gateway.model.states import TaskState
 from gateway.store import settings, tasks
 from gateway.store.database import Database, StoreUnavailable
@@ -27,18 +33,25 @@ _RECOVERY_SECS = 5
 
 
 class Gateway:
-    def __init__(self, config: Config, gateway_id: str, database: Database) -> None:
+    def __init__(self, config: Config, gateway_id: str, database: Database, lease: int) -> None:
         self.config = config
         self.id = gateway_id
         self.feeds = Feeds(database, config.limits)
-        self._node = node = Node(str(uuid4()), database, config.limits, Background(), self.feeds)
+        self.grants = Grants()
+        workspaces = Workspaces(config, lease)
+        self._node = node = Node(
+            str(uuid4()), database, config.limits, Background(), self.feeds, workspaces, self.grants
+        )
         self._sweeper = Background()
         self.runs = Runs(node)
-        self.delegates = Delegates(config, gateway_id, database)
+        self.delegates = Delegates(config, gateway_id, database, lease)
         self.sessions = Sessions(node, config, self.delegates, self.runs)
         self.tasks = Tasks(node, self.delegates, self.sessions, self.runs)
         self.forks = Forks(node, self.delegates, self.sessions, self.tasks)
         self.questions = Questions(node)
+        self.lifecycle = Lifecycle(node, self.delegates, self.sessions, self.runs)
+        self.reviews = Reviews(node, self.sessions)
+        self.agent_tools = AgentTools(node, config, self.delegates, self.sessions, self.tasks, self.forks, self.runs)
 
     @property
     def problem(self) -> str | None:
@@ -61,6 +74,8 @@ class Gateway:
             and not (task.attempts[-1].acknowledged or self.delegates.named(task.delegate).idempotent)
         ]
         await self.runs.wait(dead, _RECOVERY_SECS)
+        with suppress(Refusal):  # without git, a merge stays unsettled until its session is next used
+            await self.lifecycle.sweep()
         self._sweeper.start(self._sweep())
 
     async def drain(self) -> None:
@@ -75,6 +90,7 @@ class Gateway:
         self.feeds.close()
         await self.delegates.close()
         await self._node.background.finish(within_secs=1)
+        await self._node.workspaces.close()
 
     async def _sweep(self) -> None:
         database, problem = self._node.database, None
@@ -83,7 +99,7 @@ class Gateway:
             if bool(database.problem) != bool(problem):
                 problem = database.problem
                 log.warning("store_failing" if problem else "store_recovered", problem=problem)
-            with suppress(StoreUnavailable):
+            with suppress(StoreUnavailable, Refusal):
                 if database.problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
                     await database.write(settings.put, "probe", str(uuid4()))
-                await self.sessions.expire()
+                await self.lifecycle.sweep()

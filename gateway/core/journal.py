@@ -1,8 +1,8 @@
 """All the writes of one task, in order."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 from uuid import uuid4
@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 from gateway.core.node import STORE_RETRY_SECS, Node
 from gateway.core.questions import how_closed, wait_until_closed
 from gateway.model import clock
+from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.questions import Answer, Ask, Question
 from gateway.model.sessions import AgentFacts, Conversation
@@ -37,6 +38,8 @@ class Journal:
     def __init__(self, node: Node, task: Task, lane: str | None, on_fence_lost: Callable[[], None]) -> None:
         self.task = task
         self.turn = Turn()
+        self.open_questions: dict[str, Question] = {}
+        self.waited_until = 0.0
         self._lane = lane
         self._node = node
         self._on_fence_lost = on_fence_lost
@@ -44,7 +47,7 @@ class Journal:
         self._writing = asyncio.Lock()
         self._flushing = False
         self._late_bytes = 0
-        self._open_questions = 0
+        self._waits = 0
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         self.turn.add(kind, data)
@@ -68,10 +71,36 @@ class Journal:
         if self._late_bytes <= _LATE_BYTES:
             self._node.background.start(self._append_late(late))
 
+    def note(self, child: Task) -> None:
+        self.emit(
+            Kind.CHILD_TASK, {"id": child.id, "session": child.session, "tool": child.origin and child.origin.tool}
+        )
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._waits > 0
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Time in here is no stall."""
+        self._waits += 1
+        try:
+            yield
+        finally:
+            self._waits -= 1
+            self.waited_until = asyncio.get_running_loop().time()
+
     async def ask(self, ask: Ask) -> Answer:
-        if self._open_questions >= _OPEN_QUESTIONS:
-            self.warn("PERMISSION_DENIED", f"a question was denied, as {_OPEN_QUESTIONS} were already open")
+        try:
+            return await self.answer_to(self.open_question(ask))
+        except Refusal as refusal:
+            self.warn("PERMISSION_DENIED", f"a question was denied, as {refusal}")
             return ask.denial
+
+    def open_question(self, ask: Ask) -> Question:
+        """`answer_to` must follow."""
+        if len(self.open_questions) >= _OPEN_QUESTIONS:
+            raise Refusal(Code.RATE_LIMITED, f"{_OPEN_QUESTIONS} questions of this task are already open")
         task, now = self.task, clock.now()
         question = Question(
             **asdict(ask),
@@ -83,30 +112,25 @@ class Journal:
             created_at=now,
             expires_at=now + timedelta(seconds=self._node.limits.question_secs),
         )
-        self.turn.asked = True
+        self.turn.asked, self.open_questions[question.id] = True, question
         self._append(event(Kind.QUESTION_OPENED, question))
         log.info("question_opened", question=question.id, task=task.id, session=task.session)
-        self._open_questions += 1
+        return question
+
+    async def answer_to(self, asked: Question) -> Answer:
         try:
-            question = await wait_until_closed(self._node, question)
+            with self.waiting():
+                question = await wait_until_closed(self._node, asked)
         except asyncio.CancelledError:
-            self._node.background.start(self._withdraw(question))
+            self._node.background.start(self._withdraw(asked))
             raise
         finally:
-            self._open_questions -= 1
-        by = question.answered_by
-        log.info(
-            "question_closed",
-            question=question.id,
-            task=task.id,
-            session=task.session,
-            state=question.state.value,
-            by=by,
-        )
-        answer = question.answer or ask.denial
-        if answer.decision == "deny":
-            self.warn("PERMISSION_DENIED", f"{ask.text!r:.200} was {how_closed(question)}")
-        return answer
+            del self.open_questions[asked.id]
+        state, by = question.state.value, question.answered_by
+        log.info("question_closed", question=asked.id, task=asked.task, session=asked.session, state=state, by=by)
+        if question.answer and question.answer.decision == "deny":
+            self.warn("PERMISSION_DENIED", f"{asked.text!r:.200} was {how_closed(question)}")
+        return question.answer or asked.denial
 
     async def acknowledge(self) -> None:
         # A cancel must not come between this commit and our knowing of it.

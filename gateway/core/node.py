@@ -5,6 +5,8 @@ from msgspec import Struct
 from gateway.background import Background
 from gateway.config.schema import Limits
 from gateway.core.feeds import Feeds
+from gateway.core.grants import Grants
+from gateway.core.workspaces import Workspaces
 from gateway.store.database import Database
 
 STORE_RETRY_SECS = 0.25
@@ -16,3 +18,5 @@ class Node(Struct):
     limits: Limits
     background: Background
     feeds: Feeds
+    workspaces: Workspaces
+    grants: Grants

@@ -7,7 +7,7 @@ from typing import TypeVar
 import structlog
 from msgspec.structs import replace
 
-from gateway.core import briefing, moves
+from gateway.core import briefing, moves, places
 from gateway.core.journal import Journal
 from gateway.core.node import STORE_RETRY_SECS, Node
 from gateway.core.retries import Retries
@@ -146,7 +146,8 @@ class Run:
         await self._while_queued(self._enter_lane)
         try:
             await self._while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
-            self._link = await self._while_queued(lambda: self._delegate.open_link(self.task, self._recall))
+            place = await places.prepare(self._node, self.journal, self._delegate)
+            self._link = await self._while_queued(lambda: self._delegate.open_link(self.task, self._recall, place))
             told = await briefing.read(self._node, self.task, self._link)
             self._briefing = told.as_text()
             payload = await self._node.database.read(tasks.input_of, self.task)

@@ -1,15 +1,16 @@
 """The verbs on sessions."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, Literal
 from uuid import uuid4
 
-import structlog
 from cachetools import LRUCache
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
+from gateway.config.presets import NO_PRESET, Preset
 from gateway.config.schema import Caller, Config
 from gateway.core.delegates import Delegates
 from gateway.core.ids import check_ids, id_fault
@@ -17,18 +18,19 @@ from gateway.core.node import Node
 from gateway.core.runs import Runs
 from gateway.model import clock
 from gateway.model.api import Page, Seed, SessionChanges, SessionRequest
-from gateway.model.codes import Code, Refusal, failure
+from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, event
 from gateway.model.history import Message, size_of
 from gateway.model.sessions import Frame, Said, Session, SessionRecord, session_scope
 from gateway.model.usage import UsageTotals, totals_of
-from gateway.store import conversations, history, session_views, sessions, usage
+from gateway.model.workspaces import WorkspaceRecord
+from gateway.store import events, history, session_views, sessions, usage
+from gateway.store.database import StoreUnavailable
 from protocol import jsontext
 from protocol.ldp.handshake import DEFAULT_TTL_SECS, Proposal, expiry_grace
 
-log = structlog.get_logger()
-
 _API_IDLE_SECS = 3600
+_NEVER_SECS = 1e12
 _DESCRIPTION_BYTES = 16 * 1024
 _CACHE_BYTES = 16 * 2**20
 
@@ -67,31 +69,49 @@ class Sessions:
     async def create(self, caller: Caller, request: SessionRequest) -> Session:
         check_ids(self._node.limits.id_chars, id=request.id)
         _check_description(request.title, request.labels)
-        self._check_project(caller, request.project)
+        self.check_project(caller, request.project)
         self._delegates.check_exists(request.delegate)
         seed = self.read_seed(request.seed, request.instructions)
         session = self.draft(
             caller,
             request.id,
             project=request.project,
+            preset=request.preset,
             delegate=request.delegate,
             title=request.title,
             labels={} if request.labels is None else request.labels,
             instructions=request.instructions,
             own_context=bool(request.instructions),
         )
-        await self._database.write(sessions.create, session, Frame(0, seed) if seed else None)
-        return await self.same_as(session)
+        frame = Frame(0, seed) if seed else None
+        return await self.open(session, None, lambda ready: self._database.write(sessions.create, ready, frame))
 
-    async def same_as(self, wanted: SessionRecord) -> Session:
-        """The stored session with this id, if it was made by the same request. What can change is not compared."""
-        found = await self._view(wanted.id)
-        made_from = [
-            (one.caller, one.project, one.instructions, one.parent and (one.parent.session, one.parent.mode))
-            for one in (wanted, found)
-        ]
-        if made_from[0] != made_from[1]:
-            raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {wanted.id!r} belongs to another session")
+    async def open(
+        self, draft: SessionRecord, parent: SessionRecord | None, store: Callable[[SessionRecord], Awaitable[object]]
+    ) -> Session:
+        """Give a new session its preset and workspace, then `store` it. A known id gives the session that has it."""
+        workspaces, preset = self._node.workspaces, self.preset(draft.preset)
+        async with workspaces.lock(f"\0new {draft.id}"):
+            if is_new := not await self._database.read(sessions.find, draft.id):
+                copied = await self.restored(parent) if parent and parent.workspace else None
+                workspace = await workspaces.create(draft, preset, copied)
+                ready = replace(
+                    draft,
+                    workspace=workspace,
+                    preset_instructions=preset.instructions,
+                    tools=preset.tools,
+                    own_context=draft.own_context or bool(workspace or draft.preset),
+                    idle_secs=_NEVER_SECS if workspace else draft.idle_secs,
+                )
+                try:
+                    await store(ready)
+                except (Refusal, StoreUnavailable):
+                    if workspace:
+                        await workspaces.discard(workspace)
+                    raise
+        found = await self.view(draft.id, known_clean=is_new and not parent)
+        if _made_from(found) != _made_from(draft):
+            raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {draft.id!r} belongs to another session")
         return found
 
     def read_seed(self, seed: Seed | None, instructions: str | None = None) -> list[Said]:
@@ -115,11 +135,12 @@ class Sessions:
         return session
 
     async def get(self, caller: Caller, session_id: str) -> Session:
-        return await self._view((await self.visible(caller, session_id, cached=True)).id)
+        return await self.view((await self.visible(caller, session_id, cached=True)).id)
 
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Session]:
         page = await self._database.read(session_views.page, caller.narrow(filters), cursor, limit)
-        return Page(self._with_links(page.items), page.next)
+        live = self._delegates.live_scopes()
+        return Page(await asyncio.gather(*(self._complete(*stored, live) for stored in page.items)), page.next)
 
     async def messages(
         self, caller: Caller, session_id: str, frame: int | None, cursor: tuple[int, int], limit: int
@@ -137,59 +158,54 @@ class Sessions:
         given = {name: value for name, value in asdict(changes).items() if value is not UNSET}
         _check_description(*given.values())
         await self._database.write(sessions.amend, session.id, **given)
-        return await self._view(session.id)
+        return await self.view(session.id)
 
     async def attest(self, caller: Caller, session_id: str, claim: object, evidence: object) -> None:
         session = await self.owned(caller, session_id, cached=True)
         attestation = event(Kind.ATTESTATION, {"claim": claim, "evidence": evidence})
         await self._database.write(sessions.add, session.id, [attestation])
 
-    async def resume(self, caller: Caller, session_id: str, delegate: str | None) -> Session:
-        """Reopen it, on another delegate if one is named. Its next task opens the link."""
-        session = await self.get(caller, session_id)
-        self._delegates.check_exists(delegate)
-        moved_to = None if delegate == session.delegate else delegate
-        await self._database.write(sessions.resume, session.id, moved_to, clock.now())
-        return await self._view(session.id)
+    async def restored(self, session: SessionRecord) -> WorkspaceRecord:
+        """Its workspace, rebuilt if somebody has deleted it."""
+        if session.workspace is None:
+            gone = "its worktree was removed when it was closed" if session.project else "it has no project or preset"
+            raise Refusal(Code.NO_WORKSPACE, f"this session has no workspace: {gone}")
+        if message := await self._node.workspaces.restore(session.workspace):
+            warning = event(Kind.WARNING, {"code": "WORKSPACE_REBUILT", "message": message})
+            await self._database.write(events.append, session.id, None, [warning])
+            if not self._runs.of_session(session.id):  # an idle agent is still in the deleted folder
+                await self._delegates.close_links(session_scope(session.id), {})
+        return session.workspace
 
-    async def close(self, caller: Caller, session_id: str) -> Session:
-        """Take no more tasks, cancel the unfinished ones, and end its agents."""
-        session = await self.visible(caller, session_id, cached=True)
-        await self._database.write(sessions.close, session.id)
-        await self._runs.stop(self._runs.of_session(session.id), failure(Code.CANCELLED, "its session was closed"))
-        await self._close_links(session.id)
-        return await self._view(session.id)
+    def preset(self, name: str | None) -> Preset:
+        presets = self._config.all_presets()
+        if name is not None and name not in presets:
+            raise Refusal(Code.PRESET_NOT_FOUND, f"there is no preset {name!r:.300}; there are: {', '.join(presets)}")
+        return NO_PRESET if name is None else presets[name]
 
-    async def expire(self) -> None:
-        while await self._database.read(sessions.any_due, clock.now()):
-            expired = await self._database.write(sessions.expire, clock.now())
-            for session_id in expired:
-                log.info("session_expired", session=session_id)
-            await asyncio.gather(*map(self._close_links, expired))
-
-    async def _close_links(self, session_id: str) -> None:
-        scope = session_scope(session_id)
-        stored = await self._database.read(conversations.in_scope, scope)
-        if not self._runs.of_session(session_id):  # a task may have reopened it meanwhile
-            await self._delegates.close_links(scope, stored)
-
-    async def _view(self, session_id: str) -> Session:
-        return self._with_links([await self._database.read(session_views.view, session_id)])[0]
-
-    def _with_links(self, views: list[Session]) -> list[Session]:
-        live = self._delegates.live_scopes()
-        return [
-            replace(view, activity="idle") if view.activity == "asleep" and session_scope(view.id) in live else view
-            for view in views
-        ]
-
-    def _check_project(self, caller: Caller, name: str | None) -> None:
-        usable = [
-            project.name for project in self._config.projects if caller.operator or project.name in caller.projects
-        ]
+    def check_project(self, caller: Caller, name: str | None) -> None:
+        usable = [one.name for one in self._config.projects if caller.operator or one.name in caller.projects]
         if name is not None and name not in usable:
             known = ", ".join(usable) or "none"
             raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {name!r:.300}; it has: {known}")
+
+    async def view(self, session_id: str, *, known_clean: bool = False) -> Session:
+        stored = await self._database.read(session_views.view, session_id)
+        return await self._complete(*stored, self._delegates.live_scopes(), known_clean)
+
+    async def _complete(
+        self, session: Session, workspace: WorkspaceRecord | None, live: set[str], known_clean: bool = False
+    ) -> Session:
+        if session.activity == "asleep" and session_scope(session.id) in live:
+            session = replace(session, activity="idle")
+        status = await self._node.workspaces.status(workspace, known_clean=known_clean) if workspace else None
+        return replace(session, workspace=status)
+
+
+def _made_from(session: Session | SessionRecord) -> object:
+    """What a repeated request must agree in; the rest can have been changed since."""
+    parent = session.parent and (session.parent.session, session.parent.mode)
+    return session.caller, session.project, session.preset, session.instructions, parent
 
 
 def _check_description(*parts: object) -> None:

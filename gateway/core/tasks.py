@@ -17,7 +17,7 @@ from gateway.model import clock
 from gateway.model.api import Page, TaskRequest
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.states import TaskState
-from gateway.model.tasks import Task
+from gateway.model.tasks import Origin, Task
 from gateway.store import tasks
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry, Stale
@@ -43,6 +43,7 @@ class Tasks:
         ldp_mode: str | None = None,
         replayed: bool = False,
         enter: Enter | None = None,
+        origin: Origin | None = None,
     ) -> Task:
         """Store a task and start it, or find it if its id is known. `ldp_mode` is set for a task sent over LDP."""
         check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
@@ -53,7 +54,7 @@ class Tasks:
             while True:
                 entry = await (enter(cached) if enter else self._entry(caller, request, ldp_mode is None, cached))
                 try:
-                    return await self._accept(caller, task_id, request, ldp_mode, entry)
+                    return await self._accept(caller, task_id, request, ldp_mode, entry, origin)
                 except Stale:
                     cached = False
         except (Refusal, tasks.AlreadyStored, StoreUnavailable):
@@ -100,7 +101,13 @@ class Tasks:
         return Entry(await self._sessions.owned(caller, request.session, cached=cached), reopen=reopen)
 
     async def _accept(
-        self, caller: Caller, task_id: str, request: TaskRequest, ldp_mode: str | None, entry: Entry
+        self,
+        caller: Caller,
+        task_id: str,
+        request: TaskRequest,
+        ldp_mode: str | None,
+        entry: Entry,
+        origin: Origin | None,
     ) -> Task:
         if ldp_mode is not None and ldp_mode not in ldp.MODES:
             raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
@@ -118,6 +125,8 @@ class Tasks:
             delegate=delegate.name,
             frame=frame.frame if frame and not frame.summary_task else session.frame,
             context=session.context_with(delegate.context),
+            in_workspace=session.workspace is not None,
+            origin=origin,
             payload_mode=ldp_mode or (ldp.TEXT if jsontext.is_string(request.input) else ldp.SEMANTIC_FRAME),
             contract=request.contract and _complete(request.contract),
             input=request.input,

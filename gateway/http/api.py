@@ -5,12 +5,12 @@ from functools import cache
 from aiohttp import web
 
 from gateway.core.gateway import Gateway
-from gateway.http import api_sessions, api_tasks, openapi
+from gateway.http import api_sessions, api_tasks, api_workspaces, openapi
 from gateway.http.auth import Auth
 from gateway.http.exchange import reply
 from gateway.model.codes import Code, Refusal
 
-ROUTES = [*api_tasks.routes, *api_sessions.routes]
+ROUTES = [*api_tasks.routes, *api_sessions.routes, *api_workspaces.routes]
 
 _description = cache(lambda: openapi.describe(ROUTES))
 

@@ -108,10 +108,10 @@ async def continue_session(call: Call[NoQuery, api.ContinueRequest]) -> Task:
 @routes("POST", "/v1/sessions/{id}/resume")
 async def resume_session(call: Call[NoQuery, api.ResumeRequest]) -> Session:
     """Reopen a session, on another delegate if one is named."""
-    return await call.gateway.sessions.resume(call.caller, call.id, call.body.delegate)
+    return await call.gateway.lifecycle.resume(call.caller, call.id, call.body.delegate)
 
 
 @routes("POST", "/v1/sessions/{id}/close")
 async def close_session(call: Call[NoQuery, api.CloseRequest]) -> Session:
-    """Close a session, which cancels its unfinished tasks."""
-    return await call.gateway.sessions.close(call.caller, call.id)
+    """Close a session, which cancels its unfinished tasks and removes its worktree."""
+    return await call.gateway.lifecycle.close(call.caller, call.id, call.body.force)

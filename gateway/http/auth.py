@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from aiohttp import web
 
 from gateway.config.address import is_loopback
-from gateway.config.load import ANONYMOUS
-from gateway.config.schema import Caller, Config
+from gateway.config.schema import ANONYMOUS, Caller, Config
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
 from protocol import ldp
@@ -21,7 +20,7 @@ class Auth:
         self._by_token = {_digest(caller.token.value): caller for caller in callers if caller.token}
         self._by_id = {caller.id: caller for caller in callers if caller.id and _is_sole(caller, callers)}
         self._gates = {caller.name: ldp.Gate(caller.signing_key, skew) for caller in callers}
-        self._anonymous = Caller(name=ANONYMOUS) if config.gateway.allow_anonymous else None
+        self._anonymous = config.caller(ANONYMOUS)
 
     def api_caller(self, request: web.Request) -> Caller:
         return self._bearer(request) or self._nobody(request, "send a token as `Authorization: Bearer TOKEN`")

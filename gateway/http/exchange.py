@@ -9,6 +9,7 @@ from typing import TypeVar
 import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from msgspec import UNSET
 from msgspec.json import Decoder
 
 from gateway.background import parse_aside
@@ -79,7 +80,9 @@ async def problems(
         # LDP clients show only the status, so the cause is logged, unless it can quote a payload.
         cause = None if code in (Code.INVALID_MESSAGE, Code.INVALID_ANSWER) else refusal.detail
         log.info("refused", path=request.path[:200], peer=request.remote, code=code.value, cause=cause)
-    problem = Problem(HTTPStatus(code.status).phrase, code.status, code.value, refusal.detail)
+    problem = Problem(
+        HTTPStatus(code.status).phrase, code.status, code.value, refusal.detail, files=refusal.files or UNSET
+    )
     return web.Response(
         status=code.status,
         body=jsontext.encode(problem),

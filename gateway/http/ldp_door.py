@@ -124,7 +124,7 @@ class LdpDoor:
                 await sessions.attest(caller, envelope.session_id, body.claim, body.evidence)
                 return body
             case ldp.SessionClose():
-                await sessions.close(caller, envelope.session_id)
+                await self._gateway.lifecycle.close(caller, envelope.session_id)
                 return ldp.SessionClose("acknowledged")
             case _:
                 raise Refusal(Code.INVALID_MESSAGE, f"{body.type} is a reply, and cannot be sent to a delegate")

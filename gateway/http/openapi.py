@@ -1,5 +1,6 @@
 """The OpenAPI description, made from the routes' own declarations."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,13 +40,15 @@ def describe(routes: Sequence[Route]) -> dict[str, Any]:
 
 def _operation(route: Route, schemas: dict[Any, Any], query: dict[str, Any]) -> dict[str, Any]:
     parameters: list[dict[str, Any]] = [{"name": name, "in": "query", "schema": rule} for name, rule in query.items()]
-    answers = {"application/json": {"schema": schemas[route.answer]}}
+    answers = (
+        {"application/json": {"schema": schemas[route.answer]}} if route.answer else {"application/octet-stream": {}}
+    )
     responses = {
         "200": {"description": "Done.", "content": answers},
         "default": {"description": "Refused.", "content": {"application/problem+json": {"schema": schemas[Problem]}}},
     }
-    if "{id}" in route.path:
-        parameters.insert(0, {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}})
+    for name in re.findall(r"{(\w+)}", route.path):
+        parameters.append({"name": name, "in": "path", "required": True, "schema": {"type": "string"}})
     if route.answer is Task:
         parameters.append(_PREFER)
     if route.streams:

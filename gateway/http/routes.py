@@ -59,6 +59,8 @@ class Route:
         self.body = None if body is type(None) else body
         self.streams = web.StreamResponse in get_args(hints["return"])
         self.answer = get_args(hints["return"])[0] if self.streams else hints["return"]
+        if self.answer is web.StreamResponse:  # bytes, which have no schema
+            self.answer = None
 
     @cached_property
     def _decoder(self) -> Decoder[Any]:
@@ -74,7 +76,9 @@ class Route:
                 answer = await gateway.tasks.wait(answer, wait_secs(request))
             return answer if isinstance(answer, web.StreamResponse) else reply(answer)
 
-        return web.route(self.method, self.path.replace("{id}", "{id:[^/]+}"), serve)
+        return web.route(
+            self.method, self.path.replace("{id}", "{id:[^/]+}").replace("{name}", "{name:(?s:.+)}"), serve
+        )
 
 
 class Routes(list[Route]):

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, ClassVar, Literal, Protocol
 
 import structlog
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from gateway.model import clock
 from gateway.model.api import Health, LinkStatus
@@ -65,6 +65,12 @@ class Journal(Protocol):
     @property
     def turn(self) -> Turn: ...
 
+    @property
+    def is_waiting(self) -> bool:
+        """For a person, or for a task that it delegated."""
+
+    waited_until: float  # by the loop's clock
+
     def emit(self, kind: Kind, data: dict[str, Any]) -> None: ...
 
     def warn(self, code: str, message: str) -> None: ...
@@ -85,6 +91,13 @@ class Job(Struct, frozen=True):
     payload_mode: str
     briefing: str  # what the delegate has to be told first, if anything
     journal: Journal
+
+
+class Place(Struct, frozen=True):
+    """Where an agent works, and with which MCP servers."""
+
+    workspace: str | None = None
+    tool_servers: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Link(ABC):
@@ -137,6 +150,7 @@ class Delegate(ABC):
         self.name = name
         self.context = context
         self.idempotent = idempotent
+        self.tools: tuple[str, ...] = ()
         self.skills: dict[str, Capability] = {}
         self.health: Health = "unknown"
         self.problem: str | None = None
@@ -154,7 +168,7 @@ class Delegate(ABC):
         return None
 
     @abstractmethod
-    async def open_link(self, task: Task, recall: Recall) -> Link:
+    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
         """Lend a link, waiting for a handshake or a process if need be. Raises `NotSent`."""
 
     def rejoin(self, task: Task, attempt: Attempt) -> Link | None:

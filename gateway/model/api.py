@@ -6,6 +6,7 @@ from typing import Generic, Literal, TypeVar
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from gateway.model.sessions import Context, ForkMode, Said
+from gateway.model.workspaces import Proposal
 from protocol.ldp import Contract
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Problem(Struct):
     code: str
     detail: str
     type: str = "about:blank"
+    files: list[str] | UnsetType = UNSET
 
 
 class TaskRequest(Struct, forbid_unknown_fields=True):
@@ -49,6 +51,7 @@ class SessionRequest(Struct, forbid_unknown_fields=True):
     instructions: str | None = None
     labels: Labels | None = None
     seed: Seed | None = None
+    preset: str | None = None
 
 
 class SessionChanges(Struct, forbid_unknown_fields=True):
@@ -75,6 +78,15 @@ class ResumeRequest(Struct, forbid_unknown_fields=True):
 
 class CloseRequest(Struct, forbid_unknown_fields=True):
     force: bool = False
+
+
+class MergeRequest(Struct, forbid_unknown_fields=True):
+    commit: str | None = None
+    revision: str | None = None
+
+
+class Proposals(Page[Proposal], kw_only=True):
+    outside_files: list[str]
 
 
 class CallerInfo(Struct):

@@ -39,6 +39,17 @@ class Code(StrEnum):
     INVALID_ANSWER = "INVALID_ANSWER", "session", 422
     INVALID_CURSOR = "INVALID_CURSOR", "session", 400
     PROJECT_NOT_FOUND = "PROJECT_NOT_FOUND", "session", 404
+    PRESET_NOT_FOUND = "PRESET_NOT_FOUND", "session", 404
+    PROJECT_INVALID = "PROJECT_INVALID", "session", 409
+    SESSION_BUSY = "SESSION_BUSY", "session", 409
+    NO_WORKSPACE = "NO_WORKSPACE", "session", 409
+    WORKSPACE_MISSING = "WORKSPACE_MISSING", "session", 409
+    WORKSPACE_FAILED = "WORKSPACE_FAILED", "session", 409
+    DIRTY_WORKTREE = "DIRTY_WORKTREE", "session", 409
+    UNMERGED_COMMITS = "UNMERGED_COMMITS", "session", 409
+    MERGE_CONFLICT = "MERGE_CONFLICT", "session", 409
+    STALE_REVISION = "STALE_REVISION", "session", 409
+    LOOP_DETECTED = "LOOP_DETECTED", "policy", 409
     TASK_NOT_FOUND = "TASK_NOT_FOUND", "session", 404
     TASK_ID_CONFLICT = "TASK_ID_CONFLICT", "session", 409
 
@@ -69,8 +80,11 @@ def failure(code: Code, message: str, partial_output: object = None) -> LdpError
 class Refusal(Exception):
     """A request that changed nothing, and why."""
 
-    def __init__(self, code: Code, detail: str) -> None:
+    def __init__(self, code: Code, detail: str, files: list[str] | None = None) -> None:
+        if files:
+            detail += f": {', '.join(files[:10]):.1000}" + (f" and {len(files) - 10} more" if files[10:] else "")
         super().__init__(detail)
+        self.files = files and files[:1000]
         self.code = code
         self.detail = detail
 

@@ -24,6 +24,7 @@ class Kind(StrEnum):
     PERMISSION = "permission"
     QUESTION_OPENED = "question_opened"
     QUESTION_CLOSED = "question_closed"
+    CHILD_TASK = "child_task"
     PROGRESS = "progress"
     USAGE = "usage"
     WARNING = "warning"

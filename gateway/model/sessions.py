@@ -7,9 +7,10 @@ from msgspec import Struct, field
 
 from gateway.model.states import SessionState
 from gateway.model.usage import Usage
+from gateway.model.workspaces import Workspace, WorkspaceRecord
 
 Context = Literal["caller", "session", "task"]
-CloseReason = Literal["closed", "expired"]
+CloseReason = Literal["closed", "expired", "merged"]
 ForkMode = Literal["full", "summary"]
 
 
@@ -38,12 +39,16 @@ class _Described(Struct, frozen=True, kw_only=True):
     id: str
     caller: str
     project: str | None = None
+    preset: str | None = None
     title: str | None = None
     labels: dict[str, str] | list[str] = field(default_factory=dict)
     instructions: str | None = None
     delegate: str | None = None
     parent: Parent | None = None
     frame: int = 0
+    merged_commit: str | None = None
+    recovery_ref: str | None = None  # holds the work that its last worktree had and the base lacked
+    kept_folder: str | None = None  # holds what git could not
     created_at: datetime
 
 
@@ -54,6 +59,9 @@ class SessionRecord(_Described, frozen=True, kw_only=True):
     idle_secs: float
     own_context: bool = False  # it was seeded, instructed or moved, so it cannot share a conversation
     revision: int = 0
+    workspace: WorkspaceRecord | None = None
+    preset_instructions: str = ""
+    tools: tuple[str, ...] = ()
 
     @property
     def is_one_conversation(self) -> bool:
@@ -83,7 +91,8 @@ class Session(_Described, frozen=True, kw_only=True):
     model: str | None
     commands: list[dict[str, Any]]
     cache_lineage: str
-    workspace: None = None
+    iterations: int
+    workspace: Workspace | None
     usage: Usage | None
     active_at: datetime
 

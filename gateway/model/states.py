@@ -5,6 +5,7 @@ from enum import StrEnum
 
 class SessionState(StrEnum):
     OPEN = "open"
+    MERGING = "merging"
     CLOSED = "closed"
 
 
@@ -24,7 +25,8 @@ class QuestionState(StrEnum):
 
 
 MOVES: list[tuple[StrEnum, set[StrEnum]]] = [
-    (SessionState.OPEN, {SessionState.CLOSED}),
+    (SessionState.OPEN, {SessionState.MERGING, SessionState.CLOSED}),
+    (SessionState.MERGING, {SessionState.OPEN, SessionState.CLOSED}),
     (SessionState.CLOSED, {SessionState.OPEN}),
     # A task fails from the queue when no link to its delegate can be opened.
     (TaskState.QUEUED, {TaskState.RUNNING, TaskState.CANCELLED, TaskState.FAILED}),

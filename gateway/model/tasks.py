@@ -4,7 +4,7 @@ Inside the gateway `input`, `output` and `partial_output` hold raw JSON, which i
 """
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -26,6 +26,15 @@ class Attempt(Struct, frozen=True, kw_only=True):
     error: LdpError | None = None
 
 
+class Origin(Struct, frozen=True):
+    """The task whose agent made this one."""
+
+    task: str
+    tool: Literal["delegate", "continue_as"]
+    depth: int  # of delegation
+    continuations: int = 0  # in a row
+
+
 class Task(Struct, frozen=True, kw_only=True):
     id: str
     caller: str
@@ -35,6 +44,8 @@ class Task(Struct, frozen=True, kw_only=True):
     delegate: str
     frame: int
     context: Context
+    in_workspace: bool = False
+    origin: Origin | None = None
     payload_mode: str
     contract: Contract | None = None
     input: Any = None

@@ -42,7 +42,7 @@ async def insert(sql: Sql, session: str, task: str | None, events: Sequence[NewE
 
 async def after(sql: Sql, session: str, seq: int, limit: int) -> Stretch:
     [(head, closed)] = await sql.rows(
-        """SELECT head, closed_reason = 'closed'
+        """SELECT head, closed_reason IN ('closed', 'merged')
                AND NOT EXISTS (SELECT 1 FROM tasks WHERE session = sessions.id AND holder IS NOT NULL)
            FROM sessions WHERE id = ?""",
         session,

@@ -1,5 +1,6 @@
 """The state folder, which one gateway holds at a time."""
 
+import asyncio
 import fcntl
 import os
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from gateway.model.codes import SetupError
 
 _LOCK = "gateway.lock"
+_LEFTOVER_WAIT_SECS = 10
 
 
 class FolderBusy(SetupError):
@@ -22,14 +24,25 @@ class StateFolder:
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+            # Every keeper and git inherits this, so it stays locked until the last of them has ended.
+            self.lease = os.open(path / "children.lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise SetupError(f"cannot use the state folder {path}: {error.strerror}; set gateway.state_dir") from None
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(self._lock)
+            os.close(self.lease)
             raise FolderBusy(f"another ldp-gateway is using {path}; stop it, or set gateway.state_dir") from None
         os.ftruncate(self._lock, 0)
+
+    async def wait_for_leftovers(self) -> None:
+        """Let the processes of a gateway that was killed come to their end."""
+        for _ in range(_LEFTOVER_WAIT_SECS * 50):
+            with suppress(BlockingIOError):
+                return fcntl.flock(self.lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            await asyncio.sleep(0.02)
+        return None
 
     def announce(self, url: str) -> None:
         """Tell the command line where the holder listens."""
@@ -39,6 +52,7 @@ class StateFolder:
     def release(self) -> None:
         os.ftruncate(self._lock, 0)
         os.close(self._lock)
+        os.close(self.lease)
 
 
 def announced_url(path: Path) -> str | None:

@@ -95,7 +95,8 @@ async def _history(sql: Sql, session: SessionRecord, number: int, turns: list[Sa
     summary_failed = frame.summary_task is not None and seed is frame.seed
     turns, turns_cut = newest_within(turns, max(budget // 2, budget - size_of(seed)))
     seed, seed_cut = newest_within(seed, budget - size_of(turns))
-    return History(session.instructions, seed, turns, turns_cut or seed_cut, summary_failed)
+    instructions = "\n\n".join(filter(None, (session.preset_instructions, session.instructions)))
+    return History(instructions, seed, turns, turns_cut or seed_cut, summary_failed)
 
 
 async def _summary(sql: Sql, caller: str, frame: Frame) -> Task | None:

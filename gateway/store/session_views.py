@@ -7,14 +7,15 @@ from msgspec.structs import asdict
 from gateway.model.api import Page
 from gateway.model.sessions import AgentFacts, Session
 from gateway.model.states import SessionState
+from gateway.model.workspaces import WorkspaceRecord
 from gateway.store import sessions, tasks, usage
 from gateway.store.database import Sql, newest_first
 
 
-async def view(sql: Sql, session: str) -> Session:
-    """One with nothing to do is `asleep` here, as the store cannot know of live links."""
-    [(state, reason, head, active_at, lineage, announced, stored, busy)] = await sql.rows(
-        f"SELECT state, closed_reason, head, active_at, lineage, facts, record, {sessions.BUSY} "
+async def view(sql: Sql, session: str) -> tuple[Session, WorkspaceRecord | None]:
+    """One with nothing to do is `asleep` here, and has no `workspace`: the store knows neither links nor files."""
+    [(state, reason, head, iterations, active_at, lineage, announced, stored, busy)] = await sql.rows(
+        f"SELECT state, closed_reason, head, iterations, active_at, lineage, facts, record, {sessions.BUSY} "
         "FROM sessions WHERE id = ?",
         session,
     )
@@ -29,14 +30,15 @@ async def view(sql: Sql, session: str) -> Session:
         "SELECT id, task, state FROM questions WHERE session = ? ORDER BY number DESC LIMIT 1", session
     )
     described = {name: value for name, value in asdict(record).items() if name in Session.__struct_fields__}
-    return Session(
-        **{**described, "delegate": delegate},
+    seen = Session(
+        **{**described, "delegate": delegate, "workspace": None},
         state=SessionState(state),
         closed_reason=reason,
         activity="waiting" if waiting else "busy" if busy else "asleep",
         open_questions=[question for (question,) in waiting],
         timed_out_question=asked[0][0] if last and asked and asked[0][1:] == (last.id, "expired") else None,
         head=head,
+        iterations=iterations,
         skill=last.skill if last else None,
         model=facts.model or (produced.model_version if produced else None),
         commands=facts.commands,
@@ -44,9 +46,12 @@ async def view(sql: Sql, session: str) -> Session:
         usage=await usage.of_session(sql, session),
         active_at=datetime.fromtimestamp(active_at, UTC),
     )
+    return seen, record.workspace
 
 
-async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int) -> Page[Session]:
+async def page(
+    sql: Sql, filters: dict[str, str], before: int | None, limit: int
+) -> Page[tuple[Session, WorkspaceRecord | None]]:
     """`filters` is by column."""
     rows, more = await newest_first(sql, "sessions", "id", "length(record)", filters, before, limit)
     return Page([await view(sql, session) for (session,) in rows], more)

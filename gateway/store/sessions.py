@@ -13,6 +13,7 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionRecord
 from gateway.model.states import SessionState, check_move
+from gateway.model.workspaces import WorkspaceRecord
 from gateway.store import events as log
 from gateway.store.database import Sql
 from protocol import jsontext
@@ -38,9 +39,9 @@ class Entry(Struct, frozen=True):
 
 
 async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -> bool:
-    """False if the id is taken. A fork that stays with its parent's delegate keeps what that announced."""
+    """False if the id is taken. A fork with its parent's delegate and no workspace keeps its lineage."""
     at, lineage, facts = session.created_at.timestamp(), session.id, None
-    if session.parent:
+    if session.parent and not session.workspace:
         [inherited] = await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session.parent.session)
         if inherited[1] and FACTS.decode(inherited[1]).delegate == session.delegate:
             lineage, facts = inherited
@@ -95,26 +96,30 @@ async def note_agent(sql: Sql, session: str, facts: AgentFacts) -> None:
     )
 
 
-async def claim(sql: Sql, entry: Entry, count: int, at: datetime) -> int:
+async def claim(sql: Sql, entry: Entry, count: int, at: datetime, tasks: int = 0) -> int:
     """Make room for `count` events from the session's caller, and return the new head. Refuses before it writes."""
     session, now = entry.session, at.timestamp()
     rows = await sql.rows(
-        f"""UPDATE sessions SET head = head + ?, active_at = ?
+        f"""UPDATE sessions SET head = head + ?, iterations = iterations + ?, active_at = ?
             WHERE id = ? AND revision = ? AND state = 'open' AND (active_at + idle_secs > ? OR ? OR {BUSY})
             RETURNING head""",
-        *(count, now, session.id, session.revision, now, entry.reopen),
+        *(count, tasks, now, session.id, session.revision, now, entry.reopen),
     )
     if rows:
         return int(rows[0][0])
-    [(reason, revision)] = await sql.rows("SELECT closed_reason, revision FROM sessions WHERE id = ?", session.id)
+    [(state, reason, revision)] = await sql.rows(
+        "SELECT state, closed_reason, revision FROM sessions WHERE id = ?", session.id
+    )
     if revision != session.revision:
         raise Stale
-    if reason == "closed":
-        raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was closed; resume it, or open a new one")
+    if state == SessionState.MERGING:
+        raise Refusal(Code.SESSION_BUSY, f"session {session.id} is being merged")
+    if reason in ("closed", "merged"):
+        raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was {reason}; resume it, or open a new one")
     if not entry.reopen:
         raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was idle for longer than its TTL; open a new one")
     await _move(sql, session.id, None)
-    return await claim(sql, entry, count, at)
+    return await claim(sql, entry, count, at, tasks)
 
 
 async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
@@ -126,13 +131,18 @@ async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
 
 async def close(sql: Sql, session: str) -> None:
     if not await _move(sql, session, "closed"):
-        await sql.change("UPDATE sessions SET closed_reason = 'closed' WHERE id = ?", session)
+        await sql.change(
+            "UPDATE sessions SET closed_reason = 'closed' WHERE id = ? AND closed_reason = 'expired'", session
+        )
         sql.announce(session)
 
 
-async def resume(sql: Sql, session: str, moved_to: str | None, at: datetime) -> None:
+async def resume(sql: Sql, session: str, moved_to: str | None, workspace: WorkspaceRecord | None, at: datetime) -> None:
     await _move(sql, session, None)
     await sql.change("UPDATE sessions SET active_at = ? WHERE id = ?", at.timestamp(), session)
+    if workspace:
+        await amend(sql, session, workspace=workspace, merged_commit=None)
+        await sql.change("UPDATE sessions SET lineage = ? WHERE id = ?", str(uuid4()), session)
     if moved_to:
         await amend(sql, session, delegate=moved_to, own_context=True)
         await note_agent(sql, session, AgentFacts(moved_to))

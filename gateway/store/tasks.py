@@ -51,7 +51,7 @@ async def accept(sql: Sql, step: Step, entry: sessions.Entry) -> None:
         await sessions.claim(sql, entry, 0, task.created_at)
         await sessions.start_frame(sql, session.id, frame)
         entry = sessions.Entry(replace(session, revision=session.revision + 1), reopen=True)
-    head = await sessions.claim(sql, entry, len(step.events), step.events[-1].at)
+    head = await sessions.claim(sql, entry, len(step.events), step.events[-1].at, tasks=1)
     stored = await sql.change(
         """INSERT INTO tasks
                (caller, id, session, state, delegate, frame, first_seq, lane, holder, attempt, record, input)

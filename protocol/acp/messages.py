@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from protocol.jsontext import dig, salvage
 
 PROTOCOL_VERSION = 1
+TOOL_SERVER = "ldp_gateway"  # the name of our MCP server in an agent's session
 AUTH_REQUIRED = -32000
 TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
 

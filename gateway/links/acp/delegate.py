@@ -11,9 +11,8 @@ from gateway.config.agents import KNOWN_AGENTS, UNKNOWN_AGENT, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp.connection import AgentGone
 from gateway.links.acp.pool import ProcessPool
-from gateway.links.acp.process import Lease
-from gateway.links.acp.session import AcpSession
-from gateway.links.link import Delegate, Link, LinkChanged, NotSent, Recall
+from gateway.links.acp.session import AcpSession, Opening
+from gateway.links.link import Delegate, Link, LinkChanged, NotSent, Place, Recall
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
@@ -27,11 +26,12 @@ class AcpDelegate(Delegate):
     kind = "acp"
 
     def __init__(
-        self, settings: AcpDelegateSettings, limits: Limits, pool: ProcessPool, lease: Lease, workspace_dir: Path
+        self, settings: AcpDelegateSettings, limits: Limits, pool: ProcessPool, lease: int, workspace_dir: Path
     ) -> None:
         super().__init__(settings.name, settings.context, settings.idempotent)
         description = f"ACP agent {settings.name}"
         self.skills = {skill: Capability(skill, description) for skill in settings.skills or [settings.name]}
+        self.tools = settings.tools
         self._settings = settings
         self._limits = limits
         self._pool = pool
@@ -46,21 +46,24 @@ class AcpDelegate(Delegate):
         return task.context != "task"
 
     def lane(self, task: Task) -> str:
-        return f"{self.name}/{scope_of(task)}"
+        return (
+            f"workspace:{task.session}" if task.in_workspace else f"{self.name}/{scope_of(task)}"
+        )  # agents take turns in a workspace
 
     def links(self) -> list[AcpSession]:
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 
-    async def open_link(self, task: Task, recall: Recall) -> Link:
+    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
         warm = self._sessions.get(scope_of(task))
         if warm and task.context == "session" and warm.conversation.frame != task.frame:
             warm.retire()
             warm = None
-        session = warm or await self._spawn(task)
+        cwd = Path(place.workspace) if place.workspace else self._cwd(task)
+        session = warm or await self._spawn(task, cwd)
         self._pool.wake(session)
         session.running = 1
         try:
-            await self._prepare(session, None if warm else self._cwd(task), recall)
+            await self._prepare(session, None if warm else Opening(cwd, place.tool_servers), recall)
         except BaseException as fault:
             session.retire()
             if isinstance(fault, NotSent) and not isinstance(fault, LinkChanged):
@@ -93,15 +96,15 @@ class AcpDelegate(Delegate):
             return f"the folder {cwd} does not exist; create it, or correct `cwd`"
         return None
 
-    async def _spawn(self, task: Task) -> AcpSession:
-        scope, cwd = scope_of(task), self._cwd(task)
+    async def _spawn(self, task: Task, cwd: Path) -> AcpSession:
+        scope = scope_of(task)
         if stopping := self._stopping.get(scope):  # two processes must never hold one conversation
             await asyncio.shield(stopping)
         await self._pool.reserve()
         session = AcpSession(task, self._settings, self._limits, self._secrets(), self._changed)
         session.profile, environment = self._profile, self._environment()
         try:
-            if not self._settings.cwd:
+            if not (self._settings.cwd or task.in_workspace):
                 await asyncio.to_thread(cwd.mkdir, 0o700, parents=True, exist_ok=True)
             await session.connection.process.start(self._command, environment, cwd, self._lease)
         except BaseException as fault:
@@ -114,20 +117,20 @@ class AcpDelegate(Delegate):
         self._sessions[scope] = session
         return session
 
-    async def _prepare(self, session: AcpSession, cwd: Path | None, recall: Recall) -> None:
-        """Make a new process, which comes with its `cwd`, or a warm one ready for a prompt."""
+    async def _prepare(self, session: AcpSession, opening: Opening | None, recall: Recall) -> None:
+        """Make a new process, which comes with its `opening`, or a warm one ready for a prompt."""
         try:
             async with asyncio.timeout(self._limits.agent_start_secs):
-                if cwd is None:
+                if opening is None:
                     return await session.ensure_mode()
                 reported_name = await session.initialize()
                 if self._profile is UNKNOWN_AGENT:
                     self._profile = recognise(reported_name)
                 if session.profile.env != self._profile.env:  # it was started before we knew what makes it ask
                     raise LinkChanged(failure(Code.UNAVAILABLE, f"agent {self.name} was restarted, set up to ask"))
-                return await session.open(self._profile, cwd, await recall())
+                return await session.open(self._profile, opening, await recall())
         except AgentGone as gone:
-            raise (NotSent if cwd else LinkChanged)(gone.error) from None
+            raise (NotSent if opening else LinkChanged)(gone.error) from None
         except RpcError as error:
             raise NotSent(session.connection.failure_of(error)) from None
         except TimeoutError:

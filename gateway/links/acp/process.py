@@ -1,7 +1,6 @@
 """An agent's process, seen from the gateway: its pipes, its end, and stopping it."""
 
 import asyncio
-import fcntl
 import importlib.util
 import os
 import signal
@@ -17,24 +16,6 @@ from protocol import jsontext
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _STDERR_TAIL_BYTES = 2000
 _PIPE_GRACE_SECS = 0.5
-_LEFTOVER_WAIT_SECS = 5
-
-
-class Lease:
-    """A lock that every keeper shares, by which a new gateway can wait for the last one's agents to end."""
-
-    def __init__(self, path: Path) -> None:
-        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-
-    async def wait_for_leftovers(self) -> None:
-        for _ in range(_LEFTOVER_WAIT_SECS * 50):
-            with suppress(BlockingIOError):
-                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            await asyncio.sleep(0.02)
-
-    def close(self) -> None:
-        os.close(self.descriptor)
 
 
 class AgentProcess(asyncio.SubprocessProtocol):
@@ -47,7 +28,7 @@ class AgentProcess(asyncio.SubprocessProtocol):
         self._stdout_closed = asyncio.Event()
         self._keeper_exited = asyncio.Event()
 
-    async def start(self, command: Sequence[str], env: Mapping[str, str], cwd: Path, lease: Lease) -> None:
+    async def start(self, command: Sequence[str], env: Mapping[str, str], cwd: Path, lease: int) -> None:
         """A program that cannot be run is reported through `on_exit`."""
         ours, theirs = socket.socketpair()
         with theirs:
@@ -57,7 +38,7 @@ class AgentProcess(asyncio.SubprocessProtocol):
                     lambda: self,
                     *(sys.executable, "-I", "-S", _KEEPER, str(theirs.fileno()), _psutil_folder()),
                     env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
-                    pass_fds=(theirs.fileno(), lease.descriptor),
+                    pass_fds=(theirs.fileno(), lease),
                     start_new_session=True,
                 )
             except BaseException:

@@ -7,7 +7,6 @@ from gateway.config.agents import AgentProfile
 from gateway.links.link import Journal
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
-from gateway.model.questions import Answer, Ask
 from protocol.acp import messages
 from protocol.jsontext import dig
 from protocol.ldp import LdpError
@@ -27,7 +26,6 @@ class Prompt:
         self.denied = False
         self.cancelling = False
         self._profile = profile
-        self._asking = 0
         self._flagged = False  # the agent marked the turn as failed
         self._message_ids: set[str] = set()
         self._clock = asyncio.get_running_loop().time
@@ -38,19 +36,11 @@ class Prompt:
 
     @property
     def silent_secs(self) -> float:
-        return self._clock() - self._heard_at
+        return self._clock() - max(self._heard_at, self.journal.waited_until)
 
     @property
     def may_be_silent(self) -> bool:
-        return bool(self._asking or self.journal.turn.open_tool_calls())
-
-    async def ask(self, ask: Ask) -> Answer:
-        self._asking += 1
-        try:
-            return await self.journal.ask(ask)
-        finally:
-            self._asking -= 1
-            self.heard()
+        return self.journal.is_waiting or bool(self.journal.turn.open_tool_calls())
 
     def owns(self, update: dict[str, Any]) -> bool:
         """Whether an update continues a message or a tool call of this prompt."""

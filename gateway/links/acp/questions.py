@@ -31,7 +31,7 @@ async def permit(ask: Ask, prompt: Prompt, settings: AcpDelegateSettings) -> dic
     # "Always" would reach past this tool kind, so only a blanket "allow" may fall back on it.
     allowing = ("allow_once", "allow_always") if settings.permissions == "allow" else ("allow_once",)
     if rule == "ask":
-        answer = await prompt.ask(ask)
+        answer = await prompt.journal.ask(ask)
     elif rule == "allow" and (option := ask.option_of_kind(*allowing)) is not None:
         answer = Answer("allow", option)
     else:
@@ -48,6 +48,6 @@ async def elicit(params: dict[str, Any], prompt: Prompt) -> dict[str, Any]:
     if not isinstance(schema := params.get("requestedSchema"), dict):
         prompt.journal.warn("QUESTION_DECLINED", "the agent asked for input in a way that is not a form")
         return {"action": "decline"}
-    answer = await prompt.ask(Ask(kind="input", text=str(params.get("message", "")), schema=schema))
+    answer = await prompt.journal.ask(Ask(kind="input", text=str(params.get("message", "")), schema=schema))
     prompt.denied |= answer.decision == "deny"
     return {"action": "decline"} if answer.decision == "deny" else {"action": "accept", "content": answer.values}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,6 +26,11 @@ from protocol.acp import jsonrpc, messages
 from protocol.jsontext import salvage
 
 _MAX_SETTLES = 10
+
+
+class Opening(NamedTuple):
+    cwd: Path
+    tool_servers: list[dict[str, Any]]
 
 
 class AcpSession(Link):
@@ -73,9 +78,9 @@ class AcpSession(Link):
         self._agent = salvage(messages.AgentInfo, self._initialized.get("agentInfo"))
         return self._agent.name
 
-    async def open(self, profile: AgentProfile, cwd: Path, stored: Conversation | None) -> None:
+    async def open(self, profile: AgentProfile, opening: Opening, stored: Conversation | None) -> None:
         self.profile = profile
-        place = {"cwd": str(cwd), "mcpServers": []}
+        place = {"cwd": str(opening.cwd), "mcpServers": opening.tool_servers}
         opened = await self._reopen(stored, place) if stored else None
         if opened is None:
             self.blank = True

@@ -12,7 +12,7 @@ from gateway.config.schema import LdpDelegateSettings, Limits
 from gateway.links.ldp.cache import SessionCache
 from gateway.links.ldp.session import LdpSession, Peer, RejoinedSession
 from gateway.links.ldp.transport import HttpFault, Transport
-from gateway.links.link import Delegate, Link, MaybeSent, NotSent, Recall
+from gateway.links.link import Delegate, Link, MaybeSent, NotSent, Place, Recall
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Attempt, Task, scope_of
@@ -44,7 +44,7 @@ class LdpDelegate(Delegate):
         session = self._cache.peek(scope_of(task))
         return None if session is None or session.lost else self._lend(task)
 
-    async def open_link(self, task: Task, recall: Recall) -> Link:
+    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
         while (link := self._lend(task)) is None:
             await self._handshakes.run(scope_of(task), lambda: self._establish(task, recall))
         return link

@@ -18,30 +18,33 @@ CREATE TABLE sessions (
     -- When the sweep next looks at it. Tasks only move `active_at`, which no index has to follow.
     check_at      REAL NOT NULL,
     revision      INTEGER NOT NULL DEFAULT 0,
+    iterations    INTEGER NOT NULL DEFAULT 0,
+    merge_plan    BLOB,
     lineage       TEXT NOT NULL,
     facts         BLOB,
     record        BLOB NOT NULL
 );
+CREATE INDEX sessions_merging ON sessions (id) WHERE state = 'merging';
 CREATE INDEX sessions_of_caller ON sessions (caller, number);
 CREATE INDEX sessions_of_project ON sessions (project, number) WHERE project IS NOT NULL;
 CREATE INDEX sessions_to_check ON sessions (check_at) WHERE state = 'open';
 
 CREATE TABLE tasks (
-    number   INTEGER PRIMARY KEY,
-    caller   TEXT NOT NULL,
-    id       TEXT NOT NULL,
-    session  TEXT NOT NULL,
-    state    TEXT NOT NULL,
-    delegate TEXT NOT NULL,
-    frame    INTEGER NOT NULL,
+    number    INTEGER PRIMARY KEY,
+    caller    TEXT NOT NULL,
+    id        TEXT NOT NULL,
+    session   TEXT NOT NULL,
+    state     TEXT NOT NULL,
+    delegate  TEXT NOT NULL,
+    frame     INTEGER NOT NULL,
     first_seq INTEGER NOT NULL,
-    last_seq INTEGER,
-    lane     TEXT,
-    holder   TEXT,              -- the node's run that may write it; NULL once it has ended
-    attempt  INTEGER NOT NULL,
-    record   BLOB NOT NULL,
-    input    BLOB NOT NULL,
-    output   BLOB,              -- the partial output, if it did not complete
+    last_seq  INTEGER,
+    lane      TEXT,
+    holder    TEXT,             -- the node's run that may write it; NULL once it has ended
+    attempt   INTEGER NOT NULL,
+    record    BLOB NOT NULL,
+    input     BLOB NOT NULL,
+    output    BLOB,             -- the partial output, if it did not complete
     UNIQUE (caller, id)
 );
 CREATE INDEX tasks_of_caller ON tasks (caller, number);

@@ -1,0 +1,140 @@
+"""How a session ends and comes back: close, merge, expiry and resume. None of them may lose work."""
+
+import asyncio
+
+import structlog
+
+from gateway.config.schema import Caller
+from gateway.core.delegates import Delegates
+from gateway.core.node import Node
+from gateway.core.runs import Runs
+from gateway.core.sessions import Sessions
+from gateway.model import clock
+from gateway.model.api import MergeRequest
+from gateway.model.codes import Code, Refusal, failure
+from gateway.model.sessions import Session, SessionRecord, session_scope
+from gateway.model.workspaces import MergePlan
+from gateway.store import conversations, merges, sessions
+from gateway.store.database import StoreUnavailable
+from gateway.workspaces import merging
+
+log = structlog.get_logger()
+
+
+class Lifecycle:
+    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: Runs) -> None:
+        self._database = node.database
+        self._workspaces = node.workspaces
+        self._delegates = delegates
+        self._sessions = sessions
+        self._runs = runs
+        self._unsettled = True  # a merge may have been cut short, by a crash or by the store
+
+    async def resume(self, caller: Caller, session_id: str, delegate: str | None) -> Session:
+        """Reopen it, on another delegate if one is named. Its next task opens the link."""
+        self._delegates.check_exists(delegate)
+        async with self._workspaces.lock(session_id):
+            record, fresh = await self._settled(caller, session_id), None
+            if record.workspace:
+                await self._sessions.restored(record)
+            elif record.project:  # its last worktree was merged or given up
+                fresh = await self._workspaces.create(record, self._sessions.preset(record.preset), None)
+            current = (await self._sessions.view(record.id)).delegate
+            moved_to = None if delegate == current else delegate
+            await self._database.write(sessions.resume, record.id, moved_to, fresh, clock.now())
+        return await self._sessions.view(record.id)
+
+    async def close(self, caller: Caller, session_id: str, force: bool = False) -> Session:
+        """Take no more tasks, cancel the unfinished ones, end its agents and remove its worktree."""
+        async with self._workspaces.lock(session_id):
+            record = await self._settled(caller, session_id)
+            worktree = self._workspaces.worktree(record.workspace) if record.workspace and record.project else None
+            if worktree and not force:
+                await self._workspaces.aside(worktree.refuse_if_unmerged)
+            await self._database.write(sessions.close, record.id)
+            await self._runs.stop(self._runs.of_session(record.id), failure(Code.CANCELLED, "its session was closed"))
+            await self.close_links(record.id)
+            if worktree:
+                try:
+                    if self._runs.of_session(record.id):
+                        raise Refusal(Code.SESSION_BUSY, "its tasks have not stopped yet; close it again")
+                    if not force:  # the agent may have written more while it was being stopped
+                        await self._workspaces.aside(worktree.refuse_if_unmerged)
+                    ref, folder = await self._workspaces.aside(worktree.dispose)
+                except Refusal:
+                    await self._database.write(sessions.resume, record.id, None, None, clock.now())
+                    raise
+                await self._database.write(
+                    sessions.amend, record.id, workspace=None, recovery_ref=ref, kept_folder=folder
+                )
+        return await self._sessions.view(record.id)
+
+    async def merge(self, caller: Caller, session_id: str, request: MergeRequest) -> Session:
+        if request.commit is not None and (not request.commit.strip() or "\0" in request.commit):
+            raise Refusal(Code.INVALID_MESSAGE, "a commit message cannot be empty or hold a NUL")
+        async with self._workspaces.lock(session_id):
+            record = await self._settled(caller, session_id)
+            if not record.workspace and record.merged_commit:  # a repeat, after an answer that was lost
+                return await self._sessions.view(record.id)
+            workspace = await self._sessions.restored(record)
+            if not workspace.git_dir:
+                raise Refusal(Code.NO_WORKSPACE, "this session has no project to merge into")
+            worktree, plan = self._workspaces.worktree(workspace), None
+            await self._database.write(merges.begin, record.id)
+            try:
+                async with self._workspaces.lock(workspace.git_dir):
+                    made = await self._workspaces.aside(
+                        lambda: merging.plan(worktree, request.commit, request.revision)
+                    )
+                    await self._database.write(merges.note_plan, record.id, plan := made)
+                    await self._workspaces.aside(lambda: merging.land(worktree, made))
+            finally:
+                await self._settle(record, plan)
+        log.info("merged", session=record.id, by=caller.name, commit=made.commit)
+        return await self._sessions.view(record.id)
+
+    async def sweep(self) -> None:
+        if self._unsettled:
+            self._unsettled = False
+            for session_id in await self._database.read(merges.unsettled):
+                async with self._workspaces.lock(session_id):
+                    await self._settle_stored(session_id)
+        while await self._database.read(sessions.any_due, clock.now()):
+            expired = await self._database.write(sessions.expire, clock.now())
+            for session_id in expired:
+                log.info("session_expired", session=session_id)
+            await asyncio.gather(*map(self.close_links, expired))
+
+    async def close_links(self, session_id: str) -> None:
+        scope = session_scope(session_id)
+        stored = await self._database.read(conversations.in_scope, scope)
+        if not self._runs.of_session(session_id):  # a task may have reopened it meanwhile
+            await self._delegates.close_links(scope, stored)
+
+    async def _settled(self, caller: Caller, session_id: str) -> SessionRecord:
+        """The session, with no merge of it left half done. Its lock is held."""
+        record = await self._sessions.visible(caller, session_id)
+        return await self._sessions.visible(caller, session_id) if await self._settle_stored(record.id) else record
+
+    async def _settle_stored(self, session_id: str) -> bool:
+        if cut_short := await self._database.read(merges.in_progress, session_id):
+            await self._settle(*cut_short)
+        return cut_short is not None
+
+    async def _settle(self, record: SessionRecord, plan: MergePlan | None) -> None:
+        """End a merge by what the repository shows: finish it if the base has moved, and otherwise undo it."""
+        assert record.workspace
+        worktree = self._workspaces.worktree(record.workspace)
+        try:
+            if plan is None or not await self._workspaces.aside(lambda: merging.has_landed(worktree, plan)):
+                return await self._database.write(merges.undo, record.id)
+            await self.close_links(record.id)
+            try:
+                ref, folder = await self._workspaces.aside(lambda: worktree.dispose(plan.revision))
+            except Refusal as refusal:  # the merge stands all the same
+                log.warning("worktree_not_removed", session=record.id, problem=refusal.detail)
+                ref, folder = None, record.workspace.path
+            return await self._database.write(merges.finish, record.id, plan.commit, ref, folder)
+        except StoreUnavailable:
+            self._unsettled = True
+            raise

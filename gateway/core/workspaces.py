@@ -1,0 +1,113 @@
+"""Sessions' workspaces, as the verbs and the runner need them. The blocking work is done in threads."""
+
+import asyncio
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from secrets import token_hex
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from gateway.config.presets import Preset
+from gateway.config.schema import Config
+from gateway.model.codes import Code, Refusal
+from gateway.model.sessions import SessionRecord
+from gateway.model.workspaces import Workspace, WorkspaceRecord
+from gateway.workspaces.git import Git
+from gateway.workspaces.names import slug
+from gateway.workspaces.worktree import Worktree, git_dir_of
+
+T = TypeVar("T")
+
+_THREADS = 4
+_LISTED_FILES = 1000
+
+
+class Workspaces:
+    def __init__(self, config: Config, lease: int) -> None:
+        self._config = config
+        self._git = Git(config.limits.git_secs, lease)
+        self._threads = ThreadPoolExecutor(_THREADS, "workspace")
+        self._locks = WeakValueDictionary[str, asyncio.Lock]()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+
+    def lock(self, name: str) -> asyncio.Lock:
+        return self._locks.setdefault(name, asyncio.Lock())
+
+    async def aside(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        except OSError as error:
+            raise Refusal(Code.WORKSPACE_FAILED, f"the workspace cannot be used: {error!s:.500}") from None
+
+    def worktree(self, record: WorkspaceRecord) -> Worktree:
+        return Worktree(self._git, record)
+
+    async def create(
+        self, session: SessionRecord, preset: Preset, parent: WorkspaceRecord | None
+    ) -> WorkspaceRecord | None:
+        if session.project is None and preset.workspace == "worktree":
+            raise Refusal(Code.INVALID_MESSAGE, f"the preset {preset.name} needs a project")
+        if session.project is None and preset.workspace == "none":
+            return None
+        return await self.aside(lambda: self._create(session, preset, parent))
+
+    async def discard(self, record: WorkspaceRecord) -> None:
+        """Undo `create`, for a session that was not stored after all."""
+        await self.aside(self.worktree(record).remove if record.git_dir else lambda: shutil.rmtree(record.path))
+
+    async def restore(self, record: WorkspaceRecord) -> str | None:
+        """Make sure that it is there. Returns a warning if somebody had deleted it."""
+        async with self.lock(record.path):
+            return await self.aside(lambda: self._restore(record))
+
+    async def status(self, record: WorkspaceRecord, *, known_clean: bool = False) -> Workspace:
+        files, problem = list[str](), None
+        try:
+            files = [] if known_clean else await self.aside(lambda: self._dirty_files(record))
+        except Refusal as refusal:
+            problem = refusal.detail
+        return Workspace(
+            path=record.path,
+            branch=record.branch,
+            base=record.base,
+            dirty=bool(files),
+            files=files[:_LISTED_FILES],
+            problem=problem,
+        )
+
+    def _create(self, session: SessionRecord, preset: Preset, parent: WorkspaceRecord | None) -> WorkspaceRecord:
+        name = slug(session.id)
+        path = self._config.gateway.workspace_dir.resolve() / "workspaces" / f"{name}-{token_hex(4)}"
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if session.project is None:
+            if parent:
+                shutil.copytree(parent.path, path, symlinks=True)
+            path.mkdir(0o700, exist_ok=True)
+            return WorkspaceRecord(path=str(path))
+        if (project := self._config.project(session.project)) is None:
+            raise Refusal(Code.PROJECT_NOT_FOUND, f"the project {session.project} is no longer configured")
+        record = WorkspaceRecord(
+            path=str(path),
+            git_dir=git_dir_of(self._git, project),
+            branch=f"{preset.branch_prefix}/{name}",
+            base=project.base,
+            paths=preset.paths,
+        )
+        return self.worktree(record).create(self.worktree(parent) if parent else None).record
+
+    def _restore(self, record: WorkspaceRecord) -> str | None:
+        if record.git_dir:
+            lost = "rebuilt from its branch; uncommitted files are gone" if self.worktree(record).rebuild() else None
+        else:
+            lost = None if Path(record.path).is_dir() else "made again, empty"
+            Path(record.path).mkdir(0o700, parents=True, exist_ok=True)
+        return lost and f"the workspace had been deleted, and was {lost}"
+
+    def _dirty_files(self, record: WorkspaceRecord) -> list[str]:
+        if not Path(record.path).is_dir():
+            raise Refusal(Code.WORKSPACE_MISSING, "it has been deleted; its next use rebuilds what it can")
+        return self.worktree(record).dirty_files() if record.git_dir else []

@@ -1,0 +1,57 @@
+"""The steps of a merge, each stored before the next is taken."""
+
+from msgspec.json import Decoder
+
+from gateway.model.codes import Code, Refusal
+from gateway.model.events import Kind, event
+from gateway.model.sessions import SessionRecord
+from gateway.model.states import SessionState, check_move
+from gateway.model.workspaces import MergePlan
+from gateway.store import events, sessions
+from gateway.store.database import Sql
+from protocol import jsontext
+
+_PLAN = Decoder(MergePlan)
+
+
+async def begin(sql: Sql, session: str) -> None:
+    """From here the session takes no task."""
+    [(state, busy)] = await sql.rows(f"SELECT state, {sessions.BUSY} FROM sessions WHERE id = ?", session)
+    if state != SessionState.OPEN:
+        raise Refusal(Code.SESSION_EXPIRED, f"session {session} was closed; resume it first")
+    if busy:
+        raise Refusal(Code.SESSION_BUSY, "this session has unfinished tasks; wait for them, or cancel them")
+    await _move(sql, session, SessionState.OPEN, SessionState.MERGING)
+
+
+async def note_plan(sql: Sql, session: str, plan: MergePlan) -> None:
+    await sql.change("UPDATE sessions SET merge_plan = ? WHERE id = ?", jsontext.encode(plan), session)
+
+
+async def undo(sql: Sql, session: str) -> None:
+    await _move(sql, session, SessionState.MERGING, SessionState.OPEN)
+
+
+async def finish(sql: Sql, session: str, commit: str, recovery_ref: str | None, kept_folder: str | None) -> None:
+    await _move(sql, session, SessionState.MERGING, SessionState.CLOSED, "merged")
+    await sessions.amend(
+        sql, session, workspace=None, merged_commit=commit, recovery_ref=recovery_ref, kept_folder=kept_folder
+    )
+    await events.append(sql, session, None, [event(Kind.SESSION_CLOSED, {"reason": "merged", "commit": commit})])
+
+
+async def in_progress(sql: Sql, session: str) -> tuple[SessionRecord, MergePlan | None] | None:
+    rows = await sql.rows("SELECT record, merge_plan FROM sessions WHERE id = ? AND state = 'merging'", session)
+    return (sessions.RECORD.decode(rows[0][0]), rows[0][1] and _PLAN.decode(rows[0][1])) if rows else None
+
+
+async def unsettled(sql: Sql) -> list[str]:
+    return [session for (session,) in await sql.rows("SELECT id FROM sessions WHERE state = 'merging'")]
+
+
+async def _move(sql: Sql, session: str, before: SessionState, after: SessionState, reason: str | None = None) -> None:
+    check_move(before, after)
+    await sql.change(
+        "UPDATE sessions SET state = ?, closed_reason = ?, merge_plan = NULL WHERE id = ? AND state = ?",
+        *(after.value, reason, session, before.value),
+    )

@@ -1,0 +1,44 @@
+"""Reading an agent's files without ever leaving its folder."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from typing import BinaryIO
+
+from gateway.model.codes import Code, Refusal
+from gateway.model.workspaces import Artifact
+
+_NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # without the last, opening a pipe would wait for ever
+
+
+def open_inside(folder: str, name: str) -> BinaryIO:
+    """A regular file. Each step is opened from the one before, so a link swapped in meanwhile is not followed."""
+    *steps, last = parts = name.split("/")
+    with suppress(OSError, ValueError), ExitStack() as opened:
+        if not any(part in ("", ".", "..") or part.lower() == ".git" for part in parts):
+            parent = None
+            for step in (folder, *steps):
+                opened.callback(os.close, parent := os.open(step, _NO_LINK | os.O_DIRECTORY, dir_fd=parent))
+            opened.callback(os.close, file := os.open(last, _NO_LINK, dir_fd=parent))
+            if stat.S_ISREG(os.fstat(file).st_mode):
+                return os.fdopen(os.dup(file), "rb")
+    raise Refusal(Code.NOT_FOUND, f"the workspace has no regular file {name!r:.300}")
+
+
+def names_in(folder: str) -> Iterator[str]:
+    for place, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name != ".git")
+        yield from (os.path.relpath(os.path.join(place, name), folder) for name in sorted(files))
+
+
+def artifact(folder: str, name: str) -> Artifact | None:
+    """None for whatever could not be served."""
+    try:
+        name.encode()
+        with open_inside(folder, name) as file:
+            facts = os.fstat(file.fileno())
+        return Artifact(name, facts.st_size, datetime.fromtimestamp(facts.st_mtime, UTC))
+    except (Refusal, ValueError, OverflowError):
+        return None

@@ -1,0 +1,121 @@
+"""Running the `git` program."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from gateway.model.codes import Code, Refusal
+
+# Git can start a project's own programs, so it sees none of the gateway's secrets.
+_PASSED = ("PATH", "HOME", "XDG_CONFIG_HOME", "TMPDIR", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_FIXED = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
+_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.quotePath=false", "maintenance.auto=false")
+_OUTPUT_BYTES = 256 * 2**20
+_STDERR_BYTES = 1000
+
+
+class Result(Struct, frozen=True):
+    status: int
+    output: bytes
+    said: str
+    cut: bool
+
+
+class Git(Struct, frozen=True):
+    timeout_secs: float
+    lease: int  # a descriptor that git holds open, so that a restarted gateway can wait for it
+    where: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def at(self, *where: str | Path) -> "Git":
+        return replace(self, where=tuple(map(str, where)))
+
+    def with_env(self, **env: str) -> "Git":
+        return replace(self, env={**self.env, **env})
+
+    def __call__(self, *arguments: str, stdin: bytes = b"") -> str:
+        """Its output less the last newline, or a refusal with what it said."""
+        result = self.run(*arguments, stdin=stdin)
+        if result.status or result.cut:
+            raise failed(arguments[0], result)
+        return os.fsdecode(result.output).removesuffix("\n")
+
+    def fields(self, *arguments: str) -> list[str]:
+        """The output of a command that was given -z."""
+        return [item for item in self(*arguments).split("\0") if item]
+
+    def commit_of(self, ref: str) -> str | None:
+        result = self.run("rev-parse", "--quiet", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        return None if result.status else result.output.decode().strip()
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        return self.run("merge-base", "--is-ancestor", ancestor, commit).status == 0
+
+    def make_commit(self, tree: str, parents: list[str], message: str) -> str:
+        """By the host's identity, or by the gateway where there is none."""
+        git = self
+        if self.run("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT").status:
+            name, email = "ldp-gateway", "ldp-gateway@localhost"
+            git = self.with_env(
+                GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_COMMITTER_NAME=name, GIT_COMMITTER_EMAIL=email
+            )
+        options = [word for parent in parents for word in ("-p", parent)]
+        return git("commit-tree", *options, tree, stdin=message.rstrip("\n").encode() + b"\n")
+
+    def run(self, *arguments: str, stdin: bytes = b"", most_bytes: int = _OUTPUT_BYTES) -> Result:
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        env = {name: os.environ[name] for name in _PASSED if name in os.environ} | _FIXED | dict(self.env)
+        try:
+            with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as stderr:
+                given.write(stdin)
+                given.seek(0)
+                # In a session of its own, so that a signal to the gateway's group cannot stop it halfway.
+                with subprocess.Popen(
+                    ["git", *settings, *self.where, *arguments],
+                    stdin=given,
+                    stdout=subprocess.PIPE,
+                    stderr=stderr,
+                    env=env,
+                    cwd="/",
+                    pass_fds=(self.lease,),
+                    start_new_session=True,
+                ) as process:
+                    output = self._collect(process, most_bytes)
+                stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_BYTES))
+                said = stderr.read().decode(errors="replace").strip()
+        except OSError as error:
+            raise Refusal(Code.WORKSPACE_FAILED, f"git cannot be run: {error}") from None
+        return Result(process.returncode, output[:most_bytes], said, len(output) > most_bytes)
+
+    def _collect(self, process: subprocess.Popen[bytes], most_bytes: int) -> bytes:
+        def stop() -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)  # on which git removes its lock files
+
+        assert process.stdout
+        (deadline := threading.Timer(self.timeout_secs, stop)).start()
+        try:
+            if len(output := process.stdout.read(most_bytes + 1)) > most_bytes:
+                stop()
+            process.wait()
+            return output
+        finally:
+            deadline.cancel()
+
+
+def failed(command: str, result: Result) -> Refusal:
+    cause = "it wrote too much" if result.cut else "it ran out of time (limits.git_secs)" if result.status < 0 else None
+    return Refusal(Code.WORKSPACE_FAILED, f"git {command} failed: {cause or result.said}")
+
+
+def shown(paths: list[str]) -> list[str]:
+    """File names as text, even those that are not UTF-8."""
+    return [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
