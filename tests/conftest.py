@@ -8,6 +8,7 @@ from tests.support import real_agents
 from tests.support.agents import ScriptedAgent, sdk_agent
 from tests.support.delegate import FakeDelegate
 from tests.support.gateway import GatewayProcess
+from tests.support.repository import Repository
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -56,6 +57,17 @@ async def launch(tmp_path_factory, delegate):
 @pytest.fixture
 async def relay(launch, delegate):
     return await launch(delegate.settings())
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repository.new(tmp_path / "my repo")
+
+
+@pytest.fixture
+async def studio(launch, agent, repo):
+    """A gateway with the project "app", on a host with no git identity."""
+    return await launch(agent.settings(), projects=repo.as_project)
 
 
 @pytest.fixture

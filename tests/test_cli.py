@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import pty
 import signal
 
 from tests.support.gateway import COMMAND, bare_environment, free_port, run_command
@@ -84,7 +86,7 @@ async def test_send_streams_and_a_question_is_answered_from_another_command(host
 
 async def test_chat_answers_inline_cancels_a_turn_and_resumes_the_latest(host):
     chat = await start_command(host, "chat")
-    chat.stdin.write(b"ask()\nwhat?\ny\nsay('\\x1b[2Jlong'); cancelled.wait()\n")
+    chat.stdin.write(b"ask()\ny\nsay('\\x1b[2Jlong'); cancelled.wait()\n")
     assert await chat.stdout.readuntil(b"long") == b"allow_once\n\\x1b[2Jlong"
     chat.send_signal(signal.SIGINT)
     out, said = await chat.communicate(b"say('after')\n")
@@ -116,3 +118,30 @@ async def test_no_stored_number_spoils_a_list(launch):
     for number in ("1e999", "9" * 5000):
         assert (await run_command("send", "worker", "--json-input", number, **against(gateway)))[0] == 0
     assert (await run_command("tasks", **against(gateway)))[1].count("completed") == 2
+
+
+async def test_chat_on_a_terminal_takes_long_lines_and_no_answer_that_was_typed_ahead(host, agent, tmp_path):
+    ours, theirs = pty.openpty()
+    place, screen = against(host), bytearray()
+    env = bare_environment(place.pop("home"), **place, TERM="xterm", PROMPT_TOOLKIT_NO_CPR="1")
+    chat = await asyncio.create_subprocess_exec(COMMAND, "chat", env=env, stdin=theirs, stdout=theirs, stderr=theirs)
+    asyncio.get_running_loop().add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
+
+    async def type_at(prompt, keys):
+        await until(lambda: prompt in screen)
+        screen.clear()
+        await asyncio.to_thread(os.write, ours, keys)
+
+    first = f"wait_for({str(tmp_path / 'go')!r}); ask() # {'x' * 5000}"
+    await type_at(b">", first.encode() + b"\r")
+    await until(agent.prompts)
+    await type_at(b"", b"y\r")
+    (tmp_path / "go").touch()
+    await type_at(b"allow?", b"n\r")
+    await until(lambda: len(agent.prompts()) == 2)
+    assert (agent.prompts(), b"reject_once" in screen) == ([first, "y"], True)
+    chat.kill()
+    await chat.wait()
+    asyncio.get_running_loop().remove_reader(ours)
+    for end in (ours, theirs):
+        os.close(end)

@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from tests.support.delegate import result
-from tests.support.gateway import CALLERS
 
 TELL = "say(context or 'nothing')"
 
@@ -184,10 +183,28 @@ async def test_continue_starts_a_fresh_frame_and_earlier_ones_stay_readable(laun
     assert sorted(task["frame"] for task in racing) == [2, 3, 4]
 
 
-async def test_recent_sessions_are_listed_by_project(launch, agent, tmp_path):
-    callers = {**CALLERS, "alice": {**CALLERS["alice"], "projects": ["app"]}}
-    gateway = await launch(agent.settings(), callers=callers, projects={"app": {"path": str(tmp_path)}})
-    made = [await gateway.post("/v1/sessions", {"project": project}) for project in ("app", None, "app")]
-    assert (await gateway.get("/v1/sessions?project=app"))["items"] == [made[2], made[0]]
-    assert (await gateway.get("/v1/sessions?project=app", who="bob"))["items"] == []
-    (await gateway.post("/v1/sessions", {"project": "app"}, who="bob")).refused(404, "PROJECT_NOT_FOUND")
+async def test_a_turn_that_was_running_during_a_move_is_told_later(launch, agent, tmp_path):
+    gateway = await launch(delegates={"a": agent.settings(), "b": agent.settings()})
+    slow = await gateway.submit(f"wait_for({str(tmp_path / 'go')!r}); say('SL' + 'OW')")
+    await gateway.post(f"/v1/sessions/{slow['session']}/resume", {"delegate": "b"})
+    assert "has not ended" in (await told(gateway, slow["session"]))[1]
+    (tmp_path / "go").touch()
+    await gateway.ended(slow)
+    await gateway.run("fail(-32603)", session=slow["session"])
+    assert "SLOW" in (await told(gateway, slow["session"]))[0]
+    assert await told(gateway, slow["session"]) == ("nothing", "")
+
+
+async def test_each_session_that_shared_a_lost_conversation_is_told(launch, agent):
+    gateway = await launch(agent.settings(context="caller"))
+    sessions = {word: (await gateway.run(f"say('{word}')"))["session"] for word in ("ONE", "TWO")}
+    await gateway.restart()
+    for word, session in sessions.items():
+        text, warnings = await told(gateway, session)
+        assert ({one for one in sessions if one in text}, "rebuilt" in warnings) == ({word}, True)
+
+
+async def test_continue_with_the_id_of_another_task_is_a_conflict(host):
+    task = await host.run("say('a')", id="t")
+    body = {"id": "t", "input": "say('a')", "seed": "NEW"}
+    (await host.post(f"/v1/sessions/{task['session']}/continue", body)).refused(409, "TASK_ID_CONFLICT")

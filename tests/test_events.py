@@ -215,3 +215,16 @@ def test_events_are_read_however_they_are_cut_and_ended(newline, size):
     reader = sse.Reader(100)
     events = [event for at in range(0, len(data), size) for event in reader.feed(data[at : at + size])]
     assert events == ["é".encode(), b"a\nb"]
+
+
+async def test_a_gateway_that_restarts_in_mid_stream_says_what_it_missed(launch, host, tmp_path):
+    host.config["callers"] = {"alice": {"id": "*", "secret": "s"}}
+    await host.restart()
+    front = await launch({"url": host.url, "secret": "s"})
+    finish = f"wait_for({str(tmp_path / 'go')!r}); update('tool_call_update', toolCallId='t', status='completed')"
+    task = await front.submit(f"update('tool_call', toolCallId='t'); say('early'); {finish}")
+    await until(lambda: front.said(task["session"], "early"))
+    await front.restart()
+    (tmp_path / "go").touch()
+    assert "lacks some events" in (await front.ended(task))["warnings"][0]
+    assert (await front.events(task["session"], "tool_call_update"))[-1]["data"]["status"] == "completed"

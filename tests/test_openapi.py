@@ -2,13 +2,17 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
 
-async def test_every_described_route_answers_as_described(host):
+async def test_every_described_route_answers_as_described(studio, repo):
+    host = studio
+    reviewed = await host.post("/v1/sessions", {"project": "app"})
+    repo.of(reviewed).write("openspec/changes/a/proposal.md", "# A")
     spec = await host.get("/v1/openapi.json", who=None)
     validate(spec)
     task = await host.submit("say('a'); ask(); end(usage={'inputTokens': 1})", id="t")
     ids = {"tasks": "t", "sessions": task["session"], "questions": (await host.question())["id"]}
     bodies = {
         "submit_task": {"skill": "work", "input": "say('b')", "contract": {"objective": "o"}},
+        "merge_session": {"commit": "m"},
         "answer_question": {"decision": "allow"},
         "continue_session": {"input": "say('c')", "seed": [{"role": "user", "text": "s"}]},
     }
@@ -18,7 +22,9 @@ async def test_every_described_route_answers_as_described(host):
 
     operations = [(path, *item) for path, methods in spec["paths"].items() for item in methods.items()]
     for path, method, operation in sorted(operations, key=lambda item: item[0].endswith(("cancel", "close"))):
-        url, body = path.replace("{id}", ids.get(path.split("/")[2], "")), None
+        reviews = any(word in path for word in ("diff", "changes", "artifacts", "merge"))
+        url, body = path.replace("{id}", reviewed["id"] if reviews else ids.get(path.split("/")[2], "")), None
+        url = url.replace("{name}", "README.md")
         if "requestBody" in operation:
             check(
                 body := bodies.get(operation["operationId"], {}),
@@ -31,5 +37,6 @@ async def test_every_described_route_answers_as_described(host):
             assert (await host.call(method, url, body, who="bob")).status == 404, path
         answer = await host.call(method, url, body)
         assert answer.status == 200, (path, answer)
-        check(answer, operation["responses"]["200"]["content"]["application/json"])
-    assert len(operations) >= 19
+        if content := operation["responses"]["200"]["content"][answer.headers["Content-Type"]]:
+            check(answer, content)
+    assert len(operations) >= 25

@@ -10,7 +10,7 @@ FORM = {
         "colour": {"type": "string", "oneOf": [{"const": "red"}, {"const": "blue"}]},
         "count": {"type": "integer", "minimum": 1},
         "tags": {"type": "array", "items": {"enum": ["a"]}, "maxItems": 1},
-        "code": {"type": "string", "pattern": "^[A-Z]+$"},
+        "code": {"type": "string", "minLength": 2},
     },
     "required": ["colour"],
 }

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.delegate import result
+from tests.support.waiting import until
 
 
 def report(tokens):
@@ -58,3 +59,13 @@ async def test_the_ledger_is_by_source_and_model_and_each_caller_sees_its_own(la
     ]
     assert (await gateway.get("/v1/usage?since=2999-01-01T00:00:00Z"))["total_tokens"] is None
     (await gateway.get("/v1/usage?caller=bob")).refused(403, "FORBIDDEN")
+
+
+async def test_cost_is_counted_once_across_a_crash_and_a_retry(launch, agent, tmp_path):
+    gateway = await launch(agent.settings({"OFFERS": "resume"}, idempotent=True))
+    mark = str(tmp_path / "ran")
+    runs = f"runs = open({mark!r}, 'a+'); runs.write('x'); runs.flush(); n = runs.tell(); cost(n); say(f'run{{n}}')\n"
+    task = await gateway.submit(runs + "if n == 1: os._exit(1)\nif n == 2: cancelled.wait()")
+    await until(lambda: gateway.said(task["session"], "run2"))
+    await gateway.restart()
+    assert (await gateway.ended(task))["usage"]["cost_usd"] == (await gateway.get("/v1/usage"))["cost_usd"] == 3

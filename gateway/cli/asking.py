@@ -1,11 +1,12 @@
 """Showing a question, and taking its answer at the keyboard."""
 
 import difflib
+import signal
 from typing import Any
 
-from gateway.cli.keyboard import Keyboard
+from gateway.cli.keyboard import Interrupted, Keyboard
 from gateway.cli.terminal import note, one_line
-from gateway.client import Client, Question, Refused
+from gateway.client import Client, GatewayError, Question, Refused
 from gateway.model import forms
 from gateway.model.codes import Code
 from protocol import jsontext
@@ -15,6 +16,7 @@ from protocol.acp.messages import objects
 def describe(question: Question) -> str:
     """All that the agent wants to run or change: an approval must not rest on a part of it."""
     lines, call = [f"{question.delegate} asks: {question.text}"], question.tool_call or {}
+    schema = question.schema or {}
     for part in objects(call.get("content")):
         if part.get("type") == "diff":
             old, new, path = (str(part.get(key) or "") for key in ("oldText", "newText", "path"))
@@ -25,23 +27,24 @@ def describe(question: Question) -> str:
         lines.append(jsontext.readable(jsontext.raw(call["input"])))
     lines += [f"path: {place.get('path')}" for place in objects(call.get("locations"))]
     lines += [f"{number}. {option.name} ({option.id})" for number, option in enumerate(question.options, 1)]
-    lines += [f"- {_label(name, rule)}" for name, rule in forms.fields_of(question.schema or {}).items()]
+    lines += [f"- {_label(name, rule, schema)}" for name, rule in forms.fields_of(schema).items()]
     return "\n  ".join("\n".join(lines).split("\n"))
 
 
 async def ask_inline(client: Client, question: Question, keyboard: Keyboard) -> None:
     """Ask until an answer fits, or the question is closed by other means."""
-    keyboard.discard()
     while True:
         try:
             answer = await (_choose if question.kind == "permission" else _fill_in)(question, keyboard)
             await client.answer(question.id, **answer)
             return None
+        except Interrupted:
+            return signal.raise_signal(signal.SIGINT)  # the editor took Ctrl-C, which is meant for the turn
         except EOFError:
-            return note(how_to_answer(question))
-        except Refused as refusal:
-            note(refusal.detail)
-            if refusal.code != Code.INVALID_ANSWER:
+            return note(f"left open; {how_to_answer(question)}")
+        except GatewayError as error:
+            note(str(error))
+            if isinstance(error, Refused) and error.code != Code.INVALID_ANSWER:
                 return None
 
 
@@ -54,25 +57,36 @@ async def _choose(question: Question, keyboard: Keyboard) -> dict[str, Any]:
     choices = {str(number): {"option": option.id} for number, option in enumerate(question.options, 1)}
     choices |= {word: {"decision": "allow"} for word in ("y", "yes", "allow")}
     choices |= {word: {"decision": "deny"} for word in ("n", "no", "deny")}
-    while (typed := (await keyboard.line("allow? [y/n/number] ")).lower()) not in choices:
-        pass
-    return choices[typed]
+    while (typed := await keyboard.reply("allow? [y/n/number] ")).lower() not in choices:
+        if not keyboard.is_terminal:  # a script's next turn, and no answer
+            keyboard.put_back(typed)
+            raise EOFError
+    return choices[typed.lower()]
 
 
 async def _fill_in(question: Question, keyboard: Keyboard) -> dict[str, Any]:
-    if not (fields := forms.fields_of(question.schema or {})):
+    schema = question.schema or {}
+    if not (fields := forms.fields_of(schema)):
         return await _choose(question, keyboard)
-    values = {}
+    values: dict[str, Any] = {}
     for name, rule in fields.items():
-        if (typed := await keyboard.line(f"{one_line(name)} (or /deny): ")) == "/deny":
-            return {"decision": "deny"}
-        if typed:
-            values[name] = forms.parse_field(rule, typed)
+        while name not in values:
+            if (typed := await keyboard.reply(f"{one_line(name)} (or /deny): ")) == "/deny":
+                return {"decision": "deny"}
+            value = forms.parse_field(rule, typed) if typed else rule.get("default")
+            if value is None and name not in forms.required_of(schema):
+                break
+            if fault := "is required" if value is None else forms.fault_in(rule, value):
+                note(f"{name} {fault}")
+            else:
+                values[name] = value
     return {"values": values}
 
 
-def _label(name: str, rule: dict[str, Any]) -> str:
+def _label(name: str, rule: dict[str, Any], schema: dict[str, Any]) -> str:
     items = rule["items"] if isinstance(rule.get("items"), dict) else rule
     kind = " | ".join(map(str, forms.choices_of(items))) or rule.get("type")
     about = rule.get("description") or rule.get("title")
-    return f"{name} ({kind})" + (f": {about}" if about else "")
+    terms = [f"{key} {rule[key]}" for key in ("minimum", "maximum", "default") if key in rule]
+    terms += [] if name in forms.required_of(schema) else ["optional"]
+    return f"{name} ({', '.join([str(kind), *terms])})" + (f": {about}" if about else "")

@@ -1,16 +1,15 @@
 """`ldp-gateway chat`."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli.command import Console
 from gateway.cli.sessions import Preset, Project, print_transcript
-from gateway.cli.terminal import BAD_USAGE, fail, note, one_line
+from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line
 
 if TYPE_CHECKING:
-    from gateway.client import Client, Session
+    from gateway.client import Client, Session, Task
 
 _RECALLED_MESSAGES = 6
 
@@ -25,66 +24,100 @@ async def chat(
     preset: Preset = None,
 ) -> None:
     """Talk with a delegate. Ctrl-C cancels the turn; Ctrl-D leaves, and keeps the session."""
-    from gateway.cli.keyboard import Keyboard
-    from gateway.cli.watch import Watcher
-    from gateway.client import Refused, Task
-
-    client, keyboard = console.client, Keyboard()
-
-    async def turn(task: Task) -> None:
-        task = await Watcher(client, keyboard, quiet=console.json).watch(task)
-        if not console.printed_json(task) and task.error:
-            note(f"{task.state}: {task.error.code}: {task.error.message}")
-
     if (session and project) or ((session or latest) and preset):
         fail("a session that is resumed keeps its project and preset", BAD_USAGE)
-    current = await _resumed(client, session, latest, delegate, project)
-    skill = skill or await _usual_skill(client, current, delegate)
-    if not current and (project or preset):  # at once, so that a mistake shows before anything is typed
+    client = console.client
+    current = await _chosen(client, session, latest, project)
+    skill = await _skill(client, skill, current, delegate)
+    if current:
+        current = await client.resume(current.id, delegate=delegate)
+    elif project or preset:  # at once, so that a mistake shows before anything is typed
         current = await client.create_session(delegate=delegate, project=project, preset=preset)
-    if current and current.workspace:
-        note(f"working in {current.workspace.path}")
-    note(f"chatting with {skill}; Ctrl-C cancels a turn, Ctrl-D leaves")
+    talk = _Talk(console, skill, delegate, current)
+    place = f" in {current.workspace.path}" if current and current.workspace else ""
+    note(f"chatting with {skill}{place}; Ctrl-C cancels a turn, Ctrl-D leaves")
     try:
-        if current:
-            unfinished = [task for task in (await client.tasks(session=current.id)).items if not task.ended]
-            if not console.json:
-                await print_transcript(client, current.id, _RECALLED_MESSAGES)
-            for task in reversed(unfinished):
-                await turn(task)
-        with suppress(EOFError):
-            while (line := await keyboard.line("> ")) not in ("/exit", "/quit"):
-                if not line:
-                    continue
-                current = current or await client.create_session(delegate=delegate)
-                if current.title is None:
-                    current = await client.change_session(current.id, title=one_line(line, 60))
-                try:
-                    await turn(await client.submit(skill, line, session=current.id))
-                except Refused as refusal:
-                    note(str(refusal))
+        await talk.rejoin()
+        await talk.converse()
     finally:
-        if current:
-            note(f"come back with: ldp-gateway chat --session {current.id}")
+        if talk.session:
+            note(f"come back with: ldp-gateway chat --session {talk.session.id}")
+    if talk.last_failed:
+        raise typer.Exit(WORK_FAILED)
 
 
-async def _resumed(
-    client: "Client", session: str | None, latest: bool, delegate: str | None, project: str | None
-) -> "Session | None":
-    if latest and not session:
-        if not (
-            recent := (await client.sessions(project=project, caller=(await client.whoami()).name, limit=100)).items
-        ):
-            fail("there is no session to resume", BAD_USAGE)
-        session = max(recent, key=lambda one: (one.state == "open", one.active_at)).id
-    return await client.resume(session, delegate=delegate) if session else None
+class _Talk:
+    def __init__(self, console: Console, skill: str, delegate: str | None, session: "Session | None") -> None:
+        from gateway.cli.keyboard import Keyboard
+
+        self.session = session
+        self.last_failed = False
+        self._console = console
+        self._client = console.client
+        self._skill = skill
+        self._delegate = delegate
+        self._keyboard = Keyboard()
+
+    async def rejoin(self) -> None:
+        if self.session:
+            unfinished = [task for task in (await self._client.tasks(session=self.session.id)).items if not task.ended]
+            if not self._console.json:
+                await print_transcript(self._client, self.session.id, _RECALLED_MESSAGES)
+            for task in reversed(unfinished):
+                await self._follow(task)
+
+    async def converse(self) -> None:
+        from gateway.cli.keyboard import Interrupted
+        from gateway.client import GatewayError
+
+        while True:
+            try:
+                if (line := await self._keyboard.line("> ")) in ("/exit", "/quit"):
+                    return
+                if line:
+                    await self._say(line)
+            except EOFError:
+                return
+            except Interrupted:
+                note("Ctrl-D leaves")
+            except GatewayError as error:
+                self.last_failed = True
+                note(str(error))
+
+    async def _say(self, line: str) -> None:
+        self.session = self.session or await self._client.create_session(delegate=self._delegate)
+        if self.session.title is None:
+            self.session = await self._client.change_session(self.session.id, title=one_line(line, 60))
+        await self._follow(await self._client.submit(self._skill, line, session=self.session.id))
+
+    async def _follow(self, task: "Task") -> None:
+        from gateway.cli.watch import Watcher
+
+        watcher = Watcher(self._client, self._keyboard, quiet=self._console.json)
+        task = await watcher.watch(task)
+        self.last_failed = task.state == "failed"
+        if not self._console.printed_json(task) and task.error:
+            note(f"{task.state}: {task.error.code}: {task.error.message}")
+        if watcher.continued_as:
+            note("the agent goes on in a fresh context")
+            await self._follow(await self._client.task(watcher.continued_as, caller=task.caller))
 
 
-async def _usual_skill(client: "Client", session: "Session | None", delegate: str | None) -> str:
-    named = delegate or (session.delegate if session else None)
-    offered = [skill for one in await client.delegates() if named in (None, one.name) for skill in one.skills]
-    if session and session.skill and (session.skill in offered or not offered):
-        return session.skill
-    if not offered:
-        fail("no skill is on offer; see `ldp-gateway delegates`", BAD_USAGE)
-    return offered[0]
+async def _chosen(client: "Client", session: str | None, latest: bool, project: str | None) -> "Session | None":
+    if session or not latest:
+        return await client.session(session) if session else None
+    if not (recent := (await client.sessions(project=project, caller=(await client.whoami()).name)).items):
+        fail("there is no session to resume", BAD_USAGE)
+    return max(recent, key=lambda one: (one.closed_reason in (None, "expired"), one.active_at))
+
+
+async def _skill(client: "Client", named: str | None, session: "Session | None", delegate: str | None) -> str:
+    delegates = await client.delegates()
+    wanted = delegate or (session.delegate if session and not named else None)
+    offered = [skill for one in delegates if wanted in (None, one.name) for skill in one.skills]
+    if not offered or named not in (None, *offered):
+        fail(
+            f"that is not on offer; the skills{' of ' + wanted if wanted else ''} are: {', '.join(offered) or 'none'}",
+            BAD_USAGE,
+        )
+    return named or (session.skill if session and session.skill and session.skill in offered else offered[0])

@@ -63,7 +63,7 @@ async def _client(target: Target) -> AsyncIterator[Client]:
             if not token and (not named_url or _same_place(url, _configured_url(config))):
                 token = _operator_token(config)
         try:
-            client = Client(url, token)
+            client = Client(url, token, on_outage=lambda _: note("\nthe gateway is away; reconnecting"))
         except ValueError as error:
             raise SetupError(str(error)) from None
         yield await stack.enter_async_context(client)

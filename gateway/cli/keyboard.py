@@ -1,46 +1,64 @@
-"""Reading lines without holding up the event loop."""
+"""Reading lines without holding up the event loop: with editing on a terminal, and plainly from a pipe."""
 
 import asyncio
 import os
+import select
 import sys
 import termios
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prompt_toolkit import PromptSession
+
+
+class Interrupted(Exception):
+    """Ctrl-C at a prompt."""
 
 
 class Keyboard:
     def __init__(self) -> None:
-        self._typed = b""
+        self.is_terminal = sys.stdin.isatty() and sys.stderr.isatty()
+        self._ahead = b""
 
     async def line(self, prompt: str) -> str:
-        """Raises EOFError at the end of input. Cancelling it loses nothing that was entered."""
+        """The next line, even one that was typed ahead. Raises EOFError at the end of input."""
+        if self.is_terminal and not self._ahead:
+            return (await self._editor.prompt_async(prompt, handle_sigint=False)).strip()
         print(prompt, end="", file=sys.stderr, flush=True)
-        while b"\n" not in self._typed:
-            await self._readable()
-            data = os.read(0, 65536)
-            if not data and not self._typed:
+        while b"\n" not in self._ahead:
+            if not (data := await self._read()) and not self._ahead:
                 print(file=sys.stderr)
                 raise EOFError
-            self._typed += data or b"\n"
-        line, _, self._typed = self._typed.partition(b"\n")
-        if not sys.stdin.isatty():
-            print(file=sys.stderr)
+            self._ahead += data or b"\n"
+        line, _, self._ahead = self._ahead.partition(b"\n")
+        print(line.decode(errors="replace") if self.is_terminal else "", file=sys.stderr)
         return line.decode(errors="replace").strip()
 
+    async def reply(self, prompt: str) -> str:
+        """On a terminal, what was typed before a question was shown cannot answer it, and is kept for later."""
+        if not self.is_terminal:
+            return await self.line(prompt)
+        while select.select([0], [], [], 0)[0] and (typed := os.read(0, 65536)):
+            self._ahead += typed if typed.endswith(b"\n") else b""
+        termios.tcflush(0, termios.TCIFLUSH)
+        return (await _new_editor().prompt_async(prompt, handle_sigint=False)).strip()
+
+    def put_back(self, line: str) -> None:
+        self._ahead = line.encode() + b"\n" + self._ahead
+
     async def rest(self) -> bytes:
-        pieces = [self._typed]
-        while True:
-            await self._readable()
-            if not (data := os.read(0, 2**20)):
-                return b"".join(pieces)
+        pieces = [self._ahead]
+        while data := await self._read():
             pieces.append(data)
+        return b"".join(pieces)
 
-    def discard(self) -> None:
-        """What was typed before a question was shown must not answer it."""
-        if sys.stdin.isatty():
-            termios.tcflush(0, termios.TCIFLUSH)
-            self._typed = b""
+    @cached_property
+    def _editor(self) -> "PromptSession[str]":
+        return _new_editor()
 
-    async def _readable(self) -> None:
+    async def _read(self) -> bytes:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
         with suppress(PermissionError):  # a regular file cannot be watched, and is always ready
             loop.add_reader(0, ready.set)
@@ -48,3 +66,11 @@ class Keyboard:
                 await ready.wait()
             finally:
                 loop.remove_reader(0)
+        return os.read(0, 2**20)
+
+
+def _new_editor() -> "PromptSession[str]":
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.output import create_output
+
+    return PromptSession(output=create_output(sys.stderr), interrupt_exception=Interrupted)

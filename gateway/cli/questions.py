@@ -7,7 +7,7 @@ import typer
 from msgspec import Raw
 
 from gateway.cli.command import Console, Cursor, Limit
-from gateway.cli.terminal import BAD_USAGE, fail, one_line, print_table, safe
+from gateway.cli.terminal import BAD_USAGE, fail, note, one_line, print_table, safe
 from protocol import jsontext
 
 
@@ -43,6 +43,7 @@ async def show(console: Console, id: str) -> None:
     question = await console.client.question(id)
     if not console.printed_json(question):
         print(safe(describe(question)))
+        note(question.state + (f" by {question.answered_by}" if question.answered_by else ""))
 
 
 async def answer(

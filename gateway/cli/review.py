@@ -53,18 +53,25 @@ async def merge(
     revision: Annotated[str | None, typer.Option(help="Merge only if the diff still has this revision.")] = None,
 ) -> None:
     """Merge a session's work into its project's base, and close it."""
-    from gateway.cli.keyboard import Keyboard
-
     if revision is None and (await console.client.session(id)).workspace:
         found = await console.client.diff(id)
         revision = found.revision
         _point_out(found.outside_files)
-        if found.outside_files and sys.stdin.isatty() and (await Keyboard().line("merge them too? [y/N] ")) != "y":
+        if found.outside_files and sys.stdin.isatty() and not await _agrees("merge them too? [y/N] "):
             fail("nothing was merged", WORK_FAILED)
     report(console, await console.client.merge(id, commit=commit, revision=revision))
 
 
 VERBS = (diff, changes, artifacts, merge)
+
+
+async def _agrees(prompt: str) -> bool:
+    from gateway.cli.keyboard import Interrupted, Keyboard
+
+    try:
+        return (await Keyboard().reply(prompt)).lower() in ("y", "yes")
+    except (EOFError, Interrupted):
+        return False
 
 
 def _point_out(files: list[str]) -> None:

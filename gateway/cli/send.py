@@ -40,9 +40,16 @@ async def see_through(console: Console, task: "Task") -> None:
     from gateway.cli.keyboard import Keyboard
     from gateway.cli.watch import Watcher
 
-    keyboard = Keyboard() if sys.stdin.isatty() and sys.stderr.isatty() else None
-    task = await Watcher(console.client, keyboard, quiet=console.json).watch(task)
-    console.printed_json(task)
+    keyboard = Keyboard()
+    while True:
+        watcher = Watcher(console.client, keyboard if keyboard.is_terminal else None, quiet=console.json)
+        task = await watcher.watch(task)
+        if task.error or not watcher.continued_as:
+            break
+        note("the agent goes on in a fresh context")
+        task = await console.client.task(watcher.continued_as, caller=task.caller)
+    if not console.printed_json(task) and sys.stderr.isatty():
+        note(f"session {task.session}")
     exit_if_failed(task)
 
 

@@ -123,7 +123,11 @@ async def print_transcript(client: "Client", session: str, last: int | None = No
     while page.next:
         page = await client.messages(session, limit=1000, cursor=page.next)
         messages.extend(page.items)
+    frame = messages[0].frame if messages else 0
     for message in messages:
+        if message.frame != frame:
+            frame = message.frame
+            typer.secho(f"--- frame {frame}: a fresh context ---", dim=True)
         if last and message.state in ("queued", "running"):
             continue
         ending = message.error.code if message.error else message.state if message.state != "completed" else None

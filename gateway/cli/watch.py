@@ -3,20 +3,24 @@
 import asyncio
 import signal
 import sys
+from contextlib import suppress
 
 from gateway.cli.asking import ask_inline, describe, how_to_answer
 from gateway.cli.keyboard import Keyboard
 from gateway.cli.terminal import note, one_line, safe
-from gateway.client import Client, Event, Task
+from gateway.client import Client, Event, GatewayError, Task
 from gateway.model.events import Kind
 from gateway.model.history import output_text
 from gateway.model.turn import Turn
 from protocol import jsontext
 
+_PATIENCE_SECS, _RETRY_SECS = 2, 0.25
+
 
 class Watcher:
     def __init__(self, client: Client, keyboard: Keyboard | None, *, quiet: bool = False) -> None:
         """With no keyboard, it says how to answer a question. `quiet` shows nothing but questions."""
+        self.continued_as: str | None = None
         self._client = client
         self._keyboard = keyboard
         self._quiet = quiet
@@ -38,13 +42,20 @@ class Watcher:
 
         signal.signal(signal.SIGINT, interrupt)
         cancelling = asyncio.create_task(self._cancel_when(interrupted, task))
+        explaining = asyncio.create_task(self._explain_wait(task))
         try:
             async for event in self._client.events(task.session, task=task.id):
+                if event.kind == Kind.TASK_STARTED:
+                    explaining.cancel()
                 self._show(event)
             task = await self._client.result(task.id, caller=task.caller)
+        except GatewayError:
+            self._end_line()
+            self._note(f"the task is stored and goes on; see: ldp-gateway tasks show {task.id} --wait")
+            raise
         finally:
             signal.signal(signal.SIGINT, earlier)
-            for pending in (cancelling, *self._asking.values()):
+            for pending in (cancelling, explaining, *self._asking.values()):
                 pending.cancel()
         self._finish(task)
         return task
@@ -52,7 +63,19 @@ class Watcher:
     async def _cancel_when(self, interrupted: asyncio.Event, task: Task) -> None:
         await interrupted.wait()
         self._note("cancelling")
-        await self._client.cancel(task.id, caller=task.caller)
+        while True:  # through an outage too; the watch ends this when it gives up
+            with suppress(GatewayError):
+                await self._client.cancel(task.id, caller=task.caller)
+                return
+            await asyncio.sleep(_RETRY_SECS)
+
+    async def _explain_wait(self, task: Task) -> None:
+        await asyncio.sleep(_PATIENCE_SECS)
+        with suppress(GatewayError):
+            asked = (await self._client.questions(state="open", session=task.session)).items
+            self._note("queued, until its turn comes and its delegate is ready")
+            for question in asked:
+                self._note(f"an earlier task is waiting: {describe(question)}\n{how_to_answer(question)}")
 
     def _show(self, event: Event) -> None:
         data, warnings = event.data, len(self._turn.warnings)
@@ -65,6 +88,8 @@ class Watcher:
                 asking.cancel()
                 by = data["answered_by"]
                 self._note(f"question {data['state']}" + (f" by {by}: {data['answer']['decision']}" if by else ""))
+            case Kind.CHILD_TASK if data["tool"] == "continue_as":
+                self.continued_as = data["id"]
             case _ if self._quiet:
                 pass
             case Kind.TEXT:
@@ -74,6 +99,8 @@ class Watcher:
             case Kind.TOOL_CALL | Kind.TOOL_CALL_UPDATE:
                 call = self._turn.tool_calls[data["id"]]
                 line = f"tool {'running' if call.is_open else call.status}: {one_line(call.title or call.kind)}"
+                if call.status == "failed" and (why := call.output or call.content):
+                    line += f": {one_line(why if isinstance(why, str) else jsontext.encode(why).decode())}"
                 if self._tool_lines.get(call.id) != line:
                     self._tool_lines[call.id] = line
                     self._note(line)

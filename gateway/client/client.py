@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, Self
 
 from gateway.client.connection import Connection, GatewayError, Refused, Unreachable
@@ -35,12 +36,22 @@ _LARGEST_EVENT_BYTES = 2**30
 
 
 class Client:
-    """`url` is `http://HOST:PORT`, with any path prefix, or `unix:PATH`."""
+    """`url` is `http://HOST:PORT`, with any path prefix, or `unix:PATH`.
 
-    def __init__(self, url: str = "http://127.0.0.1:8090", token: str | None = None, *, reconnect_secs: float = 60):
+    `events` and `result` reconnect for up to `reconnect_secs`, and tell `on_outage` when they begin to.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8090",
+        token: str | None = None,
+        *,
+        reconnect_secs: float = 60,
+        on_outage: Callable[[GatewayError], None] | None = None,
+    ):
         self._connection = Connection(url, token)
         self._call = self._connection.call
-        self._reconnect_secs = reconnect_secs
+        self._outage = partial(_Outage, reconnect_secs, on_outage)
 
     async def __aenter__(self) -> Self:
         return self
@@ -77,7 +88,7 @@ class Client:
 
     async def result(self, id: str, *, caller: str | None = None) -> Task:
         """Wait for a task's end, through restarts of the gateway."""
-        outage = _Outage(self._reconnect_secs)
+        outage = self._outage()
         while True:
             try:
                 if (task := await self.task(id, caller=caller, wait=_POLL_SECS)).ended:
@@ -143,7 +154,7 @@ class Client:
 
         It ends when the session is closed or, with `task`, after that task's last event.
         """
-        outage, path = _Outage(self._reconnect_secs), ("sessions", session, "events")
+        outage, path = self._outage(), ("sessions", session, "events")
         while True:
             try:
                 query = {"after": after, "task": task}
@@ -273,7 +284,8 @@ class Client:
 class _Outage:
     """Paces reconnecting, and gives up in the end."""
 
-    def __init__(self, limit_secs: float) -> None:
+    def __init__(self, limit_secs: float, on_start: Callable[[GatewayError], None] | None) -> None:
+        self._on_start = on_start
         self._limit_secs = limit_secs
         self._began: float | None = None
 
@@ -283,6 +295,8 @@ class _Outage:
     async def pause(self, error: GatewayError) -> None:
         if not (isinstance(error, Unreachable) or (isinstance(error, Refused) and error.code == Code.UNAVAILABLE)):
             raise error
+        if self._began is None and self._on_start:
+            self._on_start(error)
         self._began = self._began or time.monotonic()
         if (lasted := time.monotonic() - self._began) >= self._limit_secs:
             raise error

@@ -137,6 +137,8 @@ class Delegates:
 class _Removed(Delegate):
     """Stands in for a delegate that a stored task names and the config no longer does."""
 
+    kind = "acp"
+
     def __init__(self, name: str) -> None:
         super().__init__(name, "task", idempotent=False)
 

@@ -50,6 +50,8 @@ class Forks:
         seed = [*told.seed, *told.turns]
         if told.cut:
             seed.insert(0, Said("system", "The oldest part of this conversation is left out (limits.context_bytes)."))
+        if told.still_running:
+            seed.append(Said("system", "A turn had not ended when this conversation was forked, and is left out."))
 
         async def store(ready: SessionRecord) -> None:
             if request.mode == "summary" and seed:
@@ -77,7 +79,10 @@ class Forks:
             record = await self._sessions.owned(caller, session.id)
             return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
 
-        return await self._tasks.submit(caller, order, enter=enter, origin=origin)
+        task = await self._tasks.submit(caller, order, enter=enter, origin=origin)
+        if not task.frame or (await self._node.database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
+            raise Refusal(Code.TASK_ID_CONFLICT, f"task {task.id!r} exists, and did not start a frame with this seed")
+        return task
 
     async def _summarise(self, caller: Caller, child: SessionRecord, seed: list[Said], skill: str | None) -> None:
         """The summary is the child's first task, alone in frame 0, and its text seeds frame 1."""

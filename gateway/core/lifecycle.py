@@ -39,9 +39,7 @@ class Lifecycle:
                 await self._sessions.restored(record)
             elif record.project:  # its last worktree was merged or given up
                 fresh = await self._workspaces.create(record, self._sessions.preset(record.preset), None)
-            current = (await self._sessions.view(record.id)).delegate
-            moved_to = None if delegate == current else delegate
-            await self._database.write(sessions.resume, record.id, moved_to, fresh, clock.now())
+            await self._database.write(sessions.resume, record.id, delegate, fresh, clock.now())
         return await self._sessions.view(record.id)
 
     async def close(self, caller: Caller, session_id: str, force: bool = False) -> Session:

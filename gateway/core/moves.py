@@ -67,8 +67,8 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
         TaskState.COMPLETED if not error else TaskState.CANCELLED if error.code == Code.CANCELLED else TaskState.FAILED
     )
     usage = _sum(task.usage, outcome.usage)
-    if usage:
-        events.append(event(Kind.USAGE, usage))
+    if outcome.usage and outcome.usage != turn.usage:
+        events.append(event(Kind.USAGE, outcome.usage))
     events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error)}))
     ending = replace(
         task,

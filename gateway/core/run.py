@@ -18,6 +18,7 @@ from gateway.model.events import Kind, event
 from gateway.model.sessions import Conversation
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task, scope_of
+from gateway.model.usage import Usage
 from gateway.store import conversations, events, tasks
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry
@@ -51,6 +52,7 @@ class Run:
         self._in_lane = False
         self._link: Link | None = None
         self._briefing = ""
+        self._heard = 0
         self._retries = Retries(node.limits.retry_secs, delegate.idempotent)
         self._stop: LdpError | None = None
         self._parked = False
@@ -126,7 +128,10 @@ class Run:
         self._link = self._delegate.rejoin(task, attempt) if attempt.acknowledged else None
         if self._link:
             return await self._attempts()
-        await self._after_fault(MaybeSent(_RESTARTED))
+        used, stored = self.journal.turn.usage, await self._insist(self._recall)
+        # What the log shows as spent is counted now, so the agent's running total must not bring it again.
+        counted = stored and replace(stored, totals=stored.totals + Usage(cost_usd=used.cost_usd if used else None))
+        await self._after_fault(MaybeSent(_RESTARTED, used), counted)
         return await self._attempts()
 
     async def _attempts(self) -> None:
@@ -138,7 +143,7 @@ class Run:
                 else:
                     await self._start()
             except (NotSent, MaybeSent) as fault:
-                await self._after_fault(fault)
+                await self._after_fault(fault, self._conversation())
 
     async def _start(self) -> None:
         """Wait for the lane and a link, then commit the attempt as running. Without the store, start nothing."""
@@ -149,7 +154,7 @@ class Run:
             place = await places.prepare(self._node, self.journal, self._delegate)
             self._link = await self._while_queued(lambda: self._delegate.open_link(self.task, self._recall, place))
             told = await briefing.read(self._node, self.task, self._link)
-            self._briefing = told.as_text()
+            self._briefing, self._heard = told.as_text(), told.heard
             payload = await self._node.database.read(tasks.input_of, self.task)
             task, started = moves.started(replace(self.task, input=payload), self._link.conversation)
             await self.journal.advance(task, started, self._conversation(), self._link.facts)
@@ -163,7 +168,7 @@ class Run:
         if self._stop and not attempt.acknowledged:
             raise LinkChanged(self._stop)
         assert attempt.upstream_task and attempt.payload_mode
-        job = Job(task, attempt.upstream_task, attempt.payload_mode, self._briefing, self.journal)
+        job = Job(task, attempt.upstream_task, attempt.payload_mode, self._briefing, self._heard, self.journal)
         secs_left = self._node.limits.task_secs - (clock.now() - attempt.started_at).total_seconds()
         try:
             return await self._until_stopped(lambda: link.send(job), secs_left)
@@ -176,7 +181,7 @@ class Run:
             raise _LeftInStore
         return await link.abort(job, reason)
 
-    async def _after_fault(self, fault: NotSent | MaybeSent) -> None:
+    async def _after_fault(self, fault: NotSent | MaybeSent, conversation: Conversation | None) -> None:
         """End the task, or put it back in the queue if that cannot run it twice by accident."""
         sent, error = isinstance(fault, MaybeSent), fault.error
         usage = fault.usage if isinstance(fault, MaybeSent) else None
@@ -184,16 +189,16 @@ class Run:
         if (pause := self._retries.pause_after(fault, task)) is None:
             if error.code in NEVER_STARTED and any(attempt.sent for attempt in task.attempts):
                 error = failure(Code.INTERRUPTED, f"an earlier attempt may have run, and then: {error.message}")
-            return await self._end(task, Outcome(error=error, usage=usage))
+            return await self._end(task, Outcome(error=error, usage=usage), conversation)
         log.info("task_requeued", task=task.id, session=task.session, delegate=task.delegate, code=error.code)
         self._release_link()
         move = moves.requeued(task, self.journal.turn, usage)
-        await self._insist(lambda: self.journal.advance(*move, used=moves.used(task, usage, None)))
+        await self._insist(lambda: self.journal.advance(*move, conversation, used=moves.used(task, usage, None)))
         return await self._while_queued(lambda: asyncio.sleep(pause))
 
-    async def _end(self, task: Task, outcome: Outcome) -> None:
+    async def _end(self, task: Task, outcome: Outcome, conversation: Conversation | None = None) -> None:
         task, last = moves.ended(task, outcome, self.journal.turn)
-        conversation, facts = self._conversation(), self._link.facts if self._link else None
+        conversation, facts = conversation or self._conversation(), self._link.facts if self._link else None
         used = moves.used(task, outcome.usage, outcome.provenance)
         await self._insist(lambda: self.journal.advance(task, last, conversation, facts, used))
         code = task.error and task.error.code

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol
 
 import structlog
 from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 
 from gateway.model import clock
 from gateway.model.api import Health, LinkStatus
@@ -90,6 +91,7 @@ class Job(Struct, frozen=True):
     upstream_task: str
     payload_mode: str
     briefing: str  # what the delegate has to be told first, if anything
+    heard: int  # what its conversation will then have heard
     journal: Journal
 
 
@@ -124,6 +126,12 @@ class Link(ABC):
 
     @abstractmethod
     def release(self) -> None: ...
+
+    def took(self, job: Job) -> None:
+        """The delegate has taken in the job, and its briefing with it."""
+        self.blank, self.lost = False, None
+        if job.heard > self.conversation.heard:
+            self.conversation = replace(self.conversation, heard=job.heard)
 
     def detach(self) -> None:  # noqa: B027
         """Leave the running task to the next holder. `release` follows."""

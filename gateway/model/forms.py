@@ -1,6 +1,8 @@
-"""Checking values against the flat schemas that ACP allows in a form."""
+"""Checking values against the flat schemas that ACP allows in a form.
 
-import re
+A `pattern` is left to the agent: matching one that it wrote could hold up the whole gateway.
+"""
+
 from contextlib import suppress
 from typing import Any
 
@@ -37,7 +39,8 @@ def choices_of(rule: dict[str, Any]) -> list[Any]:
 def parse_field(rule: dict[str, Any], text: str) -> Any:
     """Typed text as the field's type, where it can be read so."""
     if rule.get("type") == "array":
-        return [item.strip() for item in text.split(",") if item.strip()]
+        items = rule["items"] if isinstance(rule.get("items"), dict) else {}
+        return [parse_field(items, item.strip()) for item in text.split(",") if item.strip()]
     if rule.get("type") in ("integer", "number", "boolean"):
         word = text.strip().lower()
         with suppress(jsontext.JsonError):
@@ -56,11 +59,11 @@ def check(schema: dict[str, Any], values: dict[str, Any]) -> None:
     fields = fields_of(schema)
     for name in (*required_of(schema), *values):
         fault = "is required" if name not in values else "is not a field of this form"
-        if name not in values or name not in fields or (fault := _fault(fields[name], values[name]) or ""):
+        if name not in values or name not in fields or (fault := fault_in(fields[name], values[name]) or ""):
             raise Refusal(Code.INVALID_ANSWER, f"{name!r:.100} {fault:.500}")
 
 
-def _fault(rule: dict[str, Any], value: Any) -> str | None:
+def fault_in(rule: dict[str, Any], value: Any) -> str | None:
     if type(value) not in _TYPES.get(str(rule.get("type")), (type(value),)):
         return f"must be of type {rule['type']}"
     if (choices := choices_of(rule)) and value not in choices:
@@ -73,9 +76,6 @@ def _fault(rule: dict[str, Any], value: Any) -> str | None:
     with suppress(KeyError, TypeError):
         if measure > rule[most]:
             return f"is above its {most} of {rule[most]}"
-    with suppress(re.error):  # JavaScript has patterns that Python cannot read
-        if isinstance(value, str) and isinstance(rule.get("pattern"), str) and not re.search(rule["pattern"], value):
-            return f"must match {rule['pattern']}"
     if isinstance(value, list) and isinstance(rule.get("items"), dict):
-        return next((f"has an item that {fault}" for item in value if (fault := _fault(rule["items"], item))), None)
+        return next((f"has an item that {fault}" for item in value if (fault := fault_in(rule["items"], item))), None)
     return None

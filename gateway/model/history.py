@@ -41,6 +41,8 @@ class History(Struct):
     turns: list[Said] = field(default_factory=list)
     cut: bool = False
     summary_failed: bool = False
+    heard: int = 0  # what `Conversation.heard` becomes once this has been taken in
+    still_running: bool = False  # an earlier turn is left out, as it has not ended
 
     def as_text(self) -> str:
         parts = [f"<instructions>\n{self.instructions}\n</instructions>"] if self.instructions else []

@@ -104,6 +104,7 @@ class Conversation(Struct, frozen=True):
     frame: int
     upstream_id: str
     payload_mode: str = "text"
+    heard: int = 0  # the store's number of the last task up to which it knows every turn
     totals: Usage = Usage()  # an agent's running totals, as it last reported them
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.model.events import Kind
+from gateway.model.usage import Usage
 
 _MAX_WARNINGS = 100
 
@@ -32,6 +33,7 @@ class Turn:
         self._thoughts: list[str] = []
         self.plan: list[dict[str, Any]] | None = None
         self.asked = False
+        self.usage: Usage | None = None
         self.tool_calls: dict[str, ToolCall] = {}
         self.warnings: list[str] = []
 
@@ -43,6 +45,8 @@ class Turn:
                 self._thoughts.append(data["text"])
             case Kind.PLAN:
                 self.plan = data["entries"]
+            case Kind.USAGE:
+                self.usage = Usage(**data)
             case Kind.QUESTION_OPENED:
                 self.asked = True
             case Kind.TOOL_CALL | Kind.TOOL_CALL_UPDATE:
@@ -55,6 +59,7 @@ class Turn:
             case Kind.WARNING if data["message"] not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
                 self.warnings.append(data["message"])
             case Kind.TASK_REQUEUED:
+                self.usage = None
                 self._text.clear()
                 self._thoughts.clear()
                 self.tool_calls.clear()

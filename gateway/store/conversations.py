@@ -17,7 +17,8 @@ async def in_scope(sql: Sql, scope: str) -> dict[str, Conversation]:
 
 async def save(sql: Sql, delegate: str, conversation: Conversation) -> None:
     await sql.change(
-        """INSERT INTO conversations VALUES (?, ?, ?)
-           ON CONFLICT (scope, delegate) DO UPDATE SET record = excluded.record""",
-        *(conversation.scope, delegate, jsontext.encode(conversation)),
+        """INSERT INTO conversations VALUES (?, ?, ?, ?)
+           ON CONFLICT (scope, delegate) DO UPDATE SET frame = excluded.frame, record = excluded.record
+           WHERE excluded.frame >= conversations.frame""",
+        *(conversation.scope, delegate, conversation.frame, jsontext.encode(conversation)),
     )

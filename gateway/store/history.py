@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gateway.model.api import Page
 from gateway.model.history import History, Message, newest_within, output_text, said_in, size_of
-from gateway.model.sessions import Frame, Said, SessionRecord
+from gateway.model.sessions import Conversation, Frame, Said, SessionRecord
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
 from gateway.store import events, sessions, tasks
@@ -16,31 +16,47 @@ from protocol.ldp import as_text
 _END = 2**62
 
 
-async def for_task(sql: Sql, task: Task, blank: bool, budget: int) -> History:
-    """What the task's delegate has not seen. `blank` says that its conversation is new, so it has seen nothing."""
+async def for_task(sql: Sql, task: Task, conversation: Conversation, blank: bool, budget: int) -> History:
+    """What a conversation has not heard. `blank` says that it is new."""
     session = await sessions.find(sql, task.session)
     assert session
-    everyones = task.context == "session" and session.is_one_conversation
-    if not (blank or everyones):
-        return History()
     if task.context == "task":
         return await _history(sql, session, task.frame, [], budget)
     [(number,)] = await sql.rows("SELECT number FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
-    only, known_to = None if everyones else task.delegate, None if blank else task.delegate
-    turns, caught_up = await _turns(sql, session.id, task.frame, number, only, known_to, budget)
-    if caught_up:
-        kept, cut = newest_within(turns, budget)
-        return History(turns=kept, cut=cut)
-    return await _history(sql, session, task.frame, turns, budget)
+    only = None if task.context == "session" and session.is_one_conversation else task.delegate
+    if task.context == "caller":  # shared between sessions, so whether it knows this one shows only in its last turn
+        last = await tasks.ended_before(sql, session.id, task.frame, number, only)
+        blank = last is not None and not _took_part(conversation, last[1])
+    if only and not blank:
+        return History()
+    turns = await _turns(
+        sql,
+        session.id,
+        task.frame,
+        range(0 if blank else conversation.heard, number),
+        only,
+        None if blank else conversation,
+        budget,
+    )
+    if blank:
+        told = await _history(sql, session, task.frame, turns, budget)
+    else:
+        told = History()
+        told.turns, told.cut = newest_within(turns, budget)
+    unfinished = None if only else await _first_unfinished(sql, task.session, task.frame, number, task.delegate)
+    told.heard, told.still_running = unfinished - 1 if unfinished else number, unfinished is not None
+    return told
 
 
 async def for_fork(sql: Sql, session_id: str, budget: int) -> tuple[History, int]:
     """The current frame, as far as its turns have ended, and the head at which that is so."""
     session = await sessions.find(sql, session_id)
     assert session
-    turns, _ = await _turns(sql, session.id, session.frame, _END, None, None, budget)
+    turns = await _turns(sql, session.id, session.frame, range(_END), None, None, budget)
     [(head,)] = await sql.rows("SELECT head FROM sessions WHERE id = ?", session.id)
-    return await _history(sql, session, session.frame, turns, budget), head
+    told = await _history(sql, session, session.frame, turns, budget)
+    told.still_running = await _first_unfinished(sql, session.id, session.frame, _END, "") is not None
+    return told, head
 
 
 async def awaits_summary(sql: Sql, task: Task) -> bool:
@@ -72,21 +88,31 @@ async def messages(
 
 
 async def _turns(
-    sql: Sql, session: str, frame: int, before: int, only: str | None, known_to: str | None, budget: int
-) -> tuple[list[Said], bool]:
-    """Walk back until the budget is spent, or to a turn of `known_to`; and whether that was reached."""
-    turns, size = list[Said](), 0
-    while found := await tasks.ended_before(sql, session, frame, before, only):
+    sql: Sql, session: str, frame: int, numbers: range, only: str | None, unless_in: Conversation | None, budget: int
+) -> list[Said]:
+    """Walk back until the budget is spent."""
+    turns, size, before = list[Said](), 0, numbers.stop
+    while size <= budget and (found := await tasks.ended_before(sql, session, frame, before, only)):
         before, task = found
-        if not any(attempt.sent for attempt in task.attempts):
-            continue
-        if task.delegate == known_to:
-            return turns, True
-        said = said_in(task)
-        turns[:0], size = said, size + size_of(said)
-        if size > budget:
+        if before <= numbers.start:
             break
-    return turns, False
+        if any(attempt.sent for attempt in task.attempts) and not (unless_in and _took_part(unless_in, task)):
+            said = said_in(task)
+            turns[:0], size = said, size + size_of(said)
+    return turns
+
+
+def _took_part(conversation: Conversation, task: Task) -> bool:
+    return any(attempt.upstream_session == conversation.upstream_id for attempt in task.attempts)
+
+
+async def _first_unfinished(sql: Sql, session: str, frame: int, before: int, not_of: str) -> int | None:
+    rows = await sql.rows(
+        """SELECT number FROM tasks INDEXED BY tasks_unfinished
+           WHERE session = ? AND holder IS NOT NULL AND frame = ? AND number < ? AND delegate != ?""",
+        *(session, frame, before, not_of),
+    )
+    return min((number for (number,) in rows), default=None)
 
 
 async def _history(sql: Sql, session: SessionRecord, number: int, turns: list[Said], budget: int) -> History:

@@ -137,15 +137,18 @@ async def close(sql: Sql, session: str) -> None:
         sql.announce(session)
 
 
-async def resume(sql: Sql, session: str, moved_to: str | None, workspace: WorkspaceRecord | None, at: datetime) -> None:
+async def resume(sql: Sql, session: str, delegate: str | None, workspace: WorkspaceRecord | None, at: datetime) -> None:
     await _move(sql, session, None)
     await sql.change("UPDATE sessions SET active_at = ? WHERE id = ?", at.timestamp(), session)
     if workspace:
         await amend(sql, session, workspace=workspace, merged_commit=None)
         await sql.change("UPDATE sessions SET lineage = ? WHERE id = ?", str(uuid4()), session)
-    if moved_to:
-        await amend(sql, session, delegate=moved_to, own_context=True)
-        await note_agent(sql, session, AgentFacts(moved_to))
+    if delegate:
+        last = await sql.rows("SELECT delegate FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
+        await amend(
+            sql, session, delegate=delegate, **({"own_context": True} if last and last != [(delegate,)] else {})
+        )
+        await note_agent(sql, session, AgentFacts(delegate))
 
 
 async def any_due(sql: Sql, at: datetime) -> bool:

@@ -69,6 +69,14 @@ def current_model(holder: object) -> str | None:
     return model if isinstance(model, str) else None
 
 
+def calls_our_tool(call: object) -> bool:
+    """Judged by `_meta`, which the agent's program writes; its model can write any title or input."""
+    if dig(call, "_meta", "is_mcp_tool_call") is True:
+        return bool(dig(call, "rawInput", "server") == TOOL_SERVER)
+    name = dig(call, "_meta", "toolName") or dig(call, "_meta", "claudeCode", "toolName")
+    return str(name).rpartition("__")[0] == f"mcp__{TOOL_SERVER}"
+
+
 def permission_options(params: object) -> list[PermissionOption]:
     return [salvage(PermissionOption, option) for option in objects(dig(params, "options"))]
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import aiohttp
+from yarl import URL
 
 from tests.support import wire
 from tests.support.waiting import until
@@ -23,6 +25,7 @@ CALLERS = {
         "secret": f"{name}-secret",
         "token": f"{name}-token",
         "operator": name == "root",
+        "projects": ["app"] if name == "alice" else [],
     }
     for name in ("alice", "bob", "root")
 }
@@ -41,6 +44,9 @@ def free_port():
 
 def bare_environment(home, **more):
     """No agent of this machine is on this PATH, and none of its files are in this HOME."""
+    if not (git := home / "bin/git").exists():
+        git.parent.mkdir(exist_ok=True)
+        git.symlink_to(shutil.which("git"))
     return {"HOME": str(home), "PATH": str(home / "bin"), "LANG": "C.UTF-8", **more}
 
 
@@ -117,8 +123,11 @@ class GatewayProcess:
         headers = {**({"Authorization": f"Bearer {who}-token"} if who else {}), **(headers or {})}
         if wait is not None:
             headers["Prefer"] = f"wait={wait}"
-        async with self.http.request(method, self.url + path, json=body, data=data, headers=headers) as response:
-            reply = Reply(json.loads(await response.read()))
+        async with self.http.request(
+            method, URL(self.url + path, encoded=True), json=body, data=data, headers=headers
+        ) as response:
+            data = await response.read()
+            reply = Reply(json.loads(data) if "json" in response.content_type else {"bytes": data})
             reply.status, reply.headers = response.status, response.headers
             return reply
 

@@ -60,6 +60,17 @@ def ask(kind="edit", options=("allow_always", "allow_once", "reject_once")):
     update("tool_call_update", toolCallId=tool["toolCallId"], status="completed")
 
 
+def tool(name, **arguments):
+    """Call one of the gateway's tools. The answer is parsed, and an error is its text."""
+    [server] = state["servers"]
+    env = {entry["name"]: entry["value"] for entry in server["env"]}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+    with subprocess.Popen([server["command"], *server["args"]], env=env, stdin=-1, stdout=-1, text=True) as bridge:
+        print(json.dumps(request), file=bridge.stdin, flush=True)
+        answer = json.loads(bridge.stdout.readline())["result"]
+    return answer["content"][0]["text"] if answer["isError"] else json.loads(answer["content"][0]["text"])
+
+
 def wait_for(path):
     while not os.path.exists(path):
         time.sleep(0.01)
@@ -90,6 +101,7 @@ def handle(request):
         send(id=request["id"], error={"code": code, "message": message})
         raise Answered
 
+    state["servers"] = params.get("mcpServers", state.get("servers"))
     state["session"] = params.get("sessionId", state["session"])
     blocks = [block["text"] for block in params.get("prompt", [])]
     scope = {**globals(), "end": end, "fail": fail, "sleep": time.sleep, "context": "".join(blocks[:-1])}

@@ -28,6 +28,10 @@ class Meter:
         elif not replayed and (reported := dig(update, "_meta", "usage")):
             self._chunks += _tokens(reported)
 
+    @property
+    def so_far(self) -> Usage:
+        return self._turn + self._chunks
+
     def end_turn(self, response: dict[str, Any]) -> Usage | None:
         tokens = _tokens(response.get("usage"))
         if self.reports == "chunks" or not tokens:

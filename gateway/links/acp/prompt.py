@@ -7,6 +7,7 @@ from gateway.config.agents import AgentProfile
 from gateway.links.link import Journal
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
+from gateway.model.turn import ToolCall
 from protocol.acp import messages
 from protocol.jsontext import dig
 from protocol.ldp import LdpError
@@ -24,6 +25,7 @@ class Prompt:
         self.size = 0
         self.meta: dict[str, Any] = {}
         self.denied = False
+        self.calls_to_us: set[str] = set()
         self.cancelling = False
         self._profile = profile
         self._flagged = False  # the agent marked the turn as failed
@@ -57,7 +59,7 @@ class Prompt:
             if text:
                 emit(_CHUNKS[kind], {"text": text})
         elif kind in _TOOL_CALLS:
-            emit(_TOOL_CALLS[kind], tool_call_data(update))
+            self.take_tool_call(_TOOL_CALLS[kind], update)
         elif kind == "plan":
             emit(Kind.PLAN, {"entries": messages.objects(update.get("entries"))})
         elif kind == "notice" and update.get("severity") != "info":
@@ -70,6 +72,16 @@ class Prompt:
                     "CONTENT_NOT_TEXT", f"the agent sent {content!s:.40} content, which is in the log only"
                 )
             emit(Kind.AGENT_UPDATE, update)
+
+    def take_tool_call(self, kind: Kind, call: dict[str, Any]) -> ToolCall:
+        id = str(call.get("toolCallId"))
+        known = {ours: call[theirs] for theirs, ours in _TOOL_FIELDS.items() if call.get(theirs) is not None}
+        self.journal.emit(kind, {"id": id, **known})
+        if messages.calls_our_tool(call):
+            self.calls_to_us.add(id)
+        elif kind == Kind.TOOL_CALL:
+            self.calls_to_us.discard(id)
+        return self.journal.turn.tool_calls[id]
 
     def judge(self, response: dict[str, Any]) -> LdpError | None:
         """The failure that this ending is, if any: `end_turn` does not prove success."""
@@ -97,8 +109,3 @@ class Prompt:
             self.meta |= meta
             if marker := self._profile.failure_meta:
                 self._flagged |= dig(meta, *marker[:-1]) == marker[-1]
-
-
-def tool_call_data(call: dict[str, Any]) -> dict[str, Any]:
-    known = {ours: call[theirs] for theirs, ours in _TOOL_FIELDS.items() if call.get(theirs) is not None}
-    return {"id": str(call.get("toolCallId")), **known}

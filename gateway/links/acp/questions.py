@@ -3,7 +3,7 @@
 from typing import Any
 
 from gateway.config.schema import AcpDelegateSettings
-from gateway.links.acp.prompt import Prompt, tool_call_data
+from gateway.links.acp.prompt import Prompt
 from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask, Option
 from protocol.acp import messages
@@ -14,9 +14,8 @@ CANCELLED = {PERMISSION: messages.permission_outcome(None), ELICITATION: {"actio
 
 
 def read_permission(params: dict[str, Any], prompt: Prompt) -> Ask:
-    call = tool_call_data(params["toolCall"] if isinstance(params.get("toolCall"), dict) else {})
-    prompt.journal.emit(Kind.TOOL_CALL_UPDATE, call)
-    tool = prompt.journal.turn.tool_calls[call["id"]]  # the request may leave out what the call already said
+    call = params["toolCall"] if isinstance(params.get("toolCall"), dict) else {}
+    tool = prompt.take_tool_call(Kind.TOOL_CALL_UPDATE, call)  # the request may leave out what the call already said
     return Ask(
         kind="permission",
         text=tool.title or f"use a tool of kind {tool.kind}",
@@ -25,9 +24,11 @@ def read_permission(params: dict[str, Any], prompt: Prompt) -> Ask:
     )
 
 
-async def permit(ask: Ask, prompt: Prompt, settings: AcpDelegateSettings) -> dict[str, Any]:
+async def permit(ask: Ask, prompt: Prompt, settings: AcpDelegateSettings, has_tools: bool) -> dict[str, Any]:
     assert ask.tool_call
-    rule = settings.permission_for(ask.tool_call["kind"])
+    # Nobody should have to permit being asked a question: a tool that we gave is already allowed.
+    ours = has_tools and ask.tool_call["id"] in prompt.calls_to_us
+    rule = "allow" if ours else settings.permission_for(ask.tool_call["kind"])
     # "Always" would reach past this tool kind, so only a blanket "allow" may fall back on it.
     allowing = ("allow_once", "allow_always") if settings.permissions == "allow" else ("allow_once",)
     if rule == "ask":

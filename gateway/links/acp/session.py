@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gateway import __version__
 from gateway.background import Background, parse_aside
@@ -18,6 +18,7 @@ from gateway.links.acp.prompt import Prompt
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.codes import Code, failure
+from gateway.model.events import Kind
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.tasks import Task, scope_of
 from gateway.model.usage import Usage
@@ -61,6 +62,7 @@ class AcpSession(Link):
         self._prompt: Prompt | None = None
         self._last_prompt: Prompt | None = None
         self._response: Pending | None = None
+        self._has_tools = False
         self._commands: list[dict[str, Any]] = []
         self._asking: dict[str, asyncio.Task[dict[str, Any]]] = {}  # by the id of the agent's request
         self._background = Background()
@@ -79,7 +81,7 @@ class AcpSession(Link):
         return self._agent.name
 
     async def open(self, profile: AgentProfile, opening: Opening, stored: Conversation | None) -> None:
-        self.profile = profile
+        self.profile, self._has_tools = profile, bool(opening.tool_servers)
         place = {"cwd": str(opening.cwd), "mcpServers": opening.tool_servers}
         opened = await self._reopen(stored, place) if stored else None
         if opened is None:
@@ -127,7 +129,7 @@ class AcpSession(Link):
                 return outcome
             await asyncio.wait([response], timeout=left)
         await self._settle(prompt)
-        return self._outcome(prompt, response)
+        return self._outcome(job, prompt, response)
 
     async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:
         prompt, response = self._prompt, self._response
@@ -142,7 +144,7 @@ class AcpSession(Link):
             self.retire()
             await self.connection.process.stop()
             reason = replace(reason, message=f"{reason.message}; the agent ignored the cancel and was killed")
-        return self._outcome(prompt, response, reason if prompt.cancelling else None)
+        return self._outcome(job, prompt, response, reason if prompt.cancelling else None)
 
     def release(self) -> None:
         if self._prompt:  # let go in mid-turn, so nothing that it says from here could be trusted to a task
@@ -194,11 +196,11 @@ class AcpSession(Link):
             if prompt.size == size:
                 break
 
-    def _outcome(self, prompt: Prompt, pending: Pending, reason: ldp.LdpError | None = None) -> Outcome:
+    def _outcome(self, job: Job, prompt: Prompt, pending: Pending, reason: ldp.LdpError | None = None) -> Outcome:
         self._last_prompt, self._prompt = prompt, None
         self._background.cancel()
         if (fault := pending.exception()) is None:
-            self.blank, self.lost = False, None
+            self.took(job)
         response = {} if fault else pending.result()
         usage = self._meter.end_turn(response)
         self.conversation = replace(self.conversation, totals=self._meter.totals)
@@ -256,7 +258,7 @@ class AcpSession(Link):
             self.connection.write(jsonrpc.result(call, asking.result() if answered else cancelled))
 
         self._asking[str(call.id)] = asking = self._background.start(
-            questions.permit(questions.read_permission(call.params, prompt), prompt, self.settings)
+            questions.permit(questions.read_permission(call.params, prompt), prompt, self.settings, self._has_tools)
             if call.method == questions.PERMISSION
             else questions.elicit(call.params, prompt)
         )
@@ -277,5 +279,7 @@ class AcpSession(Link):
         self._meter.note(update, replayed=not (prompt or last))
         if prompt and (prompt.owns(update) or not (last and last.owns(update))):
             prompt.take(update)
+            if (used := self._meter.so_far) and used != prompt.journal.turn.usage:
+                prompt.journal.emit(Kind.USAGE, asdict(used))
         elif last:
             last.journal.emit_late(update)

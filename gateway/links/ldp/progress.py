@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from msgspec import Raw
+
 from gateway.links.link import Journal
 from gateway.model.events import Kind
-from protocol import ldp
+from protocol import jsontext, ldp
+from protocol.acp.messages import objects
 from protocol.jsontext import dig
 from protocol.ldp import extension
 
@@ -39,6 +42,15 @@ class Progress:
             if data != self._polled:  # a poll repeats the state, while a stream may say the same thing twice
                 self._journal.emit(Kind.PROGRESS, data)
             self._polled = data if polled else None
+
+    def bridge_gap(self, output: Raw | None) -> None:
+        """The stream broke, so only the output can say how the tool calls that we saw begin have ended."""
+        self._journal.warn(
+            "EVENTS_MISSED", "the delegate's stream broke, so the log lacks some events; the output is whole"
+        )
+        calls = jsontext.fields(output or jsontext.NULL).get("tool_calls", jsontext.NULL)
+        for call in objects(jsontext.loose(calls)):
+            self._relay({"kind": Kind.TOOL_CALL_UPDATE, "data": call})
 
     def _relay(self, event: object) -> bool:
         kind, data = str(dig(event, "kind")), dig(event, "data")

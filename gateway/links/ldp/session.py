@@ -72,7 +72,7 @@ class LdpSession(Link):
             if outcome := await self._stream(submit, job, progress) if streams else None:
                 return outcome
             reply = await self._ask(submit, job)
-            self._check_taken(reply)
+            self._check_taken(reply, job)
         except NotSent as refusal:
             raise self._mend(refusal, job) from None
         if not isinstance(reply, ldp.TaskUpdate):
@@ -90,7 +90,7 @@ class LdpSession(Link):
                 async for body in replies:
                     reply = self._about(submit, body)
                     if not acknowledged:
-                        self._check_taken(reply)
+                        self._check_taken(reply, job)
                     if not isinstance(reply, ldp.TaskUpdate):
                         return self._outcome(reply, job)
                     if not acknowledged:
@@ -109,21 +109,24 @@ class LdpSession(Link):
             raise MaybeSent(failure(Code.INTERRUPTED, "the delegate's stream ended empty; it may have done the work"))
         return await self._follow(job, progress)
 
-    def _check_taken(self, first: Reply) -> None:
+    def _check_taken(self, first: Reply, job: Job) -> None:
         if (
             isinstance(first, ldp.TaskFailed)
             and (error := ldp.read_error(first.error)).code in self._transport.never_started
         ):
             raise NotSent(error, 0)
-        self.blank, self.lost = False, None
+        self.took(job)
 
     async def _follow(self, job: Job, progress: Progress) -> Outcome:
-        pause = _FIRST_POLL_SECS
+        pause, streamed = _FIRST_POLL_SECS, not job.journal.turn.is_empty
         while True:
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, _LAST_POLL_SECS)
             if not isinstance(reply := await self._poll(job), ldp.TaskUpdate):
-                return self._outcome(reply, job)
+                outcome = self._outcome(reply, job)
+                if streamed:
+                    progress.bridge_gap(outcome.error.partial_output if outcome.error else outcome.output)
+                return outcome
             progress.note(reply, polled=True)
 
     async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:

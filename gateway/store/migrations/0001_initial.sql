@@ -65,6 +65,7 @@ CREATE TABLE events (
 CREATE TABLE conversations (
     scope    TEXT NOT NULL,
     delegate TEXT NOT NULL,
+    frame    INTEGER NOT NULL,
     record   BLOB NOT NULL,
     PRIMARY KEY (scope, delegate)
 );
