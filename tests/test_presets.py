@@ -133,8 +133,8 @@ async def test_a_real_agent_asks_a_person_and_writes_a_proposal_that_is_merged(l
     await gateway.answer(question, text="add-login")
     assert "add-login" in (await gateway.ended(task))["output"]["text"]
 
-    proposal = f"{session['workspace']['path']}/openspec/changes/add-login/proposal.md"
-    task = await gateway.submit(f"[[write {proposal} # Change: Add login]]", session=session["id"])
+    write = "mkdir -p openspec/changes/add-login && echo '# Change: Add login' > openspec/changes/add-login/proposal.md"
+    task = await gateway.submit(f"[[shell {write}]]", session=session["id"])
     await gateway.answer(await gateway.question(), decision="allow")
     await gateway.ended(task)
     assert [(one["id"], one["title"]) for one in (await gateway.get(f"{path}/changes"))["items"]] == [
