@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from tests.test_workspaces import open_session
 async def test_a_merge_reaches_the_base_and_leaves_the_users_changes_alone(studio, repo, branch):
     session, path = await open_session(studio)
     await studio.run("open('feature.txt', 'w').write('f'); say('done')", session=session["id"])
+    repo.git("config", "branch.main.mergeOptions", "--squash")
     repo.write("moved-on.txt", "m").commit().git("switch", "-C", branch)
     repo.write("README.md", "staged").git("add", "README.md")
     mine = repo.write("notes.txt", "unstaged").write("untracked.txt", "u").state()[1:]
@@ -31,7 +33,7 @@ async def test_a_merge_reaches_the_base_and_leaves_the_users_changes_alone(studi
     (await studio.submit("say('a')", session=session["id"])).refused(410, "SESSION_EXPIRED")
 
 
-@pytest.mark.parametrize("cause", ["stale", "commit", "edit", "untracked", "ignored", "busy"])
+@pytest.mark.parametrize("cause", ["stale", "commit", "edit", "deletion", "untracked", "ignored", "busy"])
 async def test_a_refused_merge_leaves_everything_as_it_was(studio, repo, cause):
     session, path = await open_session(studio)
     tree = repo.of(session).write("README.md", "theirs\n").write("new.txt", "theirs")
@@ -42,11 +44,13 @@ async def test_a_refused_merge_leaves_everything_as_it_was(studio, repo, cause):
     elif cause == "busy":
         await studio.reaches(await studio.submit("cancelled.wait()", session=session["id"]), "running")
     else:
-        name = "README.md" if cause in ("commit", "edit") else "new.txt"
+        name = "README.md" if cause in ("commit", "edit", "deletion") else "new.txt"
         repo.write(name, "ours\n").write(".git/info/exclude", "")
         expected = ("MERGE_CONFLICT", [name])
         if cause == "commit":
             repo.commit()
+        elif cause == "deletion":
+            (repo.path / name).unlink()
         elif cause == "ignored":
             repo.write(".gitignore", "new.txt")
     before = repo.state(), tree.state(), await studio.get(path)
@@ -122,3 +126,39 @@ async def test_review_and_merge_from_the_command_line(studio, repo):
     assert (status, "DIRTY_WORKTREE" in said, "code.py" in said) == (1, True, True)
     status, _, said = await run_command("sessions", "merge", session["id"], "-m", "Add it", **place)
     assert (status, "outside the folders of its preset: code.py" in said, repo.read("code.py")) == (0, True, "x")
+
+
+async def test_the_same_files_from_another_starting_point_are_not_what_was_reviewed(studio, repo):
+    session, path = await open_session(studio, id=str(repo.path / ".git"))
+    path = f"/v1/sessions/{session['id'].replace('/', '%2F').replace(' ', '%20')}"
+    tree = repo.of(session).write(".gitattributes", "* -diff\n").write("a.txt", "shown\n").commit()
+    diff = await studio.get(f"{path}/diff")
+    assert ("+shown" in diff["patch"], len(diff["commits"])) == (True, 1)
+    repo.write("users.txt", "theirs").commit()
+    tree.git("merge", "-s", "ours", "main")
+    (await studio.post(f"{path}/merge", {"revision": diff["revision"]})).refused(409, "STALE_REVISION")
+
+
+async def test_a_conflict_lands_only_once_the_agent_has_resolved_it(studio, repo):
+    session, path = await open_session(studio)
+    tree = repo.of(session).write("README.md", "theirs\n").commit()
+    repo.write("README.md", "ours\n").commit()
+    tree.git("switch", "--detach", "main")
+    (await studio.post(f"{path}/merge")).refused(409, "UNMERGED_COMMITS")
+    tree.git("switch", "-")
+    with pytest.raises(subprocess.CalledProcessError):
+        tree.git("merge", "main")
+    assert "unresolved" in (await studio.post(f"{path}/merge", {"commit": "m"})).refused(409, "DIRTY_WORKTREE")
+    tree.write("README.md", "both\n").git("add", "README.md")
+    await studio.post(f"{path}/merge", {"commit": "m"})
+    assert repo.read("README.md") == "both\n"
+
+
+async def test_an_agent_that_switched_to_the_base_is_not_taken_for_the_user(studio, repo):
+    repo.git("switch", "-c", "elsewhere")
+    (squatter, _), (session, path) = await open_session(studio), await open_session(studio)
+    repo.of(squatter).git("switch", "main")
+    repo.of(session).write("README.md", "new\n").commit()
+    await studio.post(f"{path}/merge")
+    assert (repo.git("show", "main:README.md"), repo.of(squatter).read("README.md")) == ("new", "one\n")
+    assert repo.of(squatter).git("status", "--short") == ""

@@ -31,9 +31,7 @@ async def test_two_turns_add_up(launch, agent, settings, turns, total):
     assert (second["usage"] or {}).get("total_tokens") == (total and 100)
 
 
-@pytest.mark.parametrize(
-    ("name", "after_restart", "spent"), [("claude", 0.75, 0.75), ("opencode", 0.75, 0.25), ("opencode", 0.1, 0.1)]
-)
+@pytest.mark.parametrize(("name", "after_restart", "spent"), [("opencode", 0.75, 0.25), ("opencode", 0.1, 0.1)])
 async def test_cost_is_the_rise_of_a_total_that_may_reset(launch, agent, name, after_restart, spent):
     gateway = await launch(agent.settings({"OFFERS": "resume"}, agent=name))
     first = await gateway.run("cost(0.25); cost(0.5); say('a')")

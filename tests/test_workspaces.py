@@ -168,3 +168,31 @@ async def test_agents_take_turns_in_one_workspace(launch, agent, repo, tmp_path)
     second = await gateway.submit("say('b')", session=session["id"], delegate="b", wait=1)
     (tmp_path / "go").touch()
     assert (await gateway.ended(second))["started_at"] > (await gateway.ended(first))["ended_at"]
+
+
+async def test_files_that_git_overlooks_are_kept_unless_they_are_caches(studio, repo):
+    repo.write(".gitignore", "*.local\n__pycache__\n").commit().git("branch", "session")
+    for name, kept in (("notes.local", True), ("__pycache__/a.pyc", False)):
+        session, path = await open_session(studio)
+        repo.of(session).write(name, "x")
+        folder = (await studio.post(f"{path}/close"))["kept_folder"]
+        assert (folder and Repository(folder).read(name)) == ("x" if kept else None)
+    session, path = await open_session(studio)
+    repo.of(session).git("update-index", "--assume-unchanged", "notes.txt")
+    repo.of(session).write("notes.txt", "hidden")
+    assert repo.git("show", f"{(await studio.post(f'{path}/close'))['recovery_ref']}:notes.txt") == "hidden"
+
+
+async def test_workspaces_are_limited_and_a_revoked_project_is_out_of_reach(launch, agent, repo):
+    gateway = await launch(agent.settings(), projects=repo.as_project, limits={"workspaces_per_caller": 1})
+    session, path = await open_session(gateway)
+    (await gateway.post("/v1/sessions", {"project": "app"})).refused(429, "RATE_LIMITED")
+    gateway.config["callers"] = {"alice": {"token": "alice-token"}}
+    await gateway.restart()
+    for refusal in (
+        await gateway.post(f"{path}/merge"),
+        await gateway.post(f"{path}/resume"),
+        await gateway.get(f"{path}/diff"),
+        await gateway.submit("say('a')", session=session["id"]),
+    ):
+        refusal.refused(404, "PROJECT_NOT_FOUND")

@@ -65,6 +65,8 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
         if session and (project or preset):
             raise ToolError("a session keeps its own project and preset; give either it or them")
         if project or preset:
+            if not any(skill in one.skills for one in await client.delegates() if delegate in (None, one.name)):
+                raise ToolError(f"the skill {skill!r} is not on offer; see list_delegates")  # before a worktree is made
             named = id and f"{(await client.whoami()).name}-{id}"
             session = (await client.create_session(id=named, project=project, preset=preset, delegate=delegate)).id
         wait = max(0, min(wait_secs, _LONGEST_WAIT_SECS))

@@ -19,6 +19,8 @@ async def diff(console: Console, id: str) -> None:
         for line in safe(found.patch).split("\n")[:-1]:
             typer.secho(line, fg=_COLOURS.get(line[:1]))
         _point_out(found.outside_files)
+        for line in (*(f"commit {commit}" for commit in found.commits), *filter(None, [found.warning])):
+            note(line)
         note(f"{len(found.files)} files changed; revision {found.revision}")
 
 
@@ -56,6 +58,8 @@ async def merge(
     if revision is None and (await console.client.session(id)).workspace:
         found = await console.client.diff(id)
         revision = found.revision
+        if found.warning:
+            fail(f"{found.warning}; review it, and merge again", WORK_FAILED)
         _point_out(found.outside_files)
         if found.outside_files and sys.stdin.isatty() and not await _agrees("merge them too? [y/N] "):
             fail("nothing was merged", WORK_FAILED)

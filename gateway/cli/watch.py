@@ -87,7 +87,7 @@ class Watcher:
             case Kind.QUESTION_CLOSED if asking := self._asking.pop(data["id"], None):
                 asking.cancel()
                 by = data["answered_by"]
-                self._note(f"question {data['state']}" + (f" by {by}: {data['answer']['decision']}" if by else ""))
+                self._note(f"question {data['state']}" + (f" by {by}" if by else ""))
             case Kind.CHILD_TASK if data["tool"] == "continue_as":
                 self.continued_as = data["id"]
             case _ if self._quiet:

@@ -18,7 +18,6 @@ class AgentProfile(Struct, frozen=True, kw_only=True):
     mode: str | None = None  # the mode in which it asks before acting
     env: dict[str, str] = field(default_factory=dict)  # what makes it ask, if a mode does not
     tokens: TokenReports = "turn"
-    totals_reset: bool = False  # its running totals start from zero in each process
     failure_meta: tuple[str, ...] = ()  # a path in `_meta`, then the value there that marks a failed turn
     settle_secs: float = 0.1
 
@@ -26,9 +25,7 @@ class AgentProfile(Struct, frozen=True, kw_only=True):
 UNKNOWN_AGENT = AgentProfile()
 
 KNOWN_AGENTS = {
-    "claude": AgentProfile(
-        command=("claude-agent-acp",), reported_name="claude-agent-acp", mode="default", totals_reset=True
-    ),
+    "claude": AgentProfile(command=("claude-agent-acp",), reported_name="claude-agent-acp", mode="default"),
     "codex": AgentProfile(
         command=("codex-acp",),
         reported_name="codex-acp",

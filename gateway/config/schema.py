@@ -48,6 +48,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     tasks_per_caller: Size = 10_000
     watchers_per_caller: Size = 10_000
     context_bytes: Annotated[int, Meta(ge=1000)] = 200_000
+    workspaces_per_caller: Size = 200
     diff_bytes: Size = 2 * MIB
     delegation_depth: Annotated[int, Meta(ge=0)] = 8
     continuations: Annotated[int, Meta(ge=0)] = 50

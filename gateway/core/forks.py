@@ -59,7 +59,9 @@ class Forks:
             else:
                 await self._node.database.write(sessions.create, ready, Frame(0, seed))
 
-        async with self._node.workspaces.lock(parent.id):  # a merge must not remove its files while they are copied
+        async with self._node.workspaces.lock(
+            "session", parent.id
+        ):  # a merge must not remove its files while they are copied
             return await self._sessions.open(child, await self._sessions.visible(caller, parent.id), store)
 
     async def continue_(

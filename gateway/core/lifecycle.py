@@ -33,8 +33,9 @@ class Lifecycle:
     async def resume(self, caller: Caller, session_id: str, delegate: str | None) -> Session:
         """Reopen it, on another delegate if one is named. Its next task opens the link."""
         self._delegates.check_exists(delegate)
-        async with self._workspaces.lock(session_id):
+        async with self._workspaces.lock("session", session_id):
             record, fresh = await self._settled(caller, session_id), None
+            self._sessions.check_project(caller, record.project)
             if record.workspace:
                 await self._sessions.restored(record)
             elif record.project:  # its last worktree was merged or given up
@@ -44,7 +45,7 @@ class Lifecycle:
 
     async def close(self, caller: Caller, session_id: str, force: bool = False) -> Session:
         """Take no more tasks, cancel the unfinished ones, end its agents and remove its worktree."""
-        async with self._workspaces.lock(session_id):
+        async with self._workspaces.lock("session", session_id):
             record = await self._settled(caller, session_id)
             worktree = self._workspaces.worktree(record.workspace) if record.workspace and record.project else None
             if worktree and not force:
@@ -62,25 +63,26 @@ class Lifecycle:
                 except Refusal:
                     await self._database.write(sessions.resume, record.id, None, None, clock.now())
                     raise
-                await self._database.write(
-                    sessions.amend, record.id, workspace=None, recovery_ref=ref, kept_folder=folder
-                )
+                await self._database.write(merges.note_removal, record.id, ref, folder)
         return await self._sessions.view(record.id)
 
     async def merge(self, caller: Caller, session_id: str, request: MergeRequest) -> Session:
         if request.commit is not None and (not request.commit.strip() or "\0" in request.commit):
             raise Refusal(Code.INVALID_MESSAGE, "a commit message cannot be empty or hold a NUL")
-        async with self._workspaces.lock(session_id):
+        async with self._workspaces.lock("session", session_id):
             record = await self._settled(caller, session_id)
             if not record.workspace and record.merged_commit:  # a repeat, after an answer that was lost
                 return await self._sessions.view(record.id)
-            workspace = await self._sessions.restored(record)
+            self._sessions.check_project(caller, record.project)
+            workspace, rebuilt = await self._sessions.restored(record)
+            if rebuilt:
+                raise Refusal(Code.WORKSPACE_MISSING, f"{rebuilt}; review it, and merge again")
             if not workspace.git_dir:
                 raise Refusal(Code.NO_WORKSPACE, "this session has no project to merge into")
             worktree, plan = self._workspaces.worktree(workspace), None
             await self._database.write(merges.begin, record.id)
             try:
-                async with self._workspaces.lock(workspace.git_dir):
+                async with self._workspaces.lock("repository", workspace.git_dir):
                     made = await self._workspaces.aside(
                         lambda: merging.plan(worktree, request.commit, request.revision)
                     )
@@ -95,7 +97,7 @@ class Lifecycle:
         if self._unsettled:
             self._unsettled = False
             for session_id in await self._database.read(merges.unsettled):
-                async with self._workspaces.lock(session_id):
+                async with self._workspaces.lock("session", session_id):
                     await self._settle_stored(session_id)
         while await self._database.read(sessions.any_due, clock.now()):
             expired = await self._database.write(sessions.expire, clock.now())
@@ -128,7 +130,7 @@ class Lifecycle:
                 return await self._database.write(merges.undo, record.id)
             await self.close_links(record.id)
             try:
-                ref, folder = await self._workspaces.aside(lambda: worktree.dispose(plan.revision))
+                ref, folder = await self._workspaces.aside(lambda: worktree.dispose(plan.tree))
             except Refusal as refusal:  # the merge stands all the same
                 log.warning("worktree_not_removed", session=record.id, problem=refusal.detail)
                 ref, folder = None, record.workspace.path

@@ -3,6 +3,8 @@
 from itertools import islice
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from gateway.config.schema import Caller
 from gateway.core.node import Node
 from gateway.core.sessions import Sessions
@@ -19,13 +21,16 @@ class Reviews:
         self._sessions = sessions
 
     async def diff(self, caller: Caller, session_id: str) -> Diff:
-        if not (record := await self._workspace(caller, session_id)).git_dir:
+        record, warning = await self._restored(caller, session_id)
+        if not record.git_dir:
             raise Refusal(Code.NO_WORKSPACE, "this session has no project, and so no diff; see its artifacts")
         worktree = self._workspaces.worktree(record)
-        return await self._workspaces.aside(lambda: review.diff(worktree, self._limits.diff_bytes))
+        return replace(
+            await self._workspaces.aside(lambda: review.diff(worktree, self._limits.diff_bytes)), warning=warning
+        )
 
     async def proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
-        record = await self._workspace(caller, session_id)
+        record, _ = await self._restored(caller, session_id)
 
         def read() -> Proposals:
             from gateway.workspaces import proposals  # YAML is slow to import, and most gateways never need it
@@ -41,7 +46,7 @@ class Reviews:
 
     async def artifacts(self, caller: Caller, session_id: str, start: int, limit: int) -> Page[Artifact]:
         """The files of a plain folder, or those that were changed in a worktree."""
-        record = await self._workspace(caller, session_id)
+        record, _ = await self._restored(caller, session_id)
 
         def read() -> Page[Artifact]:
             worktree = self._workspaces.worktree(record) if record.git_dir else None
@@ -53,9 +58,11 @@ class Reviews:
         return await self._workspaces.aside(read)
 
     async def open_artifact(self, caller: Caller, session_id: str, name: str) -> BinaryIO:
-        record = await self._workspace(caller, session_id)
+        record, _ = await self._restored(caller, session_id)
         return await self._workspaces.aside(lambda: files.open_inside(record.path, name))
 
-    async def _workspace(self, caller: Caller, session_id: str) -> WorkspaceRecord:
-        async with self._workspaces.lock(session_id):  # so as not to bring back one that a merge is removing
-            return await self._sessions.restored(await self._sessions.visible(caller, session_id))
+    async def _restored(self, caller: Caller, session_id: str) -> tuple[WorkspaceRecord, str | None]:
+        async with self._workspaces.lock("session", session_id):  # so as not to bring back one that a merge is removing
+            session = await self._sessions.visible(caller, session_id)
+            self._sessions.check_project(caller, session.project)
+            return await self._sessions.restored(session)

@@ -151,7 +151,7 @@ class Run:
         await self._while_queued(self._enter_lane)
         try:
             await self._while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
-            place = await places.prepare(self._node, self.journal, self._delegate)
+            place = await self._while_queued(lambda: places.prepare(self._node, self.journal, self._delegate))
             self._link = await self._while_queued(lambda: self._delegate.open_link(self.task, self._recall, place))
             told = await briefing.read(self._node, self.task, self._link)
             self._briefing, self._heard = told.as_text(), told.heard

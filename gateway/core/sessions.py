@@ -91,9 +91,13 @@ class Sessions:
     ) -> Session:
         """Give a new session its preset and workspace, then `store` it. A known id gives the session that has it."""
         workspaces, preset = self._node.workspaces, self.preset(draft.preset)
-        async with workspaces.lock(f"\0new {draft.id}"):
+        async with workspaces.lock("new", draft.id):
             if is_new := not await self._database.read(sessions.find, draft.id):
-                copied = await self.restored(parent) if parent and parent.workspace else None
+                limit = self._node.limits.workspaces_per_caller
+                needs_one = draft.project or preset.workspace != "none"
+                if needs_one and await self._database.read(sessions.count_lasting, draft.caller, _NEVER_SECS) >= limit:
+                    raise Refusal(Code.RATE_LIMITED, f"{limit} workspaces are open (limits.workspaces_per_caller)")
+                copied = (await self.restored(parent))[0] if parent and parent.workspace else None
                 workspace = await workspaces.create(draft, preset, copied)
                 ready = replace(
                     draft,
@@ -132,6 +136,7 @@ class Sessions:
         session = await self.visible(caller, session_id, cached=cached)
         if session.caller != caller.name:
             raise Refusal(Code.FORBIDDEN, f"only {session.caller} can add to this session; fork it instead")
+        self.check_project(caller, session.project)
         return session
 
     async def get(self, caller: Caller, session_id: str) -> Session:
@@ -165,8 +170,8 @@ class Sessions:
         attestation = event(Kind.ATTESTATION, {"claim": claim, "evidence": evidence})
         await self._database.write(sessions.add, session.id, [attestation])
 
-    async def restored(self, session: SessionRecord) -> WorkspaceRecord:
-        """Its workspace, rebuilt if somebody has deleted it."""
+    async def restored(self, session: SessionRecord) -> tuple[WorkspaceRecord, str | None]:
+        """Its workspace, and a warning if somebody had deleted it, so that it had to be rebuilt."""
         if session.workspace is None:
             gone = "its worktree was removed when it was closed" if session.project else "it has no project or preset"
             raise Refusal(Code.NO_WORKSPACE, f"this session has no workspace: {gone}")
@@ -175,7 +180,7 @@ class Sessions:
             await self._database.write(events.append, session.id, None, [warning])
             if not self._runs.of_session(session.id):  # an idle agent is still in the deleted folder
                 await self._delegates.close_links(session_scope(session.id), {})
-        return session.workspace
+        return session.workspace, message
 
     def preset(self, name: str | None) -> Preset:
         presets = self._config.all_presets()
@@ -184,8 +189,10 @@ class Sessions:
         return NO_PRESET if name is None else presets[name]
 
     def check_project(self, caller: Caller, name: str | None) -> None:
+        if name is None:
+            return
         usable = [one.name for one in self._config.projects if caller.operator or one.name in caller.projects]
-        if name is not None and name not in usable:
+        if name not in usable:
             known = ", ".join(usable) or "none"
             raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {name!r:.300}; it has: {known}")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from secrets import token_hex
-from typing import TypeVar
+from typing import Literal, TypeVar
 from weakref import WeakValueDictionary
 
 from gateway.config.presets import Preset
@@ -29,13 +29,14 @@ class Workspaces:
         self._config = config
         self._git = Git(config.limits.git_secs, lease)
         self._threads = ThreadPoolExecutor(_THREADS, "workspace")
-        self._locks = WeakValueDictionary[str, asyncio.Lock]()
+        self._looking = asyncio.Semaphore(_THREADS // 2)  # a long list of sessions must leave threads for tasks
+        self._locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
     async def close(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
 
-    def lock(self, name: str) -> asyncio.Lock:
-        return self._locks.setdefault(name, asyncio.Lock())
+    def lock(self, kind: Literal["session", "new", "folder", "repository"], name: str) -> asyncio.Lock:
+        return self._locks.setdefault((kind, name), asyncio.Lock())
 
     async def aside(self, work: Callable[[], T]) -> T:
         try:
@@ -61,13 +62,15 @@ class Workspaces:
 
     async def restore(self, record: WorkspaceRecord) -> str | None:
         """Make sure that it is there. Returns a warning if somebody had deleted it."""
-        async with self.lock(record.path):
+        async with self.lock("folder", record.path):
             return await self.aside(lambda: self._restore(record))
 
     async def status(self, record: WorkspaceRecord, *, known_clean: bool = False) -> Workspace:
         files, problem = list[str](), None
         try:
-            files = [] if known_clean else await self.aside(lambda: self._dirty_files(record))
+            if not known_clean:
+                async with self._looking:
+                    files = await self.aside(lambda: self._dirty_files(record))
         except Refusal as refusal:
             problem = refusal.detail
         return Workspace(
@@ -85,7 +88,7 @@ class Workspaces:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if session.project is None:
             if parent:
-                shutil.copytree(parent.path, path, symlinks=True)
+                _copy_folder(parent.path, path)
             path.mkdir(0o700, exist_ok=True)
             return WorkspaceRecord(path=str(path))
         if (project := self._config.project(session.project)) is None:
@@ -111,3 +114,11 @@ class Workspaces:
         if not Path(record.path).is_dir():
             raise Refusal(Code.WORKSPACE_MISSING, "it has been deleted; its next use rebuilds what it can")
         return self.worktree(record).dirty_files() if record.git_dir else []
+
+
+def _copy_folder(source: str, target: Path) -> None:
+    try:
+        shutil.copytree(source, target, symlinks=True)
+    except OSError:
+        shutil.rmtree(target, ignore_errors=True)
+        raise

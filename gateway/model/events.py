@@ -32,6 +32,7 @@ class Kind(StrEnum):
     LATE_UPDATE = "late_update"
     ATTESTATION = "attestation"
     FRAME = "frame"
+    WORK_KEPT = "work_kept"
     SESSION_CLOSED = "session_closed"
     SESSION_REOPENED = "session_reopened"
 

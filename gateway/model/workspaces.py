@@ -30,7 +30,7 @@ class MergePlan(Struct, frozen=True):
 
     base_commit: str
     commit: str
-    revision: str
+    tree: str  # the session's files
 
 
 class FileChange(Struct, frozen=True):
@@ -42,11 +42,13 @@ class FileChange(Struct, frozen=True):
 
 class Diff(Struct, frozen=True, kw_only=True):
     revision: str
+    commits: list[str]
     files: list[str]
     changes: list[FileChange]
     outside_files: list[str]
     patch: str
     truncated: bool
+    warning: str | None = None
 
 
 class ProposalMetadata(Struct, frozen=True):

@@ -34,10 +34,17 @@ async def undo(sql: Sql, session: str) -> None:
 
 async def finish(sql: Sql, session: str, commit: str, recovery_ref: str | None, kept_folder: str | None) -> None:
     await _move(sql, session, SessionState.MERGING, SessionState.CLOSED, "merged")
-    await sessions.amend(
-        sql, session, workspace=None, merged_commit=commit, recovery_ref=recovery_ref, kept_folder=kept_folder
-    )
+    await sessions.amend(sql, session, merged_commit=commit)
+    await note_removal(sql, session, recovery_ref, kept_folder)
     await events.append(sql, session, None, [event(Kind.SESSION_CLOSED, {"reason": "merged", "commit": commit})])
+
+
+async def note_removal(sql: Sql, session: str, recovery_ref: str | None, kept_folder: str | None) -> None:
+    """The worktree is gone. The session names the latest of what was kept, and its log all of it."""
+    kept = {name: value for name, value in (("recovery_ref", recovery_ref), ("kept_folder", kept_folder)) if value}
+    await sessions.amend(sql, session, workspace=None, **kept)
+    if kept:
+        await events.append(sql, session, None, [event(Kind.WORK_KEPT, kept)])
 
 
 async def in_progress(sql: Sql, session: str) -> tuple[SessionRecord, MergePlan | None] | None:

@@ -151,6 +151,16 @@ async def resume(sql: Sql, session: str, delegate: str | None, workspace: Worksp
         await note_agent(sql, session, AgentFacts(delegate))
 
 
+async def count_lasting(sql: Sql, caller: str, until: float) -> int:
+    """A caller's open sessions that will not expire before `until`."""
+    rows = await sql.rows(
+        """SELECT count(*) FROM sessions INDEXED BY sessions_to_check
+           WHERE state = 'open' AND check_at >= ? AND caller = ?""",
+        *(until, caller),
+    )
+    return int(rows[0][0])
+
+
 async def any_due(sql: Sql, at: datetime) -> bool:
     return bool(await sql.rows("SELECT 1 FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT 1", at.timestamp()))
 

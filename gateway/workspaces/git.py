@@ -57,7 +57,9 @@ class Git(Struct, frozen=True):
         return None if result.status else result.output.decode().strip()
 
     def contains(self, commit: str, ancestor: str) -> bool:
-        return self.run("merge-base", "--is-ancestor", ancestor, commit).status == 0
+        if (result := self.run("merge-base", "--is-ancestor", ancestor, commit)).status not in (0, 1):
+            raise failed("merge-base", result)
+        return result.status == 0
 
     def make_commit(self, tree: str, parents: list[str], message: str) -> str:
         """By the host's identity, or by the gateway where there is none."""

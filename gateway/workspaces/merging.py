@@ -5,22 +5,24 @@ from pathlib import Path
 
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import MergePlan
-from gateway.workspaces.git import failed, shown
+from gateway.workspaces.git import Git, failed, shown
+from gateway.workspaces.review import fork_point, revision_of
 from gateway.workspaces.worktree import Worktree
 
 
 def plan(worktree: Worktree, message: str | None, reviewed: str | None) -> MergePlan:
     git, record = worktree.repository, worktree.record
+    worktree.refuse_if_midway()
     tip, tree, base = worktree.head(), worktree.snapshot(), worktree.base_commit()
-    if reviewed not in (None, tree):
-        raise Refusal(Code.STALE_REVISION, "the files have changed since that revision; review the diff again")
-    if pending := git.fields("diff-tree", "-r", "-z", "--name-only", "--no-renames", tip, tree):
+    start = fork_point(worktree, tip)
+    if reviewed not in (None, revision_of(tip, start, tree)):
+        raise Refusal(Code.STALE_REVISION, "the work has changed since that revision; review the diff again")
+    _refuse_dangling_links(worktree, start, tree)
+    pending, merging_in = _differing(git, tip, tree), worktree.merging_in()
+    if pending or merging_in:
         if message is None:
-            raise Refusal(Code.DIRTY_WORKTREE, "there are uncommitted files; give a `commit` message", shown(pending))
-        if inner := set(worktree.inner_repositories(tree)) & set(pending):
-            detail = "these are repositories of their own, whose files a merge would leave out; remove their .git"
-            raise Refusal(Code.DIRTY_WORKTREE, detail, shown(sorted(inner)))
-        tip = git.make_commit(tree, [tip], message)
+            raise Refusal(Code.DIRTY_WORKTREE, "there is uncommitted work; give a `commit` message", shown(pending))
+        tip = git.make_commit(tree, [tip, *merging_in], message)
     if git.contains(base, tip):
         return MergePlan(base, base, tree)
     if git.contains(tip, base):
@@ -47,19 +49,42 @@ def land(worktree: Worktree, merge: MergePlan) -> None:
         why = f"ldp-gateway: merge {worktree.record.branch}"
         worktree.repository("update-ref", "-m", why, worktree.base_ref, merge.commit, merge.base_commit)
         return
-    # A fast-forward touches only the files that change, and refuses whole if one of them has edits.
     git = worktree.repository.at("-C", checkout)
-    moved = git.run("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", merge.commit)
-    if not moved.status:
-        return
-    incoming = git.fields("diff-tree", "-r", "-z", "--name-only", "--no-renames", merge.base_commit, merge.commit)
     entries = git.fields("status", "--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--no-renames")
-    edited = {Path(entry[3:]) for entry in entries}
-    in_the_way = [name for name in incoming if not edited.isdisjoint((Path(name), *Path(name).parents))]
-    if not in_the_way:
-        raise failed("merge", moved)
-    detail = f"the checkout of {worktree.record.base} has uncommitted changes to these files; commit or stash them"
-    raise Refusal(Code.MERGE_CONFLICT, detail, shown(in_the_way))
+    edited = {Path(entry[3:]) for entry in entries if not entry.startswith("!!") or not entry.endswith("/")}
+    incoming = _differing(git, merge.base_commit, merge.commit)
+    if in_the_way := [name for name in incoming if not edited.isdisjoint((Path(name), *Path(name).parents))]:
+        detail = f"the checkout of {worktree.record.base} has uncommitted changes to these files; commit or stash them"
+        raise Refusal(Code.MERGE_CONFLICT, detail, shown(in_the_way))
+    # A fast-forward touches only the files that change, and refuses whole if one is edited meanwhile.
+    plain = git.with_env(
+        GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0=f"branch.{worktree.record.base}.mergeOptions", GIT_CONFIG_VALUE_0=""
+    )
+    plain("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", merge.commit)
+    if not has_landed(worktree, merge):
+        raise Refusal(Code.WORKSPACE_FAILED, f"{checkout} left {worktree.record.base} during the merge; look at it")
+
+
+def _differing(git: Git, one: str, other: str) -> list[str]:
+    return git.fields("diff-tree", "-r", "-z", "--name-only", "--no-renames", one, other)
+
+
+def _refuse_dangling_links(worktree: Worktree, start: str, tree: str) -> None:
+    """A merge takes only the id of an inner repository's commit, which is useless unless that is published."""
+    changed = set(_differing(worktree.repository, start, tree))
+    dangling = [
+        path
+        for path, commit in worktree.inner_repositories(tree).items()
+        if path in changed
+        and not worktree.git.at("--git-dir", worktree.path / path / ".git")
+        .run("branch", "-r", "--contains", commit)
+        .output
+    ]
+    if dangling:
+        detail = (
+            "these are repositories of their own, whose commits exist nowhere else; push them, or remove their .git"
+        )
+        raise Refusal(Code.DIRTY_WORKTREE, detail, shown(dangling))
 
 
 def _checkout_of_base(worktree: Worktree) -> str | None:
@@ -73,5 +98,9 @@ def _checkout_of_base(worktree: Worktree) -> str | None:
         if line.startswith("worktree "):
             path = line.removeprefix("worktree ")
         elif line == f"branch {worktree.base_ref}" and os.path.isdir(path):
-            return path
+            if Path(path).parent != worktree.path.parent:
+                return path
+            # An agent has switched to the base. Its files are its own work, so it is set loose where it stands.
+            theirs = worktree.repository.at("--git-dir", git_dir / "worktrees" / Path(path).name)
+            theirs("update-ref", "--no-deref", "HEAD", "HEAD")
     return None

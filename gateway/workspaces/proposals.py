@@ -14,9 +14,10 @@ from gateway.workspaces.git import shown
 
 _MOST_BYTES, _FRONT_MATTER_BYTES = 2**20, 2**16
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t\xa0]+(.*)")
-_ITEM = re.compile(r"\s?(?:[-*+]|\d+[.)])\s+(?:\[[ xX]\]\s+)?(.+)")
+_ITEM = re.compile(r"(\s*)(?:[-*+]|\d+[.)])\s+(?:\[[ xX]\]\s+)?(.+)")
 _ID_IN_ITEM = re.compile(r"[*_]*(?:`([^`]+)`|\[([^\]]+)\]|([^\s:*,]+))")
 _SURROGATE = re.compile(r"(?i)\\u(?:0000)?d[89a-f]")  # YAML can spell one, and it is no text
+_NOTHING = re.compile(r"(?i)no (dependencies|other|known)\b")
 _NO_DEPENDENCY = ("none", "n/a", "null", "~", "")
 
 
@@ -120,9 +121,13 @@ def _unclosed(heading: str) -> str:
 
 
 def _listed_dependencies(body: list[tuple[int, str]]) -> Iterator[str]:
-    inside = False
+    inside, depth = False, None
     for level, text in body:
         if 0 < level <= 2:
             inside = level == 2 and text.lower().rstrip(": ") == "dependencies"
-        elif inside and (item := _ITEM.match(text)) and (name := _ID_IN_ITEM.match(item[1])):
-            yield (name[1] or name[2] or name[3]).strip("`")
+        elif inside and (item := _ITEM.match(text)):
+            depth = len(item[1]) if depth is None else depth
+            name = _ID_IN_ITEM.match(item[2])
+            quoted = re.search(r"`([^`]+)`", item[2].partition(":")[0])
+            if name and len(item[1]) <= depth and not _NOTHING.match(item[2]):  # a deeper item is a remark
+                yield quoted[1] if quoted else name[1] or name[2] or name[3]

@@ -1,5 +1,6 @@
 """What a session has changed since it left the base: commits, edits and new files alike."""
 
+import hashlib
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -12,7 +13,7 @@ _COMPARE = ("diff-tree", "-r", "--no-renames")
 
 
 def changed_files(worktree: Worktree) -> list[str]:
-    return shown(worktree.git.fields(*_COMPARE, "-z", "--name-only", _fork_point(worktree), worktree.snapshot()))
+    return shown(worktree.git.fields(*_COMPARE, "-z", "--name-only", fork_point(worktree, "HEAD"), worktree.snapshot()))
 
 
 def outside(worktree: Worktree, files: list[str]) -> list[str]:
@@ -22,7 +23,9 @@ def outside(worktree: Worktree, files: list[str]) -> list[str]:
 
 
 def diff(worktree: Worktree, most_bytes: int) -> Diff:
-    git, ends = worktree.git, (_fork_point(worktree), worktree.snapshot())
+    # Not through the worktree, whose .gitattributes could pass text off as binary.
+    git, head = worktree.repository, worktree.head()
+    ends = (fork_point(worktree, head), worktree.snapshot())
     named = git.fields(*_COMPARE, "-z", "--name-status", *ends)
     counted = [entry.split("\t", 2)[:2] for entry in git.fields(*_COMPARE, "-z", "--numstat", *ends)]
     files = shown(named[1::2])
@@ -37,7 +40,8 @@ def diff(worktree: Worktree, most_bytes: int) -> Diff:
     if patch.cut:
         text = text[: text.rfind("\n") + 1] + f"[the patch is cut here, at {most_bytes} bytes (limits.diff_bytes)]\n"
     return Diff(
-        revision=ends[1],
+        revision=revision_of(head, *ends),
+        commits=shown(git.fields("log", "-z", "--format=%h %s", "--no-show-signature", "-1000", f"{ends[0]}..{head}")),
         files=files,
         changes=changes,
         outside_files=outside(worktree, files),
@@ -46,7 +50,12 @@ def diff(worktree: Worktree, most_bytes: int) -> Diff:
     )
 
 
-def _fork_point(worktree: Worktree) -> str:
+def revision_of(head: str, fork_point: str, tree: str) -> str:
+    """Names all that a merge would bring: the same files from another fork point can undo the base's work."""
+    return hashlib.sha256(f"{head} {fork_point} {tree}".encode()).hexdigest()[:40]
+
+
+def fork_point(worktree: Worktree, head: str) -> str:
     base = worktree.base_commit()
-    shared = worktree.git.run("merge-base", base, "HEAD")
+    shared = worktree.git.run("merge-base", base, head)
     return base if shared.status else shared.output.decode().strip()

@@ -1,6 +1,7 @@
 """One session's worktree: making it, looking at it, and removing it without losing work."""
 
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -17,6 +18,8 @@ from gateway.workspaces.git import Git, shown
 
 # Git trips over another worktree's half-written records, so those are read and written in turn.
 _records_locks = defaultdict[str, threading.Lock](threading.Lock)
+# Ignored files that are surely nobody's work.
+_CACHE = re.compile(r"(^|/)(__pycache__|node_modules|\.venv|\.\w+_cache)/|\.pyc$|(^|/)\.DS_Store$")
 
 
 class Worktree:
@@ -62,22 +65,34 @@ class Worktree:
                 shutil.copy2(index, f"{folder}/index")  # with its time, by which git knows what to read again
             else:
                 git("read-tree", "HEAD")
-            git("add", "--all")
+            git.run("update-index", "-q", "--really-refresh")  # or it would trust "assume unchanged"
+            git("add", "--all", "--sparse")
             return git("write-tree")
 
-    def inner_repositories(self, tree: str) -> list[str]:
-        """A tree holds only a pointer to these, and not their files."""
-        links = [
-            entry.partition("\t")[2] for entry in self.git.fields("ls-tree", "-rdz", tree) if entry[:6] == "160000"
-        ]
-        return [link for link in links if (self.path / link / ".git").exists()]
+    def inner_repositories(self, tree: str) -> dict[str, str]:
+        """The folders in use for which a tree holds only a commit's id, with that id."""
+        entries = [entry.split(None, 3) for entry in self.git.fields("ls-tree", "-rdz", tree) if entry[:6] == "160000"]
+        return {path: commit for _, _, commit, path in entries if any((self.path / path).glob("*"))}
+
+    def merging_in(self) -> list[str]:
+        """The other parents of a merge that the agent has resolved and not committed."""
+        note = self._own_dir / "MERGE_HEAD"
+        return re.findall(r"(?m)^[0-9a-f]{40,64}$", note.read_text(errors="replace")) if note.is_file() else []
+
+    def refuse_if_midway(self) -> None:
+        if conflicted := sorted({entry.partition("\t")[2] for entry in self.git.fields("ls-files", "-uz")}):
+            raise Refusal(Code.DIRTY_WORKTREE, "the agent has left conflicts unresolved", shown(conflicted))
+        if any((self._own_dir / name).exists() for name in ("rebase-merge", "rebase-apply", "sequencer")):
+            raise Refusal(Code.DIRTY_WORKTREE, "the agent has left a rebase or cherry-pick unfinished")
+        if self._lacking(self.head(), self.base_commit()):
+            detail = f"the agent has left {self.record.branch}, whose commits would be left out; have it switch back"
+            raise Refusal(Code.UNMERGED_COMMITS, detail)
 
     def create(self, parent: "Worktree | None" = None) -> "Worktree":
         """Check out a new branch: from the base, or from `parent` with its uncommitted files."""
         start, tree = (parent.head(), parent.snapshot()) if parent else (self.base_commit(), None)
         with self.records_lock:
-            taken = self.repository.commit_of(self.branch_ref)
-            branch = f"{self.record.branch}-{token_hex(3)}" if taken else str(self.record.branch)
+            branch = self._free_branch()
             self.repository("worktree", "add", "--quiet", "--no-checkout", "-b", branch, "--", str(self.path), start)
         made = Worktree(self.git, replace(self.record, branch=branch))
         try:
@@ -112,14 +127,14 @@ class Worktree:
     def refuse_if_unmerged(self) -> None:
         if self.exists and (files := self.dirty_files()):
             raise Refusal(Code.DIRTY_WORKTREE, "there are uncommitted files; merge them, or force the close", files)
-        if any(not self.repository.contains(self.base_ref, tip) for tip in self.tips()):
+        if self._lacking(self.repository.commit_of(self.base_ref)):
             detail = f"{self.record.branch} has commits that {self.record.base} lacks; merge them, or force the close"
             raise Refusal(Code.UNMERGED_COMMITS, detail)
 
     def dispose(self, merged_tree: str | None = None) -> tuple[str | None, str | None]:
         """Remove the worktree and its branch. Returns the ref, and the folder, that keep what the base lacks."""
         tips, ref = self.tips(), f"refs/ldp-gateway/recovery/{self.path.name}"
-        unmerged = [tip for tip in tips if not self.repository.contains(self.base_ref, tip)]
+        unmerged = self._lacking(self.repository.commit_of(self.base_ref))
         tree, keep_folder = self._last_snapshot()
         if tree and tips and tree not in (merged_tree, self.repository("rev-parse", f"{tips[0]}^{{tree}}")):
             unmerged = [self.repository.make_commit(tree, tips, f"Uncommitted work of {self.record.branch}")]
@@ -130,6 +145,10 @@ class Worktree:
         kept_folder = self.path.with_suffix(".kept")
         if keep_folder:
             self.path.rename(kept_folder)
+            if (kept_folder / ".git").is_file():
+                (kept_folder / ".git").unlink()
+        if kept_folder.exists() and (modules := self._own_dir / "modules").exists():
+            shutil.move(modules, kept_folder / ".git-modules")  # its submodules' own commits
         self.remove()
         # Looked up rather than remembered, as a try before a crash may have made them.
         return ref if self.repository.commit_of(ref) else None, str(kept_folder) if kept_folder.exists() else None
@@ -144,11 +163,27 @@ class Worktree:
             self.repository.run("branch", "--delete", "--force", "--", str(self.record.branch))  # unless it is in use
         shutil.rmtree(trash, ignore_errors=True)
 
+    def _lacking(self, *holders: str | None) -> list[str]:
+        return [tip for tip in self.tips() if not any(one and self.repository.contains(one, tip) for one in holders)]
+
+    def _free_branch(self) -> str:
+        wanted = str(self.record.branch)
+        taken = self.repository("for-each-ref", "--format=%(refname)", f"refs/heads/{wanted.partition('/')[0]}").split()
+        if any(self.branch_ref.startswith(f"{ref}/") for ref in taken):  # a branch has the name of our folder
+            return f"{wanted.replace('/', '-')}-{token_hex(3)}"
+        return (
+            f"{wanted}-{token_hex(3)}" if any(f"{ref}/".startswith(f"{self.branch_ref}/") for ref in taken) else wanted
+        )
+
+    def _ignored_work(self) -> list[str]:
+        ignored = self.git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        return [name for name in ignored if not _CACHE.search(name)]
+
     def _last_snapshot(self) -> tuple[str | None, bool]:
         """The files as a tree, and whether the folder holds anything that the tree does not."""
         try:
             if self.exists:
-                return (tree := self.snapshot()), bool(self.inner_repositories(tree))
+                return (tree := self.snapshot()), bool(self.inner_repositories(tree) or self._ignored_work())
         except Refusal:
             pass
         return None, self.path.exists()

@@ -165,7 +165,7 @@ class AcpSession(Link):
         self._meter = Meter(self.settings.tokens or self.profile.tokens, totals)
 
     async def _reopen(self, stored: Conversation, place: dict[str, Any]) -> dict[str, Any] | None:
-        self._start_conversation(stored.upstream_id, Usage() if self.profile.totals_reset else stored.totals)
+        self._start_conversation(stored.upstream_id, stored.totals)
         lost = "it can neither resume nor load a session"
         for method in messages.reopen_methods(self._initialized):
             try:
