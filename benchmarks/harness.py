@@ -53,13 +53,13 @@ def peer(kind, folder, *arguments):
     return server(lambda port: [Path(__file__).with_name("peers.py"), kind, port, *arguments], folder)
 
 
-def gateway(folder, tables):
+def gateway(folder, tables, settings="", caller=""):
     """Default settings: full durability, and logging on."""
 
     def command(port):
         (config := folder / "config.toml").write_text(
-            f'gateway = {{ listen = "127.0.0.1:{port}", state_dir = "state", workspace_dir = "work" }}\n'
-            f'callers.load = {{ id = "*", secret = "{SECRET}", token = "{SECRET}", operator = true }}\n{tables}'
+            f'gateway = {{ listen = "127.0.0.1:{port}", state_dir = "state", workspace_dir = "work"{settings} }}\n'
+            f'callers.load = {{ id = "*", secret = "{SECRET}", token = "{SECRET}", operator = true{caller} }}\n{tables}'
         )
         return ["-m", "gateway", "serve", "--config", config]
 

@@ -21,24 +21,25 @@ INPUT = jsontext.raw({"task_type": "echo", "instruction": "x" * 987})
 GATE = ldp.Gate(SECRET.encode())
 
 
-async def exchange(http, url, body, session):
+async def exchange(http, url, body, session, signer=None):
     message = ldp.new_envelope(
         body, sender="load", to=url, now=datetime.now(UTC), session_id=session, payload_mode=ldp.SEMANTIC_FRAME
     )
-    async with http.post(url + "/ldp/messages", data=GATE.seal(message)) as response:
+    url, data = url + "/ldp/messages", GATE.seal(message)
+    async with http.post(url, data=data, headers=signer and signer.request("POST", url, data)) as response:
         return ldp.read_envelope(await response.read()).body
 
 
-async def measure(relay, connections, secs):
+async def measure(relay, connections, secs, signer=None):
     """CPU microseconds per task, tasks per second, and p50 and p99 in milliseconds."""
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         config = jsontext.raw({"trust_domain": "default", "preferred_payload_modes": ldp.MODES})
-        session = (await exchange(http, relay.url, ldp.SessionPropose(config), str(uuid4()))).session_id
+        session = (await exchange(http, relay.url, ldp.SessionPropose(config), str(uuid4()), signer)).session_id
         latencies = []
 
         async def submit_until(end):
             while (began := time.perf_counter()) < end:
-                reply = await exchange(http, relay.url, ldp.TaskSubmit(str(uuid4()), SKILL, INPUT), session)
+                reply = await exchange(http, relay.url, ldp.TaskSubmit(str(uuid4()), SKILL, INPUT), session, signer)
                 assert reply.output == INPUT, reply
                 latencies.append(time.perf_counter() - began)
 

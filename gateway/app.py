@@ -41,7 +41,8 @@ async def running(config: Config) -> AsyncIterator[Running]:
         database = await asyncio.to_thread(SqliteDatabase, folder.database)
         stack.push_async_callback(database.close)
         listeners = [stack.enter_context(server.bind(address)) for address in config.gateway.listen]
-        urls = [server.address_of(listener).url for listener in listeners]
+        tls = server.tls_context(config.gateway)
+        urls = [server.address_of(listener).url(tls is not None) for listener in listeners]
         doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
         try:
             made_id = await database.write(settings.get_or_set, "id", f"ldp:delegate:gateway-{uuid4().hex[:12]}")
@@ -52,7 +53,7 @@ async def running(config: Config) -> AsyncIterator[Running]:
             await gateway.start()
         except (StoreUnavailable, OSError) as error:
             raise SetupError(f"cannot write in {config.gateway.state_dir}: {error}; check its disk and owner") from None
-        doors.push_async_callback((await server.serve(gateway, listeners)).cleanup)
+        doors.push_async_callback((await server.serve(gateway, listeners, tls)).cleanup)
         yield Running(gateway, folder, urls)
 
 

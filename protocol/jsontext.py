@@ -1,5 +1,7 @@
 """JSON from peers: checked once, with payloads kept as the bytes that were sent."""
 
+import json
+import math
 import re
 import secrets
 from contextlib import suppress
@@ -55,6 +57,22 @@ def decode(data: bytes, decoder: Decoder[T], max_depth: int | None = None) -> T:
 
 def loads(data: bytes | Raw, max_depth: int | None = None) -> Any:
     return decode(bytes(data), _ANY, max_depth)
+
+
+def loads_damaged(data: bytes, max_depth: int) -> Any:
+    """As `loads`, but a bad byte, a raw control character or a number that is none spoils only itself."""
+    try:
+        return loads(data, max_depth)
+    except JsonError as error:
+        try:
+            mended = json.loads(data.decode(errors="replace"), strict=False, parse_constant=str, parse_float=_finite)
+            return loads(json.dumps(mended).encode(), max_depth)
+        except (ValueError, RecursionError):
+            raise error from None
+
+
+def _finite(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
 
 
 def loose(value: Raw) -> Any:

@@ -22,6 +22,14 @@ async def delegate():
 
 
 @pytest.fixture
+async def spare():
+    """A second delegate."""
+    fake = await FakeDelegate().start()
+    yield fake
+    await fake.stop()
+
+
+@pytest.fixture
 def agent(tmp_path):
     return ScriptedAgent(tmp_path)
 

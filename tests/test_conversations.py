@@ -86,7 +86,7 @@ async def test_what_a_load_replays_is_not_the_next_answer_and_is_not_counted(lau
 
 async def test_a_session_moves_between_delegates_and_each_catches_up(launch, agent):
     gateway = await launch(delegates={"a": agent.settings(), "b": agent.settings()})
-    first = await gateway.run("say('FROM' + '-A')")
+    first = await gateway.run("say('FROM' + '-A')", delegate="a")
     session, lineage = first["session"], (await gateway.session(first))["cache_lineage"]
     moved = await gateway.post(f"/v1/sessions/{session}/resume", {"delegate": "b"})
     assert (moved["delegate"], moved["cache_lineage"] == lineage) == ("b", False)
@@ -119,7 +119,7 @@ async def test_the_cache_lineage_lasts_while_the_model_does(launch, agent, model
 
 async def test_a_full_fork_has_the_past_and_leaves_its_parent_untouched(launch, agent, delegate):
     gateway = await launch(delegates={"agent": agent.settings(), "ldp": delegate.settings()})
-    first = await gateway.run("say('BEF' + 'ORE')")
+    first = await gateway.run("say('BEF' + 'ORE')", delegate="agent")
     parent, path = await gateway.session(first), f"/v1/sessions/{first['session']}/fork"
     (await gateway.post(path, {"mode": "full"}, who="bob")).refused(404, "SESSION_NOT_FOUND")
     child = await gateway.post(path, {"mode": "full", "id": "child"})
@@ -185,7 +185,7 @@ async def test_continue_starts_a_fresh_frame_and_earlier_ones_stay_readable(laun
 
 async def test_a_turn_that_was_running_during_a_move_is_told_later(launch, agent, tmp_path):
     gateway = await launch(delegates={"a": agent.settings(), "b": agent.settings()})
-    slow = await gateway.submit(f"wait_for({str(tmp_path / 'go')!r}); say('SL' + 'OW')")
+    slow = await gateway.submit(f"wait_for({str(tmp_path / 'go')!r}); say('SL' + 'OW')", delegate="a")
     await gateway.post(f"/v1/sessions/{slow['session']}/resume", {"delegate": "b"})
     assert "has not ended" in (await told(gateway, slow["session"]))[1]
     (tmp_path / "go").touch()

@@ -152,7 +152,7 @@ async def test_ldp_stream_gives_signed_updates_and_then_the_result(host, agent):
             wire.assert_rust_can_parse(message)
             assert message["signature"] == wire.signature(message, alice.secret)
         bodies = [message["body"] for message in updates]
-        assert [body["message"] for body in bodies if body["gateway"]["event"]["kind"] == "text"] == expected
+        assert [body["message"] for body in bodies if body["gateway"]["events"][0]["kind"] == "text"] == expected
         assert last["body"]["output"]["text"] == "one two"
     assert len(agent.prompts()) == 1
     (await host.post("/ldp/stream", submit | {"signature": "0"}, who=None)).refused(401, "UNAUTHENTICATED")
@@ -217,7 +217,7 @@ def test_events_are_read_however_they_are_cut_and_ended(newline, size):
     assert events == ["é".encode(), b"a\nb"]
 
 
-async def test_a_gateway_that_restarts_in_mid_stream_says_what_it_missed(launch, host, tmp_path):
+async def test_a_gateway_that_restarts_in_mid_stream_misses_and_repeats_nothing(launch, host, tmp_path):
     host.config["callers"] = {"alice": {"id": "*", "secret": "s"}}
     await host.restart()
     front = await launch({"url": host.url, "secret": "s"})
@@ -226,5 +226,6 @@ async def test_a_gateway_that_restarts_in_mid_stream_says_what_it_missed(launch,
     await until(lambda: front.said(task["session"], "early"))
     await front.restart()
     (tmp_path / "go").touch()
-    assert "lacks some events" in (await front.ended(task))["warnings"][0]
+    await front.ended(task)
+    assert [event["data"]["text"] for event in await front.events(task["session"], "text")] == ["early"]
     assert (await front.events(task["session"], "tool_call_update"))[-1]["data"]["status"] == "completed"

@@ -13,6 +13,7 @@ async def test_every_described_route_answers_as_described(studio, repo):
     bodies = {
         "submit_task": {"skill": "work", "input": "say('b')", "contract": {"objective": "o"}},
         "merge_session": {"commit": "m"},
+        "rate_task": {"score": 1},
         "answer_question": {"decision": "allow"},
         "continue_session": {"input": "say('c')", "seed": [{"role": "user", "text": "s"}]},
     }
@@ -21,7 +22,9 @@ async def test_every_described_route_answers_as_described(studio, repo):
         Draft202012Validator({**content["schema"], "components": spec["components"]}).validate(value)
 
     operations = [(path, *item) for path, methods in spec["paths"].items() for item in methods.items()]
-    for path, method, operation in sorted(operations, key=lambda item: item[0].endswith(("cancel", "close"))):
+    for path, method, operation in sorted(
+        operations, key=lambda item: item[0].endswith(("cancel", "close", "feedback"))
+    ):
         reviews = any(word in path for word in ("diff", "changes", "artifacts", "merge"))
         url, body = path.replace("{id}", reviewed["id"] if reviews else ids.get(path.split("/")[2], "")), None
         url = url.replace("{name}", "README.md")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gateway import __version__
-from gateway.cli import chat, mcp, questions, reports, review, send, serve, sessions, tasks
+from gateway.cli import chat, keygen, mcp, questions, reports, review, send, serve, sessions, tasks
 from gateway.cli.command import client_command, group
 
 app = typer.Typer(
@@ -18,9 +18,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(serve.serve)
+app.command()(keygen.keygen)
 for _command in (send.send, chat.chat, reports.delegates, reports.usage, mcp.mcp):
     app.command()(client_command(_command))
-app.add_typer(group(tasks.tasks, tasks.show, tasks.cancel))
+app.add_typer(group(tasks.tasks, tasks.show, tasks.cancel, tasks.feedback))
 app.add_typer(group(sessions.sessions, *sessions.VERBS, *review.VERBS))
 app.add_typer(group(questions.questions, questions.show, questions.answer))
 

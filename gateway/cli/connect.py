@@ -16,6 +16,7 @@ from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
 from gateway.client import Client, GatewayError, Refused
 from gateway.config import secrets
 from gateway.config.address import Address
+from gateway.config.keys import client_context
 from gateway.config.load import find_config, load_config
 from gateway.config.schema import Config
 from gateway.model.codes import Code, SetupError
@@ -63,14 +64,16 @@ async def _client(target: Target) -> AsyncIterator[Client]:
             if not token and (not named_url or _same_place(url, _configured_url(config))):
                 token = _operator_token(config)
         try:
-            client = Client(url, token, on_outage=lambda _: note("\nthe gateway is away; reconnecting"))
+            files = [os.environ.get(f"LDP_GATEWAY_TLS_{name}") for name in ("CA", "CERT", "KEY")]
+            tls = client_context(*(Path(name) if name else None for name in files))
+            client = Client(url, token, tls=tls, on_outage=lambda _: note("\nthe gateway is away; reconnecting"))
         except ValueError as error:
             raise SetupError(str(error)) from None
         yield await stack.enter_async_context(client)
 
 
 def _configured_url(config: Config) -> str:
-    return announced_url(config.gateway.state_dir) or config.gateway.listen[0].url
+    return announced_url(config.gateway.state_dir) or config.gateway.listen[0].url(config.gateway.tls_cert is not None)
 
 
 def _same_place(one: str, other: str) -> bool:

@@ -4,20 +4,44 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import astuple
 
 from gateway.cli.command import Console, Owner
-from gateway.cli.terminal import print_table
+from gateway.cli.terminal import note, print_table
 
 if TYPE_CHECKING:
     from gateway.client import Usage
+    from gateway.model.routes import SkillStanding
 
 
 async def delegates(console: Console) -> None:
     """List delegates with their skills and health."""
     found = await console.client.delegates()
     if not console.printed_json({"items": found, "next": None}):
-        rows = [(d.name, d.kind, d.health, d.active_sessions, ", ".join(d.skills) or None, d.problem) for d in found]
-        print_table(("NAME", "KIND", "HEALTH", "SESSIONS", "SKILLS", "PROBLEM"), rows, "no delegates")
+        rows = [
+            (
+                one.name,
+                one.kind,
+                one.health,
+                one.active_sessions,
+                skill,
+                *_standing(one.standing.get(skill or "")),
+                one.problem,
+            )
+            for one in found
+            for skill in (*one.skills,) or (None,)
+        ]
+        header = ("NAME", "KIND", "HEALTH", "SESSIONS", "SKILL", "TASKS", "SUCCESS", "QUALITY", "MS", "USD", "PROBLEM")
+        print_table(header, rows, "no delegates")
+        note("figures are claimed / observed")
+
+
+def _standing(standing: "SkillStanding | None") -> tuple[object, ...]:
+    if standing is None:
+        return (None,) * 5
+    pairs = zip(astuple(standing.claimed), astuple(standing.observed), strict=True)
+    figures = [" / ".join("-" if figure is None else f"{figure:g}" for figure in pair) for pair in pairs]
+    return standing.tasks, standing.success_rate, *figures
 
 
 async def usage(

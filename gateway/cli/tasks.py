@@ -39,6 +39,8 @@ async def show(
     task = await (console.client.result if wait else console.client.task)(id, caller=caller)
     if not console.printed_json(task):
         note(f"{task.state}, on {task.delegate}, in session {task.session}")
+        if task.route:
+            note(f"why there: {task.route.reason}")
         if text := result_text(task):
             print(safe(text).removesuffix("\n"))
         for warning in task.warnings:
@@ -51,3 +53,10 @@ async def cancel(console: Console, id: str, caller: Owner = None) -> None:
     task = await console.client.cancel(id, caller=caller)
     if not console.printed_json(task):
         print(safe(task.error.message if task.error and task.state == "cancelled" else f"it had already {task.state}"))
+
+
+async def feedback(
+    console: Console, id: str, score: Annotated[float, typer.Argument(min=0, max=1)], caller: Owner = None
+) -> None:
+    """Say how good a task's result was, from 0 to 1. Routing learns from it."""
+    console.printed_json(await console.client.feedback(id, score, caller=caller))

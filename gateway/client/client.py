@@ -1,6 +1,7 @@
 """One method for each route."""
 
 import asyncio
+import ssl
 import time
 from collections.abc import AsyncGenerator, Callable
 from datetime import datetime
@@ -46,10 +47,11 @@ class Client:
         url: str = "http://127.0.0.1:8090",
         token: str | None = None,
         *,
+        tls: ssl.SSLContext | None = None,
         reconnect_secs: float = 60,
         on_outage: Callable[[GatewayError], None] | None = None,
     ):
-        self._connection = Connection(url, token)
+        self._connection = Connection(url, token, tls)
         self._call = self._connection.call
         self._outage = partial(_Outage, reconnect_secs, on_outage)
 
@@ -100,6 +102,9 @@ class Client:
 
     async def cancel(self, id: str, *, caller: str | None = None) -> Task:
         return await self._call("POST", ("tasks", id, "cancel"), Task, caller=caller)
+
+    async def feedback(self, id: str, score: float, *, caller: str | None = None) -> Task:
+        return await self._call("POST", ("tasks", id, "feedback"), Task, {"score": score}, caller=caller)
 
     async def tasks(
         self,

@@ -2,6 +2,7 @@
 
 import math
 import re
+import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from decimal import Decimal
@@ -43,7 +44,8 @@ class Refused(GatewayError):
 
 
 class Connection:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, tls: ssl.SSLContext | None) -> None:
+        self._tls = tls
         self._url = url
         self._socket = url.removeprefix("unix:") if url.startswith("unix:") else None
         try:
@@ -90,7 +92,11 @@ class Connection:
         wait: float = 0,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._http is None:
-            connector = aiohttp.UnixConnector(self._socket, limit=0) if self._socket else aiohttp.TCPConnector(limit=0)
+            connector = (
+                aiohttp.UnixConnector(self._socket, limit=0)
+                if self._socket
+                else aiohttp.TCPConnector(limit=0, ssl=self._tls or True)
+            )
             self._http = aiohttp.ClientSession(connector=connector, headers=self._headers)
         route = "/".join([str(self._base).rstrip("/"), "v1", *(quote(part, safe="") for part in path)])
         given = urlencode({key: value for key, value in query.items() if value is not None})

@@ -27,13 +27,12 @@ class Address:
     def is_local(self) -> bool:
         return self.path is not None or is_loopback(self.host)
 
-    @property
-    def url(self) -> str:
+    def url(self, tls: bool = False) -> str:
         """Where a client on this machine reaches it."""
         if self.path:
             return str(self)
         reachable = {"0.0.0.0": f"127.0.0.1:{self.port}", "::": f"[::1]:{self.port}"}
-        return f"http://{reachable.get(self.host, self)}"
+        return f"http{'s' * tls}://{reachable.get(self.host, self)}"
 
 
 def is_loopback(host: str) -> bool:

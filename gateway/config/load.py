@@ -15,6 +15,7 @@ from msgspec import Struct, inspect
 from gateway.config import secrets
 from gateway.config.address import Address
 from gateway.config.agents import installed_agents
+from gateway.config.keys import PrivateKey, PublicKey
 from gateway.config.presets import Preset
 from gateway.config.schema import (
     ANONYMOUS,
@@ -28,11 +29,14 @@ from gateway.config.schema import (
     LdpDelegateSettings,
     Limits,
     Project,
+    Routing,
+    SkillRouting,
 )
 from gateway.model.codes import SetupError
 
 S = TypeVar("S", bound=Struct)
 
+_ONE_OR_MORE = ("listen", "private_key", "public_key")
 _NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -65,14 +69,19 @@ class _Reader:
         self._need_secrets = need_secrets
 
     def config(self, document: dict[str, Any]) -> Config:
-        _check_keys("", document, ("gateway", "limits", "callers", "delegates", "projects", "presets"))
+        _check_keys("", document, ("gateway", "limits", "callers", "delegates", "projects", "presets", "routing"))
         gateway = _table("gateway", document.get("gateway", {}))
-        if isinstance(gateway.get("listen"), str):
-            gateway["listen"] = [gateway["listen"]]
+        routing = _table("routing", document.get("routing", {}))
+        by_skill = _table("routing.skills", routing.pop("skills", {})).items()
+        skills = tuple(
+            self._read(SkillRouting, f"routing.skills.{name}", _table(f"routing.skills.{name}", table), name=name)
+            for name, table in by_skill
+        )
         callers = self._each(Caller, document, "callers")
         _check_callers(callers)
         delegates = [self._delegate(name, table) for name, table in _named(document, "delegates")]
-        return Config(
+        config = Config(
+            routing=self._read(Routing, "routing", routing, skills=skills),
             path=self._path,
             gateway=self._read(GatewaySettings, "gateway", gateway),
             limits=self._read(Limits, "limits", _table("limits", document.get("limits", {}))),
@@ -81,6 +90,10 @@ class _Reader:
             presets=self._each(Preset, document, "presets"),
             delegates=tuple(delegates or (AcpDelegateSettings(name=name, agent=name) for name in installed_agents())),
         )
+        peers = [*callers, *(one for one in delegates if isinstance(one, LdpDelegateSettings))]
+        if not config.gateway.private_key and any(peer.public_key for peer in peers):
+            raise BadKey("gateway.private_key", '`signing = "full"` needs it; make one with `ldp-gateway keygen`')
+        return config
 
     def _each(self, shape: type[S], document: dict[str, Any], section: str) -> tuple[S, ...]:
         return tuple(
@@ -109,6 +122,8 @@ class _Reader:
             if field.required and field.name not in table | values:
                 raise BadKey(f"{where}.{field.name}", "it is missing; add it")
         for key, value in table.items():
+            if key in _ONE_OR_MORE and not isinstance(value, list):
+                value = [value]
             try:
                 values[key] = msgspec.convert(value, types[key], dec_hook=self._custom)
             except _Explained as error:
@@ -124,12 +139,16 @@ class _Reader:
         try:
             if kind is secrets.Secret:
                 return secrets.resolve(value, self._base)
+            if kind in (PrivateKey, PublicKey):
+                return kind(secrets.resolve(value, self._base).value)
             if not isinstance(value, str):
                 raise ValueError("write it as a string, in quotes")
             return Address(value, self._base) if kind is Address else self._base / Path(value).expanduser()
         except (ValueError, RuntimeError) as error:
             if kind is secrets.Secret and not self._need_secrets:
                 return secrets.UNREADABLE
+            if kind in (PrivateKey, PublicKey) and not self._need_secrets:
+                return object.__new__(kind)  # a client never uses it
             raise _Explained(str(error)) from None
 
 
@@ -165,13 +184,17 @@ def _check_callers(callers: tuple[Caller, ...]) -> None:
         where = f"callers.{caller.name}"
         if caller.name == ANONYMOUS:
             raise BadKey(where, "this name is kept for unauthenticated callers; choose another")
-        if not caller.token and not caller.signing_key:
-            raise BadKey(where, "it could not prove who it is; give it a `secret` to sign with, or a `token`")
-        if not caller.token and not caller.id:
+        if not (caller.token or caller.cert_name or caller.signing_key or caller.public_key):
+            raise BadKey(
+                where, "it could not prove who it is; give it a `secret`, `token`, `public_key` or `cert_name`"
+            )
+        if not (caller.token or caller.cert_name or caller.id):
             raise BadKey(f"{where}.id", 'it is missing; write the "from" of its messages, or "*" for any')
         for other in callers[:index]:
             if caller.id and caller.id == other.id and not (caller.token and other.token):
                 raise BadKey(f"{where}.id", f"callers.{other.name} has it too; change it, or give both a `token`")
+            if caller.cert_name and caller.cert_name == other.cert_name:
+                raise BadKey(f"{where}.cert_name", f"callers.{other.name} has it too; give each its own")
             tokens = {peer.token.value for peer in (caller, other) if peer.token}
             if caller.token and other.token and len(tokens) == 1 and caller.token is not secrets.UNREADABLE:
                 raise BadKey(f"{where}.token", f"callers.{other.name} has it too; give each its own")
@@ -192,6 +215,8 @@ def _describe(kind: inspect.Type) -> str:
         case inspect.VarTupleType():
             choice = isinstance(kind.item_type, inspect.LiteralType)
             return f"a list of {_describe(kind.item_type)}" if choice else 'a list of strings, such as ["a", "b"]'
+        case inspect.StructType():
+            return f"a table of {' or '.join(field.name for field in kind.fields)}"
         case inspect.DictType():
             return "a table, such as { key = value }"
         case _:

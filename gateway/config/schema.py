@@ -9,13 +9,15 @@ from msgspec import Meta, Struct, field
 
 from gateway.config.address import Address
 from gateway.config.agents import KNOWN_AGENTS, TokenReports
+from gateway.config.keys import PrivateKey, PublicKey
 from gateway.config.presets import BUILT_IN, Preset, ToolName
 from gateway.config.secrets import Secret
 from gateway.model.codes import Code, Refusal
+from gateway.model.routes import Strategy
 from gateway.model.sessions import Context
 from protocol.acp.messages import TOOL_KINDS
-from protocol.ldp import TrustDomain
-from protocol.ldp.identity import http_url
+from protocol.ldp import Budget, TrustDomain
+from protocol.ldp.identity import Score, http_url
 
 APP = "ldp-gateway"
 ANONYMOUS = "anonymous"
@@ -26,7 +28,7 @@ Name = Annotated[str, Meta(min_length=1)]
 Size = Annotated[int, Meta(gt=0)]
 Secs = Annotated[float, Meta(gt=0, le=_TEN_YEARS)]
 SecsOrZero = Annotated[float, Meta(ge=0, le=_TEN_YEARS)]
-Signing = Literal["none", "hmac"]
+Signing = Literal["none", "hmac", "full"]
 Permission = Literal["ask", "allow", "deny"]
 
 
@@ -53,6 +55,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     delegation_depth: Annotated[int, Meta(ge=0)] = 8
     continuations: Annotated[int, Meta(ge=0)] = 50
     tool_wait_secs: Secs = 50
+    cool_down_secs: Secs = 300
+    card_secs: Secs = 30
     git_secs: Secs = 300
     question_secs: Secs = 300
     heartbeat_secs: Secs = 15
@@ -79,8 +83,14 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     wait_secs: SecsOrZero = 25
     public_url: Name | None = None
     allow_anonymous: bool = False
+    private_key: tuple[PrivateKey, ...] = ()
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
 
     def __post_init__(self) -> None:
+        if (self.tls_key or self.tls_client_ca) and not self.tls_cert:
+            raise BadKey("tls_cert", "it is missing; the other tls_ keys need it")
         if self.public_url and not self.public_url.startswith(("http://", "https://")):
             raise BadKey("public_url", 'write a whole URL, such as "https://gateway.example"')
         if self.workspace_dir.is_file():
@@ -98,6 +108,7 @@ class _Peer(Struct, frozen=True, kw_only=True):
     secret: Secret | None = None
     token: Secret | None = None
     signing: Signing | None = None
+    public_key: tuple[PublicKey, ...] = ()
 
     def __post_init__(self) -> None:
         for key, secret in (("secret", self.secret), ("token", self.token)):
@@ -105,12 +116,18 @@ class _Peer(Struct, frozen=True, kw_only=True):
                 raise BadKey(key, "it is empty; give it a value, or remove the key")
         if self.token and not (self.token.value.isascii() and self.token.value.isprintable()):
             raise BadKey("token", "it cannot be sent in a header; use one line of printable ASCII")
+        if (self.signing == "full") != bool(self.public_key):
+            raise BadKey("signing", '`signing = "full"` and `public_key` go together; set both, or neither')
         if self.signing == "hmac" and not self.secret:
             raise BadKey("signing", '"hmac" needs a key; set `secret`')
 
     @property
     def signing_key(self) -> bytes | None:
         return self.secret.value.encode() if self.secret and self.signing != "none" else None
+
+
+class DailyBudget(Budget, frozen=True, forbid_unknown_fields=True):
+    pass
 
 
 class Caller(_Peer, frozen=True, kw_only=True):
@@ -120,6 +137,9 @@ class Caller(_Peer, frozen=True, kw_only=True):
     projects: tuple[Name, ...] = ()
     trust_domain: Name | None = None
     wait_secs: SecsOrZero | None = None
+    cert_name: Name | None = None
+    rate_per_sec: Annotated[float, Meta(ge=1e-6, le=1e9)] | None = None
+    budget: DailyBudget | None = None
 
     def may_use(self, skill: str) -> bool:
         return self.operator or self.skills is None or skill in self.skills
@@ -140,7 +160,12 @@ class LdpDelegateSettings(_Peer, frozen=True, kw_only=True):
     ttl_secs: Annotated[int, Meta(gt=0, le=_TEN_YEARS)] = 3600
     max_session_tasks: Size | None = None
     idempotent: bool = False
+    quality: Score | None = None
+    max_concurrent: Size | None = None
     never_started_codes: tuple[Name, ...] = ()
+    tls_ca: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -170,6 +195,8 @@ class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
     context: Context = "session"
     idle_secs: Secs = 1800
     idempotent: bool = False
+    quality: Score | None = None
+    max_concurrent: Size | None = None
 
     def __post_init__(self) -> None:
         if self.agent is not None and self.agent not in KNOWN_AGENTS:
@@ -193,10 +220,26 @@ class Project(Struct, frozen=True, kw_only=True):
     base: Name = "main"
 
 
+class SkillRouting(Struct, frozen=True, kw_only=True):
+    name: str = ""
+    strategy: Strategy | None = None
+    hand_off: bool = False
+
+
+class Routing(Struct, frozen=True, kw_only=True):
+    strategy: Strategy = "balanced"
+    explore: Score = 0.01
+    skills: tuple[SkillRouting, ...] = ()
+
+    def for_skill(self, skill: str) -> SkillRouting:
+        return next((one for one in self.skills if one.name == skill), SkillRouting())
+
+
 class Config(Struct, frozen=True, kw_only=True):
     path: Path | None = None
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     limits: Limits = Limits()
+    routing: Routing = Routing()
     callers: tuple[Caller, ...] = ()
     delegates: tuple[DelegateSettings, ...] = ()
     projects: tuple[Project, ...] = ()

@@ -116,9 +116,9 @@ class AgentTools:
     async def _start_child(self, run: Run, caller: Caller, order: TaskRequest) -> Task:
         parent, session = run.task, self._sessions.draft(caller, title=f"for task {run.task.id}")
         depth = (parent.origin.depth if parent.origin else 0) + 1
-        if depth > self._limits.delegation_depth:
-            raise Refusal(Code.LOOP_DETECTED, f"tasks may be delegated {depth - 1} deep (limits.delegation_depth)")
-        chosen = await self._delegates.choose(order.skill, order.delegate, session)
+        if parent.contract and parent.contract.policy.max_delegation_depth == 0:
+            raise Refusal(Code.FORBIDDEN, "the contract's max_delegation_depth allows no further delegation")
+        chosen, _ = await self._delegates.choose(order.skill, order.delegate, session, parent.hops)
         if chosen.kind == "acp":
             parents = {(one.task.caller, one.task.origin.task) for one in self._runs.all() if one.task.origin}
             waiting = {key for key in parents if self._runs.get(*key)} | {(parent.caller, parent.id)}
@@ -130,8 +130,10 @@ class AgentTools:
         async def enter(cached: bool) -> Entry:
             return Entry(session, new=True)
 
-        pinned = TaskRequest(order.skill, order.input, delegate=chosen.name)
-        child = await self._tasks.submit(caller, pinned, enter=enter, origin=Origin(parent.id, "delegate", depth))
+        pinned = TaskRequest(order.skill, order.input, delegate=chosen.name, contract=run.terms.remainder())
+        child = await self._tasks.submit(
+            caller, pinned, enter=enter, origin=Origin(parent.id, "delegate", depth), hops=parent.hops
+        )
         run.journal.note(child)
         return child
 

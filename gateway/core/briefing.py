@@ -20,7 +20,9 @@ async def wait_for_summary(node: Node, task: Task) -> None:
 async def read(node: Node, task: Task, link: Link) -> History:
     if task.context == "caller" and not link.remembers:  # a plain relay, which is never added to
         return History()
-    return await node.database.read(history.for_task, task, link.conversation, link.blank, node.limits.context_bytes)
+    told = await node.database.read(history.for_task, task, link.conversation, link.blank, node.limits.context_bytes)
+    told.handed_on = [attempt.handed_on for attempt in task.attempts if attempt.handed_on is not None]
+    return told
 
 
 def warn(journal: Journal, link: Link, told: History) -> None:
@@ -30,6 +32,8 @@ def warn(journal: Journal, link: Link, told: History) -> None:
         journal.warn("CONTEXT_REBUILT", f"{name} has lost the conversation ({link.lost}), so {outcome}")
     elif told.turns:
         journal.warn("CONTEXT_REBUILT", f"{name} had not seen earlier turns, so its context was rebuilt from the log")
+    if told.handed_on:
+        journal.warn("HANDED_OFF", f"{name} took the task over from an agent that could not go on")
     if told.still_running:
         journal.warn("CONTEXT_INCOMPLETE", f"an earlier turn has not ended, so {name} will hear of it only later")
     if told.cut:

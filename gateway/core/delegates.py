@@ -2,26 +2,29 @@
 
 import asyncio
 from collections.abc import Iterable
+from random import Random
 
 from msgspec.structs import replace
 
 from gateway import __version__
 from gateway.background import Background
 from gateway.config.schema import APP, Caller, Config, LdpDelegateSettings
+from gateway.core.router import Router
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.ldp.delegate import LdpDelegate
 from gateway.links.link import Delegate, Link, NotSent, Place, Recall
 from gateway.model.api import DelegateStatus
 from gateway.model.codes import Code, failure
+from gateway.model.routes import Route
 from gateway.model.sessions import Conversation, SessionRecord
 from gateway.model.tasks import Task
-from gateway.routing import choice
 from gateway.store import tasks
 from gateway.store.database import Database
+from protocol import jsontext
 from protocol.ldp import Capability, IdentityCard, Quality, extension
 
-_REFRESH_SECS, _FIRST_RECHECK_SECS, _LAST_RECHECK_SECS = 30.0, 0.25, 5.0
+_FIRST_RECHECK_SECS, _LAST_RECHECK_SECS = 0.25, 5.0
 _DISCOVERY_WAIT_SECS = 1
 _LISTED_LINKS = 100
 
@@ -34,13 +37,16 @@ class Delegates:
         self._background = Background()
         limits, pool = config.limits, ProcessPool(config.limits.agent_processes)
         self._all: list[Delegate] = [
-            LdpDelegate(settings, limits, gateway_id, config.gateway.trust)
+            LdpDelegate(settings, limits, gateway_id, config.gateway)
             if isinstance(settings, LdpDelegateSettings)
             else AcpDelegate(settings, limits, pool, lease, config.gateway.workspace_dir)
             for settings in config.delegates
         ]
+        self.router = Router(config.routing, self._all, Random())
+        self._looked_at = 0.0
 
     async def start(self) -> None:
+        await self.router.load(self._database)
         await self._discover(self._all)
         for delegate in self._all:
             self._background.start(self._keep_fresh(delegate))
@@ -54,22 +60,33 @@ class Delegates:
 
     def check_exists(self, name: str | None) -> None:
         if name is not None and isinstance(self.named(name), _Removed):
-            raise choice.no_delegate(self._all, "", name)
+            raise self.router.refusal("", name, ())
 
-    async def choose(self, skill: str, named: str | None, session: SessionRecord) -> Delegate:
-        if not (candidates := choice.able(self._all, skill, named)):
-            await self._discover([delegate for delegate in self._all if not delegate.skills])
-            if not (candidates := choice.able(self._all, skill, named)):
-                raise choice.no_delegate(self._all, skill, named)
+    async def choose(
+        self, skill: str, named: str | None, session: SessionRecord, hops: tuple[str, ...] = ()
+    ) -> tuple[Delegate, Route]:
+        if not (able := self.router.able(skill, named, hops)):
+            await self._look_again()
+            if not (able := self.router.able(skill, named, hops)):
+                raise self.router.refusal(skill, named, hops)
         if session.workspace:  # which only an agent can work in
-            candidates = [delegate for delegate in candidates if delegate.kind == "acp"] or candidates
-        if len(candidates) == 1:
-            return candidates[0]
-        names, current = [delegate.name for delegate in candidates], session.delegate
-        if current not in names and any(session.context_with(one.context) == "session" for one in candidates):
-            last = await self._database.read(tasks.latest, session.id, *names)
-            current = last.delegate if last and last.context == "session" else None
-        return choice.choose(candidates, current)
+            able = [delegate for delegate in able if delegate.kind == "acp"] or able
+        if len(able) > 1:
+            names, current = [delegate.name for delegate in able], session.delegate
+            if current not in names and any(session.context_with(one.context) == "session" for one in able):
+                last = await self._database.read(tasks.latest, session.id, *names)
+                began = last and (not last.ended or any(attempt.sent for attempt in last.attempts))
+                current = last.delegate if last and began and last.context == "session" else None
+            if current in names:
+                return self.named(current), Route("the session's conversation is there")
+        return self.router.choose(skill, able, named is not None)
+
+    async def _look_again(self) -> None:
+        """A skill may be newer than our cards. Asking for one that nobody has must not flood the delegates."""
+        now = asyncio.get_running_loop().time()
+        everyone = now > self._looked_at + _DISCOVERY_WAIT_SECS
+        self._looked_at = now if everyone else self._looked_at
+        await self._discover([one for one in self._all if not one.skills or (everyone and one.kind == "ldp")])
 
     async def close_links(self, scope: str, stored: dict[str, Conversation]) -> None:
         stopping = [delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._all]
@@ -79,12 +96,14 @@ class Delegates:
         return {link.conversation.scope for delegate in self._all for link in delegate.links()}
 
     def card(self, endpoint: str) -> IdentityCard:
-        skills: dict[str, Capability] = {}
+        skills, routes = dict[str, Capability](), dict[str, tuple[str, ...]]()
         for delegate in self._all:
             for name, skill in delegate.skills.items():
-                skills.setdefault(
-                    name, replace(skill, quality=replace(skill.quality or Quality(), supports_streaming=True))
-                )
+                route = delegate.routes.get(name, ())
+                if name not in routes or len(route) < len(routes[name]):
+                    quality = replace(skill.quality or Quality(), supports_streaming=True)
+                    skills[name], routes[name] = replace(skill, quality=quality), route
+        through = jsontext.encode({name: route for name, route in routes.items() if route}).decode()
         return IdentityCard(
             delegate_id=self._gateway_id,
             name=APP,
@@ -94,7 +113,7 @@ class Delegates:
             trust_domain=self._config.gateway.trust,
             capabilities=tuple(skills.values()),
             endpoint=endpoint,
-            metadata={extension.CARD_KEY: str(extension.VERSION)},
+            metadata={extension.CARD_KEY: str(extension.VERSION), extension.ROUTES_KEY: through},
         )
 
     def status(self, caller: Caller) -> list[DelegateStatus]:
@@ -108,8 +127,11 @@ class Delegates:
                     kind=delegate.kind,
                     skills=skills,
                     context=delegate.context,
-                    health=delegate.health,
-                    problem=delegate.problem if caller.operator else None,
+                    health=delegate.standing.health,
+                    resting_secs=round(delegate.standing.resting_secs, 1),
+                    running=delegate.load,
+                    standing={skill: self.router.standing(delegate, skill) for skill in skills},
+                    problem=delegate.standing.problem if caller.operator else None,
                     active_sessions=len(links),
                     sessions=[link.status() for link in links[:_LISTED_LINKS]],
                 )
@@ -127,11 +149,11 @@ class Delegates:
         while True:
             await asyncio.sleep(pause)
             since_refresh += pause
-            if delegate.problem or since_refresh >= _REFRESH_SECS:
+            if delegate.standing.problem or since_refresh >= self._config.limits.card_secs:
                 await delegate.refresh()
                 since_refresh = 0
             delegate.links()  # listing them lets the expired ones go
-            pause = min(pause * 1.5, _LAST_RECHECK_SECS) if delegate.problem else 1
+            pause = min(pause * 1.5, _LAST_RECHECK_SECS) if delegate.standing.problem else 1
 
 
 class _Removed(Delegate):
@@ -140,7 +162,7 @@ class _Removed(Delegate):
     kind = "acp"
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, "task", idempotent=False)
+        super().__init__(name, "task", None)
 
     async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
         raise NotSent(failure(Code.NO_DELEGATE, f"delegate {self.name} is no longer configured"))

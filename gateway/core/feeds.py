@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -16,6 +16,7 @@ from gateway.store import events
 from gateway.store.database import Database
 
 _STRETCH_EVENTS = 500
+_LEAST_WAIT_SECS = 0.05
 
 
 class Feeds:
@@ -56,6 +57,22 @@ class Feeds:
         chosen, ended = _of_task(stretch, task)
         reached = start + len(stretch.events)
         return Page(chosen, None if ended or reached >= stretch.head else str(reached))
+
+    async def next_of_task(self, session: str, task: str, after: int, secs: float) -> list[Event] | None:
+        """A task's next events, waiting up to `secs` for some; None if it has no more."""
+        if (start := await self.start_of(session, after, task)) is None:
+            return None
+        if found := (await self.page(session, start, task, _STRETCH_EVENTS)).items:
+            return found
+        with suppress(TimeoutError):
+            async with (
+                asyncio.timeout(max(secs, _LEAST_WAIT_SECS)),
+                aclosing(self.follow(session, start, task)) as feed,
+            ):
+                async for found in feed:
+                    if found:
+                        return found
+        return []
 
     @contextmanager
     def admit(self, caller: str) -> Iterator[None]:

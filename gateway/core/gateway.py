@@ -9,6 +9,7 @@ import structlog
 from gateway.background import Background
 from gateway.config.schema import Config
 from gateway.core.agent_tools import AgentTools
+from gateway.core.allowances import Allowances
 from gateway.core.delegates import Delegates
 from gateway.core.feeds import Feeds
 from gateway.core.forks import Forks
@@ -18,6 +19,7 @@ from gateway.core.node import Node
 from gateway.core.questions import Questions
 from gateway.core.reviews import Reviews
 from gateway.core.runs import Runs
+from gateway.core.seat import Lanes
 from gateway.core.sessions import Sessions
 from gateway.core.tasks import Tasks
 from gateway.core.workspaces import Workspaces
@@ -38,13 +40,23 @@ class Gateway:
         self.id = gateway_id
         self.feeds = Feeds(database, config.limits)
         self.grants = Grants()
-        workspaces = Workspaces(config, lease)
+        self.delegates = Delegates(config, gateway_id, database, lease)
         self._node = node = Node(
-            str(uuid4()), database, config.limits, Background(), self.feeds, workspaces, self.grants
+            holder=str(uuid4()),
+            database=database,
+            limits=config.limits,
+            background=Background(),
+            feeds=self.feeds,
+            workspaces=Workspaces(config, lease),
+            grants=self.grants,
+            id=gateway_id,
+            router=self.delegates.router,
+            routing=config.routing,
+            allowances=Allowances(config, database),
+            lanes=Lanes(),
         )
         self._sweeper = Background()
         self.runs = Runs(node)
-        self.delegates = Delegates(config, gateway_id, database, lease)
         self.sessions = Sessions(node, config, self.delegates, self.runs)
         self.tasks = Tasks(node, self.delegates, self.sessions, self.runs)
         self.forks = Forks(node, self.delegates, self.sessions, self.tasks)
@@ -62,6 +74,7 @@ class Gateway:
 
     async def start(self) -> None:
         await self.delegates.start()
+        await self._node.allowances.load()
         left = await self._node.database.write(tasks.adopt, self._node.holder)
         runs = [self.runs.resume(task, self.delegates.named(task.delegate)) for task in left]
         if left:
@@ -88,9 +101,15 @@ class Gateway:
         await self._sweeper.finish()
         await self.runs.abandon()
         self.feeds.close()
+        with suppress(StoreUnavailable):
+            await self._save_what_was_learnt()
         await self.delegates.close()
         await self._node.background.finish(within_secs=1)
         await self._node.workspaces.close()
+
+    async def _save_what_was_learnt(self) -> None:
+        await self._node.router.save(self._node.database)
+        await self._node.allowances.save()
 
     async def _sweep(self) -> None:
         database, problem = self._node.database, None
@@ -102,4 +121,5 @@ class Gateway:
             with suppress(StoreUnavailable, Refusal):
                 if database.problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
                     await database.write(settings.put, "probe", str(uuid4()))
+                await self._save_what_was_learnt()
                 await self.lifecycle.sweep()

@@ -40,7 +40,8 @@ class Journal:
         self.turn = Turn()
         self.open_questions: dict[str, Question] = {}
         self.waited_until = 0.0
-        self._lane = lane
+        self.on_usage: Callable[[], None] = lambda: None
+        self.lane = lane
         self._node = node
         self._on_fence_lost = on_fence_lost
         self._pending: list[NewEvent] = []  # bounded, because links enforce limits.output_bytes
@@ -52,6 +53,8 @@ class Journal:
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         self.turn.add(kind, data)
         self._append(event(kind, data))
+        if kind == Kind.USAGE:
+            self.on_usage()
 
     def _append(self, new: NewEvent) -> None:
         self._pending.append(new)
@@ -132,6 +135,11 @@ class Journal:
             self.warn("PERMISSION_DENIED", f"{asked.text!r:.200} was {how_closed(question)}")
         return question.answer or asked.denial
 
+    async def withdraw_left_questions(self) -> None:
+        """Nobody waits for those that an earlier holder asked."""
+        for question in await self._node.database.read(questions.open_for, self.task.session, self.task.id):
+            await self._node.database.write(questions.close, question.id, QuestionState.WITHDRAWN)
+
     async def acknowledge(self) -> None:
         # A cancel must not come between this commit and our knowing of it.
         await asyncio.shield(self._node.background.start(self._acknowledge()))
@@ -145,7 +153,7 @@ class Journal:
     async def accept(
         self, task: Task, first: Sequence[NewEvent], conversation: Conversation | None, entry: Entry
     ) -> None:
-        step = tasks.Step(self._node.holder, task, first, self._lane, conversation)
+        step = tasks.Step(self._node.holder, task, first, self.lane, conversation)
         await self._node.database.write(tasks.accept, step, entry)
         self.task = task
 
@@ -161,7 +169,7 @@ class Journal:
         async with self._writing:
             count, withdraw = len(self._pending), self.turn.asked and task.state != TaskState.RUNNING
             all_events = [*self._pending, *last]
-            step = tasks.Step(self._node.holder, task, all_events, self._lane, conversation, facts, used, withdraw)
+            step = tasks.Step(self._node.holder, task, all_events, self.lane, conversation, facts, used, withdraw)
             await self._node.database.write(tasks.advance, self.task, step)
             self.task = task
             del self._pending[:count]

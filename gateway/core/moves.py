@@ -4,6 +4,7 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
+from gateway import __version__
 from gateway.links.link import Outcome
 from gateway.model import clock
 from gateway.model.codes import Code
@@ -14,8 +15,10 @@ from gateway.model.tasks import Attempt, Task
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine, Usage
 from protocol import jsontext
-from protocol.ldp import LdpError, Provenance
+from protocol.ldp import Hop, LdpError, Provenance
 from protocol.ldp.negotiation import lower_mode
+
+_HANDED_ON_CHARS = 20_000
 
 Move = tuple[Task, list[NewEvent]]
 
@@ -25,6 +28,7 @@ def started(task: Task, conversation: Conversation) -> Move:
     attempt = Attempt(
         delegate=task.delegate,
         started_at=now,
+        route=task.route,
         upstream_task=str(uuid4()),
         upstream_session=conversation.upstream_id,
         payload_mode=lower_mode(task.payload_mode, conversation.payload_mode),
@@ -36,8 +40,24 @@ def started(task: Task, conversation: Conversation) -> Move:
 def attempt_failed(task: Task, error: LdpError, sent: bool) -> Task:
     """Close the running attempt, or record one that never got a link."""
     if task.state == TaskState.QUEUED:
-        task = replace(task, attempts=(*task.attempts, Attempt(delegate=task.delegate, started_at=clock.now())))
+        task = replace(
+            task, attempts=(*task.attempts, Attempt(delegate=task.delegate, started_at=clock.now(), route=task.route))
+        )
     return _close_attempt(task, error, sent)
+
+
+def handed_on(task: Task, turn: Turn) -> Task:
+    """Keep what the last attempt did, for the agent that takes over."""
+    calls = [f"(tool call, {call.status}: {call.title:.200})" for call in turn.tool_calls.values()]
+    attempt = replace(task.attempts[-1], handed_on="\n".join([turn.text[-_HANDED_ON_CHARS:], *calls[-100:]]))
+    return replace(task, attempts=(*task.attempts[:-1], attempt))
+
+
+def with_hop(outcome: Outcome, gateway: str) -> Outcome:
+    if outcome.provenance:
+        hop = Hop(gateway, __version__, "relay", clock.now().isoformat())
+        outcome.provenance.lineage = (hop, *outcome.provenance.lineage)
+    return outcome
 
 
 def requeued(task: Task, turn: Turn, usage: Usage | None) -> Move:

@@ -3,9 +3,12 @@
 from msgspec import Struct
 
 from gateway.background import Background
-from gateway.config.schema import Limits
+from gateway.config.schema import Limits, Routing
+from gateway.core.allowances import Allowances
 from gateway.core.feeds import Feeds
 from gateway.core.grants import Grants
+from gateway.core.router import Router
+from gateway.core.seat import Lanes
 from gateway.core.workspaces import Workspaces
 from gateway.store.database import Database
 
@@ -20,3 +23,8 @@ class Node(Struct):
     feeds: Feeds
     workspaces: Workspaces
     grants: Grants
+    id: str
+    router: Router
+    routing: Routing
+    allowances: Allowances
+    lanes: Lanes

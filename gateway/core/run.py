@@ -7,10 +7,12 @@ from typing import TypeVar
 import structlog
 from msgspec.structs import replace
 
-from gateway.core import briefing, moves, places
+from gateway.core import briefing, failover, moves, places
 from gateway.core.journal import Journal
 from gateway.core.node import STORE_RETRY_SECS, Node
-from gateway.core.retries import Retries
+from gateway.core.retries import Retries, may_repeat
+from gateway.core.seat import Seat
+from gateway.core.terms import Terms
 from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.codes import NEVER_STARTED, Code, failure
@@ -42,18 +44,19 @@ class _LeftInStore(Exception):
 
 
 class Run:
-    def __init__(self, node: Node, task: Task, delegate: Delegate, lane: asyncio.Lock | None) -> None:
-        self.journal = Journal(node, task, delegate.lane(task), self.abandon)
+    def __init__(self, node: Node, task: Task, delegate: Delegate) -> None:
+        self._seat = Seat(node.lanes, task, delegate)
+        self.journal = Journal(node, task, self._seat.lane, self.abandon)
+        self.terms = Terms(self.journal, node.allowances.accounts.get(task.caller))
         self.stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.finished = asyncio.Event()
+        if self.terms:
+            self.journal.on_usage = self._check_spending
         self._node = node
-        self._delegate = delegate
-        self._lane = lane
-        self._in_lane = False
         self._link: Link | None = None
         self._briefing = ""
         self._heard = 0
-        self._retries = Retries(node.limits.retry_secs, delegate.idempotent)
+        self._retries = Retries(node.limits.retry_secs)
         self._stop: LdpError | None = None
         self._parked = False
         self._waiting: asyncio.Timeout | None = None
@@ -97,8 +100,9 @@ class Run:
         task, session = self.task, entry.session
         first = [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame})]
         has_history = entry.frame or (session.own_context if task.context != "session" else session.is_one_conversation)
-        self._link = None if self._lane or has_history else self._delegate.ready_link(task)
+        self._link = self._delegate.ready_link(task) if self._seat.is_free and not (has_history or self.terms) else None
         if self._link:
+            await self._seat.take()
             task, started = moves.started(task, self._link.conversation)
             first += started
         await self.journal.accept(task, first, self._conversation(), entry)
@@ -122,11 +126,14 @@ class Run:
             self._let_go()
 
     async def _recover(self) -> None:
-        await self._enter_lane()
+        await self._seat.take()
         task, attempt = self.task, self.task.attempts[-1]
         self.journal.turn = await self._insist(lambda: self._node.database.read(events.turn_of, task.session, task.id))
         self._link = self._delegate.rejoin(task, attempt) if attempt.acknowledged else None
         if self._link:
+            await self._insist(self.journal.withdraw_left_questions)
+            if self.terms:
+                self._check_spending()
             return await self._attempts()
         used, stored = self.journal.turn.usage, await self._insist(self._recall)
         # What the log shows as spent is counted now, so the agent's running total must not bring it again.
@@ -139,6 +146,7 @@ class Run:
             try:
                 if self._link:
                     outcome = await self._send(self._link)
+                    self._learn_from(outcome)
                     await self._end(self.task, outcome)
                 else:
                     await self._start()
@@ -148,7 +156,9 @@ class Run:
     async def _start(self) -> None:
         """Wait for the lane and a link, then commit the attempt as running. Without the store, start nothing."""
         self.journal.task = replace(self.task, input=None)  # the queue is the table, not our memory
-        await self._while_queued(self._enter_lane)
+        await self._while_queued(self._seat.take)
+        if forbidden := await self._while_queued(lambda: self.terms.enter(passes_on=self._delegate.kind == "ldp")):
+            raise _Stopped(forbidden)
         try:
             await self._while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
             place = await self._while_queued(lambda: places.prepare(self._node, self.journal, self._delegate))
@@ -168,13 +178,19 @@ class Run:
         if self._stop and not attempt.acknowledged:
             raise LinkChanged(self._stop)
         assert attempt.upstream_task and attempt.payload_mode
-        job = Job(task, attempt.upstream_task, attempt.payload_mode, self._briefing, self._heard, self.journal)
-        secs_left = self._node.limits.task_secs - (clock.now() - attempt.started_at).total_seconds()
+        contract = self.terms.remainder()
+        job = Job(
+            task, attempt.upstream_task, attempt.payload_mode, self._briefing, self._heard, contract, self.journal
+        )
+        limit = self._node.limits.task_secs
+        ran_secs = (clock.now() - attempt.started_at).total_seconds()
+        secs, overdue = _sooner(
+            limit - ran_secs, self.terms.secs_left(running=True), f"it ran for {limit:g} s (limits.task_secs)"
+        )
         try:
-            return await self._until_stopped(lambda: link.send(job), secs_left)
+            return await self._until_stopped(lambda: link.send(job), secs)
         except TimeoutError:
-            limit = self._node.limits.task_secs
-            reason = self._stop or failure(Code.DEADLINE_EXCEEDED, f"it ran for {limit:g} s (limits.task_secs)")
+            reason = self._stop or failure(Code.DEADLINE_EXCEEDED, overdue)
         acknowledged = (await self.journal.settled()).attempts[-1].acknowledged
         if reason is _RESTARTED and (acknowledged or self._delegate.idempotent):
             link.detach()
@@ -182,25 +198,65 @@ class Run:
         return await link.abort(job, reason)
 
     async def _after_fault(self, fault: NotSent | MaybeSent, conversation: Conversation | None) -> None:
-        """End the task, or put it back in the queue if that cannot run it twice by accident."""
+        """End the task, or put it back in the queue, here or elsewhere, if that cannot run it twice by accident."""
         sent, error = isinstance(fault, MaybeSent), fault.error
-        usage = fault.usage if isinstance(fault, MaybeSent) else None
-        task = moves.attempt_failed(self.task, error, sent)
-        if (pause := self._retries.pause_after(fault, task)) is None:
+        usage, meta = (
+            (fault.usage or self.journal.turn.usage, fault.meta) if isinstance(fault, MaybeSent) else (None, None)
+        )
+        task = failed = moves.attempt_failed(self.task, error, sent)
+        if error is not _RESTARTED:
+            failover.note_fault(self._node, self._delegate, task, fault)
+        hands_off = error.code in failover.NEEDS_REST and self._node.routing.for_skill(task.skill).hand_off
+        repeats, other = may_repeat(fault, task, self._delegate.idempotent), None
+        if (repeats or hands_off) and not (isinstance(fault, LinkChanged) or self._stop):
+            self._retries.tried.add(task.delegate)
+            moving = moves.handed_on(task, self.journal.turn) if hands_off and sent else task
+            other = await self._insist(lambda: failover.elsewhere(self._node, moving, self._retries.tried, hands_off))
+        if (pause := 0 if other else self._retries.pause_after(fault) if repeats else None) is None:
             if error.code in NEVER_STARTED and any(attempt.sent for attempt in task.attempts):
                 error = failure(Code.INTERRUPTED, f"an earlier attempt may have run, and then: {error.message}")
-            return await self._end(task, Outcome(error=error, usage=usage), conversation)
+            return await self._end(task, Outcome(error=error, usage=usage, meta=meta), conversation)
         log.info("task_requeued", task=task.id, session=task.session, delegate=task.delegate, code=error.code)
         self._release_link()
-        move = moves.requeued(task, self.journal.turn, usage)
-        await self._insist(lambda: self.journal.advance(*move, conversation, used=moves.used(task, usage, None)))
+        if other and (stopping := self._delegate.close_link(scope_of(task), None) if hands_off else None):
+            await asyncio.shield(stopping)  # two agents must not be in one folder
+        move, used = (
+            moves.requeued(other[1] if other else task, self.journal.turn, usage),
+            moves.used(failed, usage, None),
+        )
+        await self._insist(lambda: self.journal.advance(*move, None if other else conversation, used=used))
+        self.terms.settle(usage, ran=False)
+        if other:
+            self._seat = Seat(self._node.lanes, self.task, other[0], self._seat)
+            self.journal.lane = self._seat.lane
+        elif pause:
+            self._retries.tried.clear()
         return await self._while_queued(lambda: asyncio.sleep(pause))
 
+    def _learn_from(self, outcome: Outcome) -> None:
+        """A task that we stopped says nothing of its delegate."""
+        if self._stop:
+            return
+        task, succeeded = self.task, outcome.error is None
+        millis = (clock.now() - task.attempts[-1].started_at).total_seconds() * 1000
+        timed = succeeded and not self.journal.turn.asked  # a person's time is not the delegate's
+        cost = outcome.usage.cost_usd if outcome.usage else None
+        self._node.router.observe(task.delegate, task.skill, succeeded, millis if timed else None, cost)
+        self._delegate.standing.succeeded()  # it answered, even if with a failure
+
+    def _check_spending(self) -> None:
+        if error := self.terms.check_spending():
+            self.stop(error)
+
     async def _end(self, task: Task, outcome: Outcome, conversation: Conversation | None = None) -> None:
+        if outcome.usage is None and self.journal.turn.usage:
+            outcome = replace(outcome, usage=self.journal.turn.usage)
+        outcome = moves.with_hop(self.terms.judge(task, outcome), self._node.id)
         task, last = moves.ended(task, outcome, self.journal.turn)
         conversation, facts = conversation or self._conversation(), self._link.facts if self._link else None
         used = moves.used(task, outcome.usage, outcome.provenance)
         await self._insist(lambda: self.journal.advance(task, last, conversation, facts, used))
+        self.terms.settle(outcome.usage, ran=task.error is None)
         code = task.error and task.error.code
         log.info(
             "task_ended",
@@ -224,14 +280,17 @@ class Run:
 
     async def _while_queued(self, wait: Callable[[], Awaitable[T]]) -> T:
         limit = self._node.limits.queue_secs
+        secs, overdue = _sooner(
+            limit, self.terms.secs_left(running=False), f"it waited {limit:g} s (limits.queue_secs)"
+        )
         try:
             if not (self._stop or self._parked):
-                return await self._until_stopped(wait, limit)
+                return await self._until_stopped(wait, secs)
         except TimeoutError:
             pass
         if self._parked and self._stop in (None, _RESTARTED):
             raise _LeftInStore
-        raise _Stopped(self._stop or failure(Code.DEADLINE_EXCEEDED, f"it waited {limit:g} s (limits.queue_secs)"))
+        raise _Stopped(self._stop or failure(Code.DEADLINE_EXCEEDED, overdue))
 
     async def _until_stopped(self, wait: Callable[[], Awaitable[T]], secs: float) -> T:
         """Only waits are ever interrupted, and never a commit that moves the task."""
@@ -245,9 +304,9 @@ class Run:
         if self._waiting and not self._waiting.expired():
             self._waiting.reschedule(0)
 
-    async def _enter_lane(self) -> None:
-        if self._lane and not self._in_lane:
-            self._in_lane = await self._lane.acquire()
+    @property
+    def _delegate(self) -> Delegate:
+        return self._seat.delegate
 
     async def _recall(self) -> Conversation | None:
         if not self._delegate.remembers(self.task):
@@ -270,6 +329,15 @@ class Run:
 
     def _let_go(self) -> None:
         self._release_link()
-        if self._lane and self._in_lane:
-            self._lane.release()
+        self._seat.leave()
+        self.terms.settle(None, ran=False)
         self.finished.set()
+
+
+def _sooner(secs: float, contract_secs: float | None, overdue: str) -> tuple[float, str]:
+    """The nearer of a limit and the contract's deadline, and what to say when it comes."""
+    return (
+        (secs, overdue)
+        if contract_secs is None or secs < contract_secs
+        else (contract_secs, "the contract's deadline passed")
+    )

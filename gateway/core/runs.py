@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any
-from weakref import WeakValueDictionary
 
 from gateway.core.node import Node
 from gateway.core.run import Run
@@ -27,7 +26,6 @@ class Runs:
         self._by_session: dict[str, set[Run]] = {}
         self._made_by_agents: set[Run] = set()
         self._per_caller = Counter[str]()
-        self._lanes = WeakValueDictionary[str, asyncio.Lock]()  # a Lock serves its waiters in order
 
     def __len__(self) -> int:
         return len(self._by_id)
@@ -43,12 +41,12 @@ class Runs:
 
     def begin(self, task: Task, delegate: Delegate, entry: Entry) -> Run:
         self._check_room(task)
-        run = self._new(task, delegate)
+        run = Run(self._node, task, delegate)
         self._start(run, run.begin(entry))
         return run
 
     def resume(self, task: Task, delegate: Delegate) -> Run:
-        run = self._new(task, delegate)
+        run = Run(self._node, task, delegate)
         self._start(run, run.resume())
         return run
 
@@ -82,10 +80,6 @@ class Runs:
         limit = limits.queued_per_session
         if len(siblings) >= limit and sum(run.task.state == TaskState.QUEUED for run in siblings) >= limit:
             raise Refusal(Code.RATE_LIMITED, f"this session has {limit} queued tasks (limits.queued_per_session)")
-
-    def _new(self, task: Task, delegate: Delegate) -> Run:
-        lane = delegate.lane(task)
-        return Run(self._node, task, delegate, self._lanes.setdefault(lane, asyncio.Lock()) if lane else None)
 
     def _start(self, run: Run, work: Coroutine[Any, Any, None]) -> None:
         task = run.task

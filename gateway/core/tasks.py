@@ -44,6 +44,7 @@ class Tasks:
         replayed: bool = False,
         enter: Enter | None = None,
         origin: Origin | None = None,
+        hops: tuple[str, ...] = (),
     ) -> Task:
         """Store a task and start it, or find it if its id is known. `ldp_mode` is set for a task sent over LDP."""
         check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
@@ -54,7 +55,7 @@ class Tasks:
             while True:
                 entry = await (enter(cached) if enter else self._entry(caller, request, ldp_mode is None, cached))
                 try:
-                    return await self._accept(caller, task_id, request, ldp_mode, entry, origin)
+                    return await self._accept(caller, task_id, request, ldp_mode, entry, origin, hops)
                 except Stale:
                     cached = False
         except (Refusal, tasks.AlreadyStored, StoreUnavailable):
@@ -92,6 +93,14 @@ class Tasks:
             raise Refusal(Code.UNAVAILABLE, "the cancel could not be stored yet; send it again")
         return task
 
+    async def rate(self, caller: Caller, task_id: str, owner: str | None, score: float) -> Task:
+        task = await self.get(caller, task_id, owner)
+        if not (task.ended and any(attempt.sent for attempt in task.attempts)):
+            raise Refusal(Code.TASK_NOT_ENDED, "feedback is for a task that has run and ended")
+        self._node.router.rate(task.delegate, task.skill, score, await self._database.write(tasks.rate, task, score))
+        await self._node.router.save(self._database)
+        return replace(task, feedback=score)
+
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Task]:
         return await self._database.read(tasks.page, caller.narrow(filters), cursor, limit)
 
@@ -108,6 +117,7 @@ class Tasks:
         ldp_mode: str | None,
         entry: Entry,
         origin: Origin | None,
+        hops: tuple[str, ...],
     ) -> Task:
         if ldp_mode is not None and ldp_mode not in ldp.MODES:
             raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
@@ -115,7 +125,13 @@ class Tasks:
             raise Refusal(Code.FORBIDDEN, f"caller {caller.name} may not use the skill {request.skill!r}")
         frame = entry.frame
         session = replace(entry.session, own_context=True) if frame else entry.session
-        delegate = await self._delegates.choose(request.skill, request.delegate, session)
+        if self._node.id in hops:
+            raise Refusal(
+                Code.LOOP_DETECTED, f"the task has come round to this gateway again: {' > '.join(hops):.1000}"
+            )
+        if len(hops) + (origin.depth if origin else 0) > (depth := self._node.limits.delegation_depth):
+            raise Refusal(Code.LOOP_DETECTED, f"tasks may be delegated {depth} deep (limits.delegation_depth)")
+        delegate, route = await self._delegates.choose(request.skill, request.delegate, session, hops)
         task = Task(
             id=task_id,
             caller=caller.name,
@@ -127,6 +143,9 @@ class Tasks:
             context=session.context_with(delegate.context),
             in_workspace=session.workspace is not None,
             origin=origin,
+            route=route,
+            named=request.delegate is not None,
+            hops=hops,
             payload_mode=ldp_mode or (ldp.TEXT if jsontext.is_string(request.input) else ldp.SEMANTIC_FRAME),
             contract=request.contract and _complete(request.contract),
             input=request.input,
@@ -136,6 +155,7 @@ class Tasks:
             await asyncio.wait([twin.stored])
             if not twin.stored.exception():
                 raise tasks.AlreadyStored
+        self._node.allowances.admit(caller)
         run = self._runs.begin(task, delegate, entry)
         await asyncio.shield(run.stored)
         return replace(run.task, input=task.input)

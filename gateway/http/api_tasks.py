@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gateway.http.routes import Call, Listing, NoQuery, Routes
-from gateway.model.api import CallerInfo, DelegateStatus, Page, TaskRequest
+from gateway.model.api import CallerInfo, DelegateStatus, Feedback, Page, TaskRequest
 from gateway.model.questions import Answer, Question
 from gateway.model.states import QuestionState, TaskState
 from gateway.model.tasks import Task
@@ -58,6 +58,12 @@ async def get_task(call: Call[Whose, None]) -> Task:
 async def cancel_task(call: Call[Whose, None]) -> Task:
     """Cancel a task, unless it has ended."""
     return await call.gateway.tasks.cancel(call.caller, call.id, call.query.caller)
+
+
+@routes("POST", "/v1/tasks/{id}/feedback")
+async def rate_task(call: Call[Whose, Feedback]) -> Task:
+    """Say how good a task's result was, from 0 to 1. Routing learns from it."""
+    return await call.gateway.tasks.rate(call.caller, call.id, call.query.caller, call.body.score)
 
 
 @routes("GET", "/v1/questions")

@@ -87,7 +87,7 @@ async def problems(
         status=code.status,
         body=jsontext.encode(problem),
         content_type="application/problem+json",
-        headers=headers or _HEADERS.get(code),
+        headers=headers or ({"Retry-After": str(refusal.retry_after)} if refusal.retry_after else _HEADERS.get(code)),
     )
 
 

@@ -10,12 +10,13 @@ from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
 from gateway.http.auth import NO_SIGNING, Auth
 from gateway.http.exchange import read_body, reply, wait_secs
+from gateway.http.routes import Position, convert
 from gateway.http.streams import stream
 from gateway.model import clock
 from gateway.model.api import TaskRequest
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.events import Event, Kind
-from gateway.model.questions import Question
+from gateway.model.questions import Answer, Question
 from gateway.model.tasks import Task
 from gateway.store.database import StoreUnavailable
 from protocol import jsontext, ldp, sse
@@ -48,17 +49,19 @@ class LdpDoor:
         return reply(handshake.manifest(self._card(request)).capabilities)
 
     async def _message(self, request: web.Request) -> web.Response:
-        envelope = await self._read(request)
+        envelope, data = await self._read(request)
         if isinstance(envelope.body, ldp.Hello) and not envelope.signature:
             gate, answer = NO_SIGNING, self._manifest(request)
         else:
-            caller, gate, fresh = self._auth.ldp_caller(request, envelope)
+            caller, gate, fresh = await self._auth.ldp_caller(request, envelope, data)
             answer = await self._answer(request, envelope, caller, fresh)
         return web.Response(body=gate.seal(self._addressed(answer, envelope)), content_type="application/json")
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
-        envelope, feeds = await self._read(request), self._gateway.feeds
-        caller, gate, fresh = self._auth.ldp_caller(request, envelope)
+        (envelope, data), feeds = await self._read(request), self._gateway.feeds
+        caller, gate, fresh = await self._auth.ldp_caller(request, envelope, data)
+        if caller.public_key:
+            raise Refusal(Code.METHOD_NOT_ALLOWED, "a stream cannot be signed whole; use /ldp/messages")
         if not isinstance(envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
             raise Refusal(Code.INVALID_MESSAGE, "only TASK_SUBMIT and TASK_UPDATE can be streamed")
 
@@ -78,9 +81,9 @@ class LdpDoor:
         with feeds.admit(caller.name):
             return await stream(request, pieces(await self._task_of(envelope.body, envelope, caller, fresh)))
 
-    async def _read(self, request: web.Request) -> ldp.Envelope:
+    async def _read(self, request: web.Request) -> tuple[ldp.Envelope, bytes]:
         data = await read_body(request, self._limits)
-        return await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth))
+        return await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth)), data
 
     async def _task_of(
         self, body: ldp.TaskSubmit | ldp.TaskUpdate, envelope: ldp.Envelope, caller: Caller, fresh: bool
@@ -90,7 +93,10 @@ class LdpDoor:
             return await self._gateway.tasks.get(caller, body.task_id)
         contract = ldp.read_contract(body.contract)
         order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
-        return await self._gateway.tasks.submit(caller, order, ldp_mode=envelope.payload_mode, replayed=not fresh)
+        hops = extension.ids_in(extension.unpack(body.gateway).get("hops"))
+        return await self._gateway.tasks.submit(
+            caller, order, ldp_mode=envelope.payload_mode, replayed=not fresh, hops=hops
+        )
 
     def _manifest(self, request: web.Request) -> ldp.Body:
         return handshake.manifest(self._card(request))
@@ -111,7 +117,13 @@ class LdpDoor:
         if isinstance(body := envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
             usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
             secs = wait_secs(request, usual if isinstance(body, ldp.TaskSubmit) else 0)
-            return await self._state_of(await tasks.wait(await self._task_of(body, envelope, caller, fresh), secs))
+            task = await self._task_of(body, envelope, caller, fresh)
+            added = extension.unpack(body.gateway) if isinstance(body, ldp.TaskUpdate) else {}
+            if "answer" in added:
+                await self._take_answer(caller, str(added.get("question")), convert(added["answer"], Answer, "answer"))
+            if "after" in added:
+                return await self._news_of(caller, task, convert(added["after"], Position, "after"), secs)
+            return await self._state_of(await tasks.wait(task, secs))
         _refuse_replay(fresh)
         match body:
             case ldp.TaskCancel():
@@ -136,19 +148,33 @@ class LdpDoor:
             return ldp.SessionReject(refusal.detail, jsontext.raw(failure(refusal.code, refusal.detail)))
         return ldp.SessionAccept(session, proposal.mode)
 
+    async def _take_answer(self, caller: Caller, question: str, answer: Answer) -> None:
+        try:
+            await self._gateway.questions.answer(caller, question, answer)
+        except Refusal as refusal:
+            if refusal.code != Code.QUESTION_CLOSED:  # which its events tell
+                raise
+
+    async def _news_of(self, caller: Caller, task: Task, after: int, secs: float) -> ldp.Body:
+        """The task's events after a cursor, as soon as there are any, and its outcome once there are no more."""
+        events = await self._gateway.feeds.next_of_task(task.session, task.id, after, secs)
+        if events is None or [event.kind for event in events] == [Kind.TASK_ENDED]:
+            return await self._state_of(await self._gateway.tasks.get(caller, task.id))
+        return await self._update(task, [event for event in events if event.kind != Kind.TASK_ENDED])
+
     async def _state_of(self, task: Task) -> ldp.Body:
         if task.error:
             return ldp.TaskFailed(task.id, jsontext.raw(task.error))
         if task.ended:
             return ldp.TaskResult(task.id, task.output, jsontext.raw(task.provenance))
+        return await self._update(task, [])
+
+    async def _update(self, task: Task, events: list[Event]) -> ldp.TaskUpdate:
         questions: list[Question] = []
         with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
             questions = await self._gateway.questions.open_for(task)
-        if not questions:
-            return ldp.TaskUpdate(task.id, None, task.state.value)
-        return ldp.TaskUpdate(
-            task.id, None, _waiting_for(questions[0].id, questions[0].text), extension.pack(questions=questions)
-        )
+        message = _waiting_for(questions[0].id, questions[0].text) if questions else task.state.value
+        return ldp.TaskUpdate(task.id, None, message, extension.pack(questions=questions, events=events))
 
 
 def _update_for(task: Task, event: Event) -> ldp.TaskUpdate:
@@ -161,7 +187,7 @@ def _update_for(task: Task, event: Event) -> ldp.TaskUpdate:
     elif event.kind == Kind.QUESTION_OPENED:
         message = _waiting_for(data["id"], data["text"])
     return ldp.TaskUpdate(
-        task.id, data.get("progress") if event.kind == Kind.PROGRESS else None, message, extension.pack(event=event)
+        task.id, data.get("progress") if event.kind == Kind.PROGRESS else None, message, extension.pack(events=[event])
     )
 
 

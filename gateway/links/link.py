@@ -1,28 +1,26 @@
 """What the runner needs of any delegate."""
 
 import asyncio
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, ClassVar, Literal, Protocol
 
-import structlog
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
+from gateway.config.schema import DelegateSettings
+from gateway.links.health import Standing
 from gateway.model import clock
-from gateway.model.api import Health, LinkStatus
+from gateway.model.api import LinkStatus
 from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask
 from gateway.model.sessions import AgentFacts, Context, Conversation
 from gateway.model.tasks import Attempt, Task
 from gateway.model.turn import Turn
 from gateway.model.usage import Usage
-from protocol.ldp import Capability, LdpError, Provenance
+from protocol.ldp import Capability, Contract, LdpError, Provenance
 
-log = structlog.get_logger()
-
-_DOUBT_SECS = 30
+DOUBT_SECS = 30  # the rest after a problem that only a task can disprove, such as a wrong secret
 
 Recall = Callable[[], Awaitable[Conversation | None]]  # reads the task's stored conversation
 
@@ -43,10 +41,11 @@ class LinkChanged(NotSent):
 class MaybeSent(Exception):
     """The outcome is unknown: the delegate may have done some or all of the work."""
 
-    def __init__(self, error: LdpError, usage: Usage | None = None) -> None:
+    def __init__(self, error: LdpError, usage: Usage | None = None, meta: dict[str, Any] | None = None) -> None:
         super().__init__(error.message)
         self.error = error
         self.usage = usage
+        self.meta = meta
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -92,6 +91,7 @@ class Job(Struct, frozen=True):
     payload_mode: str
     briefing: str  # what the delegate has to be told first, if anything
     heard: int  # what its conversation will then have heard
+    contract: Contract | None  # what is left of the task's
     journal: Journal
 
 
@@ -154,15 +154,20 @@ class Link(ABC):
 class Delegate(ABC):
     kind: ClassVar[Literal["ldp", "acp"]]
 
-    def __init__(self, name: str, context: Context, idempotent: bool) -> None:
+    def __init__(self, name: str, context: Context, settings: DelegateSettings | None) -> None:
         self.name = name
+        self.id: str | None = None  # on its card
         self.context = context
-        self.idempotent = idempotent
+        self.idempotent = bool(settings and settings.idempotent)
+        self.quality = settings.quality if settings else None
+        self.max_concurrent = settings.max_concurrent if settings else None
+        self.places = asyncio.Semaphore(self.max_concurrent) if self.max_concurrent else None
+        self.load = 0  # the unfinished tasks that are routed to it
         self.tools: tuple[str, ...] = ()
         self.skills: dict[str, Capability] = {}
-        self.health: Health = "unknown"
-        self.problem: str | None = None
-        self._doubted_until = 0.0
+        self.routes: dict[str, tuple[str, ...]] = {}  # by skill, the gateways that it comes through
+        self.echoes: set[str] = set()  # skills that it offers only because we do
+        self.standing = Standing(name)
 
     def remembers(self, task: Task) -> bool:
         return task.context == "session"
@@ -197,20 +202,3 @@ class Delegate(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Let go of every link; best effort."""
-
-    def mark_down(self, problem: str, *, lasting: bool = False) -> None:
-        """A `lasting` problem, such as a wrong secret, is not disproved by a `refresh`, so it stands for a while."""
-        if problem != self.problem:
-            log.warning("delegate_down", delegate=self.name, problem=problem)
-        self.health, self.problem = "down", problem
-        if lasting:
-            self._doubted_until = time.monotonic() + _DOUBT_SECS
-
-    def mark_up(self) -> None:
-        if self.health != "healthy":
-            log.info("delegate_up", delegate=self.name)
-        self.health, self.problem, self._doubted_until = "healthy", None, 0
-
-    @property
-    def doubted(self) -> bool:
-        return time.monotonic() < self._doubted_until

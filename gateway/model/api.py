@@ -5,9 +5,11 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 
+from gateway.model.routes import SkillStanding
 from gateway.model.sessions import Context, ForkMode, Said
 from gateway.model.workspaces import Proposal
 from protocol.ldp import Contract
+from protocol.ldp.identity import Score
 
 T = TypeVar("T")
 
@@ -80,6 +82,10 @@ class CloseRequest(Struct, forbid_unknown_fields=True):
     force: bool = False
 
 
+class Feedback(Struct, forbid_unknown_fields=True):
+    score: Score
+
+
 class MergeRequest(Struct, forbid_unknown_fields=True):
     commit: str | None = None
     revision: str | None = None
@@ -112,5 +118,8 @@ class DelegateStatus(Struct, kw_only=True):
     context: Context
     health: Health
     problem: str | None
+    resting_secs: float
+    running: int
+    standing: dict[str, SkillStanding]  # by skill
     active_sessions: int
     sessions: list[LinkStatus]

@@ -53,6 +53,11 @@ class Code(StrEnum):
     TASK_NOT_FOUND = "TASK_NOT_FOUND", "session", 404
     TASK_ID_CONFLICT = "TASK_ID_CONFLICT", "session", 409
 
+    TASK_NOT_ENDED = "TASK_NOT_ENDED", "session", 409
+    BUDGET_EXCEEDED = "BUDGET_EXCEEDED", "policy", 429
+
+    CONTRACT_VIOLATED = "CONTRACT_VIOLATED", "policy"
+    AGENT_LIMIT_REACHED = "AGENT_LIMIT_REACHED", "policy"
     CANCELLED = "CANCELLED"
     INTERRUPTED = "INTERRUPTED"
     DEADLINE_EXCEEDED = "DEADLINE_EXCEEDED"
@@ -80,11 +85,12 @@ def failure(code: Code, message: str, partial_output: object = None) -> LdpError
 class Refusal(Exception):
     """A request that changed nothing, and why."""
 
-    def __init__(self, code: Code, detail: str, files: list[str] | None = None) -> None:
+    def __init__(self, code: Code, detail: str, files: list[str] | None = None, retry_after: int | None = None) -> None:
         if files:
             detail += f": {', '.join(files[:10]):.1000}" + (f" and {len(files) - 10} more" if files[10:] else "")
         super().__init__(detail)
         self.files = files and files[:1000]
+        self.retry_after = retry_after
         self.code = code
         self.detail = detail
 

@@ -41,6 +41,7 @@ class History(Struct):
     turns: list[Said] = field(default_factory=list)
     cut: bool = False
     summary_failed: bool = False
+    handed_on: list[str] = field(default_factory=list)  # from agents that began this very task
     heard: int = 0  # what `Conversation.heard` becomes once this has been taken in
     still_running: bool = False  # an earlier turn is left out, as it has not ended
 
@@ -52,6 +53,11 @@ class History(Struct):
                 + (" Its oldest part is left out." if self.cut else "")
                 + f"\n<conversation>\n{transcript(said)}\n</conversation>"
             )
+        parts += [
+            "Another agent began the task below and had to stop. Its changes are in your folder: check them, and "
+            f"finish the work. It had got this far:\n<unfinished>\n{work}\n</unfinished>"
+            for work in self.handed_on
+        ]
         return "\n\n".join(parts)
 
 

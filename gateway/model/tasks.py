@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gateway.model.routes import Route
 from gateway.model.sessions import Context, session_scope
 from gateway.model.states import TaskState, is_final
 from gateway.model.usage import Usage
@@ -23,6 +24,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     upstream_task: str | None = None
     upstream_session: str | None = None
     payload_mode: str | None = None
+    route: Route | None = None
+    handed_on: str | None = None  # what it had said and done, for the agent that took over
     error: LdpError | None = None
 
 
@@ -44,6 +47,9 @@ class Task(Struct, frozen=True, kw_only=True):
     delegate: str
     frame: int
     context: Context
+    route: Route | None = None
+    named: bool = False  # by the caller, so that it goes nowhere else
+    hops: tuple[str, ...] = ()  # the gateways that it has come through
     in_workspace: bool = False
     origin: Origin | None = None
     payload_mode: str
@@ -53,6 +59,7 @@ class Task(Struct, frozen=True, kw_only=True):
     error: LdpError | None = None
     provenance: Provenance | None = None
     usage: Usage | None = None
+    feedback: float | None = None
     warnings: tuple[str, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     created_at: datetime

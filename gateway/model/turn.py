@@ -33,11 +33,14 @@ class Turn:
         self._thoughts: list[str] = []
         self.plan: list[dict[str, Any]] | None = None
         self.asked = False
+        self.upstream_seq = 0  # of the last event that was taken over from another gateway
         self.usage: Usage | None = None
         self.tool_calls: dict[str, ToolCall] = {}
         self.warnings: list[str] = []
 
     def add(self, kind: str, data: dict[str, Any]) -> None:
+        if kind != Kind.AGENT_UPDATE:
+            self.upstream_seq = data.get("upstream_seq", self.upstream_seq)
         match kind:
             case Kind.TEXT:
                 self._text.append(data["text"])
@@ -59,7 +62,7 @@ class Turn:
             case Kind.WARNING if data["message"] not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
                 self.warnings.append(data["message"])
             case Kind.TASK_REQUEUED:
-                self.usage = None
+                self.usage, self.upstream_seq = None, 0
                 self._text.clear()
                 self._thoughts.clear()
                 self.tool_calls.clear()

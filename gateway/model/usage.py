@@ -1,15 +1,20 @@
 """What work consumed. Unknown is None, never zero."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 from msgspec.structs import astuple
+
+Tokens = Annotated[int, Meta(ge=0)]
+Dollars = Annotated[float, Meta(ge=0)]
 
 
 class Usage(Struct, frozen=True):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cached_tokens: int | None = None
-    total_tokens: int | None = None
-    cost_usd: float | None = None
+    input_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
+    cached_tokens: Tokens | None = None
+    total_tokens: Tokens | None = None
+    cost_usd: Dollars | None = None
 
     def __bool__(self) -> bool:
         return any(figure is not None for figure in astuple(self))
@@ -22,6 +27,10 @@ class Usage(Struct, frozen=True):
         """What running totals have gained. A total that fell was reset, so all of it is new."""
         pairs = zip(astuple(self), astuple(earlier), strict=True)
         return Usage(*(a if a is None or b is None or a < b else round(a - b, 9) for a, b in pairs))
+
+    def at_least(self, other: "Usage") -> "Usage":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Usage(*(a if b is None else b if a is None else max(a, b) for a, b in pairs))
 
     def over(self, earlier: "Usage") -> "Usage":
         """The newest known value of each running total."""

@@ -1,1 +1,1 @@
-"""Choosing a delegate for a task. Nothing here waits or keeps state."""
+"""Scoring delegates and judging contracts. Nothing here waits."""

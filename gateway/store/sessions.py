@@ -145,10 +145,12 @@ async def resume(sql: Sql, session: str, delegate: str | None, workspace: Worksp
         await sql.change("UPDATE sessions SET lineage = ? WHERE id = ?", str(uuid4()), session)
     if delegate:
         last = await sql.rows("SELECT delegate FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
-        await amend(
-            sql, session, delegate=delegate, **({"own_context": True} if last and last != [(delegate,)] else {})
-        )
-        await note_agent(sql, session, AgentFacts(delegate))
+        await move_to(sql, session, delegate, with_context=bool(last) and last != [(delegate,)])
+
+
+async def move_to(sql: Sql, session: str, delegate: str, with_context: bool = True) -> None:
+    await amend(sql, session, delegate=delegate, **({"own_context": True} if with_context else {}))
+    await note_agent(sql, session, AgentFacts(delegate))
 
 
 async def count_lasting(sql: Sql, caller: str, until: float) -> int:

@@ -8,6 +8,11 @@ async def get_or_set(sql: Sql, name: str, value: str) -> str:
     return str((await sql.rows("SELECT value FROM settings WHERE name = ?", name))[0][0])
 
 
+async def get(sql: Sql, name: str) -> str | None:
+    rows = await sql.rows("SELECT value FROM settings WHERE name = ?", name)
+    return str(rows[0][0]) if rows else None
+
+
 async def put(sql: Sql, name: str, value: str) -> None:
     await sql.change(
         "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = ?", name, value, value

@@ -109,6 +109,20 @@ async def checkpoint(sql: Sql, step: Step) -> None:
     await _append(sql, step.task, step.events)
 
 
+async def rate(sql: Sql, task: Task, score: float) -> float | None:
+    """Store a caller's feedback on an ended task, and return what it replaces."""
+    [(stored,)] = await sql.rows("SELECT record FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    before = _RECORD.decode(stored)
+    rated = jsontext.encode(replace(before, feedback=score))
+    await sql.change("UPDATE tasks SET record = ? WHERE caller = ? AND id = ?", rated, task.caller, task.id)
+    return before.feedback
+
+
+async def any_ended_with(sql: Sql, task: Task) -> bool:
+    """Whether an earlier task of its frame has ended with the same delegate."""
+    return await ended_before(sql, task.session, task.frame, 2**62, task.delegate) is not None
+
+
 async def adopt(sql: Sql, holder: str) -> list[Task]:
     """Take over every unfinished task, oldest first, without their inputs."""
     rows = await sql.rows("UPDATE tasks SET holder = ? WHERE holder IS NOT NULL RETURNING number, record", holder)

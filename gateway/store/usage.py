@@ -24,6 +24,13 @@ async def of_session(sql: Sql, session: str) -> Usage | None:
     return _usage((await sql.rows(f"SELECT {_SUMS} FROM usage WHERE session = ?", session))[0]) or None
 
 
+async def spent_since(sql: Sql, caller: str, since: datetime) -> tuple[Usage, Usage | None]:
+    """The total, and the most that one attempt has used."""
+    select = "FROM usage WHERE caller = ? AND at >= ?"
+    [figures] = await sql.rows(f"SELECT {_SUMS}, {_SUMS.replace('SUM', 'MAX')} {select}", caller, since.timestamp())
+    return _usage(figures[:5]), _usage(figures[5:]) or None
+
+
 async def ledger(sql: Sql, filters: dict[str, str], since: datetime | None) -> list[LedgerLine]:
     """`filters` is by column."""
     where = "".join(f"{column} = ? AND " for column in filters)

@@ -1,6 +1,5 @@
 """JSON-RPC 2.0, one message a line: bytes in, messages out, in order."""
 
-import json
 from collections.abc import Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -64,8 +63,8 @@ class Peer(Generic[Waiter]):
 
     def _read(self, line: bytes) -> Call | Reply[Waiter] | Noise:
         try:
-            message = _parse(line)
-        except (ValueError, RecursionError):
+            message = jsontext.loads_damaged(line, _MAX_DEPTH)
+        except jsontext.JsonError:
             return Noise(line, line.lstrip().startswith(b"{") and b'"jsonrpc"' in line)
         method, number = jsontext.dig(message, "method"), jsontext.dig(message, "id")
         if isinstance(method, str) and isinstance(number, int | str | None):
@@ -86,15 +85,6 @@ def result(call: Call, value: object) -> bytes:
 
 def method_not_found(call: Call) -> bytes:
     return _line(id=call.id, error={"code": METHOD_NOT_FOUND, "message": "Method not found"})
-
-
-def _parse(line: bytes) -> Any:
-    try:
-        return jsontext.loads(line, _MAX_DEPTH)
-    except jsontext.JsonError:
-        # A bad byte, a raw control character or a NaN must not cost the whole message.
-        lenient = json.loads(line.decode(errors="replace"), strict=False, parse_constant=str)
-        return jsontext.loads(json.dumps(lenient).encode(), _MAX_DEPTH)
 
 
 def _line(**members: object) -> bytes:

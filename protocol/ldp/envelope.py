@@ -46,13 +46,14 @@ class TaskSubmit(_Body, tag="TASK_SUBMIT"):
     skill: str
     input: Raw = NULL
     contract: Raw = NULL
+    gateway: Raw | UnsetType = UNSET  # what our gateways add; other peers ignore it
 
 
 class TaskUpdate(_Body, tag="TASK_UPDATE"):
     task_id: str
     progress: float | None = None
     message: str | None = None
-    gateway: Raw | UnsetType = UNSET  # what our gateways add; other peers ignore it
+    gateway: Raw | UnsetType = UNSET
 
 
 class TaskResult(_Body, tag="TASK_RESULT"):

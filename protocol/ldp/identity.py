@@ -67,7 +67,7 @@ _FLAT_HINTS = {
 def read_card(data: bytes, max_depth: int = 64) -> IdentityCard:
     """Read a card. A field that makes no sense is left at its default, so it hides no other."""
     try:
-        card = jsontext.loads(data, max_depth)
+        card = jsontext.loads_damaged(data, max_depth)
     except jsontext.JsonError as error:
         raise InvalidMessage(f"not an identity card: {error}") from error
     if not isinstance(jsontext.dig(card, "delegate_id"), str):

@@ -39,7 +39,16 @@ def _signed_key(body: wire.Body) -> str:
 class Gate:
     """Signs what goes to one peer and checks what comes from it. Without a secret it lets everything by."""
 
-    def __init__(self, secret: bytes | None, clock_skew_secs: float = 60, remembered: int = 100_000) -> None:
+    def __init__(
+        self,
+        secret: bytes | None,
+        clock_skew_secs: float = 60,
+        remembered: int = 100_000,
+        *,
+        signed_whole: bool = False,
+    ) -> None:
+        """With `signed_whole`, the caller checks a signature of its own, so time and replay count without a secret."""
+        self._signed_whole = signed_whole
         self._secret = secret
         self._skew = clock_skew_secs
         self._remembered = remembered
@@ -56,20 +65,24 @@ class Gate:
 
     def admit(self, envelope: Envelope, now: datetime) -> bool:
         """Check the signature, then the timestamp; return False for a replay, which some messages may be."""
-        if self._secret is None:
+        if self._secret is not None:
+            self._check_signature(envelope, self._secret)
+        elif not self._signed_whole:
             return True
-        if not envelope.signature:
-            raise BadSignature("the message is not signed")
-        if envelope.signature_algorithm and envelope.signature_algorithm != ALGORITHM:
-            raise BadSignature(f"the signature algorithm must be {ALGORITHM}")
-        if not hmac.compare_digest(envelope.signature.encode(), signature_of(envelope, self._secret).encode()):
-            raise BadSignature("the signature does not match the shared secret")
         sent, clock = _seconds(envelope.timestamp), now.timestamp()
         if abs(clock - sent) > self._skew:
             raise StaleMessage(
                 f"the timestamp is {abs(clock - sent):.0f} s off this clock, and {self._skew:g} s of skew are allowed"
             )
         return self._first_sight(envelope, sent, clock)
+
+    def _check_signature(self, envelope: Envelope, secret: bytes) -> None:
+        if not envelope.signature:
+            raise BadSignature("the message is not signed")
+        if envelope.signature_algorithm and envelope.signature_algorithm != ALGORITHM:
+            raise BadSignature(f"the signature algorithm must be {ALGORITHM}")
+        if not hmac.compare_digest(envelope.signature.encode(), signature_of(envelope, secret).encode()):
+            raise BadSignature("the signature does not match the shared secret")
 
     def _first_sight(self, envelope: Envelope, sent: float, clock: float) -> bool:
         young = self._young

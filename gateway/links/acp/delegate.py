@@ -12,7 +12,7 @@ from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp.connection import AgentGone
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import AcpSession, Opening
-from gateway.links.link import Delegate, Link, LinkChanged, NotSent, Place, Recall
+from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Place, Recall
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
@@ -28,7 +28,7 @@ class AcpDelegate(Delegate):
     def __init__(
         self, settings: AcpDelegateSettings, limits: Limits, pool: ProcessPool, lease: int, workspace_dir: Path
     ) -> None:
-        super().__init__(settings.name, settings.context, settings.idempotent)
+        super().__init__(settings.name, settings.context, settings)
         description = f"ACP agent {settings.name}"
         self.skills = {skill: Capability(skill, description) for skill in settings.skills or [settings.name]}
         self.tools = settings.tools
@@ -67,17 +67,17 @@ class AcpDelegate(Delegate):
         except BaseException as fault:
             session.retire()
             if isinstance(fault, NotSent) and not isinstance(fault, LinkChanged):
-                self.mark_down(fault.error.message, lasting=True)
+                self.standing.mark_down(fault.error.message, DOUBT_SECS)
             raise
-        self.mark_up()
+        self.standing.seems_up("healthy")
         session.task_count += 1
         return session
 
     async def refresh(self) -> None:
         if problem := await asyncio.to_thread(self._missing):
-            self.mark_down(problem)
-        elif self.problem and not self.doubted:  # only a start can tell, so let a task try
-            self.health, self.problem = "unknown", None
+            self.standing.mark_down(problem)
+        elif self.standing.problem:  # only a start can tell, so let a task try
+            self.standing.seems_up("unknown")
 
     def close_link(self, scope: str, stored: Conversation | None) -> asyncio.Task[None] | None:
         if session := self._sessions.get(scope):

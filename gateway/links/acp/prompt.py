@@ -1,6 +1,7 @@
 """One prompt: the agent's updates as our events, and what its ending means."""
 
 import asyncio
+import re
 from typing import Any
 
 from gateway.config.agents import AgentProfile
@@ -17,6 +18,19 @@ _TOOL_CALLS = {"tool_call": Kind.TOOL_CALL, "tool_call_update": Kind.TOOL_CALL_U
 _TOOL_FIELDS = {"rawInput": "input", "rawOutput": "output"} | {
     name: name for name in ("title", "kind", "status", "content", "locations", "_meta")
 }
+_RESTS = (
+    (
+        Code.AGENT_LIMIT_REACHED,
+        re.compile(
+            r"(?i)(usage|rate|spending|weekly|session)[ _-]?limit|hit your limit|quota[ _](exceeded|exhausted)"
+            r"|(exceeded|exhausted|insufficient)\W{1,3}(\w+ ){0,3}quota|insufficient_quota|credit balance|\b429\b"
+        ),
+    ),
+    (
+        Code.AGENT_AUTH_REQUIRED,
+        re.compile(r"(?i)(token|login|credentials?) (has |have |is )?expired|(log|sign) ?in again|run /login|\b401\b"),
+    ),
+)
 
 
 class Prompt:
@@ -109,3 +123,13 @@ class Prompt:
             self.meta |= meta
             if marker := self._profile.failure_meta:
                 self._flagged |= dig(meta, *marker[:-1]) == marker[-1]
+
+
+def cause_for_rest(error: LdpError, meta: dict[str, Any]) -> Code | None:
+    """ACP has no code for a used-up allowance and agents seldom use its code for a login, so their words decide."""
+    if error.code == Code.AGENT_AUTH_REQUIRED:
+        return Code.AGENT_AUTH_REQUIRED
+    if error.code not in (Code.AGENT_FAILED, Code.EMPTY_RESULT):
+        return None
+    said = error.message if error.code == Code.AGENT_FAILED else str(meta)[:4000]
+    return next((code for code, words in _RESTS if words.search(said)), None)

@@ -14,7 +14,7 @@ from gateway.config.schema import APP, AcpDelegateSettings, Limits
 from gateway.links.acp import questions
 from gateway.links.acp.connection import AgentGone, Connection, Pending
 from gateway.links.acp.meter import Meter
-from gateway.links.acp.prompt import Prompt
+from gateway.links.acp.prompt import Prompt, cause_for_rest
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.codes import Code, failure
@@ -183,8 +183,6 @@ class AcpSession(Link):
         if unguarded and settings.mode_warning:
             fix = "set its `mode` or `agent`, or `mode_warning = false`"
             job.journal.warn("UNKNOWN_AGENT", f"agent {settings.name} is not known and may act without asking; {fix}")
-        if job.task.contract:
-            job.journal.warn("CONTRACT_NOT_CHECKED", "the task's contract is not enforced on an ACP agent")
 
     async def _settle(self, prompt: Prompt) -> None:
         """Some agents write their last chunk just after their response."""
@@ -212,6 +210,8 @@ class AcpSession(Link):
             prompt.journal.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
         stop_reason = response.get("stopReason")
         error = reason or prompt.judge(response)
+        if error and (cause := cause_for_rest(error, prompt.meta)):
+            raise MaybeSent(replace(error, code=cause.value, category=cause.category), usage, prompt.meta)
         provenance = ldp.Provenance(
             produced_by=f"acp:{self.settings.name}",
             model_version=self._model or f"{self._agent.name} {self._agent.version}".strip() or "unknown",

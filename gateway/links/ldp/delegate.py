@@ -6,29 +6,30 @@ from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
 from cachetools import LRUCache
+from msgspec import Raw
 
 from gateway.background import Background, SingleFlight
-from gateway.config.schema import LdpDelegateSettings, Limits
+from gateway.config.schema import GatewaySettings, LdpDelegateSettings, Limits
 from gateway.links.ldp.cache import SessionCache
 from gateway.links.ldp.session import LdpSession, Peer, RejoinedSession
 from gateway.links.ldp.transport import HttpFault, Transport
-from gateway.links.link import Delegate, Link, MaybeSent, NotSent, Place, Recall
+from gateway.links.link import DOUBT_SECS, Delegate, Link, MaybeSent, NotSent, Place, Recall
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Attempt, Task, scope_of
-from protocol import ldp
+from protocol import jsontext, ldp
 from protocol.ldp import extension, handshake
 
 
 class LdpDelegate(Delegate):
     kind = "ldp"
 
-    def __init__(self, settings: LdpDelegateSettings, limits: Limits, sender: str, trust: ldp.TrustDomain) -> None:
-        super().__init__(settings.name, settings.context or "caller", settings.idempotent)
+    def __init__(self, settings: LdpDelegateSettings, limits: Limits, sender: str, gateway: GatewaySettings) -> None:
+        super().__init__(settings.name, settings.context or "caller", settings)
         self._settings = settings
         self._limits = limits
-        self._trust = trust
-        self._transport = Transport(settings, limits, sender, self.mark_down)
+        self._trust = gateway.trust
+        self._transport = Transport(settings, limits, sender, gateway.private_key, self.standing.mark_down)
         self._peer = Peer(self._transport.url, self._transport, limits)
         self._card: ldp.IdentityCard | None = None
         self._cache = SessionCache(settings.ttl_secs, self._retire)
@@ -99,14 +100,18 @@ class LdpDelegate(Delegate):
                 self._card, self.skills = None, {}
                 distrust = f"its trust domain {card.trust_domain.name!r:.80} is not in gateway.trusted_domains"
                 raise NotSent(failure(Code.FORBIDDEN, f"delegate {self.name} is not trusted: {distrust}"))
-        self._card, self.skills = card, {skill.name: skill for skill in card.capabilities}
-        self._peer.id = card.delegate_id
+        self._card, self.id, self._peer.id = card, card.delegate_id, card.delegate_id
+        self._peer.is_gateway = extension.CARD_KEY in card.metadata
+        through = jsontext.loose(Raw(card.metadata.get(extension.ROUTES_KEY, "null").encode()))
+        via = (card.delegate_id,) if self._peer.is_gateway else ()
+        self.routes = {one.name: via + extension.ids_in(jsontext.dig(through, one.name)) for one in card.capabilities}
+        self.echoes = {skill for skill, route in self.routes.items() if self._transport.sender in route}
+        self.skills = {skill.name: skill for skill in card.capabilities if skill.name not in self.echoes}
         self._peer.streaming = {
             skill.name for skill in card.capabilities if skill.quality and skill.quality.supports_streaming
         }
-        self.context = self._settings.context or ("session" if extension.CARD_KEY in card.metadata else "caller")
-        if not self.doubted:
-            self.mark_up()
+        self.context = self._settings.context or ("session" if self._peer.is_gateway else "caller")
+        self.standing.seems_up("healthy")
         return card
 
     async def _establish(self, task: Task, recall: Recall) -> None:
@@ -118,7 +123,7 @@ class LdpDelegate(Delegate):
             conversation = Conversation(scope_of(task), task.frame, *await self._handshake(card))
         session = self._session(task.caller, conversation, self.remembers(task))
         session.blank, session.lost = True, "it no longer knows the session" if stored else None
-        self.mark_up()
+        self.standing.seems_up("healthy")
         return self._cache.add(session)
 
     async def _handshake(self, card: ldp.IdentityCard) -> tuple[str, str]:
@@ -149,7 +154,7 @@ class LdpDelegate(Delegate):
                 yield
         except (NotSent, MaybeSent, TimeoutError, ldp.InvalidMessage) as fault:
             refusal = self._as_not_sent(fault)
-            self.mark_down(refusal.error.message, lasting=lasting and refusal.retry_after is None)
+            self.standing.mark_down(refusal.error.message, DOUBT_SECS if lasting and refusal.retry_after is None else 0)
             raise refusal from None
 
     def _as_not_sent(self, fault: Exception) -> NotSent:

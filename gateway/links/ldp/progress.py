@@ -1,14 +1,20 @@
-"""A delegate's TASK_UPDATEs as events of our own task."""
+"""A delegate's TASK_UPDATEs as events of our own task, and another gateway's questions as our own."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from msgspec import Raw
+import msgspec
+from msgspec.structs import asdict
 
+from gateway.background import Background
 from gateway.links.link import Journal
 from gateway.model.events import Kind
-from protocol import jsontext, ldp
+from gateway.model.questions import Answer, Ask
+from gateway.model.usage import Usage
+from protocol import ldp
 from protocol.acp.messages import objects
-from protocol.jsontext import dig
+from protocol.jsontext import dig, salvage
 from protocol.ldp import extension
 
 # The kinds that are taken over from another gateway's log, with the member that each must have.
@@ -22,38 +28,69 @@ _RELAYED: dict[str, tuple[str, type]] = {
 }
 _EVENT_OVERHEAD_BYTES = 100
 
+Forward = Callable[[str, Answer], Awaitable[None]]
+
 
 class Progress:
-    def __init__(self, journal: Journal, most_bytes: int) -> None:
+    def __init__(self, journal: Journal, most_bytes: int, forward: Forward) -> None:
+        self.after = journal.turn.upstream_seq  # the last of the other gateway's events that we have
         self._journal = journal
         self._bytes_left = most_bytes
+        self._forward = forward
         self._polled: dict[str, Any] | None = None
+        self._asking: dict[str, asyncio.Task[None]] = {}
+        self._background = Background()
+
+    def close(self) -> None:
+        self._background.cancel()
 
     def note(self, update: ldp.TaskUpdate, *, polled: bool) -> None:
-        if self._bytes_left <= 0:
-            return
+        added = extension.unpack(update.gateway)
+        had_room = self._bytes_left > 0
         self._bytes_left -= len(update.gateway or update.message or "") + _EVENT_OVERHEAD_BYTES
-        if self._bytes_left <= 0:
+        if had_room and self._bytes_left <= 0:
             self._journal.warn(
                 "PROGRESS_CUT", "the delegate's updates passed limits.output_bytes; the rest are dropped"
             )
-        elif not self._relay(extension.unpack(update.gateway).get("event")):
+        if not added:
             data = {"progress": update.progress, "message": update.message}
-            if data != self._polled:  # a poll repeats the state, while a stream may say the same thing twice
+            if self._bytes_left > 0 and data != self._polled:  # a poll repeats itself, while a stream may mean to
                 self._journal.emit(Kind.PROGRESS, data)
             self._polled = data if polled else None
+        for event in objects(added.get("events")):
+            if isinstance(seq := event.get("seq"), int) and seq > self.after and isinstance(event.get("data"), dict):
+                self.after = seq
+                self._take(str(event.get("kind")), event["data"])
+        for question in objects(added.get("questions")):  # those that opened before a restart of ours
+            self._take(Kind.QUESTION_OPENED, question)
 
-    def bridge_gap(self, output: Raw | None) -> None:
-        """The stream broke, so only the output can say how the tool calls that we saw begin have ended."""
-        self._journal.warn(
-            "EVENTS_MISSED", "the delegate's stream broke, so the log lacks some events; the output is whole"
-        )
-        calls = jsontext.fields(output or jsontext.NULL).get("tool_calls", jsontext.NULL)
-        for call in objects(jsontext.loose(calls)):
-            self._relay({"kind": Kind.TOOL_CALL_UPDATE, "data": call})
+    def _take(self, kind: str, data: dict[str, Any]) -> None:
+        if kind == Kind.QUESTION_OPENED and (id := str(data.get("id"))) not in self._asking:
+            self._asking[id] = self._background.start(self._ask(id, data))
+        elif kind == Kind.QUESTION_CLOSED and (asking := self._asking.get(str(data.get("id")))):
+            asking.cancel()
+        elif self._bytes_left <= 0:
+            pass
+        elif kind == Kind.USAGE:
+            self._journal.emit(
+                Kind.USAGE,
+                asdict(
+                    salvage(
+                        Usage, {key: min(value, 2**53) for key, value in data.items() if isinstance(value, int | float)}
+                    )
+                ),
+            )
+        elif kind == Kind.PROGRESS:
+            self._journal.emit(Kind.PROGRESS, {"progress": None, "message": None} | data | {"upstream_seq": self.after})
+        elif kind in _RELAYED and isinstance(dig(data, _RELAYED[kind][0]), _RELAYED[kind][1]):
+            self._journal.emit(Kind(kind), data | {"upstream_seq": self.after})
 
-    def _relay(self, event: object) -> bool:
-        kind, data = str(dig(event, "kind")), dig(event, "data")
-        if kind in _RELAYED and isinstance(dig(data, _RELAYED[kind][0]), _RELAYED[kind][1]):
-            self._journal.emit(Kind(kind), data)
-        return event is not None and kind != Kind.PROGRESS and kind != Kind.QUESTION_OPENED
+    async def _ask(self, id: str, question: dict[str, Any]) -> None:
+        try:
+            ask = msgspec.convert(question, Ask)
+        except msgspec.ValidationError:
+            return self._journal.warn("MESSAGE_UNREADABLE", "the delegate asked a question that could not be read")
+        answer = await self._journal.ask(ask)
+        if answer.option is not None:
+            return await self._forward(id, Answer(option=answer.option))
+        return await self._forward(id, Answer("deny") if answer.decision == "deny" else Answer(values=answer.values))

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from functools import partial
 
-from msgspec import Raw, Struct, field
+from msgspec import UNSET, Raw, Struct, field
 from msgspec.structs import replace
 
 from gateway.background import parse_aside
@@ -14,9 +15,11 @@ from gateway.links.ldp.transport import HttpFault, HttpRefusal, Transport
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model.codes import NEVER_STARTED, Code, failure
 from gateway.model.history import with_context
+from gateway.model.questions import Answer
 from gateway.model.sessions import Conversation
 from gateway.model.usage import Usage
 from protocol import jsontext, ldp
+from protocol.ldp import extension
 from protocol.ldp.negotiation import convert
 
 _FORGOTTEN = (Code.SESSION_NOT_FOUND, Code.SESSION_EXPIRED)
@@ -34,6 +37,7 @@ class Peer(Struct):
     transport: Transport
     limits: Limits
     streaming: set[str] = field(default_factory=set)  # the skills for which its card claims it
+    is_gateway: bool = False
     serves_stream: bool = True  # until it turns out not to
 
 
@@ -62,24 +66,38 @@ class LdpSession(Link):
         self.detached = True
 
     async def send(self, job: Job) -> Outcome:
-        task, progress = job.task, Progress(job.journal, self._limits.output_bytes)
-        contract = jsontext.raw(task.contract) if task.contract else jsontext.NULL
+        progress = Progress(job.journal, self._limits.output_bytes, partial(self._forward, job))
+        try:
+            return await self._see_through(job, progress)
+        finally:
+            progress.close()
+
+    async def _see_through(self, job: Job, progress: Progress) -> Outcome:
+        task, is_gateway = job.task, self._peer.is_gateway
         submit = ldp.TaskSubmit(
-            job.upstream_task, task.skill, await parse_aside(len(task.input), lambda: _payload(job)), contract
+            job.upstream_task,
+            task.skill,
+            await parse_aside(len(task.input), lambda: _payload(job)),
+            jsontext.raw(job.contract) if job.contract else jsontext.NULL,
+            extension.pack(hops=[*task.hops, self._transport.sender]) if is_gateway else UNSET,
         )
         try:
-            streams = self._peer.serves_stream and task.skill in self._peer.streaming
+            # A stream has no digest to sign, so under whole-message signatures we poll.
+            streams = (
+                self._peer.serves_stream and task.skill in self._peer.streaming and not self._transport.signs_whole
+            )
             if outcome := await self._stream(submit, job, progress) if streams else None:
                 return outcome
-            reply = await self._ask(submit, job)
+            reply = await self._ask(submit, job, 0 if is_gateway else None)
             self._check_taken(reply, job)
         except NotSent as refusal:
             raise self._mend(refusal, job) from None
-        if not isinstance(reply, ldp.TaskUpdate):
-            return self._outcome(reply, job)
-        await job.journal.acknowledge()
-        progress.note(reply, polled=True)
-        return await self._follow(job, progress)
+        if isinstance(reply, ldp.TaskUpdate):
+            await job.journal.acknowledge()
+            if not is_gateway:
+                progress.note(reply, polled=True)
+            return await self._follow(job, progress)
+        return self._outcome(reply, job)
 
     async def _stream(self, submit: ldp.TaskSubmit, job: Job, progress: Progress) -> Outcome | None:
         """None if the delegate has no /ldp/stream. If the stream breaks once the task is taken, polling takes over."""
@@ -118,16 +136,24 @@ class LdpSession(Link):
         self.took(job)
 
     async def _follow(self, job: Job, progress: Progress) -> Outcome:
-        pause, streamed = _FIRST_POLL_SECS, not job.journal.turn.is_empty
+        """Poll. Another gateway holds each poll until it has new events, and sends them with its answer."""
+        pause, wait_secs = _FIRST_POLL_SECS, 0  # the first does not wait, so as to learn of open questions
         while True:
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.3, _LAST_POLL_SECS)
-            if not isinstance(reply := await self._poll(job), ldp.TaskUpdate):
-                outcome = self._outcome(reply, job)
-                if streamed:
-                    progress.bridge_gap(outcome.error.partial_output if outcome.error else outcome.output)
-                return outcome
+            after = progress.after
+            cursor = extension.pack(after=after) if self._peer.is_gateway or after else UNSET
+            reply = await self._insist(ldp.TaskUpdate(job.upstream_task, None, "status_query", cursor), job, wait_secs)
+            if not isinstance(reply, ldp.TaskUpdate):
+                return self._outcome(reply, job)
             progress.note(reply, polled=True)
+            if progress.after == after and (wait_secs or not self._peer.is_gateway):
+                await asyncio.sleep(_FIRST_POLL_SECS * 10 if self._peer.is_gateway else pause)
+            pause, wait_secs = min(pause * 1.3, _LAST_POLL_SECS), _LONG_POLL_SECS
+
+    async def _forward(self, job: Job, question: str, answer: Answer) -> None:
+        """An answer that is repeated or late changes nothing there."""
+        update = ldp.TaskUpdate(job.upstream_task, None, "answer", extension.pack(question=question, answer=answer))
+        with suppress(MaybeSent):  # the poll beside it meets the same fault, and ends the task
+            await self._insist(update, job, 0)
 
     async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:
         with suppress(NotSent, MaybeSent, TimeoutError):
@@ -145,8 +171,8 @@ class LdpSession(Link):
             async with asyncio.timeout(self._limits.cancel_secs):
                 await self._transport.exchange(ldp.SessionClose("done"), self._peer.id, self.conversation.upstream_id)
 
-    async def _ask(self, body: Request, job: Job, wait_secs: int = 0) -> Reply:
-        headers = {"Prefer": f"wait={wait_secs}"} if wait_secs else None
+    async def _ask(self, body: Request, job: Job, wait_secs: int | None = None) -> Reply:
+        headers = None if wait_secs is None else {"Prefer": f"wait={wait_secs}"}
         session = self.conversation.upstream_id
         return self._about(
             body, await self._transport.exchange(body, self._peer.id, session, job.payload_mode, headers)
@@ -159,16 +185,14 @@ class LdpSession(Link):
             raise self._transport.bad_reply("it is about another task")
         return reply
 
-    async def _poll(self, job: Job) -> Reply:
+    async def _insist(self, update: ldp.TaskUpdate, job: Job, wait_secs: int) -> Reply:
         """Polling is harmless, so it outlasts a delegate's restart."""
         clock, pause = asyncio.get_running_loop().time, _FIRST_POLL_SECS
         began = clock()
         while True:
             try:
                 async with asyncio.timeout(_LONG_POLL_SECS + self._limits.connect_secs):
-                    return await self._ask(
-                        ldp.TaskUpdate(job.upstream_task, None, "status_query"), job, _LONG_POLL_SECS
-                    )
+                    return await self._ask(update, job, wait_secs)
             except (NotSent, HttpFault, TimeoutError) as fault:
                 if clock() - began >= self._patience(fault):
                     cause = str(fault) or "the delegate does not answer"
@@ -213,8 +237,8 @@ class LdpSession(Link):
 
 
 class RejoinedSession(LdpSession):
-    async def send(self, job: Job) -> Outcome:
-        return await self._follow(job, Progress(job.journal, self._limits.output_bytes))
+    async def _see_through(self, job: Job, progress: Progress) -> Outcome:
+        return await self._follow(job, progress)
 
 
 def _payload(job: Job) -> Raw:

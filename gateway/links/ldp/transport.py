@@ -1,21 +1,28 @@
 """HTTP to one LDP delegate. Every message passes its gate here, and every fault becomes never or maybe sent."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING
 
 import aiohttp
+from msgspec import Raw
 from yarl import URL
 
 from gateway import __version__
 from gateway.background import parse_aside
+from gateway.config.keys import PrivateKey, client_context
 from gateway.config.schema import LdpDelegateSettings, Limits
 from gateway.links.link import MaybeSent, NotSent
 from gateway.model import clock
-from gateway.model.codes import NEVER_STARTED, Code, failure
+from gateway.model.codes import NEVER_STARTED, Code, SetupError, failure
 from protocol import jsontext, ldp, sse
 from protocol.ldp.identity import http_url
 from protocol.lines import LineTooLong
+
+if TYPE_CHECKING:
+    from protocol.whole_message import Signer, Verifier
 
 _CARD_PATHS = ("/.well-known/ldp-identity", "/ldp/identity")
 _CARD_BYTES = 2**20
@@ -41,7 +48,12 @@ class HttpFault(MaybeSent):
 
 class Transport:
     def __init__(
-        self, settings: LdpDelegateSettings, limits: Limits, sender: str, on_unreachable: Callable[[str], None]
+        self,
+        settings: LdpDelegateSettings,
+        limits: Limits,
+        sender: str,
+        keys: Sequence[PrivateKey],
+        on_unreachable: Callable[[str], None],
     ) -> None:
         self._on_unreachable = on_unreachable
         self.url = http_url(settings.url)
@@ -49,13 +61,25 @@ class Transport:
         self.never_started = NEVER_STARTED | set(settings.never_started_codes)
         self._name = f"delegate {settings.name}"
         self._limits = limits
-        self._gate = ldp.Gate(settings.signing_key, limits.clock_skew_secs)
+        self.signs_whole = bool(settings.public_key)
+        self._gate = ldp.Gate(settings.signing_key, limits.clock_skew_secs, signed_whole=self.signs_whole)
+        self._signer: Signer | None = None
+        self._verifier: Verifier | None = None
+        if self.signs_whole:
+            from protocol import whole_message  # slow to import, and most gateways never need it
+
+            self._signer = whole_message.Signer([one.key for one in keys])
+            self._verifier = whole_message.Verifier([one.key for one in settings.public_key], limits.clock_skew_secs)
+        try:
+            tls = client_context(settings.tls_ca, settings.tls_cert, settings.tls_key)
+        except ValueError as error:
+            raise SetupError(f"delegates.{settings.name}: {error}") from None
         self._messages = URL(self.url + "/ldp/messages")
         headers = {"Content-Type": "application/json", "User-Agent": f"ldp-gateway/{__version__}"}
         if settings.token:
             headers["Authorization"] = f"Bearer {settings.token.value}"
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECS, ssl=tls or True),
             timeout=aiohttp.ClientTimeout(connect=limits.connect_secs),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers=headers,
@@ -127,6 +151,9 @@ class Transport:
     async def _request(
         self, method: str, url: URL, limit: int, data: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> bytes:
+        if signer := self._signer:
+            signed = await parse_aside(len(data or b""), lambda: signer.request(method, str(url), data or b""))
+            headers = {**(headers or {}), **signed}
         try:
             async with self._http.request(method, url, data=data, headers=headers, allow_redirects=False) as response:
                 return await self._body(response, limit)
@@ -134,11 +161,29 @@ class Transport:
             raise self._fault(error) from None
 
     async def _body(self, response: aiohttp.ClientResponse, limit: int) -> bytes:
-        if response.status >= 300:
-            raise await self._refusal(response)
-        if (body := await _read(response, limit)) is None:
+        status = response.status
+        if 300 <= status < 400:
+            raise self.bad_reply(f"HTTP {status} is a redirect, which is never followed; set `url` to its target")
+        body = await (_read(response, limit) if status < 300 else self._read_problem(response))
+        if body is None:
             raise self._too_large(limit)
+        if verifier := self._verifier:
+            try:
+                asked = response.request_info.headers
+                await parse_aside(len(body), lambda: verifier.reply(status, response.headers, body, asked))
+            except ldp.BadSignature as error:
+                # A forged refusal must not get a task sent again, so it proves no more than a broken connection.
+                message = f"{self._name} answered HTTP {status}, but {error}"
+                raise (HttpFault if status >= 500 else MaybeSent)(failure(Code.UNAUTHENTICATED, message)) from None
+        if status >= 400:
+            raise self._refusal(response, jsontext.loose(Raw(body or b"null")))
         return body
+
+    async def _read_problem(self, response: aiohttp.ClientResponse) -> bytes:
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with asyncio.timeout(self._limits.connect_secs):
+                return await _read(response, _PROBLEM_BYTES) or b""
+        return b""
 
     def _too_large(self, limit: int) -> MaybeSent:
         name = " (limits.output_bytes)" if limit == self._limits.output_bytes else ""
@@ -153,13 +198,8 @@ class Transport:
         message = f"the connection to {self._name} broke ({error!s:.200}); it may have done the work"
         return HttpFault(failure(Code.INTERRUPTED, message))
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> Exception:
-        status, problem = response.status, None
-        if status < 400:
-            return self.bad_reply(f"HTTP {status} is a redirect, which is never followed; set `url` to its target")
-        with suppress(jsontext.JsonError, aiohttp.ClientError, TimeoutError):
-            async with asyncio.timeout(self._limits.connect_secs):
-                problem = jsontext.loads(await _read(response, _PROBLEM_BYTES) or b"")
+    def _refusal(self, response: aiohttp.ClientResponse, problem: object) -> Exception:
+        status = response.status
         code, detail = _cause(problem)
         message = f"{self._name} answered HTTP {status}" + (f": {detail:.500}" if detail else "")
         if status >= 500 and code not in self.never_started:
@@ -168,8 +208,7 @@ class Transport:
         error = failure(ours.get(status, Code.DELEGATE_FAILED), message)
         if code:
             error = ldp.LdpError(code, error.category, message, "error", code in self.never_started)
-        wait = response.headers.get("Retry-After", "")
-        retry_after = float(wait) if wait.isdecimal() else 0
+        retry_after = _seconds_in(response.headers.get("Retry-After", ""))
         return HttpRefusal(error, retry_after if error.retryable or status in (408, 429) else None, status)
 
 
@@ -181,6 +220,16 @@ async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
             return None
         chunks.append(chunk)
     return b"".join(chunks)
+
+
+def _seconds_in(retry_after: str) -> float:
+    with suppress(ValueError, TypeError, OverflowError):
+        return (
+            float(retry_after)
+            if retry_after.isdecimal()
+            else max(0, (parsedate_to_datetime(retry_after) - clock.now()).total_seconds())
+        )
+    return 0
 
 
 def _cause(problem: object) -> tuple[str | None, str | None]:

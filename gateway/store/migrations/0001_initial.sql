@@ -107,3 +107,10 @@ CREATE TABLE usage (
 );
 CREATE INDEX usage_of_session ON usage (session);
 CREATE INDEX usage_of_caller ON usage (caller, at);
+
+CREATE TABLE evidence (
+    skill    TEXT NOT NULL,
+    delegate TEXT NOT NULL,
+    record   BLOB NOT NULL,
+    PRIMARY KEY (skill, delegate)
+);

@@ -1,0 +1,47 @@
+"""What whole-message signatures cost: a gateway in front of another, with and without them on both of its sides."""
+
+import argparse
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import harness
+import uvloop
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from peers import SECRET
+from relay import measure
+
+from protocol.whole_message import Signer, public_text
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    rounds, key = parser.parse_args().rounds, Ed25519PrivateKey.generate()
+    with ExitStack() as stack:
+
+        def gateway(upstream, inbound, outbound):
+            folder = Path(stack.enter_context(TemporaryDirectory()))
+            (folder / "key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+            table = f'delegates.d = {{ url = "{upstream}", secret = "{SECRET}"{outbound} }}'
+            return stack.enter_context(harness.gateway(folder, table, ', private_key.file = "key"', inbound))
+
+        echo = stack.enter_context(harness.peer("delegate", Path(stack.enter_context(TemporaryDirectory())))).url
+        levels = {
+            "hmac": ("", None),
+            "full": (f', signing = "full", public_key = "{public_text(key.public_key())}"', Signer([key])),
+        }
+        fronts = {name: gateway(gateway(echo, keys, "").url, keys, keys) for name, (keys, _) in levels.items()}
+        results = {name: [] for name in levels}
+        for _ in range(rounds):
+            for name, (_, signer) in levels.items():
+                results[name].append(uvloop.run(measure(fronts[name], 64, 3, signer))[0])
+    cpu = {name: median(figures) for name, figures in results.items()}
+    print(f"CPU per task of the front gateway: {cpu['hmac']:.0f} µs with hmac, {cpu['full']:.0f} µs with full")
+    print(f"full / hmac: {cpu['full'] / cpu['hmac']:.2f}")
+
+
+if __name__ == "__main__":
+    main()

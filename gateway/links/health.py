@@ -1,0 +1,56 @@
+"""Whether a delegate should be given work: its last problem, a breaker, and rests that it has asked for."""
+
+import time
+
+import structlog
+
+from gateway.model.api import Health
+
+log = structlog.get_logger()
+
+_STRIKES = 3
+_FIRST_BREAK_SECS, _LONGEST_BREAK_SECS = 2, 60
+
+
+class Standing:
+    def __init__(self, name: str) -> None:
+        self.health: Health = "unknown"
+        self.problem: str | None = None
+        self._name = name
+        self._strikes = 0
+        self._resting_until = 0.0
+
+    @property
+    def resting_secs(self) -> float:
+        return max(0, self._resting_until - time.monotonic())
+
+    def mark_down(self, problem: str, rest_secs: float = 0) -> None:
+        """During a rest, a good card does not bring it back."""
+        if problem != self.problem:
+            log.warning("delegate_down", delegate=self._name, problem=problem)
+        self.health, self.problem = "down", problem
+        self._resting_until = max(self._resting_until, time.monotonic() + rest_secs)
+
+    def seems_up(self, health: Health) -> None:
+        """A check that costs it no task has gone well."""
+        if not self.resting_secs:
+            if health == "healthy" != self.health:
+                log.info("delegate_up", delegate=self._name)
+            self.health, self.problem = health, None
+
+    def succeeded(self) -> None:
+        self._strikes, self._resting_until = 0, 0
+        self.seems_up("healthy")
+
+    def faulted(self, code: str) -> None:
+        """Open the breaker after a few in a row, and for longer each time that its probe fails."""
+        if not self.resting_secs:
+            self._strikes += 1
+        if self._strikes >= _STRIKES and not self.resting_secs:
+            secs = min(_FIRST_BREAK_SECS * 2 ** min(self._strikes - _STRIKES, 10), _LONGEST_BREAK_SECS)
+            self.mark_down(f"its breaker is open after {self._strikes} faults in a row, the last {code:.80}", secs)
+
+    @property
+    def on_probation(self) -> bool:
+        """Its breaker has been open, so it gets one task at a time until one goes well."""
+        return self._strikes >= _STRIKES

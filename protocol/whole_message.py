@@ -1,0 +1,109 @@
+"""Whole-message signatures: RFC 9421 with Ed25519, over an RFC 9530 Content-Digest."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from http_message_signatures import (
+    HTTPMessageSignaturesException,
+    HTTPMessageSigner,
+    HTTPMessageVerifier,
+    MappingKeyResolver,
+)
+from http_message_signatures.algorithms import ED25519
+
+from protocol.ldp.errors import BadSignature
+
+_OF_REQUEST = ("@method", "@authority", "@path", "content-digest")
+_OF_REPLY = ("@status", "content-digest", '"content-digest";req')  # which ties a reply to its request
+_FIELDS = ("Content-Digest", "Signature-Input", "Signature")
+_TAG = "ldp"
+_MOST_SIGNATURES = 8
+
+Headers = Mapping[str, str]
+
+
+def public_text(key: Ed25519PublicKey) -> str:
+    return base64.b64encode(key.public_bytes_raw()).decode()
+
+
+def key_id(key: Ed25519PublicKey) -> str:
+    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
+
+
+class Signer:
+    """Signs with every key, so that peers can change over one by one."""
+
+    def __init__(self, keys: Sequence[Ed25519PrivateKey]) -> None:
+        self._keys = {key_id(key.public_key()): key for key in keys}
+        resolver = MappingKeyResolver(public_keys={}, private_keys=self._keys)
+        self._signer = HTTPMessageSigner(signature_algorithm=ED25519, key_resolver=resolver)
+
+    def request(self, method: str, url: str, body: bytes) -> dict[str, str]:
+        return self._sign(SimpleNamespace(method=method, url=url, headers={}), _OF_REQUEST, body)
+
+    def reply(self, status: int, body: bytes, asked: Headers) -> dict[str, str]:
+        return self._sign(_reply(status, {}, asked), _OF_REPLY, body)
+
+    def _sign(self, message: Any, covered: Sequence[str], body: bytes) -> dict[str, str]:
+        message.headers["Content-Digest"] = f"sha-256=:{base64.b64encode(hashlib.sha256(body).digest()).decode()}:"
+        for id in self._keys:
+            self._signer.sign(
+                message,
+                key_id=id,
+                label=f"key-{id}",
+                tag=_TAG,
+                covered_component_ids=covered,
+                append_if_signature_exists=True,
+                use_existing_digest=True,
+            )
+        return dict(message.headers)
+
+
+class Verifier:
+    """Accepts a signature by any one of a peer's keys. Raises `BadSignature`."""
+
+    def __init__(self, keys: Sequence[Ed25519PublicKey], clock_skew_secs: float) -> None:
+        self._ids = [key_id(key) for key in keys]
+        resolver = MappingKeyResolver(public_keys=dict(zip(self._ids, keys, strict=True)), private_keys={})
+        self._verifier = HTTPMessageVerifier(signature_algorithm=ED25519, key_resolver=resolver)
+        self._verifier.max_clock_skew = timedelta(seconds=clock_skew_secs)
+
+    def request(self, method: str, url: str, headers: Headers, body: bytes) -> None:
+        self._verify(SimpleNamespace(method=method, url=url, headers=_signed_fields(headers)), _OF_REQUEST, body)
+
+    def reply(self, status: int, headers: Headers, body: bytes, asked: Headers) -> None:
+        self._verify(_reply(status, _signed_fields(headers), asked), _OF_REPLY, body)
+
+    def _verify(self, message: Any, covered: Sequence[str], body: bytes) -> None:
+        if "Signature-Input" not in message.headers:
+            raise BadSignature("it has no whole-message signature")
+        entries = message.headers["Signature-Input"].split(",")[:_MOST_SIGNATURES]
+        # This only picks which signature to check; the library decides what that one says.
+        labels = [entry.partition("=")[0].strip() for entry in entries if any(f'"{id}"' in entry for id in self._ids)]
+        if not labels:
+            raise BadSignature("its whole-message signature is by no key that is listed in `public_key`")
+        try:
+            self._verifier.verify(
+                message,
+                max_age=timedelta(0),
+                expect_tag=_TAG,
+                expect_label=labels[0],
+                require_components=covered,
+                body=body,
+            )
+        except (HTTPMessageSignaturesException, ValueError, OverflowError) as error:
+            raise BadSignature(f"its whole-message signature does not hold: {error!s:.200}") from None
+
+
+def _signed_fields(headers: Headers) -> dict[str, str]:
+    return {name: headers[name] for name in _FIELDS if name in headers}
+
+
+def _reply(status: int, headers: dict[str, str], asked: Headers) -> SimpleNamespace:
+    request = SimpleNamespace(method="POST", url="http://unsigned/", headers=_signed_fields(asked))
+    return SimpleNamespace(status_code=status, headers=headers, request=request)

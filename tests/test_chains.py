@@ -1,0 +1,102 @@
+"""Three real gateways, in a chain and in a ring."""
+
+import pytest
+
+from tests.support.gateway import CALLERS, free_port, run_command
+from tests.support.waiting import until
+
+
+async def new_key(folder, name):
+    status, public, _ = await run_command("keygen", folder / name, home=folder)
+    assert status == 0
+    return {"file": str(folder / name)}, public.strip()
+
+
+@pytest.fixture(params=["hmac", "full"])
+async def chain(request, launch, agent, tmp_path):
+    """Front, middle and back; the back one runs the agent."""
+    trust, own = {"secret": "s"}, {}
+    if request.param == "full":
+        private, public = await new_key(tmp_path, "key")
+        trust, own = trust | {"signing": "full", "public_key": public}, {"private_key": private}
+    gateways, upstream = [], agent.settings()
+    for name in ("back", "middle", "front"):
+        gateway = await launch(upstream, gateway={"id": name, **own}, callers={**CALLERS, "peer": {"id": "*", **trust}})
+        gateway.keep_port()
+        gateways.insert(0, gateway)
+        upstream = {"url": gateway.url, **trust}
+    return gateways
+
+
+async def test_events_questions_answers_and_cancel_cross_every_hop(chain, agent):
+    front, _, back = chain
+    task = await front.submit("say('before '); ask(); cost(0.5)")
+    question = await front.question()
+    assert (question["text"], await front.said(task["session"], "before ")) == ("Write notes.txt", True)
+    await front.answer(question, option="o0")
+    task = await front.ended(task)
+    assert (task["output"]["text"], task["usage"]["cost_usd"]) == ("before allow_always", 0.5)
+    assert [hop["delegate_id"] for hop in task["provenance"]["lineage"]] == ["front", "middle", "back"]
+    assert task["provenance"]["produced_by"] == "acp:worker"
+
+    second = await front.submit("ask(); cancelled.wait()", session=task["session"])
+    await front.question()
+    await back.answer(await back.question(), decision="deny")
+    await until(lambda: front.said(task["session"], "reject_once"))
+    assert (await front.get("/v1/questions?state=open"))["items"] == []
+    assert (await front.post(f"/v1/tasks/{second['id']}/cancel"))["error"]["partial_output"][
+        "stop_reason"
+    ] == "cancelled"
+    assert len(agent.pids()) == 1
+
+
+async def test_a_middle_gateway_that_is_killed_picks_its_task_up_again(chain, agent):
+    front, middle, _ = chain
+    task = await front.submit("say('before '); ask(); say(' after')")
+    stale = await front.question()
+    await middle.restart()
+
+    async def asked_again():
+        return (question := await front.question())["id"] != stale["id"] and question
+
+    await front.answer(await until(asked_again), decision="allow")
+    assert (await front.ended(task))["output"]["text"] == "before allow_once after"
+    assert [event["data"]["text"] for event in await front.events(task["session"], "text")] == [
+        "before ",
+        "allow_once",
+        " after",
+    ]
+    assert len(agent.prompts()) == 1
+
+
+async def test_a_ring_ends_at_once_and_lets_a_withdrawn_skill_die(launch, delegate):
+    ports, ring = [free_port() for _ in range(3)], []
+    for number, port in enumerate(ports):
+        delegates = {"next": {"url": f"http://127.0.0.1:{ports[(number + 1) % 3]}", "secret": "s"}}
+        settings = {"id": f"g{number}", "listen": f"127.0.0.1:{port}"}
+        callers = {**CALLERS, "peer": {"id": "*", "secret": "s"}}
+        delegates |= {} if number else {"real": delegate.settings()}
+        ring.append(await launch(delegates=delegates, gateway=settings, callers=callers, limits={"card_secs": 0.1}))
+
+    async def offered_by():
+        return sum([bool((await gateway.get("/ldp/identity"))["capabilities"]) for gateway in ring])
+
+    async def looping():
+        return (await ring[0].submit(1, delegate="next")).get("code") == "LOOP_DETECTED"
+
+    await until(looping)
+    assert (await offered_by(), len((await ring[1].run(1))["provenance"]["lineage"])) == (3, 3)
+    alice = await ring[1].ldp().open()
+    for hops in (["g1"], [str(number) for number in range(9)]):
+        refusal = await alice.send(
+            "TASK_SUBMIT", task_id="t", skill="work", input=1, gateway={"version": 1, "hops": hops}
+        )
+        refusal.refused(409, "LOOP_DETECTED")
+    answer = await alice.send("TASK_SUBMIT", task_id="t", skill="work", input=1, gateway={"version": 1, "hops": ["g0"]})
+    assert (answer["error"]["code"], len(delegate.got("TASK_SUBMIT"))) == ("LOOP_DETECTED", 1)
+
+    async def gone():
+        return await offered_by() == 0
+
+    delegate.card["capabilities"] = []
+    await until(gone)
