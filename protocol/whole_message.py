@@ -19,7 +19,12 @@ from http_message_signatures.algorithms import ED25519
 from protocol.ldp.errors import BadSignature
 
 _OF_REQUEST = ("@method", "@authority", "@path", "content-digest")
-_OF_REPLY = ("@status", "content-digest", '"content-digest";req')  # which ties a reply to its request
+_OF_REPLY = (
+    "@status",
+    "content-digest",
+    '"content-digest";req',
+    '"signature";req',
+)  # the last two tie it to its request
 _FIELDS = ("Content-Digest", "Signature-Input", "Signature")
 _TAG = "ldp"
 _MOST_SIGNATURES = 8
@@ -33,6 +38,10 @@ def public_text(key: Ed25519PublicKey) -> str:
 
 def key_id(key: Ed25519PublicKey) -> str:
     return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
+
+
+def content_digest(body: bytes) -> str:
+    return f"sha-256=:{base64.b64encode(hashlib.sha256(body).digest()).decode()}:"
 
 
 class Signer:
@@ -50,7 +59,7 @@ class Signer:
         return self._sign(_reply(status, {}, asked), _OF_REPLY, body)
 
     def _sign(self, message: Any, covered: Sequence[str], body: bytes) -> dict[str, str]:
-        message.headers["Content-Digest"] = f"sha-256=:{base64.b64encode(hashlib.sha256(body).digest()).decode()}:"
+        message.headers["Content-Digest"] = content_digest(body)
         for id in self._keys:
             self._signer.sign(
                 message,

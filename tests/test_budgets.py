@@ -40,6 +40,7 @@ async def test_deadlines(host, agent):
     session = (await host.run("say('warm')"))["session"]
     error = (await host.run("say('part'); cancelled.wait()", session=session, contract=contract(within=1)))["error"]
     assert (error["code"], error["partial_output"]["text"]) == ("DEADLINE_EXCEEDED", "part")
+    assert (await host.delegate())["standing"]["work"]["success_rate"] == 1
     late = await host.run("sleep(1.1); say('late')", session=session, contract=contract("fail_open", 1))
     assert (late["output"]["text"], late["provenance"]["contract_violations"]) == ("late", ["deadline_exceeded"])
 
@@ -52,6 +53,7 @@ async def test_a_delegates_result_is_judged_and_what_remains_is_passed_on(relay,
     )
     policy = delegate.got("TASK_SUBMIT")[0]["body"]["contract"]["policy"]
     assert (policy["max_delegation_depth"], policy["budget"]["max_tokens"]) == (1, 10)
+    (await relay.submit(1, contract=contract(max_cost=1))).refused(400, "INVALID_MESSAGE")
     assert (await relay.run(1, contract=contract(depth=0)))["error"]["code"] == "CONTRACT_VIOLATED"
     assert len(delegate.got("TASK_SUBMIT")) == 1
     delegate.on["TASK_SUBMIT"] = lambda message: result(message, "dear", tokens_used=11)

@@ -100,3 +100,15 @@ async def test_a_ring_ends_at_once_and_lets_a_withdrawn_skill_die(launch, delega
 
     delegate.card["capabilities"] = []
     await until(gone)
+
+
+async def test_work_that_a_gateway_could_not_start_fails_over_before_it(launch, delegate, spare):
+    middle = await launch(delegate.settings(), callers={"peer": {"id": "*", "secret": "s"}}, limits={"retry_secs": 0})
+    delegates = {"middle": {"url": middle.url, "secret": "s", "quality": 1}, "spare": spare.settings(quality=0)}
+    front = await launch(delegates=delegates, routing={"explore": 0, "strategy": "quality"})
+    await delegate.stop()
+    task = await front.run(1)
+    assert [(attempt["delegate"], attempt["sent"]) for attempt in task["attempts"]] == [
+        ("middle", False),
+        ("spare", True),
+    ]

@@ -38,6 +38,11 @@ def test_files_load_however_an_editor_saved_them(tmp_path, encoding):
         ("[callers.a]\ntoken = { env = 'LDP_UNSET' }", "callers.a.token", "LDP_UNSET is not set"),
         ("[callers.a]\ntoken = { file = 'absent' }", "callers.a.token", "create it"),
         ("[callers.a]\ntoken = 't'\n[callers.b]\ntoken = 't'", "callers.b.token", "its own"),
+        ("[delegates.a]\nurl = 'http://a'\ntls_ca = 'ca'", "delegates.a.url", "https://"),
+        ("[callers.a]\ntoken = 't'\nbudget = {}", "callers.a.budget", "max_cost_usd"),
+        ("[callers.a]\nid = '*'\nsigning = 'full'", "callers.a.signing", "public_key"),
+        ("[gateway]\nprivate_key = 'x'", "gateway.private_key", "keygen"),
+        ("[routing.skills.a]\nstrategy = 'best'", "routing.skills.a.strategy", '"balanced"'),
         ("[gateway\n", "line 1", "correct"),
     ],
 )

@@ -85,6 +85,7 @@ async def test_feedback_moves_traffic_survives_a_restart_and_is_shown_beside_the
 async def test_a_conversation_stays_where_it_is(launch, agent):
     gateway = await launch(delegates={"a": agent.settings(), "b": agent.settings()}, routing={"explore": 1})
     first = await gateway.run("say('a')")
+    await gateway.run("say('never')", session=first["session"], contract={"deadline": "2000-01-01T00:00:00Z"})
     later = [await gateway.run("say('b')", session=first["session"]) for _ in range(8)]
     assert {task["delegate"] for task in later} == {first["delegate"]}
 
@@ -160,6 +161,10 @@ async def test_retry_after_is_honoured(pair, delegate):
     gateway = await pair()
     tasks = [await gateway.run(n) for n in range(3)]
     assert ([task["delegate"] for task in tasks], len(delegate.got("TASK_SUBMIT"))) == (["b"] * 3, 1)
+    assert ((await gateway.run(1, delegate="a"))["error"]["code"], len(delegate.got("TASK_SUBMIT"))) == (
+        "RATE_LIMITED",
+        1,
+    )
     assert 90 < (await gateway.delegate())["resting_secs"] <= 100
 
 
@@ -216,7 +221,7 @@ say(open('change.txt').read() + context)
         ("You've hit your usage limit", True, None),
         ("OAuth token has expired", True, None),
         ("You've hit your usage limit", False, "AGENT_LIMIT_REACHED"),
-        ("the tests failed", True, "AGENT_FAILED"),
+        ("disk quota exceeded", True, "AGENT_FAILED"),
     ],
 )
 async def test_an_agent_at_its_limit_cools_down_and_may_hand_off(launch, agent, repo, said, hand_off, code):

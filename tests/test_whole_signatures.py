@@ -70,7 +70,9 @@ async def test_a_request_is_signed_as_rfc_9421_says_and_cannot_be_replayed_or_st
         {**headers, "Host": "elsewhere"},
         {**headers, "Signature-Input": "é"},
     ):
-        (await back.post("/ldp/messages", data=data, headers=changed, who=None)).refused(401, "UNAUTHENTICATED")
+        refusal = await back.post("/ldp/messages", data=data, headers=changed, who=None)
+        refusal.refused(401, "UNAUTHENTICATED")
+        assert "Signature" not in refusal.headers, "or it could be passed off as the answer to the real request"
 
 
 @pytest.mark.parametrize(("direction", "runs"), [("request", 0), ("reply", 1)])

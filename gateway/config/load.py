@@ -93,6 +93,8 @@ class _Reader:
         peers = [*callers, *(one for one in delegates if isinstance(one, LdpDelegateSettings))]
         if not config.gateway.private_key and any(peer.public_key for peer in peers):
             raise BadKey("gateway.private_key", '`signing = "full"` needs it; make one with `ldp-gateway keygen`')
+        if not config.gateway.tls_client_ca and any(caller.cert_name for caller in callers):
+            raise BadKey("gateway.tls_client_ca", "a caller's `cert_name` needs it; set it, or remove that key")
         return config
 
     def _each(self, shape: type[S], document: dict[str, Any], section: str) -> tuple[S, ...]:

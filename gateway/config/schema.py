@@ -127,7 +127,9 @@ class _Peer(Struct, frozen=True, kw_only=True):
 
 
 class DailyBudget(Budget, frozen=True, forbid_unknown_fields=True):
-    pass
+    def __post_init__(self) -> None:
+        if self.max_tokens is None and self.max_cost_usd is None:
+            raise ValueError("it limits nothing")
 
 
 class Caller(_Peer, frozen=True, kw_only=True):
@@ -176,6 +178,8 @@ class LdpDelegateSettings(_Peer, frozen=True, kw_only=True):
             valid = False
         if not valid or parts.query or parts.fragment or parts.username:
             raise BadKey("url", 'write a base URL with no login or query, such as "http://127.0.0.1:8091"')
+        if (self.tls_ca or self.tls_cert or self.tls_key) and parts.scheme != "https":
+            raise BadKey("url", "the tls_ keys would do nothing; write an https:// URL, or remove them")
 
 
 class AcpDelegateSettings(Struct, frozen=True, kw_only=True):

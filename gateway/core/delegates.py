@@ -74,9 +74,7 @@ class Delegates:
         if len(able) > 1:
             names, current = [delegate.name for delegate in able], session.delegate
             if current not in names and any(session.context_with(one.context) == "session" for one in able):
-                last = await self._database.read(tasks.latest, session.id, *names)
-                began = last and (not last.ended or any(attempt.sent for attempt in last.attempts))
-                current = last.delegate if last and began and last.context == "session" else None
+                current = await self._database.read(tasks.conversing, session.id, names, or_queued=True)
             if current in names:
                 return self.named(current), Route("the session's conversation is there")
         return self.router.choose(skill, able, named is not None)

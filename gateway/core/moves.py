@@ -90,6 +90,8 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
     if outcome.usage and outcome.usage != turn.usage:
         events.append(event(Kind.USAGE, outcome.usage))
     events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error)}))
+    if usage and task.usage and outcome.provenance:  # a gateway before us must see all attempts' usage
+        outcome.provenance.tokens_used, outcome.provenance.cost_usd = usage.total_tokens, usage.cost_usd
     ending = replace(
         task,
         state=state,

@@ -61,10 +61,11 @@ class Router:
             return Refusal(
                 Code.LOOP_DETECTED, f"{skill!r} is offered only by way of a loop, through {', '.join(loops)}"
             )
+        # What follows a problem's colon, such as an address, is for operators.
         reasons = "; ".join(
             f"{one.name} offers {', '.join(one.skills):.300}"
             if one.skills
-            else f"{one.name} offers nothing now ({one.standing.problem or 'no skills are known'})"
+            else f"{one.name} offers nothing now ({(one.standing.problem or 'no skills are known').partition(':')[0]})"
             for one in considered
         )
         return Refusal(Code.NO_DELEGATE, f"the skill {skill!r} is not on offer{' there' if named else ''}: {reasons}")

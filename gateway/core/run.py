@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 import structlog
@@ -31,6 +32,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _RESTARTED = failure(Code.INTERRUPTED, "the gateway stopped while the task ran; some or all of its work may be done")
+_CONTRACT_OVERDUE = "the contract's deadline passed"
 _BUG = failure(Code.INTERNAL, "the gateway failed on this task, which may have run; see the gateway's log")
 
 
@@ -156,9 +158,11 @@ class Run:
     async def _start(self) -> None:
         """Wait for the lane and a link, then commit the attempt as running. Without the store, start nothing."""
         self.journal.task = replace(self.task, input=None)  # the queue is the table, not our memory
-        await self._while_queued(self._seat.take)
-        if forbidden := await self._while_queued(lambda: self.terms.enter(passes_on=self._delegate.kind == "ldp")):
-            raise _Stopped(forbidden)
+        for only_turn in (True, False):  # a wait for budget must not take up one of the delegate's places
+            await self._while_queued(partial(self._seat.take, only_turn=only_turn))
+            if forbidden := await self._while_queued(partial(self.terms.enter, self._delegate.kind == "ldp")):
+                raise _Stopped(forbidden)
+        failover.respect_pause(self._delegate)
         try:
             await self._while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
             place = await self._while_queued(lambda: places.prepare(self._node, self.journal, self._delegate))
@@ -191,6 +195,9 @@ class Run:
             return await self._until_stopped(lambda: link.send(job), secs)
         except TimeoutError:
             reason = self._stop or failure(Code.DEADLINE_EXCEEDED, overdue)
+        if not self._stop and overdue != _CONTRACT_OVERDUE:
+            failover.note_fault(self._node, self._delegate, task, MaybeSent(reason))
+        self._stop = reason
         acknowledged = (await self.journal.settled()).attempts[-1].acknowledged
         if reason is _RESTARTED and (acknowledged or self._delegate.idempotent):
             link.detach()
@@ -242,7 +249,7 @@ class Run:
         timed = succeeded and not self.journal.turn.asked  # a person's time is not the delegate's
         cost = outcome.usage.cost_usd if outcome.usage else None
         self._node.router.observe(task.delegate, task.skill, succeeded, millis if timed else None, cost)
-        self._delegate.standing.succeeded()  # it answered, even if with a failure
+        self._delegate.standing.answered(millis / 1000)
 
     def _check_spending(self) -> None:
         if error := self.terms.check_spending():
@@ -336,8 +343,4 @@ class Run:
 
 def _sooner(secs: float, contract_secs: float | None, overdue: str) -> tuple[float, str]:
     """The nearer of a limit and the contract's deadline, and what to say when it comes."""
-    return (
-        (secs, overdue)
-        if contract_secs is None or secs < contract_secs
-        else (contract_secs, "the contract's deadline passed")
-    )
+    return (secs, overdue) if contract_secs is None or secs < contract_secs else (contract_secs, _CONTRACT_OVERDUE)

@@ -27,10 +27,14 @@ class Seat:
     @property
     def is_free(self) -> bool:
         """Whether `take` would not wait, and no order has to be kept."""
-        return self.lane is None and not any(gate.locked() for gate in self._wanted)
+        return (
+            self.lane is None
+            and not self.delegate.standing.paused_secs
+            and not any(gate.locked() for gate in self._wanted)
+        )
 
-    async def take(self) -> None:
-        for gate in self._wanted[len(self._held) :]:
+    async def take(self, *, only_turn: bool = False) -> None:
+        for gate in self._wanted[len(self._held) : int(self.lane is not None) if only_turn else None]:
             await gate.acquire()
             self._held.append(gate)
 

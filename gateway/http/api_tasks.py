@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gateway.http.routes import Call, Listing, NoQuery, Routes
-from gateway.model.api import CallerInfo, DelegateStatus, Feedback, Page, TaskRequest
+from gateway.model.api import CallerInfo, DelegateStatus, Feedback, Page, TaskBody
 from gateway.model.questions import Answer, Question
 from gateway.model.states import QuestionState, TaskState
 from gateway.model.tasks import Task
@@ -37,7 +37,7 @@ class UsageFilter(Struct):
 
 
 @routes("POST", "/v1/tasks")
-async def submit_task(call: Call[NoQuery, TaskRequest]) -> Task:
+async def submit_task(call: Call[NoQuery, TaskBody]) -> Task:
     """Hand over a task. With no session, it gets a new one."""
     return await call.gateway.tasks.submit(call.caller, call.body)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from protocol.whole_message import Verifier
 
 NO_SIGNING = ldp.Gate(None)
+VERIFIED_WHOLE = web.RequestKey("verified_whole", bool)
 
 
 class Auth:
@@ -53,7 +54,10 @@ class Auth:
             if verifier := self._verifiers.get(caller.name):
                 url = (self._public_url or f"{request.scheme}://{request.host}").rstrip("/") + request.path
                 await parse_aside(len(body), lambda: verifier.request(request.method, url, request.headers, body))
-            return caller, gate, gate.admit(envelope, clock.now())
+            fresh = gate.admit(envelope, clock.now())
+            if verifier:
+                request[VERIFIED_WHOLE] = True
+            return caller, gate, fresh
         except (ldp.BadSignature, ldp.StaleMessage) as error:
             raise Refusal(Code.UNAUTHENTICATED, str(error)) from None
 

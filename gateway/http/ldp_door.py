@@ -50,7 +50,7 @@ class LdpDoor:
 
     async def _message(self, request: web.Request) -> web.Response:
         envelope, data = await self._read(request)
-        if isinstance(envelope.body, ldp.Hello) and not envelope.signature:
+        if isinstance(envelope.body, ldp.Hello) and not (envelope.signature or "Signature" in request.headers):
             gate, answer = NO_SIGNING, self._manifest(request)
         else:
             caller, gate, fresh = await self._auth.ldp_caller(request, envelope, data)

@@ -7,7 +7,8 @@ from aiohttp.typedefs import Middleware
 
 from gateway.background import parse_aside
 from gateway.config.keys import PrivateKey
-from protocol.whole_message import Signer
+from gateway.http.auth import VERIFIED_WHOLE
+from protocol.whole_message import Signer, content_digest
 
 
 def middleware(keys: Sequence[PrivateKey]) -> Middleware:
@@ -17,9 +18,8 @@ def middleware(keys: Sequence[PrivateKey]) -> Middleware:
     async def sign(
         request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
-        response, digest = await handler(request), request.headers.get("Content-Digest", "")
-        wanted = digest and digest.isascii() and digest.isprintable() and _is_ldp(request.path)
-        if wanted and isinstance(response, web.Response) and isinstance(body := response.body, bytes):
+        response = await handler(request)
+        if _may_sign(request) and isinstance(response, web.Response) and isinstance(body := response.body, bytes):
             response.headers.update(
                 await parse_aside(len(body), lambda: signer.reply(response.status, body, request.headers))
             )
@@ -28,5 +28,10 @@ def middleware(keys: Sequence[PrivateKey]) -> Middleware:
     return sign
 
 
-def _is_ldp(path: str) -> bool:
-    return path.startswith(("/ldp/", "/.well-known/"))
+def _may_sign(request: web.Request) -> bool:
+    """Never for a message that was not verified: its sender could pass our answer off as the answer to another."""
+    signature = request.headers.get("Signature", "")
+    asks_for_card = request.method == "GET" and request.path.startswith(("/ldp/", "/.well-known/"))
+    bodiless = request.headers.get("Content-Digest") == content_digest(b"")
+    trusted = request.get(VERIFIED_WHOLE, False) or (asks_for_card and bodiless)
+    return bool(trusted and signature and signature.isascii() and signature.isprintable())

@@ -19,16 +19,28 @@ class Standing:
         self._name = name
         self._strikes = 0
         self._resting_until = 0.0
+        self._paused_until = 0.0
+        self._down_at = 0.0
 
     @property
     def resting_secs(self) -> float:
         return max(0, self._resting_until - time.monotonic())
+
+    @property
+    def paused_secs(self) -> float:
+        return max(0, self._paused_until - time.monotonic())
+
+    def pause(self, problem: str, secs: float) -> None:
+        """A rest that holds even for tasks that have nowhere else to go."""
+        self.mark_down(problem, secs)
+        self._paused_until = max(self._paused_until, time.monotonic() + secs)
 
     def mark_down(self, problem: str, rest_secs: float = 0) -> None:
         """During a rest, a good card does not bring it back."""
         if problem != self.problem:
             log.warning("delegate_down", delegate=self._name, problem=problem)
         self.health, self.problem = "down", problem
+        self._down_at = time.monotonic()
         self._resting_until = max(self._resting_until, time.monotonic() + rest_secs)
 
     def seems_up(self, health: Health) -> None:
@@ -38,9 +50,11 @@ class Standing:
                 log.info("delegate_up", delegate=self._name)
             self.health, self.problem = health, None
 
-    def succeeded(self) -> None:
-        self._strikes, self._resting_until = 0, 0
-        self.seems_up("healthy")
+    def answered(self, took_secs: float) -> None:
+        """A task that was sent before the trouble began proves nothing."""
+        if time.monotonic() - took_secs > self._down_at:
+            self._strikes, self._resting_until = 0, 0
+            self.seems_up("healthy")
 
     def faulted(self, code: str) -> None:
         """Open the breaker after a few in a row, and for longer each time that its probe fails."""

@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from gateway.model.routes import SkillStanding
 from gateway.model.sessions import Context, ForkMode, Said
 from gateway.model.workspaces import Proposal
-from protocol.ldp import Contract
+from protocol.ldp import Budget, Contract, Policy
 from protocol.ldp.identity import Score
 
 T = TypeVar("T")
@@ -39,6 +39,23 @@ class TaskRequest(Struct, forbid_unknown_fields=True):
     session: str | None = None
     delegate: str | None = None
     contract: Contract | None = None
+
+
+# Over /v1 a mistyped limit is refused, while an LDP peer may add fields of its own.
+class StrictBudget(Budget, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class StrictPolicy(Policy, frozen=True, forbid_unknown_fields=True):
+    budget: StrictBudget | None = None
+
+
+class StrictContract(Contract, frozen=True, forbid_unknown_fields=True):
+    policy: StrictPolicy = StrictPolicy()
+
+
+class TaskBody(TaskRequest):
+    contract: StrictContract | None = None
 
 
 Labels = dict[str, str] | list[str]

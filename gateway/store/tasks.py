@@ -118,11 +118,6 @@ async def rate(sql: Sql, task: Task, score: float) -> float | None:
     return before.feedback
 
 
-async def any_ended_with(sql: Sql, task: Task) -> bool:
-    """Whether an earlier task of its frame has ended with the same delegate."""
-    return await ended_before(sql, task.session, task.frame, 2**62, task.delegate) is not None
-
-
 async def adopt(sql: Sql, holder: str) -> list[Task]:
     """Take over every unfinished task, oldest first, without their inputs."""
     rows = await sql.rows("UPDATE tasks SET holder = ? WHERE holder IS NOT NULL RETURNING number, record", holder)
@@ -139,13 +134,21 @@ async def input_of(sql: Sql, task: Task) -> Raw:
     return Raw(payload)
 
 
-async def latest(sql: Sql, session: str, *delegates: str) -> Task | None:
-    """A session's newest task, of any of `delegates` if they are given, without its payloads."""
-    among = f"AND delegate IN ({', '.join('?' * len(delegates))})" if delegates else ""
-    rows = await sql.rows(
-        f"SELECT record FROM tasks WHERE session = ? {among} ORDER BY number DESC LIMIT 1", session, *delegates
-    )
+async def latest(sql: Sql, session: str) -> Task | None:
+    """A session's newest task, without its payloads."""
+    rows = await sql.rows("SELECT record FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
     return _RECORD.decode(rows[0][0]) if rows else None
+
+
+async def conversing(sql: Sql, session: str, delegates: Sequence[str], *, or_queued: bool, but: str = "") -> str | None:
+    """Which of `delegates` the session last sent a task to, other than `but`, if that was in a conversation."""
+    among, before = ", ".join("?" * len(delegates)), 2**62
+    select = f"SELECT number, record FROM tasks WHERE session = ? AND number < ? AND id != ? AND delegate IN ({among})"
+    while rows := await sql.rows(f"{select} ORDER BY number DESC LIMIT 1", session, before, but, *delegates):
+        before, task = rows[0][0], _RECORD.decode(rows[0][1])
+        if any(one.sent and one.delegate == task.delegate for one in task.attempts) or (or_queued and not task.ended):
+            return task.delegate if task.context == "session" else None
+    return None
 
 
 async def ended_before(

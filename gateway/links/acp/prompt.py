@@ -22,7 +22,8 @@ _RESTS = (
     (
         Code.AGENT_LIMIT_REACHED,
         re.compile(
-            r"(?i)(usage|rate|spending|weekly|session)[ _-]?limit|hit your limit|quota[ _](exceeded|exhausted)"
+            r"(?i)(usage|rate|spending|weekly|session)[ _-]?limit|hit your limit"
+            r"|(?<!disk )quota[ _](exceeded|exhausted)"
             r"|(exceeded|exhausted|insufficient)\W{1,3}(\w+ ){0,3}quota|insufficient_quota|credit balance|\b429\b"
         ),
     ),

@@ -165,6 +165,8 @@ class LdpDelegate(Delegate):
                 return NotSent(failure(Code.UNAUTHENTICATED, f"{fault}; check this delegate's `secret`"))
             case HttpFault():
                 cause = str(fault) if fault.status else f"the connection to delegate {self.name} broke"
+                if not fault.status and self._transport.url.startswith("https:"):
+                    cause += "; if it wants a client certificate, check `tls_cert`"
                 return NotSent(failure(Code.UNAVAILABLE, cause), 0)
             case MaybeSent():
                 return NotSent(fault.error)

@@ -25,6 +25,7 @@ from protocol.ldp.negotiation import convert
 _FORGOTTEN = (Code.SESSION_NOT_FOUND, Code.SESSION_EXPIRED)
 _FIRST_POLL_SECS, _LAST_POLL_SECS = 0.02, 2.0
 _LONG_POLL_SECS = 20
+_MAY_GO_ON = "the delegate may still be running it"
 
 Request = ldp.TaskSubmit | ldp.TaskUpdate | ldp.TaskCancel
 Reply = ldp.TaskResult | ldp.TaskFailed | ldp.TaskUpdate
@@ -162,9 +163,12 @@ class LdpSession(Link):
             if isinstance(reply, ldp.TaskResult):
                 return self._outcome(reply, job)
             if isinstance(reply, ldp.TaskFailed):
-                reason = replace(reason, partial_output=ldp.read_error(reply.error).partial_output)
+                theirs = ldp.read_error(reply.error)
+                reason = replace(reason, partial_output=theirs.partial_output)
+                if self._peer.is_gateway and _MAY_GO_ON not in theirs.message:
+                    return Outcome(error=reason)
         # Neither reference delegate stops its work, whatever it answers.
-        return Outcome(error=replace(reason, message=f"{reason.message}; the delegate may still be running it"))
+        return Outcome(error=replace(reason, message=f"{reason.message}; {_MAY_GO_ON}"))
 
     async def close(self) -> None:
         with suppress(NotSent, MaybeSent, TimeoutError):
@@ -227,6 +231,8 @@ class LdpSession(Link):
         if isinstance(reply, ldp.TaskFailed):
             # The work has started, so our caller must not be told that it is safe to send again.
             error = replace(ldp.read_error(reply.error), retryable=False)
+            if error.code in NEVER_STARTED and self._peer.is_gateway:  # which stores a task before it tries it
+                raise NotSent(replace(error, retryable=True), 0)
             if error.code in NEVER_STARTED:
                 error = replace(error, code=Code.DELEGATE_FAILED.value, message=f"{error.code}: {error.message}")
             return Outcome(error=error)
