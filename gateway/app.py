@@ -6,7 +6,6 @@ import resource
 import signal
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from uuid import uuid4
 
 import structlog
 from msgspec import Struct
@@ -23,6 +22,7 @@ from gateway.store.database import StoreUnavailable
 from gateway.store.folder import StateFolder
 from gateway.store.sqlite import SqliteDatabase
 from gateway.tools import server as tools
+from protocol.ids import new_id
 
 log = structlog.get_logger()
 
@@ -45,7 +45,7 @@ async def running(config: Config) -> AsyncIterator[Running]:
         urls = [server.address_of(listener).url(tls is not None) for listener in listeners]
         doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
         try:
-            made_id = await database.write(settings.get_or_set, "id", f"ldp:delegate:gateway-{uuid4().hex[:12]}")
+            made_id = await database.write(settings.get_or_set, "id", f"ldp:delegate:gateway-{new_id()[-12:]}")
             gateway = Gateway(_with_a_caller(config), config.gateway.id or made_id, database, folder.lease)
             await doors.enter_async_context(tools.serving(gateway))
             await folder.wait_for_leftovers()

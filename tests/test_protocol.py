@@ -1,6 +1,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from uuid import UUID
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from msgspec import Raw
 
 from protocol import jsontext, ldp
 from protocol.acp import jsonrpc
+from protocol.ids import new_id
 from protocol.lines import LineTooLong
 from tests.support import wire
 
@@ -138,3 +140,8 @@ def test_rpc_messages_come_out_in_order_however_the_bytes_are_cut(cuts):
     assert (got[1].method, got[2].waiter, got[2].result) == ("é", "waiter", {"a": 1})
     with pytest.raises(LineTooLong):
         list(peer.feed(b"x" * 101))
+
+
+def test_ids_are_distinct_version_4_uuids():
+    ids = [new_id() for _ in range(1000)]
+    assert len({id for id in ids if str(UUID(id)) == id and UUID(id).version == 4}) == 1000

@@ -1,7 +1,5 @@
 """Starting a fresh context: in a new session, or within the same one."""
 
-from uuid import uuid4
-
 from gateway.config.schema import Caller
 from gateway.core.delegates import Delegates
 from gateway.core.ids import check_ids
@@ -15,6 +13,7 @@ from gateway.model.sessions import Frame, Parent, Said, Session, SessionRecord
 from gateway.model.tasks import Origin, Task
 from gateway.store import history, sessions
 from protocol import jsontext
+from protocol.ids import new_id
 
 _SUMMARISE = (
     "Summarise the conversation above for someone who will carry on its work without having seen it. Keep its goals, "
@@ -89,7 +88,7 @@ class Forks:
     async def _summarise(self, caller: Caller, child: SessionRecord, seed: list[Said], skill: str | None) -> None:
         """The summary is the child's first task, alone in frame 0, and its text seeds frame 1."""
         prompt = jsontext.raw(f"<conversation>\n{transcript(seed)}\n</conversation>\n\n{_SUMMARISE}")
-        order = TaskRequest(self._skill(caller, child.delegate, skill), prompt, f"summary-{uuid4()}")
+        order = TaskRequest(self._skill(caller, child.delegate, skill), prompt, f"summary-{new_id()}")
 
         async def enter(cached: bool) -> sessions.Entry:
             if not cached:

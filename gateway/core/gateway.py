@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from uuid import uuid4
 
 import structlog
 
@@ -27,6 +26,7 @@ from gateway.model.codes import Refusal
 from gateway.model.states import TaskState
 from gateway.store import settings, tasks
 from gateway.store.database import Database, StoreUnavailable
+from protocol.ids import new_id
 
 log = structlog.get_logger()
 
@@ -42,7 +42,7 @@ class Gateway:
         self.grants = Grants()
         self.delegates = Delegates(config, gateway_id, database, lease)
         self._node = node = Node(
-            holder=str(uuid4()),
+            holder=new_id(),
             database=database,
             limits=config.limits,
             background=Background(),
@@ -120,6 +120,6 @@ class Gateway:
                 log.warning("store_failing" if problem else "store_recovered", problem=problem)
             with suppress(StoreUnavailable, Refusal):
                 if database.problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
-                    await database.write(settings.put, "probe", str(uuid4()))
+                    await database.write(settings.put, "probe", new_id())
                 await self._save_what_was_learnt()
                 await self.lifecycle.sweep()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
-from uuid import uuid4
 
 import structlog
 from msgspec.structs import asdict, replace
@@ -24,12 +23,16 @@ from gateway.model.usage import LedgerLine
 from gateway.store import events, questions, tasks
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry
+from protocol.ids import new_id
 
 log = structlog.get_logger()
 
 _CHECKPOINT_EVENTS = 500
 _LATE_BYTES = 2**20
 _OPEN_QUESTIONS = 100
+
+
+def _nothing() -> None: ...
 
 
 class Journal:
@@ -40,7 +43,7 @@ class Journal:
         self.turn = Turn()
         self.open_questions: dict[str, Question] = {}
         self.waited_until = 0.0
-        self.on_usage: Callable[[], None] = lambda: None
+        self.on_usage: Callable[[], None] = _nothing
         self.lane = lane
         self._node = node
         self._on_fence_lost = on_fence_lost
@@ -73,6 +76,10 @@ class Journal:
         self._late_bytes += len(late.data)
         if self._late_bytes <= _LATE_BYTES:
             self._node.background.start(self._append_late(late))
+
+    def forget_runner(self) -> None:
+        """Breaks a cycle, so that an ended task's payloads are freed at once and not by the collector."""
+        self.on_usage = self._on_fence_lost = _nothing
 
     def note(self, child: Task) -> None:
         self.emit(
@@ -107,7 +114,7 @@ class Journal:
         task, now = self.task, clock.now()
         question = Question(
             **asdict(ask),
-            id=str(uuid4()),
+            id=new_id(),
             caller=task.caller,
             session=task.session,
             task=task.id,

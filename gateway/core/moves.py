@@ -1,7 +1,5 @@
 """A task's next state and the events that say so. Nothing here waits."""
 
-from uuid import uuid4
-
 from msgspec.structs import replace
 
 from gateway import __version__
@@ -15,6 +13,7 @@ from gateway.model.tasks import Attempt, Task
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine, Usage
 from protocol import jsontext
+from protocol.ids import new_id
 from protocol.ldp import Hop, LdpError, Provenance
 from protocol.ldp.negotiation import lower_mode
 
@@ -29,7 +28,7 @@ def started(task: Task, conversation: Conversation) -> Move:
         delegate=task.delegate,
         started_at=now,
         route=task.route,
-        upstream_task=str(uuid4()),
+        upstream_task=new_id(),
         upstream_session=conversation.upstream_id,
         payload_mode=lower_mode(task.payload_mode, conversation.payload_mode),
     )

@@ -338,6 +338,7 @@ class Run:
         self._release_link()
         self._seat.leave()
         self.terms.settle(None, ran=False)
+        self.journal.forget_runner()
         self.finished.set()
 
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, Literal
-from uuid import uuid4
 
 from cachetools import LRUCache
 from msgspec import UNSET
@@ -27,6 +26,7 @@ from gateway.model.workspaces import WorkspaceRecord
 from gateway.store import events, history, session_views, sessions, usage
 from gateway.store.database import StoreUnavailable
 from protocol import jsontext
+from protocol.ids import new_id
 from protocol.ldp.handshake import DEFAULT_TTL_SECS, Proposal, expiry_grace
 
 _API_IDLE_SECS = 3600
@@ -49,7 +49,7 @@ class Sessions:
     ) -> SessionRecord:
         """A session that is not stored yet."""
         facts.setdefault("idle_secs", _API_IDLE_SECS)
-        return SessionRecord(id=id or str(uuid4()), caller=caller.name, origin=origin, created_at=clock.now(), **facts)
+        return SessionRecord(id=id or new_id(), caller=caller.name, origin=origin, created_at=clock.now(), **facts)
 
     async def accept_proposal(self, caller: Caller, proposed_id: str, proposal: Proposal) -> str:
         """Open an inbound LDP session, under the proposed id unless that is taken or unfit."""
@@ -62,7 +62,7 @@ class Sessions:
         fit_id = None if id_fault(proposed_id, limits.id_chars) else proposed_id
         session = self.draft(caller, fit_id, "ldp", idle_secs=secs + expiry_grace(secs))
         while not await self._database.write(sessions.create, session):
-            session = replace(session, id=str(uuid4()))
+            session = replace(session, id=new_id())
         self._records[session.id] = session
         return session.id
 

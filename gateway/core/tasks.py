@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from uuid import uuid4
 
 from msgspec.structs import replace
 
@@ -22,6 +21,7 @@ from gateway.store import tasks
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry, Stale
 from protocol import jsontext, ldp
+from protocol.ids import new_id
 
 # Says which session a task goes into. It is asked again, with False, if the cached record was out of date.
 Enter = Callable[[bool], Awaitable[Entry]]
@@ -48,7 +48,7 @@ class Tasks:
     ) -> Task:
         """Store a task and start it, or find it if its id is known. `ldp_mode` is set for a task sent over LDP."""
         check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
-        task_id, cached = request.id or str(uuid4()), True
+        task_id, cached = request.id or new_id(), True
         try:
             if replayed:
                 raise Refusal(Code.REPLAYED, "this message was seen before; send a new one")
@@ -169,5 +169,5 @@ class Tasks:
 def _complete(contract: ldp.Contract) -> ldp.Contract:
     """Peers require both."""
     return replace(
-        contract, contract_id=contract.contract_id or str(uuid4()), created_at=contract.created_at or clock.now()
+        contract, contract_id=contract.contract_id or new_id(), created_at=contract.created_at or clock.now()
     )

@@ -45,8 +45,10 @@ class Terms:
         )
 
     def remainder(self) -> Contract | None:
+        if self._contract is None:
+            return None
         spent = (self._journal.task.usage or Usage()) + (self._journal.turn.usage or Usage())
-        return self._contract and contracts.remainder(self._contract, spent)
+        return contracts.remainder(self._contract, spent)
 
     def settle(self, used: Usage | None, ran: bool) -> None:
         if self._account:

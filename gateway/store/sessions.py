@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
-from uuid import uuid4
 
 from msgspec import Struct
 from msgspec.json import Decoder
@@ -17,6 +16,7 @@ from gateway.model.workspaces import WorkspaceRecord
 from gateway.store import events as log
 from gateway.store.database import Sql
 from protocol import jsontext
+from protocol.ids import new_id
 
 RECORD = Decoder(SessionRecord)
 FACTS = Decoder(AgentFacts)
@@ -90,7 +90,7 @@ async def note_agent(sql: Sql, session: str, facts: AgentFacts) -> None:
     if before.delegate == facts.delegate:
         facts = AgentFacts(facts.delegate, facts.model or before.model, facts.commands or before.commands)
     if before.delegate != facts.delegate or before.model not in (None, facts.model):
-        lineage = str(uuid4())
+        lineage = new_id()
     await sql.change(
         "UPDATE sessions SET lineage = ?, facts = ? WHERE id = ?", lineage, jsontext.encode(facts), session
     )
@@ -142,7 +142,7 @@ async def resume(sql: Sql, session: str, delegate: str | None, workspace: Worksp
     await sql.change("UPDATE sessions SET active_at = ? WHERE id = ?", at.timestamp(), session)
     if workspace:
         await amend(sql, session, workspace=workspace, merged_commit=None)
-        await sql.change("UPDATE sessions SET lineage = ? WHERE id = ?", str(uuid4()), session)
+        await sql.change("UPDATE sessions SET lineage = ? WHERE id = ?", new_id(), session)
     if delegate:
         last = await sql.rows("SELECT delegate FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
         await move_to(sql, session, delegate, with_context=bool(last) and last != [(delegate,)])

@@ -2,12 +2,12 @@
 
 from datetime import datetime
 from typing import Any
-from uuid import uuid4
 
 from msgspec import UNSET, Raw, Struct, UnsetType, field
 from msgspec.json import Decoder
 
 from protocol import jsontext
+from protocol.ids import new_id
 from protocol.jsontext import NULL
 from protocol.ldp.errors import InvalidMessage
 
@@ -117,7 +117,7 @@ def new_envelope(
     body: Body, *, sender: str, to: str, now: datetime, session_id: str = "", payload_mode: str = "text"
 ) -> Envelope:
     return Envelope(
-        message_id=str(uuid4()),
+        message_id=new_id(),
         session_id=session_id,
         sender=sender,
         to=to,

@@ -2,6 +2,7 @@
 
 import hmac
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from protocol import jsontext
 from protocol.ldp import envelope as wire
@@ -17,7 +18,15 @@ def signature_of(envelope: Envelope, secret: bytes) -> str:
     if envelope.nonce:
         parts.append(envelope.nonce)
     parts += (_signed_key(envelope.body), envelope.body.type)
-    return hmac.new(secret, "|".join(parts).encode(), "sha256").hexdigest()
+    mac = _keyed(secret).copy()
+    mac.update("|".join(parts).encode())
+    return mac.hexdigest()
+
+
+@lru_cache(1024)
+def _keyed(secret: bytes) -> hmac.HMAC:
+    """Copying one costs a fraction of setting one up."""
+    return hmac.new(secret, digestmod="sha256")
 
 
 def _signed_key(body: wire.Body) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from uuid import uuid4
 
 from cachetools import LRUCache
 from msgspec import Raw
@@ -18,6 +17,7 @@ from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Attempt, Task, scope_of
 from protocol import jsontext, ldp
+from protocol.ids import new_id
 from protocol.ldp import extension, handshake
 
 
@@ -127,7 +127,7 @@ class LdpDelegate(Delegate):
         return self._cache.add(session)
 
     async def _handshake(self, card: ldp.IdentityCard) -> tuple[str, str]:
-        transport, proposed = self._transport, str(uuid4())
+        transport, proposed = self._transport, new_id()
         offer = await transport.exchange(handshake.hello(transport.sender), transport.url)
         if not isinstance(offer, ldp.CapabilityManifest):
             raise self._rejection(offer)
