@@ -6,6 +6,7 @@ import resource
 import signal
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 import structlog
 from msgspec import Struct
@@ -19,12 +20,14 @@ from gateway.http import server
 from gateway.model.codes import SetupError
 from gateway.store import settings
 from gateway.store.database import StoreUnavailable
-from gateway.store.folder import StateFolder
+from gateway.store.folder import FolderBusy, StateFolder, announced_url
 from gateway.store.sqlite import SqliteDatabase
 from gateway.tools import server as tools
 from protocol.ids import new_id
 
 log = structlog.get_logger()
+
+_FOLDER_WAIT_SECS, _FOLDER_POLL_SECS = 15, 0.05
 
 
 class Running(Struct):
@@ -34,9 +37,9 @@ class Running(Struct):
 
 
 @asynccontextmanager
-async def running(config: Config) -> AsyncIterator[Running]:
+async def running(config: Config, patience_secs: float = 0) -> AsyncIterator[Running]:
     async with AsyncExitStack() as stack:
-        folder = StateFolder(config.gateway.state_dir)
+        folder = await _hold_folder(config.gateway.state_dir, patience_secs)
         stack.callback(folder.release)
         database = await asyncio.to_thread(SqliteDatabase, folder.database)
         stack.push_async_callback(database.close)
@@ -64,7 +67,7 @@ async def serve(config: Config) -> None:
         asyncio.get_running_loop().add_signal_handler(number, signals.release)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.info, "sighup_ignored")
     _raise_open_file_limit()
-    async with running(config) as node:
+    async with running(config, _FOLDER_WAIT_SECS) as node:
         node.folder.announce(node.urls[0])
         gc.freeze()  # what exists by now lives for good, so the collector need not walk it again
         gc.set_threshold(20_000)  # most of a task's objects are gone before the collector would look
@@ -76,6 +79,19 @@ async def serve(config: Config) -> None:
         for ending in endings:
             ending.cancel()
     log.info("stopped")
+
+
+async def _hold_folder(path: Path, patience_secs: float) -> StateFolder:
+    """A holder that has announced no address is a single command, which is worth waiting for."""
+    for turn in range(int(patience_secs / _FOLDER_POLL_SECS)):
+        with suppress(FolderBusy):
+            return StateFolder(path)
+        if announced_url(path):
+            break
+        if not turn:
+            log.info("waiting_for_state_folder", state=str(path))
+        await asyncio.sleep(_FOLDER_POLL_SECS)
+    return StateFolder(path)
 
 
 def _with_a_caller(config: Config) -> Config:

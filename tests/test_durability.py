@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+from gateway.store.folder import StateFolder
 from tests.support.delegate import result, update
 from tests.support.gateway import run_command
 from tests.support.waiting import until
@@ -137,3 +138,12 @@ async def test_a_session_that_ran_out_while_the_gateway_was_down_takes_no_task(r
     await until(lambda: time.time() > deadline)
     await relay.start()
     (await alice.submit(1)).refused(410, "SESSION_EXPIRED")
+
+
+async def test_a_daemon_waits_for_a_command_that_holds_its_folder(relay):
+    await relay.stop()
+    stopped, command = relay.process, StateFolder(relay.folder / "state")
+    starting = asyncio.create_task(relay.start())
+    await until(lambda: relay.process is not stopped and relay.logged("waiting_for_state_folder"))
+    command.release()
+    assert (await (await starting).get("/readyz")).status == 200
