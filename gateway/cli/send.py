@@ -7,6 +7,7 @@ import typer
 
 from gateway.cli.command import Console
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
+from gateway.model.text import decode_saved
 from protocol import jsontext
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ async def read_input(text: str | None, is_json: bool = False) -> object:
             data = await Keyboard().rest()
         else:
             data = str(text).encode()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode_saved(data)
         if not text.strip():
             fail("the input is empty; give TEXT, or pipe it in", BAD_USAGE)
         return jsontext.validated(text.encode()) if is_json else text

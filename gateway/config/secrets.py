@@ -1,9 +1,10 @@
 """Secrets: where they are read from, and keeping them out of messages."""
 
-import codecs
 import os
 import secrets
 from pathlib import Path
+
+from gateway.model.text import decode_saved
 
 SOURCES = 'a string, { env = "NAME" }, { file = "PATH" } or { credential = "NAME" }'
 
@@ -21,8 +22,7 @@ UNREADABLE = Secret("unreadable")  # stands in where a client reads the config w
 
 def read_text(path: Path) -> str:
     """Read a file as any editor saves it."""
-    data = path.read_bytes()
-    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    return decode_saved(path.read_bytes())
 
 
 def resolve(source: object, base: Path) -> Secret:

@@ -210,7 +210,7 @@ class Run:
         usage, meta = (
             (fault.usage or self.journal.turn.usage, fault.meta) if isinstance(fault, MaybeSent) else (None, None)
         )
-        task = failed = moves.attempt_failed(self.task, error, sent)
+        task = moves.attempt_failed(self.task, error, sent)
         if error is not _RESTARTED:
             failover.note_fault(self._node, self._delegate, task, fault)
         hands_off = error.code in failover.NEEDS_REST and self._node.routing.for_skill(task.skill).hand_off
@@ -219,18 +219,19 @@ class Run:
             self._retries.tried.add(task.delegate)
             moving = moves.handed_on(task, self.journal.turn) if hands_off and sent else task
             other = await self._insist(lambda: failover.elsewhere(self._node, moving, self._retries.tried, hands_off))
-        if (pause := 0 if other else self._retries.pause_after(fault) if repeats else None) is None:
+        pause: float | None = 0
+        if not other:
+            pause = self._retries.pause_after(fault) if repeats else None
+        if pause is None:
             if error.code in NEVER_STARTED and any(attempt.sent for attempt in task.attempts):
                 error = failure(Code.INTERRUPTED, f"an earlier attempt may have run, and then: {error.message}")
             return await self._end(task, Outcome(error=error, usage=usage, meta=meta), conversation)
         log.info("task_requeued", task=task.id, session=task.session, delegate=task.delegate, code=error.code)
         self._release_link()
-        if other and (stopping := self._delegate.close_link(scope_of(task), None) if hands_off else None):
+        if other and hands_off and (stopping := self._delegate.close_link(scope_of(task), None)):
             await asyncio.shield(stopping)  # two agents must not be in one folder
-        move, used = (
-            moves.requeued(other[1] if other else task, self.journal.turn, usage),
-            moves.used(failed, usage, None),
-        )
+        move = moves.requeued(other[1] if other else task, self.journal.turn, usage)
+        used = moves.used(task, usage, None)
         await self._insist(lambda: self.journal.advance(*move, None if other else conversation, used=used))
         self.terms.settle(usage, ran=False)
         if other:

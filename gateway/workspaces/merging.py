@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import MergePlan
-from gateway.workspaces.git import Git, failed, shown
-from gateway.workspaces.review import fork_point, revision_of
+from gateway.workspaces.git import failed, shown
+from gateway.workspaces.review import differing, fork_point, revision_of
 from gateway.workspaces.worktree import Worktree
 
 
@@ -18,7 +18,7 @@ def plan(worktree: Worktree, message: str | None, reviewed: str | None) -> Merge
     if reviewed not in (None, revision_of(tip, start, tree)):
         raise Refusal(Code.STALE_REVISION, "the work has changed since that revision; review the diff again")
     _refuse_dangling_links(worktree, start, tree)
-    pending, merging_in = _differing(git, tip, tree), worktree.merging_in()
+    pending, merging_in = differing(git, tip, tree), worktree.merging_in()
     if pending or merging_in:
         if message is None:
             raise Refusal(Code.DIRTY_WORKTREE, "there is uncommitted work; give a `commit` message", shown(pending))
@@ -52,7 +52,7 @@ def land(worktree: Worktree, merge: MergePlan) -> None:
     git = worktree.repository.at("-C", checkout)
     entries = git.fields("status", "--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--no-renames")
     edited = {Path(entry[3:]) for entry in entries if not entry.startswith("!!") or not entry.endswith("/")}
-    incoming = _differing(git, merge.base_commit, merge.commit)
+    incoming = differing(git, merge.base_commit, merge.commit)
     if in_the_way := [name for name in incoming if not edited.isdisjoint((Path(name), *Path(name).parents))]:
         detail = f"the checkout of {worktree.record.base} has uncommitted changes to these files; commit or stash them"
         raise Refusal(Code.MERGE_CONFLICT, detail, shown(in_the_way))
@@ -65,13 +65,9 @@ def land(worktree: Worktree, merge: MergePlan) -> None:
         raise Refusal(Code.WORKSPACE_FAILED, f"{checkout} left {worktree.record.base} during the merge; look at it")
 
 
-def _differing(git: Git, one: str, other: str) -> list[str]:
-    return git.fields("diff-tree", "-r", "-z", "--name-only", "--no-renames", one, other)
-
-
 def _refuse_dangling_links(worktree: Worktree, start: str, tree: str) -> None:
     """A merge takes only the id of an inner repository's commit, which is useless unless that is published."""
-    changed = set(_differing(worktree.repository, start, tree))
+    changed = set(differing(worktree.repository, start, tree))
     dangling = [
         path
         for path, commit in worktree.inner_repositories(tree).items()

@@ -1,6 +1,5 @@
 """Reading `openspec/changes/*/proposal.md`, however it was saved."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 import yaml
 
 from gateway.model.codes import Refusal
+from gateway.model.text import decode_saved
 from gateway.model.workspaces import Proposal, ProposalMetadata
 from gateway.workspaces.files import open_inside
 from gateway.workspaces.git import shown
@@ -37,7 +37,7 @@ def parse(id: str, data: bytes) -> Proposal:
     """A flaw is the proposal's `problem`, and all that can still be read is."""
     problems = []
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = decode_saved(data)
     except UnicodeError:
         text = data.decode(errors="replace")
         problems.append("it is not UTF-8 text")

@@ -5,15 +5,19 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from gateway.model.workspaces import Diff, FileChange
-from gateway.workspaces.git import failed, shown
+from gateway.workspaces.git import Git, failed, shown
 from gateway.workspaces.worktree import Worktree
 
 _STATUS: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
 _COMPARE = ("diff-tree", "-r", "--no-renames")
 
 
+def differing(git: Git, one: str, other: str) -> list[str]:
+    return git.fields(*_COMPARE, "-z", "--name-only", one, other)
+
+
 def changed_files(worktree: Worktree) -> list[str]:
-    return shown(worktree.git.fields(*_COMPARE, "-z", "--name-only", fork_point(worktree, "HEAD"), worktree.snapshot()))
+    return shown(differing(worktree.git, fork_point(worktree, "HEAD"), worktree.snapshot()))
 
 
 def outside(worktree: Worktree, files: list[str]) -> list[str]:
