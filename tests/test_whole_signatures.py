@@ -119,6 +119,6 @@ async def test_mutual_tls_with_a_private_ca(launch, delegate, tmp_path):
     front = await launch(delegates=delegates)
     assert (await front.run(1))["delegate"] == "good"
     assert [bool(one["skills"]) for one in (await front.get("/v1/delegates"))["items"]] == [True, False, False, False]
-    env = {"LDP_GATEWAY_TLS_CA": files["ca"], "LDP_GATEWAY_TLS_CERT": files["client"]}
+    env = {"LDP_GATEWAY_CLIENT_CA": files["ca"], "LDP_GATEWAY_CLIENT_CERT": files["client"]}
     status, out, _ = await run_command("tasks", "--url", back.url, "--json", home=tmp_path, **env)
     assert (status, json.loads(out)["items"][0]["caller"]) == (0, "peer")

@@ -1,29 +1,63 @@
-"""The command line. Commands import what they need when they run, which keeps `--help` quick."""
+"""The command line. Only the command that is named gets imported, which keeps `--help` and `serve` quick."""
 
 import io
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from gateway import __version__
-from gateway.cli import chat, keygen, mcp, questions, reports, review, send, serve, sessions, tasks
-from gateway.cli.command import client_command, group
+
+# Each command's module, which has a function of its name, and its line in the help.
+COMMANDS = {
+    "init": ("init", "Write a first config, with fresh secrets."),
+    "check": ("check", "Validate the config, and try each delegate and project."),
+    "serve": ("serve", "Run the gateway."),
+    "send": ("send", "Hand over a task and stream its result."),
+    "chat": ("chat", "Talk with a delegate."),
+    "console": ("sign_in", "Print a link that signs a browser in to the console."),
+    "tasks": ("tasks", "List tasks, or show, cancel or rate one."),
+    "sessions": ("sessions", "List sessions, or work with one."),
+    "questions": ("questions", "List agents' questions, or show or answer one."),
+    "delegates": ("reports", "List delegates with their skills and health."),
+    "usage": ("reports", "Total tokens and cost."),
+    "audit": ("reports", "List who answered, merged or cancelled."),
+    "nodes": ("reports", "List the gateways that share the store."),
+    "backup": ("data", "Copy the store to a file, while the gateway runs."),
+    "restore": ("data", "Replace the store with a backup."),
+    "move-store": ("data", "Copy the SQLite store into PostgreSQL."),
+    "keygen": ("keygen", "Make a key for whole-message signatures."),
+    "mcp": ("mcp", "Serve the gateway to an MCP host, over stdio."),
+}
+
+
+class _OnDemand(TyperGroup):
+    """Lists stand-ins, and swaps one for the real command when it is named."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, short_help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if (name := args[0]) in COMMANDS:
+            from gateway.cli.command import build
+
+            module = import_module(f"{__name__}.{COMMANDS[name][0]}")
+            app = build(getattr(module, name.replace("-", "_")), *getattr(module, "VERBS", ()))
+            self.add_command(typer.main.get_command(app), name)
+        return super().resolve_command(ctx, args)
+
 
 app = typer.Typer(
+    cls=_OnDemand,
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(serve.serve)
-app.command()(keygen.keygen)
-for _command in (send.send, chat.chat, reports.delegates, reports.usage, mcp.mcp):
-    app.command()(client_command(_command))
-app.add_typer(group(tasks.tasks, tasks.show, tasks.cancel, tasks.feedback))
-app.add_typer(group(sessions.sessions, *sessions.VERBS, *review.VERBS))
-app.add_typer(group(questions.questions, questions.show, questions.answer))
 
 
 def _show_version(asked: bool) -> None:

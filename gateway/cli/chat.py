@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.command import Console
-from gateway.cli.sessions import Preset, Project, print_transcript
+from gateway.cli.sessions import Preset, Project
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line
+from gateway.cli.transcript import print_transcript
 
 if TYPE_CHECKING:
     from gateway.client import Client, Session, Task

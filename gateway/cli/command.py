@@ -1,4 +1,4 @@
-"""What every client command has in common."""
+"""What commands have in common."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 ConfigPath = Annotated[
     Path | None, typer.Option("--config", help="The config file. Default: LDP_GATEWAY_CONFIG, then the usual folders.")
 ]
+Url = Annotated[str | None, typer.Option(help="The gateway. Default: LDP_GATEWAY_URL, then the config's.")]
+Token = Annotated[str | None, typer.Option(help="Default: LDP_GATEWAY_TOKEN, then the local operator's.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Owner = Annotated[str | None, typer.Option("--caller", help="Whose it is, if an operator means another caller's.")]
 Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many to list.")]
 Cursor = Annotated[str | None, typer.Option(help="Go on from the `next` of an earlier list.")]
@@ -35,15 +38,11 @@ class Console:
 
 
 def _shared(
-    context: typer.Context,
-    url: Annotated[str | None, typer.Option(help="The gateway. Default: LDP_GATEWAY_URL, then the config's.")] = None,
-    token: Annotated[str | None, typer.Option(help="Default: LDP_GATEWAY_TOKEN, then the local operator's.")] = None,
-    config: ConfigPath = None,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")] = False,
+    context: typer.Context, url: Url = None, token: Token = None, config: ConfigPath = None, json: Json = False
 ) -> None: ...
 
 
-def client_command(body: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+def _client_command(body: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     """Turn `async def body(console, ...)` into a command that has the shared options, before or after its name."""
     _, *own = inspect.signature(body).parameters.values()
     context_parameter, *shared = inspect.signature(_shared).parameters.values()
@@ -64,11 +63,15 @@ def client_command(body: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     return command
 
 
-def group(listing: Callable[..., Awaitable[None]], *verbs: Callable[..., Awaitable[None]]) -> typer.Typer:
-    """A noun, which lists when it is given no verb."""
-    noun = typer.Typer(name=listing.__name__, invoke_without_command=True, rich_markup_mode=None)
-    noun.callback()(client_command(listing))
-    noun.command("list", hidden=True)(client_command(listing))
+def build(body: Callable[..., Any], *verbs: Callable[..., Awaitable[None]]) -> typer.Typer:
+    """A command, which is a client's if it is async. With `verbs` it is a noun, which lists when it is given none."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    command = _client_command(body) if inspect.iscoroutinefunction(body) else body
+    if verbs:
+        app.callback(invoke_without_command=True)(command)
+        app.command("list", hidden=True)(command)
+    else:
+        app.command()(command)
     for verb in verbs:
-        noun.command()(client_command(verb))
-    return noun
+        app.command()(_client_command(verb))
+    return app

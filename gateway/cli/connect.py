@@ -12,12 +12,12 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from gateway.cli.host import read_config
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
 from gateway.client import Client, GatewayError, Refused
 from gateway.config import secrets
 from gateway.config.address import Address
 from gateway.config.keys import client_context
-from gateway.config.load import find_config, load_config
 from gateway.config.schema import Config
 from gateway.model.codes import Code, SetupError
 from gateway.store.folder import FolderBusy, announced_url
@@ -31,6 +31,10 @@ class Target(NamedTuple):
     url: str | None
     token: str | None
     config: Path | None
+
+    def named(self) -> tuple[str | None, str | None]:
+        """The URL and token that the user gave."""
+        return self.url or os.environ.get("LDP_GATEWAY_URL"), self.token or os.environ.get("LDP_GATEWAY_TOKEN")
 
 
 def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
@@ -51,20 +55,32 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
         fail(str(error), WORK_FAILED)
 
 
+def daemon_addresses(target: Target) -> tuple[str, str]:
+    """Where this command reaches a running gateway, and where others do."""
+    url, token = target.named()
+    if url and token:
+        return url, url
+    config = read_config(target.config, need_secrets=False)
+    if not (url or config.path or announced_url(config.gateway.state_dir)):
+        fail("no gateway is running; start one with `ldp-gateway serve`", WORK_FAILED)
+    own = _configured_url(config)
+    return (url, url) if url and not _same_place(url, own) else (own, config.gateway.public_url or own)
+
+
 @asynccontextmanager
 async def _client(target: Target) -> AsyncIterator[Client]:
     async with AsyncExitStack() as stack:
-        url = named_url = target.url or os.environ.get("LDP_GATEWAY_URL")
-        token = target.token or os.environ.get("LDP_GATEWAY_TOKEN")
+        named_url, token = target.named()
+        url = named_url
         if not (url and token):
-            config = load_config(find_config(target.config), need_secrets=False)
+            config = read_config(target.config, need_secrets=False)
             if not url:
                 url = _configured_url(config) if config.path else await _default_url(config, stack)
             # The operator's token goes only to the gateway that it belongs to.
             if not token and (not named_url or _same_place(url, _configured_url(config))):
                 token = _operator_token(config)
         try:
-            files = [os.environ.get(f"LDP_GATEWAY_TLS_{name}") for name in ("CA", "CERT", "KEY")]
+            files = [os.environ.get(f"LDP_GATEWAY_CLIENT_{name}") for name in ("CA", "CERT", "KEY")]
             tls = client_context(*(Path(name) if name else None for name in files))
             client = Client(url, token, tls=tls, on_outage=lambda _: note("\nthe gateway is away; reconnecting"))
         except ValueError as error:

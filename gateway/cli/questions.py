@@ -63,3 +63,6 @@ async def answer(
     question = await console.client.answer(id, decision, option=option, text=text, values=form)
     if not console.printed_json(question) and question.answer:
         print(one_line(f"{question.answer.decision}: {question.text}"))
+
+
+VERBS = (show, answer)

@@ -1,13 +1,15 @@
 """The verbs of `ldp-gateway sessions` that review and merge."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli.command import Console
-from gateway.cli.sessions import report
-from gateway.cli.terminal import WORK_FAILED, fail, local_time, note, print_table, safe
+from gateway.cli.terminal import WORK_FAILED, fail, local_time, note, one_line, print_table, safe
+
+if TYPE_CHECKING:
+    from gateway.client import Session
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -66,7 +68,13 @@ async def merge(
     report(console, await console.client.merge(id, commit=commit, revision=revision))
 
 
-VERBS = (diff, changes, artifacts, merge)
+def report(console: Console, session: "Session") -> None:
+    if not console.printed_json(session):
+        print(one_line(f"{session.id} is {session.closed_reason or session.state}"))
+        if session.state == "closed" and session.recovery_ref:
+            note(f"unmerged work is kept in the project's ref {session.recovery_ref}")
+        if session.state == "closed" and session.kept_folder:
+            note(f"files that git could not hold are kept in {session.kept_folder}")
 
 
 async def _agrees(prompt: str) -> bool:

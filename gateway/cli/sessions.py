@@ -1,17 +1,18 @@
 """`ldp-gateway sessions`."""
 
-from collections import deque
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli.command import Console, Cursor, Limit, Owner
 from gateway.cli.reports import usage_line
+from gateway.cli.review import artifacts, changes, diff, merge, report
 from gateway.cli.send import TaskId, Text, read_input, see_through
-from gateway.cli.terminal import local_time, note, one_line, print_json, print_table, safe
+from gateway.cli.terminal import local_time, note, one_line, print_json, print_table
+from gateway.cli.transcript import events_after, export, print_transcript
 
 if TYPE_CHECKING:
-    from gateway.client import Client, Message, Session
+    from gateway.client import Session
 
 Delegate = Annotated[str | None, typer.Option(help="Go on with this delegate.")]
 Project = Annotated[str | None, typer.Option(help="Work in a worktree of this project.")]
@@ -64,13 +65,9 @@ async def events(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as events come.")] = False,
 ) -> None:
     """Print a session's log as JSON lines."""
-    if follow:
-        async for event in console.client.events(id, after=after):
-            print_json(event)
-    while not follow and (page := await console.client.event_page(id, after=after)).items:
-        for event in page.items:
-            print_json(event)
-        after = page.items[-1].seq
+    client = console.client
+    async for event in client.events(id, after=after) if follow else events_after(client, id, after):
+        print_json(event)
 
 
 async def fork(
@@ -112,39 +109,7 @@ async def close(
     report(console, await console.client.close_session(id, force=force))
 
 
-VERBS = (new, show, events, fork, continue_, resume, close)
-
-
-async def print_transcript(client: "Client", session: str, last: int | None = None) -> None:
-    """With `last`, only that many, and no answer that is still being written."""
-    messages: deque[Message] = deque(maxlen=last)
-    page = await client.messages(session, limit=1000)
-    messages.extend(page.items)
-    while page.next:
-        page = await client.messages(session, limit=1000, cursor=page.next)
-        messages.extend(page.items)
-    frame = messages[0].frame if messages else 0
-    for message in messages:
-        if message.frame != frame:
-            frame = message.frame
-            typer.secho(f"--- frame {frame}: a fresh context ---", dim=True)
-        if last and message.state in ("queued", "running"):
-            continue
-        ending = message.error.code if message.error else message.state if message.state != "completed" else None
-        about = ", ".join(filter(None, (message.role, "seed" if message.task is None else None, ending)))
-        typer.secho(f"[{one_line(about)}]", bold=True)
-        for call in message.tool_calls:
-            typer.secho(f"tool {one_line(f'{call.status}: {call.title or call.kind}')}", dim=True)
-        print(safe(message.text).rstrip("\n"))
-
-
-def report(console: Console, session: "Session") -> None:
-    if not console.printed_json(session):
-        print(one_line(f"{session.id} is {session.closed_reason or session.state}"))
-        if session.state == "closed" and session.recovery_ref:
-            note(f"unmerged work is kept in the project's ref {session.recovery_ref}")
-        if session.state == "closed" and session.kept_folder:
-            note(f"files that git could not hold are kept in {session.kept_folder}")
+VERBS = (new, show, events, export, fork, continue_, resume, close, diff, changes, artifacts, merge)
 
 
 def _status(session: "Session") -> str:

@@ -60,3 +60,6 @@ async def feedback(
 ) -> None:
     """Say how good a task's result was, from 0 to 1. Routing learns from it."""
     console.printed_json(await console.client.feedback(id, score, caller=caller))
+
+
+VERBS = (show, cancel, feedback)

@@ -1,0 +1,51 @@
+"""`ldp-gateway backup`, `restore` and `move-store`."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gateway import app, logs
+from gateway.cli.command import ConfigPath, Json
+from gateway.cli.host import exit_on_setup_error, read_config_as_gateway
+from gateway.cli.terminal import note, print_json, print_table
+from gateway.config.schema import Config
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new file.")], config: ConfigPath = None, json: Json = False
+) -> None:
+    """Copy the store to a file. The gateway may be running."""
+    _copy(lambda loaded: app.backup(loaded, file), config, json, f"saved in {file}")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="From `ldp-gateway backup`.")],
+    config: ConfigPath = None,
+    json: Json = False,
+) -> None:
+    """Replace the store with a backup. Stop the gateway first.
+
+    The replaced store is kept beside it. Tasks that were unfinished in the backup end INTERRUPTED, and are not rerun.
+    """
+    _copy(lambda loaded: app.restore(loaded, file), config, json, f"restored from {file}")
+
+
+def move_store(config: ConfigPath = None, json: Json = False) -> None:
+    """Copy the state folder's SQLite store into gateway.database, and check the copy. Stop the gateway first."""
+    _copy(app.move_store, config, json, "copied into gateway.database, and checked")
+
+
+def _copy(
+    work: Callable[[Config], Coroutine[Any, Any, dict[str, int]]], path: Path | None, json: bool, done: str
+) -> None:
+    logs.configure("warning")
+    with exit_on_setup_error():
+        rows = asyncio.run(work(read_config_as_gateway(path, need_secrets=False)))
+    if json:
+        print_json({"rows": rows})
+    else:
+        print_table(("TABLE", "ROWS"), rows.items(), "it is empty")
+        note(done)

@@ -1,0 +1,122 @@
+"""`ldp-gateway init`."""
+
+import os
+import secrets
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+import typer
+
+from gateway.cli.host import SECRETS
+from gateway.cli.terminal import BAD_USAGE, fail, note, safe
+from gateway.config.agents import KNOWN_AGENTS, installed_agents
+from gateway.config.schema import APP
+
+_SECRET_FILES = ("admin.token", "client.token", "client.secret")
+
+_CONFIG = """\
+# After a change, run `ldp-gateway check`, then reload the gateway with SIGHUP.
+# Relative paths start at this file. docs/configuration.md describes every key.
+
+[gateway]
+{place}
+# public_url = "https://gateway.example"   # where others reach it, if that is through a proxy
+
+# You, on the command line and in the console. An operator sees and may do everything.
+[callers.admin]
+token = {admin_token}
+operator = true
+
+# A program that hands over tasks. Give each program a table and secrets of its own.
+[callers.client]
+token = {client_token}   # for /v1
+secret = {client_secret}   # signs LDP messages
+id = "*"   # the "from" of those messages; "*" accepts any
+# projects = ["app"]
+
+# ACP agents. Each is started when a task needs it, and offers a skill of its own name.
+{agents}
+# An LDP delegate. Its skills come from its identity card.
+# [delegates.reviewer]
+# url = "http://127.0.0.1:8091"
+# secret = {{ env = "REVIEWER_SECRET" }}
+
+# A git repository. Each session on it works in a worktree of its own.
+# [projects.app]
+# path = "/srv/app"
+# base = "main"
+
+[limits]
+# drain_secs = 30       # how long running tasks may go on after SIGTERM
+# retention_days = 30   # how long finished work is kept
+"""
+
+_USER_PLACE = 'listen = "127.0.0.1:8090"   # or "unix:PATH", or a list'
+_SYSTEM_PLACE = f"""\
+listen = "127.0.0.1:8090"   # {APP}.socket takes its place, so change both
+state_dir = "/var/lib/{APP}"
+workspace_dir = "/var/lib/{APP}-workspaces\""""
+
+_AGENT = """\
+[delegates.{name}]
+agent = "{name}"
+permissions = "ask"   # or "allow", "deny", or by kind: {{ read = "allow", delete = "deny" }}
+# pass_env = ["NAME"]   # variables that it needs, such as a provider's key
+"""
+_ECHO = '[delegates.echo]   # bundled: it repeats its input\nagent = "echo"\n'
+
+
+def init(
+    config: Annotated[
+        Path | None, typer.Option(envvar="LDP_GATEWAY_CONFIG", help="Where to write it. Default: the usual folder.")
+    ] = None,
+    system: Annotated[bool, typer.Option("--system", help=f"For the system unit, in /etc/{APP}.")] = False,
+) -> None:
+    """Write a commented config, with fresh secrets and the agents on PATH. It overwrites nothing."""
+    usual = (Path("/etc", APP) if system else platformdirs.user_config_path(APP)) / "config.toml"
+    path, agents = config or usual, installed_agents()
+    if os.path.lexists(path):
+        fail(f"{path} exists already; edit it, or name a new file with --config", BAD_USAGE)
+    os.umask(0o022)  # the service's user has to read the config, which holds no secret
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (folder := path.parent / SECRETS).mkdir(0o700, exist_ok=True)
+        for name in _SECRET_FILES:
+            if os.path.lexists(folder / name):
+                note(f"kept {folder / name}")
+            else:
+                _create(folder / name, secrets.token_urlsafe(32) + "\n", 0o600)
+        _create(path, _config_text(agents, system), 0o644)
+    except OSError as error:
+        where = error.filename or path
+        fail(f"cannot create {where}: {error.strerror}; name another place with --config", BAD_USAGE)
+    print(safe(str(path)))
+    note(f"its secrets are in {folder}, and its agents are: {', '.join(agents)}")
+    option = "" if path == usual else f" --config {shlex.quote(str(path))}"
+    start = f"systemctl enable --now {APP}.socket {APP}.service" if system else f"{APP} serve{option}"
+    note(f"next: `{start}`, and `{APP} check{option}`")
+
+
+def _config_text(agents: list[str], system: bool) -> str:
+    key, folder = ("credential", "") if system else ("file", f"{SECRETS}/")
+    tables = [_ECHO if name == "echo" else _AGENT.format(name=name) for name in agents]
+    if missing := [agent.command[0] for name, agent in KNOWN_AGENTS.items() if name not in agents]:
+        tables.append(f"# Known, but not on PATH: {', '.join(missing)}.\n")
+    return _CONFIG.format(
+        place=_SYSTEM_PLACE if system else _USER_PLACE,
+        agents="\n".join(tables),
+        **{name.replace(".", "_"): f'{{ {key} = "{folder}{name}" }}' for name in _SECRET_FILES},
+    )
+
+
+def _create(path: Path, text: str, mode: int) -> None:
+    with open(path, "x", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        try:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        except OSError:
+            path.unlink()  # or the next try would keep half a file
+            raise

@@ -1,0 +1,112 @@
+"""Trying a delegate as a task would, up to the moment when the task would be sent."""
+
+from pathlib import Path
+
+from gateway.config.agents import KNOWN_AGENTS
+from gateway.config.schema import AcpDelegateSettings, Config, LdpDelegateSettings
+from gateway.links.acp.delegate import AcpDelegate
+from gateway.links.acp.pool import ProcessPool
+from gateway.links.acp.session import AcpSession
+from gateway.links.ldp.delegate import LdpDelegate
+from gateway.links.link import Delegate, Link, LinkChanged, NotSent, Place
+from gateway.model import clock
+from gateway.model.codes import Code, SetupError
+from gateway.model.findings import Finding
+from gateway.model.states import TaskState
+from gateway.model.tasks import Task
+from protocol import ldp
+from protocol.ids import new_id
+
+_CARD_FIX = "start the delegate, or correct its `url`, `token` or `tls_` keys"
+_START_FIX = "run its `command` by hand, as the gateway's user: it must speak ACP on stdio"
+
+
+async def try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender: str) -> list[Finding]:
+    subject = f"delegates.{settings.name}"
+    try:
+        delegate = LdpDelegate(settings, config.limits, sender, config.gateway)
+    except SetupError as error:
+        return [Finding.failure(subject, "tls", str(error), "correct its `tls_` keys")]
+    try:
+        await delegate.refresh()
+        if problem := delegate.standing.problem:
+            fix = "add that domain there, if you trust it" if "trusted_domains" in problem else _CARD_FIX
+            return [Finding.failure(subject, "card", problem, fix)]
+        card = Finding(subject, "card", "ok", f"{delegate.id} offers {', '.join(delegate.skills)}")
+        if not delegate.skills:
+            fix = "give the delegate a capability, or remove it"
+            card = Finding(subject, "card", "warning", f"{delegate.id} offers no skill of its own", fix)
+        try:
+            link = await _open(delegate)
+        except NotSent as refusal:
+            fix = (
+                f"check its `secret` and `token`, and that the delegate admits {sender} (gateway.id) "
+                f"from the trust domain {config.gateway.trust_domain}"
+            )
+            return [card, Finding.failure(subject, "handshake", refusal.error.message, fix)]
+        link.release()
+        return [card, Finding(subject, "handshake", "ok", f"it agreed on {link.conversation.payload_mode}")]
+    finally:
+        await delegate.close()
+
+
+async def try_agent(
+    settings: AcpDelegateSettings, config: Config, pool: ProcessPool, lease: int, scratch: Path
+) -> list[Finding]:
+    subject, delegate = f"delegates.{settings.name}", AcpDelegate(settings, config.limits, pool, lease, scratch)
+    started = Finding(subject, "spawn", "ok", "it started, and speaks ACP")
+    opened = Finding(subject, "login", "ok", "it opened a session without asking for one")
+    try:
+        await delegate.refresh()
+        if problem := delegate.standing.problem:
+            return [Finding.failure(subject, "spawn", problem, _START_FIX)]
+        link = await _open(delegate)
+        link.release()
+        assert isinstance(link, AcpSession)
+        return [started, opened, _asking(subject, settings, link)]
+    except NotSent as refusal:
+        steps: dict[str, tuple[list[Finding], str]] = {
+            Code.AGENT_AUTH_REQUIRED: ([started], "login"),
+            Code.AGENT_MODE_FAILED: ([started, opened], "asking"),
+        }
+        passed, step = steps.get(refusal.error.code, ([], "spawn"))
+        return [*passed, Finding.failure(subject, step, refusal.error.message, _START_FIX)]
+    finally:
+        await delegate.close()
+
+
+def _asking(subject: str, settings: AcpDelegateSettings, session: AcpSession) -> Finding:
+    profile = session.profile
+    if mode := profile.mode if settings.mode is None else settings.mode:
+        return Finding(subject, "asking", "ok", f"it is in mode {mode}")
+    if profile.env:
+        return Finding(subject, "asking", "ok", f"it is told to by {', '.join(profile.env)}")
+    if profile is KNOWN_AGENTS["echo"] or settings.permissions == "allow":
+        return Finding(subject, "asking", "ok", "it need not ask")
+    if not settings.mode_warning:
+        return Finding(subject, "asking", "ok", "not tried, as it has no `mode` and `mode_warning` is off")
+    fix = "set its `mode` or `agent`, or `mode_warning = false`"
+    return Finding(subject, "asking", "warning", "it has no known mode, so it may act without asking", fix)
+
+
+async def _open(delegate: Delegate) -> Link:
+    """The link is for one task alone, so it is closed on release, and no conversation is touched."""
+    task = Task(
+        id=new_id(),
+        caller="check",
+        session=new_id(),
+        state=TaskState.QUEUED,
+        skill="",
+        delegate=delegate.name,
+        frame=0,
+        context="task",
+        payload_mode=ldp.TEXT,
+        created_at=clock.now(),
+    )
+
+    async def nothing_stored() -> None: ...
+
+    try:
+        return await delegate.open_link(task, nothing_stored, Place())
+    except LinkChanged:  # an agent that was recognised only once it ran
+        return await delegate.open_link(task, nothing_stored, Place())
