@@ -12,6 +12,8 @@ from gateway.cli.command import ConfigPath, Json
 from gateway.cli.host import exit_on_setup_error, read_config_as_gateway
 from gateway.cli.terminal import note, print_json, print_table
 from gateway.config.schema import Config
+from gateway.config.secrets import UNREADABLE
+from gateway.model.codes import SetupError
 
 
 def backup(
@@ -43,7 +45,10 @@ def _copy(
 ) -> None:
     logs.configure("warning")
     with exit_on_setup_error():
-        rows = asyncio.run(work(read_config_as_gateway(path, need_secrets=False)))
+        config = read_config_as_gateway(path, need_secrets=False)  # it needs no caller's or delegate's
+        if config.gateway.database is UNREADABLE:
+            raise SetupError("gateway.database: its secret cannot be read here; `ldp-gateway check` says why")
+        rows = asyncio.run(work(config))
     if json:
         print_json({"rows": rows})
     else:

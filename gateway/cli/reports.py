@@ -1,4 +1,4 @@
-"""`ldp-gateway delegates` and `ldp-gateway usage`."""
+"""`ldp-gateway delegates`, `usage`, `audit` and `nodes`."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import astuple
 
-from gateway.cli.command import Console, Owner
-from gateway.cli.terminal import note, print_table
+from gateway.cli.command import Console, Cursor, Limit, Owner
+from gateway.cli.terminal import local_time, note, print_table
 
 if TYPE_CHECKING:
     from gateway.client import Usage
@@ -57,6 +57,40 @@ async def usage(
         rows = [(line.caller, line.delegate, line.model, *_figures(line.usage)) for line in totals.ledger]
         header = ("CALLER", "DELEGATE", "MODEL", "INPUT", "OUTPUT", "CACHED", "TOKENS", "USD")
         print_table(header, rows and [*rows, ("total", "", "", *_figures(totals))], "no usage was reported")
+
+
+async def audit(
+    console: Console,
+    session: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
+    caller: Owner = None,
+    limit: Limit = 20,
+    cursor: Cursor = None,
+) -> None:
+    """List who answered, cancelled, closed or merged, newest first."""
+    page = await console.client.audit(session=session, caller=caller, limit=limit, cursor=cursor)
+    if not console.printed_json(page):
+        rows = [(local_time(e.at), e.by, e.action, e.caller, e.session, e.subject, e.detail) for e in page.items]
+        header = ("AT", "BY", "ACTION", "CALLER", "SESSION", "SUBJECT", "DETAIL")
+        print_table(header, rows, "nothing was recorded", page.next)
+
+
+async def nodes(console: Console) -> None:
+    """List the gateways that share the store, with their unfinished tasks."""
+    found = await console.client.nodes()
+    if not console.printed_json({"items": found, "next": None}):
+        rows = [
+            (
+                n.name,
+                n.state,
+                n.version,
+                local_time(n.started_at),
+                local_time(n.seen_at),
+                n.tasks,
+                ", ".join(n.delegates),
+            )
+            for n in found
+        ]
+        print_table(("NAME", "STATE", "VERSION", "STARTED", "SEEN", "TASKS", "DELEGATES"), rows, "no nodes")
 
 
 def usage_line(used: "Usage | None") -> str:

@@ -2,10 +2,11 @@
 
 from gateway.client.client import Client
 from gateway.client.connection import GatewayError, Refused, Unreachable
-from gateway.model.api import CallerInfo, DelegateStatus, Page, Proposals
+from gateway.model.api import CallerInfo, DelegateStatus, Page, PresetInfo, Proposals, SignInLink
 from gateway.model.events import Event
 from gateway.model.history import Message
 from gateway.model.questions import Answer, Question
+from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeStatus
 from gateway.model.sessions import Said, Session
 from gateway.model.states import QuestionState, SessionState, TaskState
 from gateway.model.tasks import Attempt, Task
@@ -13,9 +14,12 @@ from gateway.model.usage import Usage, UsageTotals
 from gateway.model.workspaces import Artifact, Diff, Proposal, Workspace
 
 __all__ = [
+    "Activity",
     "Answer",
     "Artifact",
     "Attempt",
+    "AuditEntry",
+    "BudgetStatus",
     "CallerInfo",
     "Client",
     "DelegateStatus",
@@ -23,7 +27,9 @@ __all__ = [
     "Event",
     "GatewayError",
     "Message",
+    "NodeStatus",
     "Page",
+    "PresetInfo",
     "Proposal",
     "Proposals",
     "Question",
@@ -32,6 +38,7 @@ __all__ = [
     "Said",
     "Session",
     "SessionState",
+    "SignInLink",
     "Task",
     "TaskState",
     "Unreachable",

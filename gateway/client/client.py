@@ -4,29 +4,18 @@ import asyncio
 import ssl
 import time
 from collections.abc import AsyncGenerator, Callable
-from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self
 
 from gateway.client.connection import Connection, GatewayError, Refused, Unreachable
-from gateway.model.api import (
-    CallerInfo,
-    DelegateStatus,
-    ForkRequest,
-    Labels,
-    MergeRequest,
-    Page,
-    Proposals,
-    Seed,
-    SessionRequest,
-)
+from gateway.client.reports import Reports
+from gateway.model.api import ForkRequest, Labels, MergeRequest, Page, Proposals, Seed, SessionRequest
 from gateway.model.codes import Code
 from gateway.model.events import Event, Kind
 from gateway.model.history import Message
 from gateway.model.questions import Answer, Question
 from gateway.model.sessions import ForkMode, Session
 from gateway.model.tasks import Task
-from gateway.model.usage import UsageTotals
 from gateway.model.workspaces import Artifact, Diff
 from protocol import sse
 from protocol.ldp import Contract
@@ -36,7 +25,7 @@ _GIT_SECS = 600  # how long an answer that needs git may take
 _LARGEST_EVENT_BYTES = 2**30
 
 
-class Client:
+class Client(Reports):
     """`url` is `http://HOST:PORT`, with any path prefix, or `unix:PATH`.
 
     `events` and `result` reconnect for up to `reconnect_secs`, and tell `on_outage` when they begin to.
@@ -51,8 +40,7 @@ class Client:
         reconnect_secs: float = 60,
         on_outage: Callable[[GatewayError], None] | None = None,
     ):
-        self._connection = Connection(url, token, tls)
-        self._call = self._connection.call
+        super().__init__(Connection(url, token, tls))
         self._outage = partial(_Outage, reconnect_secs, on_outage)
 
     async def __aenter__(self) -> Self:
@@ -265,25 +253,6 @@ class Client:
         return await self._call(
             "POST", ("questions", question, "answer"), Question, Answer(decision, option, text, values)
         )
-
-    async def usage(
-        self,
-        *,
-        session: str | None = None,
-        delegate: str | None = None,
-        caller: str | None = None,
-        since: datetime | None = None,
-    ) -> UsageTotals:
-        start = since and since.astimezone().isoformat()
-        return await self._call(
-            "GET", ("usage",), UsageTotals, session=session, delegate=delegate, caller=caller, since=start
-        )
-
-    async def whoami(self) -> CallerInfo:
-        return await self._call("GET", ("whoami",), CallerInfo)
-
-    async def delegates(self) -> list[DelegateStatus]:
-        return (await self._call("GET", ("delegates",), Page[DelegateStatus])).items
 
 
 class _Outage:

@@ -1,0 +1,77 @@
+"""The client's methods for the routes about the gateway itself."""
+
+from datetime import datetime
+
+from gateway.client.connection import Connection
+from gateway.model.api import CallerInfo, DelegateStatus, Page, SignInLink
+from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeStatus
+from gateway.model.usage import UsageTotals
+
+
+class Reports:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._call = connection.call
+
+    async def whoami(self) -> CallerInfo:
+        return await self._call("GET", ("whoami",), CallerInfo)
+
+    async def sign_in_link(self) -> SignInLink:
+        """A code that signs a browser in to the console once, as this caller."""
+        return await self._call("POST", ("sign-in", "links"), SignInLink)
+
+    async def delegates(self) -> list[DelegateStatus]:
+        return (await self._call("GET", ("delegates",), Page[DelegateStatus])).items
+
+    async def nodes(self) -> list[NodeStatus]:
+        return (await self._call("GET", ("nodes",), Page[NodeStatus])).items
+
+    async def budgets(self) -> list[BudgetStatus]:
+        return (await self._call("GET", ("budgets",), Page[BudgetStatus])).items
+
+    async def usage(
+        self,
+        *,
+        session: str | None = None,
+        delegate: str | None = None,
+        caller: str | None = None,
+        since: datetime | None = None,
+    ) -> UsageTotals:
+        return await self._call(
+            "GET", ("usage",), UsageTotals, session=session, delegate=delegate, caller=caller, since=_moment(since)
+        )
+
+    async def activity(
+        self,
+        *,
+        delegate: str | None = None,
+        caller: str | None = None,
+        since: datetime | None = None,
+        step_secs: int | None = None,
+    ) -> list[Activity]:
+        page = await self._call(
+            "GET",
+            ("activity",),
+            Page[Activity],
+            delegate=delegate,
+            caller=caller,
+            since=_moment(since),
+            step_secs=step_secs,
+        )
+        return page.items
+
+    async def audit(
+        self,
+        *,
+        session: str | None = None,
+        caller: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[AuditEntry]:
+        return await self._call(
+            "GET", ("audit",), Page[AuditEntry], session=session, caller=caller, limit=limit, cursor=cursor
+        )
+
+
+def _moment(since: datetime | None) -> str | None:
+    return since.astimezone().isoformat() if since else None
