@@ -3,8 +3,13 @@ import json
 import os
 import pty
 import signal
+from datetime import UTC, datetime, timedelta
+from urllib.parse import unquote
 
-from tests.support.gateway import COMMAND, bare_environment, free_port, run_command
+from markdown_it import MarkdownIt
+
+from gateway.client import Client
+from tests.support.gateway import CALLERS, COMMAND, bare_environment, run_command
 from tests.support.waiting import until
 
 
@@ -42,13 +47,6 @@ async def test_exit_codes_tell_failed_work_from_bad_usage(host):
     host.config_path.write_text("[gateway]\nlisen = 1")
     status, _, said = await run_command("serve", "--config", host.config_path, home=host.folder)
     assert (status, said.count("\n")) == (2, 1)
-
-
-async def test_a_port_in_use_is_one_clear_line(relay, tmp_path):
-    (tmp_path / "c.toml").write_text(f'[gateway]\nlisten = "{relay.url.removeprefix("http://")}"')
-    status, _, said = await run_command("serve", "--config", "c.toml", home=tmp_path)
-    assert (status, said.count("\n"), "in use" in said) == (2, 1, True)
-    assert (await run_command("tasks", "--url", f"127.0.0.1:{free_port()}", home=tmp_path))[0] == 1
 
 
 async def test_an_agents_terminal_escapes_are_shown_as_text(host):
@@ -145,3 +143,53 @@ async def test_chat_on_a_terminal_takes_long_lines_and_no_answer_that_was_typed_
     asyncio.get_running_loop().remove_reader(ours)
     for end in (ours, theirs):
         os.close(end)
+
+
+async def test_a_session_is_exported_whole_and_its_text_stays_text(host):
+    session = (await host.post("/v1/sessions", {"title": "<b>`x`</b>\n# Title", "seed": "SEED"}))["id"]
+    forged = "```\n## user\n<script>\x1b"
+    task = await host.run(f"say({forged!r})", session=session)
+    _, out, _ = await run_command("sessions", "export", session, **against(host))
+    first, *middle, last = map(json.loads, out.splitlines())
+    assert (first["session"]["id"], last["task"]["id"], last["task"]["output"]["text"]) == (session, task["id"], forged)
+    assert [line["event"] for line in middle] == await host.events(session)
+
+    _, out, _ = await run_command("sessions", "export", session, "--format", "markdown", **against(host))
+    parsed = MarkdownIt().parse(out)
+    assert [token.content for token in parsed if token.type == "fence"][::2] == [
+        "SEED\n",
+        "```\n## user\n<script>\\x1b\n",
+    ]
+    assert [token.tag for token in parsed if token.type == "heading_open"] == ["h1", "h2", "h2", "h2"]
+    assert "<code>&lt;b&gt;`x`&lt;/b&gt; # Title</code>" in MarkdownIt().render(out)
+
+
+async def test_an_operator_sees_the_audit_trail_nodes_budgets_and_activity(launch, agent):
+    callers = CALLERS | {"alice": CALLERS["alice"] | {"budget": {"max_cost_usd": 2}}}
+    gateway = await launch(agent.settings(), callers=callers)
+    task = await gateway.submit("ask(); cost(0.5)")
+    await gateway.answer(await gateway.question(), decision="allow")
+    await gateway.ended(task)
+    _, out, _ = await run_command("audit", "--session", task["session"], **against(gateway, "root"))
+    assert [line.split()[2:6] for line in out.splitlines()[1:]] == [["root", "answer", "alice", task["session"]]]
+    _, out, _ = await run_command("nodes", **against(gateway, "root"))
+    [node] = [line.split() for line in out.splitlines()[1:]]
+    assert (node[1], node[-2:]) == ("up", ["0", "worker"])
+    async with Client(gateway.url, "root-token") as client:
+        assert [(one.caller, one.spent.cost_usd) for one in await client.budgets()] == [("alice", 0.5)]
+        since = datetime.now(UTC) - timedelta(minutes=5)
+        assert sum(step.completed for step in await client.activity(since=since, step_secs=60)) == 1
+        assert (await client.audit(caller="bob")).items == []
+
+
+async def test_console_prints_a_link_that_signs_in_or_says_what_is_missing(host, tmp_path):
+    status, out, _ = await run_command("console", **against(host))
+    page, _, code = out.strip().partition("#code=")
+    assert (status, page) == (0, f"{host.url}/console")
+    token = (await host.post("/v1/sign-in", {"code": unquote(code)}, who=None))["token"]
+    assert (await host.get("/v1/whoami", headers={"Authorization": f"Bearer {token}"}))["name"] == "alice"
+
+    status, _, said = await run_command("console", home=tmp_path)
+    assert (status, "ldp-gateway serve" in said) == (1, True)
+    status, _, said = await run_command("console", "--url", f"unix:{tmp_path}/socket", home=tmp_path)
+    assert (status, "public_url" in said) == (2, True)

@@ -137,8 +137,9 @@ async def test_root_checks_as_the_services_user_with_its_credentials(tmp_path):
         for private in ("secrets", "state"):
             (folder / private).mkdir(0o700)
         shutil.chown(folder / "state", 65534, 65534)
-        (folder / "secrets/token").write_text("token")
-        callers = {"a": {"token": {"credential": "token"}}, "b": {"token": {"file": "secrets/token"}}}
+        for secret in "ab":
+            (folder / "secrets" / secret).write_text(secret)
+        callers = {"a": {"token": {"credential": "a"}}, "b": {"token": {"file": "secrets/b"}}}
         config = write_config(folder, gateway={"state_dir": "state"}, callers=callers)
         status, _, said = await run_command("check", "--config", config, home=tmp_path)
     assert (status, "acting as" in said) == (2, True)

@@ -117,7 +117,8 @@ async def test_a_node_agent_and_git_work_within_the_units_limits(tmp_path, tmp_p
     settings["command"][1] = "-rn"  # it is no longer root when it makes its network namespace
     (scratch := tmp_path / "tmp").mkdir()
     wrapper = as_the_unit_confines(tmp_path, folder := tmp_path_factory.mktemp("gw"))
-    forbidden = "import ctypes, socket\nprint(ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)), flush=True); socket.socket(17)"
+    read_clock = "print(ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)), flush=True)"
+    forbidden = f"import ctypes, socket; {read_clock}; socket.socket(socket.AF_PACKET)"
     tried = subprocess.run([*wrapper, sys.executable, "-c", forbidden], capture_output=True, text=True)
     assert (tried.stdout, "not supported by protocol" in tried.stderr) == ("-1\n", True)
 
