@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway import __version__
+from gateway.config import reload
 from gateway.config.schema import Caller, Config
 from gateway.config.secrets import ensure_local_secret
 from gateway.core.gateway import Gateway
@@ -43,9 +44,11 @@ async def running(config: Config, patience_secs: float = 0) -> AsyncIterator[Run
         stack.callback(folder.release)
         database = await asyncio.to_thread(SqliteDatabase, folder.database)
         stack.push_async_callback(database.close)
-        listeners = [stack.enter_context(server.bind(address)) for address in config.gateway.listen]
-        tls = server.tls_context(config.gateway)
-        urls = [server.address_of(listener).url(tls is not None) for listener in listeners]
+        listeners = [
+            stack.enter_context(server.bind(address, config.gateway.socket_mode)) for address in config.gateway.listen
+        ]
+        reload.check_certificates(config)
+        urls = [server.address_of(listener).url(bool(config.gateway.tls_cert)) for listener in listeners]
         doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
         try:
             made_id = await database.write(settings.get_or_set, "id", f"ldp:delegate:gateway-{new_id()[-12:]}")
@@ -56,7 +59,9 @@ async def running(config: Config, patience_secs: float = 0) -> AsyncIterator[Run
             await gateway.start()
         except (StoreUnavailable, OSError) as error:
             raise SetupError(f"cannot write in {config.gateway.state_dir}: {error}; check its disk and owner") from None
-        doors.push_async_callback((await server.serve(gateway, listeners, tls)).cleanup)
+        http = server.Server(gateway, listeners)
+        doors.push_async_callback(http.close)
+        await http.start()
         yield Running(gateway, folder, urls)
 
 

@@ -75,10 +75,12 @@ async def test_a_from_alone_proves_nothing(launch, delegate):
 
 
 async def test_anonymous_callers_are_let_in_only_when_asked_and_never_from_a_page(launch, delegate):
-    gateway = await launch(delegate.settings(), gateway={"allow_anonymous": True})
+    gateway = await launch(delegate.settings(), gateway={"allow_anonymous": True, "allowed_hosts": ["Known.example"]})
     assert (await gateway.run(1, who=None))["caller"] == "anonymous"
-    for headers in ({"Origin": "http://site.example"}, {"Host": "rebound.example:8090"}):
+    for headers in ({"Origin": "http://site.example"}, {"Host": "known.example:8090"}):
         (await gateway.get("/v1/tasks", who=None, headers=headers)).refused(401, "UNAUTHENTICATED")
+    assert (await gateway.get("/v1/tasks", headers={"Host": "known.example:8090"})).status == 200
+    (await gateway.get("/v1/tasks", headers={"Host": "rebound.example:8090"})).refused(403, "FORBIDDEN")
     posing = wire.envelope({"type": "SESSION_PROPOSE"}, None, "ldp:delegate:alice")
     (await gateway.post("/ldp/messages", posing, who=None)).refused(401, "UNAUTHENTICATED")
 

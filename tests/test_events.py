@@ -83,7 +83,7 @@ async def test_a_reader_comes_back_with_its_cursor_after_a_restart(host):
 
 @pytest.mark.parametrize("ending", ["close", "shutdown"])
 async def test_every_watcher_gets_heartbeats_live_text_and_the_end(launch, agent, ending):
-    gateway = await launch(agent.settings(), limits={"heartbeat_secs": 0.05, "watchers_per_caller": 20})
+    gateway = await launch(agent.settings(), limits={"heartbeat_secs": 0.05, "requests_per_caller": 20})
     session = (await gateway.post("/v1/sessions"))["id"]
     responses = [await watch(gateway, session) for _ in range(20)]
     assert (await watch(gateway, session)).status == 429

@@ -38,7 +38,7 @@ async def test_every_described_route_answers_as_described(studio, repo):
         check(stranger, operation["responses"]["default"]["content"]["application/problem+json"])
         if "{id}" in path:
             assert (await host.call(method, url, body, who="bob")).status == 404, path
-        answer = await host.call(method, url, body)
+        answer = await host.call(method, url, body, who="root" if path == "/v1/nodes" else "alice")
         assert answer.status == 200, (path, answer)
         if content := operation["responses"]["200"]["content"][answer.headers["Content-Type"]]:
             check(answer, content)

@@ -23,6 +23,9 @@ class Address:
             return f"unix:{self.path}"
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    def __eq__(self, other: object) -> bool:
+        return str(other) == str(self)
+
     @property
     def is_local(self) -> bool:
         return self.path is not None or is_loopback(self.host)

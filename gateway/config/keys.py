@@ -3,10 +3,6 @@
 import base64
 import ssl
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
 
 
 class PrivateKey:
@@ -41,6 +37,9 @@ class PublicKey:
         if not isinstance(key, Ed25519PublicKey):
             raise ValueError("it is not an Ed25519 public key; use the line that `ldp-gateway keygen` printed")
         self.key: Ed25519PublicKey = key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PublicKey) and other.key == self.key
 
 
 def server_context(cert: Path, key: Path | None, client_ca: Path | None) -> ssl.SSLContext:

@@ -12,7 +12,7 @@ import msgspec
 import platformdirs
 from msgspec import Struct, inspect
 
-from gateway.config import secrets
+from gateway.config import environment, secrets
 from gateway.config.address import Address
 from gateway.config.agents import installed_agents
 from gateway.config.keys import PrivateKey, PublicKey
@@ -31,6 +31,7 @@ from gateway.config.schema import (
     Project,
     Routing,
     SkillRouting,
+    Webhook,
 )
 from gateway.model.codes import SetupError
 
@@ -59,7 +60,7 @@ def load_config(path: Path | None, *, need_secrets: bool = True) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path}: it is not valid TOML: {error}; correct that line") from None
     except BadKey as error:
-        raise SetupError(f"{path}: {error}") from None
+        raise SetupError(f"{path}: {error}" if path and "LDP_GATEWAY_" not in error.key else str(error)) from None
 
 
 class _Reader:
@@ -69,7 +70,7 @@ class _Reader:
         self._need_secrets = need_secrets
 
     def config(self, document: dict[str, Any]) -> Config:
-        _check_keys("", document, ("gateway", "limits", "callers", "delegates", "projects", "presets", "routing"))
+        _check_keys("", document, [name for name in Config.__struct_fields__ if name != "path"])
         gateway = _table("gateway", document.get("gateway", {}))
         routing = _table("routing", document.get("routing", {}))
         by_skill = _table("routing.skills", routing.pop("skills", {})).items()
@@ -88,6 +89,7 @@ class _Reader:
             callers=callers,
             projects=self._each(Project, document, "projects"),
             presets=self._each(Preset, document, "presets"),
+            webhooks=self._each(Webhook, document, "webhooks"),
             delegates=tuple(delegates or (AcpDelegateSettings(name=name, agent=name) for name in installed_agents())),
         )
         peers = [*callers, *(one for one in delegates if isinstance(one, LdpDelegateSettings))]
@@ -95,6 +97,8 @@ class _Reader:
             raise BadKey("gateway.private_key", '`signing = "full"` needs it; make one with `ldp-gateway keygen`')
         if not config.gateway.tls_client_ca and any(caller.cert_name for caller in callers):
             raise BadKey("gateway.tls_client_ca", "a caller's `cert_name` needs it; set it, or remove that key")
+        if config.gateway.database and not callers:
+            raise BadKey("callers", "nodes cannot share a local.secret; name the callers, the same on every node")
         return config
 
     def _each(self, shape: type[S], document: dict[str, Any], section: str) -> tuple[S, ...]:
@@ -120,6 +124,11 @@ class _Reader:
     def _read(self, shape: type[S], where: str, table: dict[str, Any], **values: object) -> S:
         types = {field.name: field.type for field in msgspec.structs.fields(shape) if field.name not in values}
         _check_keys(f"{where}.", table, types)
+        table = table | environment.settings_for(shape)
+
+        def source_of(key: str) -> str:
+            return environment.variable_for(shape, key) or f"{where}.{key}"
+
         for field in msgspec.structs.fields(shape):
             if field.required and field.name not in table | values:
                 raise BadKey(f"{where}.{field.name}", "it is missing; add it")
@@ -129,13 +138,13 @@ class _Reader:
             try:
                 values[key] = msgspec.convert(value, types[key], dec_hook=self._custom)
             except _Explained as error:
-                raise BadKey(f"{where}.{key}", str(error)) from None
+                raise BadKey(source_of(key), str(error)) from None
             except msgspec.ValidationError as error:
-                raise BadKey(f"{where}.{key}", f"{error}; write {_describe(inspect.type_info(types[key]))}") from None
+                raise BadKey(source_of(key), f"{error}; write {_describe(inspect.type_info(types[key]))}") from None
         try:
             return shape(**values)
         except BadKey as error:
-            raise BadKey(f"{where}.{error.key}", error.problem) from None
+            raise BadKey(source_of(error.key), error.problem) from None
 
     def _custom(self, kind: type, value: object) -> object:
         try:

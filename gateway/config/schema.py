@@ -1,5 +1,8 @@
 """The tables of the configuration file. A `__post_init__` raises `BadKey` for a rule that spans keys."""
 
+import base64
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -11,7 +14,7 @@ from gateway.config.address import Address
 from gateway.config.agents import KNOWN_AGENTS, TokenReports
 from gateway.config.keys import PrivateKey, PublicKey
 from gateway.config.presets import BUILT_IN, Preset, ToolName
-from gateway.config.secrets import Secret
+from gateway.config.secrets import UNREADABLE, Secret
 from gateway.model.codes import Code, Refusal
 from gateway.model.routes import Strategy
 from gateway.model.sessions import Context
@@ -39,16 +42,26 @@ class BadKey(Exception):
         self.problem = problem
 
 
-class Limits(Struct, frozen=True, kw_only=True):
+def _check_url(key: str, url: str | None, example: str) -> None:
+    with suppress(ValueError):
+        if url is None or ((parts := urlsplit(url)).scheme in ("http", "https") and parts.hostname and parts.port != 0):
+            return
+    raise BadKey(key, f'write a whole URL, such as "{example}"')
+
+
+class Limits(Struct, kw_only=True):
+    """Changed in place by a reload, so read a limit when it is needed."""
+
     body_bytes: Size = 8 * MIB
     json_depth: Annotated[int, Meta(ge=8, le=256)] = 64
-    id_chars: Annotated[int, Meta(ge=36)] = 256
+    id_chars: Annotated[int, Meta(ge=36, le=512)] = 256  # a PostgreSQL index takes no more
     agent_line_bytes: Size = 16 * MIB
     output_bytes: Size = 32 * MIB
     agent_processes: Size = 8
     queued_per_session: Size = 1000
     tasks_per_caller: Size = 10_000
-    watchers_per_caller: Size = 10_000
+    connections: Annotated[int, Meta(ge=2)] = 50_000
+    requests_per_caller: Size = 20_000
     context_bytes: Annotated[int, Meta(ge=1000)] = 200_000
     workspaces_per_caller: Size = 200
     diff_bytes: Size = 2 * MIB
@@ -70,10 +83,14 @@ class Limits(Struct, frozen=True, kw_only=True):
     clock_skew_secs: Secs = 60
     session_ttl_max_secs: Secs = 604_800
     drain_secs: SecsOrZero = 30
+    client_secs: Secs = 75
+    lease_secs: Annotated[float, Meta(ge=1, le=3600)] = 10
+    retention_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
 
 
 class GatewaySettings(Struct, frozen=True, kw_only=True):
     listen: Annotated[tuple[Address, ...], Meta(min_length=1)] = (Address("127.0.0.1:8090"),)
+    socket_mode: str = "0600"
     id: Name | None = None
     trust_domain: Name = "default"
     trusted_domains: tuple[Name, ...] = ()
@@ -82,7 +99,12 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     workspace_dir: Path = field(default_factory=lambda: platformdirs.user_data_path(f"{APP}-workspaces"))
     wait_secs: SecsOrZero = 25
     public_url: Name | None = None
+    allowed_hosts: tuple[Name, ...] = ()
     allow_anonymous: bool = False
+    metrics: Literal["open", "operator", "off"] = "open"
+    otlp_url: Name | None = None
+    database: Secret | None = None
+    node: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
     private_key: tuple[PrivateKey, ...] = ()
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -91,8 +113,16 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if (self.tls_key or self.tls_client_ca) and not self.tls_cert:
             raise BadKey("tls_cert", "it is missing; the other tls_ keys need it")
-        if self.public_url and not self.public_url.startswith(("http://", "https://")):
-            raise BadKey("public_url", 'write a whole URL, such as "https://gateway.example"')
+        _check_url("public_url", self.public_url, "https://gateway.example")
+        _check_url("otlp_url", self.otlp_url, "http://127.0.0.1:4318")
+        if not re.fullmatch("0?[0-7]{3}", self.socket_mode):
+            raise BadKey("socket_mode", 'write it in octal, in quotes, such as "0660"')
+        if self.database and self.database is not UNREADABLE and not re.match("postgres(ql)?://", self.database.value):
+            raise BadKey("database", 'write a URL such as "postgresql://user@host/name", or remove it to use SQLite')
+        if self.database and not self.node:
+            raise BadKey("node", "it is missing; give each gateway on this database a name of its own")
+        if self.node and not self.node.isprintable():
+            raise BadKey("node", "write it as printable text")
         if self.workspace_dir.is_file():
             raise BadKey("workspace_dir", f"{self.workspace_dir} is a file; name a folder")
         if self.allow_anonymous and (exposed := [address for address in self.listen if not address.is_local]):
@@ -148,6 +178,15 @@ class Caller(_Peer, frozen=True, kw_only=True):
 
     def may_see(self, owner: str) -> bool:
         return self.operator or owner == self.name
+
+    @property
+    def access(self) -> object:
+        """What proves who it is, and how far it may see."""
+        return self.token, self.signing_key, self.public_key, self.cert_name, self.operator
+
+    def must_be_operator(self) -> None:
+        if not self.operator:
+            raise Refusal(Code.FORBIDDEN, "this is for operators only")
 
     def narrow(self, filters: dict[str, str]) -> dict[str, str]:
         """A list's filters, held to what this caller may see."""
@@ -239,15 +278,38 @@ class Routing(Struct, frozen=True, kw_only=True):
         return next((one for one in self.skills if one.name == skill), SkillRouting())
 
 
-class Config(Struct, frozen=True, kw_only=True):
+class Webhook(Struct, frozen=True, kw_only=True):
+    name: str
+    url: Secret  # many services put a key in it
+    secret: Secret
+    events: tuple[Literal["question_opened", "task_ended"], ...] = ("question_opened", "task_ended")
+    callers: tuple[Name, ...] | None = None
+
+    def __post_init__(self) -> None:
+        _check_url("url", None if self.url is UNREADABLE else self.url.value, "https://hooks.example/gateway")
+        if not self.key:
+            raise BadKey("secret", 'give it a text, or "whsec_" and a key in base64')
+
+    @property
+    def key(self) -> bytes:
+        text = self.secret.value
+        with suppress(ValueError):
+            return base64.b64decode(text[6:] + "==") if text.startswith("whsec_") else text.encode()
+        return b""
+
+
+class Config(Struct, kw_only=True):
+    """A gateway keeps one for life, and a reload replaces its tables."""
+
     path: Path | None = None
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
     routing: Routing = Routing()
     callers: tuple[Caller, ...] = ()
     delegates: tuple[DelegateSettings, ...] = ()
     projects: tuple[Project, ...] = ()
     presets: tuple[Preset, ...] = ()
+    webhooks: tuple[Webhook, ...] = ()
 
     def caller(self, name: str) -> Caller | None:
         anonymous = [Caller(name=ANONYMOUS)] if self.gateway.allow_anonymous else []
@@ -255,6 +317,9 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def project(self, name: str) -> Project | None:
         return next((project for project in self.projects if project.name == name), None)
+
+    def projects_of(self, caller: Caller) -> list[str]:
+        return [one.name for one in self.projects if caller.operator or one.name in caller.projects]
 
     def all_presets(self) -> dict[str, Preset]:
         return {preset.name: preset for preset in (*BUILT_IN, *self.presets)}

@@ -13,6 +13,9 @@ class Secret:
     def __init__(self, value: str) -> None:
         self.value = value
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and other.value == self.value
+
     def __repr__(self) -> str:
         return "Secret(...)"
 

@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from gateway.config.schema import Caller, Config
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal, failure
+from gateway.model.reports import BudgetStatus
 from gateway.model.usage import Usage
 from gateway.routing.contracts import reached
 from gateway.store import settings, usage
@@ -24,6 +25,11 @@ class Account:
         self._day, self._spent, self._dearest = _today(), spent, dearest
         self._running: dict[str, Usage] = {}
         self._changed = asyncio.Event()
+
+    @property
+    def spent(self) -> Usage:
+        self.exhausted()
+        return self._spent
 
     def exhausted(self, *, beyond: bool = False) -> LdpError | None:
         if self._day != _today():
@@ -83,6 +89,13 @@ class Allowances:
         while self._unsaved:
             name = self._unsaved.pop()
             await self._database.write(settings.put, f"rate/{name}", str(self._busy_until[name]))
+
+    def status(self, caller: Caller) -> list[BudgetStatus]:
+        return [
+            BudgetStatus(name, account.budget, account.spent, _midnight() + timedelta(days=1))
+            for name, account in self.accounts.items()
+            if caller.may_see(name)
+        ]
 
     def admit(self, caller: Caller) -> None:
         """Count a new task, or refuse it."""

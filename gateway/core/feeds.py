@@ -1,9 +1,8 @@
 """Following a session's log. A watcher holds only a cursor, and reads what it has missed from the store."""
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -25,7 +24,6 @@ class Feeds:
         self._limits = limits
         self._changes = WeakValueDictionary[str, asyncio.Event]()
         self._reads = SingleFlight[events.Stretch]()
-        self._watchers = Counter[str]()
         self._closing = False
         database.on_change = self._wake
 
@@ -73,16 +71,6 @@ class Feeds:
                     if found:
                         return found
         return []
-
-    @contextmanager
-    def admit(self, caller: str) -> Iterator[None]:
-        if self._watchers[caller] >= (limit := self._limits.watchers_per_caller):
-            raise Refusal(Code.RATE_LIMITED, f"this caller has {limit} open streams (limits.watchers_per_caller)")
-        self._watchers[caller] += 1
-        try:
-            yield
-        finally:
-            self._watchers[caller] -= 1
 
     async def follow(self, session: str, after: int, task: str | None) -> AsyncGenerator[list[Event]]:
         """Yield events as they are committed, and an empty list when it is time for a heartbeat."""

@@ -2,9 +2,11 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Literal
 
 import structlog
 
+from gateway import __version__
 from gateway.background import Background
 from gateway.config.schema import Config
 from gateway.core.agent_tools import AgentTools
@@ -16,13 +18,17 @@ from gateway.core.grants import Grants
 from gateway.core.lifecycle import Lifecycle
 from gateway.core.node import Node
 from gateway.core.questions import Questions
+from gateway.core.reports import Reports
 from gateway.core.reviews import Reviews
 from gateway.core.runs import Runs
 from gateway.core.seat import Lanes
 from gateway.core.sessions import Sessions
+from gateway.core.sign_in import SignIns
 from gateway.core.tasks import Tasks
 from gateway.core.workspaces import Workspaces
+from gateway.model import clock
 from gateway.model.codes import Refusal
+from gateway.model.reports import NodeStatus
 from gateway.model.states import TaskState
 from gateway.store import settings, tasks
 from gateway.store.database import Database, StoreUnavailable
@@ -38,8 +44,12 @@ class Gateway:
     def __init__(self, config: Config, gateway_id: str, database: Database, lease: int) -> None:
         self.config = config
         self.id = gateway_id
+        self._started_at = clock.now()
         self.feeds = Feeds(database, config.limits)
         self.grants = Grants()
+        self.reports = Reports(database)
+        self.sign_ins = SignIns(config, database)
+        self.allowances = Allowances(config, database)
         self.delegates = Delegates(config, gateway_id, database, lease)
         self._node = node = Node(
             holder=new_id(),
@@ -52,7 +62,8 @@ class Gateway:
             id=gateway_id,
             router=self.delegates.router,
             routing=config.routing,
-            allowances=Allowances(config, database),
+            allowances=self.allowances,
+            reports=self.reports,
             lanes=Lanes(),
         )
         self._sweeper = Background()
@@ -71,6 +82,21 @@ class Gateway:
         if self.runs.draining:
             return "the gateway is shutting down"
         return self._node.database.problem and f"the store cannot be written: {self._node.database.problem}"
+
+    async def nodes(self) -> list[NodeStatus]:
+        names = [one.name for one in self.config.delegates]
+        state: Literal["up", "draining"] = "draining" if self.runs.draining else "up"
+        return [
+            NodeStatus(
+                name=self.config.gateway.node or "local",
+                state=state,
+                version=__version__,
+                started_at=self._started_at,
+                seen_at=clock.now(),
+                delegates=names,
+                tasks=len(self.runs),
+            )
+        ]
 
     async def start(self) -> None:
         await self.delegates.start()
@@ -110,6 +136,7 @@ class Gateway:
     async def _save_what_was_learnt(self) -> None:
         await self._node.router.save(self._node.database)
         await self._node.allowances.save()
+        await self.reports.save()
 
     async def _sweep(self) -> None:
         database, problem = self._node.database, None

@@ -7,6 +7,7 @@ from gateway.config.schema import Limits, Routing
 from gateway.core.allowances import Allowances
 from gateway.core.feeds import Feeds
 from gateway.core.grants import Grants
+from gateway.core.reports import Reports
 from gateway.core.router import Router
 from gateway.core.seat import Lanes
 from gateway.core.workspaces import Workspaces
@@ -28,3 +29,4 @@ class Node(Struct):
     routing: Routing
     allowances: Allowances
     lanes: Lanes
+    reports: Reports

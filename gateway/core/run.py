@@ -265,6 +265,7 @@ class Run:
         used = moves.used(task, outcome.usage, outcome.provenance)
         await self._insist(lambda: self.journal.advance(task, last, conversation, facts, used))
         self.terms.settle(outcome.usage, ran=task.error is None)
+        self._node.reports.count(task)
         code = task.error and task.error.code
         log.info(
             "task_ended",

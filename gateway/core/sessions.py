@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from datetime import datetime
 from typing import Any, Literal
 
 from cachetools import LRUCache
@@ -21,9 +20,8 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, event
 from gateway.model.history import Message, size_of
 from gateway.model.sessions import Frame, Said, Session, SessionRecord, session_scope
-from gateway.model.usage import UsageTotals, totals_of
 from gateway.model.workspaces import WorkspaceRecord
-from gateway.store import events, history, session_views, sessions, usage
+from gateway.store import events, history, session_views, sessions
 from gateway.store.database import StoreUnavailable
 from protocol import jsontext
 from protocol.ids import new_id
@@ -155,9 +153,6 @@ class Sessions:
             raise Refusal(Code.NOT_FOUND, f"this session's frames are 0 to {session.frame}")
         return await self._database.read(history.messages, session, frame, cursor, limit)
 
-    async def usage(self, caller: Caller, filters: dict[str, str], since: datetime | None) -> UsageTotals:
-        return totals_of(await self._database.read(usage.ledger, caller.narrow(filters), since))
-
     async def change(self, caller: Caller, session_id: str, changes: SessionChanges) -> Session:
         session = await self.visible(caller, session_id)
         given = {name: value for name, value in asdict(changes).items() if value is not UNSET}
@@ -191,8 +186,7 @@ class Sessions:
     def check_project(self, caller: Caller, name: str | None) -> None:
         if name is None:
             return
-        usable = [one.name for one in self._config.projects if caller.operator or one.name in caller.projects]
-        if name not in usable:
+        if name not in (usable := self._config.projects_of(caller)):
             known = ", ".join(usable) or "none"
             raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {name!r:.300}; it has: {known}")
 

@@ -5,12 +5,12 @@ from functools import cache
 from aiohttp import web
 
 from gateway.core.gateway import Gateway
-from gateway.http import api_sessions, api_tasks, api_workspaces, openapi
+from gateway.http import api_gateway, api_sessions, api_tasks, api_workspaces, console, openapi
 from gateway.http.auth import Auth
 from gateway.http.exchange import reply
 from gateway.model.codes import Code, Refusal
 
-ROUTES = [*api_tasks.routes, *api_sessions.routes, *api_workspaces.routes]
+ROUTES = [*api_tasks.routes, *api_sessions.routes, *api_workspaces.routes, *api_gateway.routes]
 
 _description = cache(lambda: openapi.describe(ROUTES))
 
@@ -28,4 +28,4 @@ def routes(gateway: Gateway, auth: Auth) -> list[web.RouteDef]:
         return reply({"status": "ready"})
 
     public = [web.get("/v1/openapi.json", description), web.get("/healthz", health), web.get("/readyz", readiness)]
-    return [*(route.bind(gateway, auth) for route in ROUTES), *public]
+    return [*(route.bind(gateway, auth) for route in ROUTES), *public, *console.routes()]

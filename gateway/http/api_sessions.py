@@ -82,8 +82,7 @@ async def list_events(call: Call[EventFilter, None]) -> Page[Event] | web.Stream
             yield b"".join([sse.frame(jsontext.encode(event), event.seq, event.kind) for event in events])
             del events  # an idle watcher holds none
 
-    with feeds.admit(call.caller.name):
-        return await stream(call.request, pieces())
+    return await stream(call.request, pieces())
 
 
 @routes("GET", "/v1/sessions/{id}/messages")

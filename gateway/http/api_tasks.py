@@ -1,14 +1,12 @@
-"""The /v1 routes of tasks, questions, delegates and usage."""
+"""The /v1 routes of tasks and questions."""
 
 from msgspec import Struct
 
 from gateway.http.routes import Call, Listing, NoQuery, Routes
-from gateway.model.api import CallerInfo, DelegateStatus, Feedback, Page, TaskBody
+from gateway.model.api import Feedback, Page, TaskBody
 from gateway.model.questions import Answer, Question
 from gateway.model.states import QuestionState, TaskState
 from gateway.model.tasks import Task
-from gateway.model.usage import UsageTotals
-from protocol.ldp.contract import Moment
 
 routes = Routes()
 
@@ -27,13 +25,6 @@ class QuestionFilter(Listing):
     caller: str | None = None
     session: str | None = None
     state: QuestionState | None = None
-
-
-class UsageFilter(Struct):
-    caller: str | None = None
-    session: str | None = None
-    delegate: str | None = None
-    since: Moment | None = None
 
 
 @routes("POST", "/v1/tasks")
@@ -82,22 +73,3 @@ async def get_question(call: Call[NoQuery, None]) -> Question:
 async def answer_question(call: Call[NoQuery, Answer]) -> Question:
     """Answer a question. The first answer wins."""
     return await call.gateway.questions.answer(call.caller, call.id, call.body)
-
-
-@routes("GET", "/v1/whoami")
-async def whoami(call: Call[NoQuery, None]) -> CallerInfo:
-    """Name the caller that this token belongs to."""
-    return CallerInfo(call.caller.name, call.caller.operator)
-
-
-@routes("GET", "/v1/delegates")
-async def list_delegates(call: Call[NoQuery, None]) -> Page[DelegateStatus]:
-    """List delegates with their health and active upstream sessions."""
-    return Page(call.gateway.delegates.status(call.caller))
-
-
-@routes("GET", "/v1/usage")
-async def get_usage(call: Call[UsageFilter, None]) -> UsageTotals:
-    """Total the tokens and cost that delegates have reported."""
-    filters = {name: value for name in ("caller", "session", "delegate") if (value := getattr(call.query, name))}
-    return await call.gateway.sessions.usage(call.caller, filters, call.query.since)

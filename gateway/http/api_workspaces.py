@@ -13,7 +13,6 @@ from gateway.model.workspaces import Artifact, Diff
 routes = Routes()
 
 _PIECE_BYTES = 256 * 1024
-_STALLED_READER_SECS = 60
 
 
 @routes("GET", "/v1/sessions/{id}/diff")
@@ -49,8 +48,7 @@ async def get_artifact(call: Call[NoQuery, None]) -> web.StreamResponse:
         try:
             await response.prepare(call.request)
             while piece := await asyncio.to_thread(file.read, _PIECE_BYTES):
-                async with asyncio.timeout(_STALLED_READER_SECS):
-                    await response.write(piece)
+                await response.write(piece)
         except OSError:
             if call.request.transport:  # so that part of a file is not taken for the whole
                 call.request.transport.abort()

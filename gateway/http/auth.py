@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from gateway.background import parse_aside
-from gateway.config.address import is_loopback
-from gateway.config.schema import ANONYMOUS, Caller, Config
+from gateway.config.schema import ANONYMOUS, Caller
+from gateway.core.gateway import Gateway
+from gateway.http.connections import connection_of
+from gateway.http.hosts import is_foreign
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
 from protocol import ldp
@@ -17,30 +19,46 @@ if TYPE_CHECKING:
     from protocol.whole_message import Verifier
 
 NO_SIGNING = ldp.Gate(None)
-VERIFIED_WHOLE = web.RequestKey("verified_whole", bool)
+_VERIFIED_WHOLE = web.RequestKey("verified_whole", bool)
 
 
 class Auth:
-    def __init__(self, config: Config) -> None:
-        callers, skew = config.callers, config.limits.clock_skew_secs
+    def __init__(self, gateway: Gateway) -> None:
+        self._config = gateway.config
+        self._sign_ins = gateway.sign_ins
+        self._gates: dict[str, ldp.Gate] = {}
+        self.reloaded()
+
+    def reloaded(self) -> None:
+        callers, skew = self._config.callers, self._config.limits.clock_skew_secs
         self._by_token = {_digest(caller.token.value): caller for caller in callers if caller.token}
         self._by_id = {caller.id: caller for caller in callers if caller.id and _is_sole(caller, callers)}
-        self._gates = {
-            caller.name: ldp.Gate(caller.signing_key, skew, signed_whole=bool(caller.public_key)) for caller in callers
-        }
         self._by_cert = {caller.cert_name: caller for caller in callers if caller.cert_name}
         self._verifiers = {caller.name: _verifier(caller, skew) for caller in callers if caller.public_key}
-        self._public_url = config.gateway.public_url
-        self._anonymous = config.caller(ANONYMOUS)
+        self._gates = {
+            one.name: ldp.Gate(
+                one.signing_key, skew, signed_whole=bool(one.public_key), after=self._gates.get(one.name)
+            )
+            for one in callers
+        }
 
-    def api_caller(self, request: web.Request) -> Caller:
-        return self._bearer(request) or self._nobody(request, "send a token as `Authorization: Bearer TOKEN`")
+    def api_caller(self, request: web.Request, *, passes: bool = True) -> Caller:
+        """`passes` admits a console's pass in place of a token."""
+        caller = self._bearer(request, passes) or self._nobody(request, "send a token as `Authorization: Bearer TOKEN`")
+        connection_of(request).serve(caller, watching=request.method == "GET")
+        return caller
+
+    async def sign_reply(self, request: web.Request, response: web.StreamResponse) -> None:
+        if keys := self._config.gateway.private_key:
+            from gateway.http import signed_replies  # slow to import, and most gateways never need it
+
+            await signed_replies.sign(keys, request, response, request.get(_VERIFIED_WHOLE, False))
 
     async def ldp_caller(
         self, request: web.Request, envelope: ldp.Envelope, body: bytes
     ) -> tuple[Caller, ldp.Gate, bool]:
         """The caller, the gate for its reply, and whether the message is new rather than replayed."""
-        caller = self._bearer(request)
+        caller = self._bearer(request, passes=False)
         if caller is None:
             # Anyone may claim a `from`, so that alone identifies only a caller who signs.
             exact = self._by_id.get(envelope.sender)
@@ -52,16 +70,17 @@ class Auth:
         gate = self._gates[caller.name]
         try:
             if verifier := self._verifiers.get(caller.name):
-                url = (self._public_url or f"{request.scheme}://{request.host}").rstrip("/") + request.path
+                base = self._config.gateway.public_url or f"{request.scheme}://{request.host}"
+                url = base.rstrip("/") + request.path
                 await parse_aside(len(body), lambda: verifier.request(request.method, url, request.headers, body))
             fresh = gate.admit(envelope, clock.now())
             if verifier:
-                request[VERIFIED_WHOLE] = True
+                request[_VERIFIED_WHOLE] = True
             return caller, gate, fresh
         except (ldp.BadSignature, ldp.StaleMessage) as error:
             raise Refusal(Code.UNAUTHENTICATED, str(error)) from None
 
-    def _bearer(self, request: web.Request) -> Caller | None:
+    def _bearer(self, request: web.Request, passes: bool) -> Caller | None:
         """By its token, else by its client certificate."""
         if (header := request.headers.get("Authorization")) is None:
             # A browser shows its certificate to any page's request, so that proves nothing with an Origin.
@@ -69,19 +88,17 @@ class Auth:
             names = _names_in(request.get_extra_info("peercert") or {}) if trusted else []
             return next((self._by_cert[name] for name in names if name in self._by_cert), None)
         scheme, _, token = header.partition(" ")
-        if scheme.lower() != "bearer" or (caller := self._by_token.get(_digest(token.strip()))) is None:
+        caller = self._by_token.get(_digest(token.strip())) or (passes and self._sign_ins.bearer_of(token.strip()))
+        if scheme.lower() != "bearer" or not caller:
             raise Refusal(Code.UNAUTHENTICATED, "the bearer token is not known")
         return caller
 
     def _nobody(self, request: web.Request, fix: str) -> Caller:
-        if self._anonymous is None:
+        if (anonymous := self._config.caller(ANONYMOUS)) is None:
             raise Refusal(Code.UNAUTHENTICATED, fix)
-        # A web page can reach loopback too, directly or by pointing its own name there.
-        over_tcp = isinstance(request.get_extra_info("sockname"), tuple)
-        host = request.host.rpartition(":")[0] if request.host.rpartition(":")[2].isdecimal() else request.host
-        if "Origin" in request.headers or (over_tcp and not is_loopback(host.strip("[]"))):
+        if "Origin" in request.headers or is_foreign(request):
             raise Refusal(Code.UNAUTHENTICATED, f"a browser or a foreign Host cannot be anonymous; {fix}")
-        return self._anonymous
+        return anonymous
 
 
 def _verifier(caller: Caller, clock_skew_secs: float) -> "Verifier":

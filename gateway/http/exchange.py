@@ -9,11 +9,14 @@ from typing import TypeVar
 import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler, Middleware
 from msgspec import UNSET
 from msgspec.json import Decoder
 
 from gateway.background import parse_aside
-from gateway.config.schema import Limits
+from gateway.config.schema import Config, Limits
+from gateway.http.connections import connection_of
+from gateway.http.hosts import check_host
 from gateway.model.api import Problem
 from gateway.model.codes import Code, Refusal
 from gateway.store.database import StoreUnavailable
@@ -23,7 +26,6 @@ T = TypeVar("T")
 
 log = structlog.get_logger()
 
-_BODY_SILENCE_SECS = 30
 _LONGEST_WAIT_SECS = 3600
 _PREFER_WAIT = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?(\d{1,9}(?:\.\d+)?)', re.ASCII | re.IGNORECASE)
 _HEADERS = {
@@ -34,18 +36,21 @@ _HEADERS = {
 
 
 async def read_body(request: web.Request, limits: Limits) -> bytes:
-    content, chunks, size = request.content, list[bytes](), 0
+    content, chunks, size, deadline = request.content, list[bytes](), 0, None
     try:
         while max(size, request.content_length or 0) <= limits.body_bytes:
             if content.at_eof():
                 return b"".join(chunks)
             if not (chunk := content.read_nowait()):
-                async with asyncio.timeout(_BODY_SILENCE_SECS):
+                deadline = deadline or asyncio.get_running_loop().time() + limits.client_secs
+                async with asyncio.timeout_at(deadline):
                     chunk = await content.readany()
             chunks.append(chunk)
             size += len(chunk)
     except TimeoutError:
-        raise Refusal(Code.REQUEST_TIMEOUT, f"the body stalled for {_BODY_SILENCE_SECS} s") from None
+        raise Refusal(
+            Code.REQUEST_TIMEOUT, f"the body took over {limits.client_secs:g} s (limits.client_secs)"
+        ) from None
     except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
         raise Refusal(Code.INVALID_MESSAGE, "the body was cut short or badly framed") from None
     raise Refusal(Code.TOO_LARGE, f"the body is larger than {limits.body_bytes} bytes (limits.body_bytes)")
@@ -65,16 +70,27 @@ def reply(value: object) -> web.Response:
     return web.Response(body=jsontext.encode(value), content_type="application/json")
 
 
-@web.middleware
-async def problems(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
-    """Turns every failure into an RFC 9457 problem."""
-    try:
-        return await handler(request)
-    except Exception as error:
-        refusal = _as_refusal(error, request)
-        headers = {"Allow": error.headers["Allow"]} if isinstance(error, web.HTTPMethodNotAllowed) else None
+def middleware(config: Config, sign: Callable[[web.Request, web.StreamResponse], Awaitable[None]]) -> Middleware:
+    @web.middleware
+    async def around(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            check_host(request, config.gateway)
+            response = await handler(request)
+        except Exception as error:
+            response = _problem(error, request)
+        finally:
+            connection_of(request).rest()
+        if "Signature" in request.headers:
+            await sign(request, response)
+        return response
+
+    return around
+
+
+def _problem(error: Exception, request: web.Request) -> web.Response:
+    """Every failure becomes an RFC 9457 problem."""
+    refusal = _as_refusal(error, request)
+    headers = {"Allow": error.headers["Allow"]} if isinstance(error, web.HTTPMethodNotAllowed) else None
     code = refusal.code
     if request.method == "POST" or code == Code.UNAUTHENTICATED:
         # LDP clients show only the status, so the cause is logged, unless it can quote a payload.

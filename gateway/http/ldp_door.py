@@ -9,6 +9,7 @@ from gateway.background import parse_aside
 from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
 from gateway.http.auth import NO_SIGNING, Auth
+from gateway.http.connections import connection_of
 from gateway.http.exchange import read_body, reply, wait_secs
 from gateway.http.routes import Position, convert
 from gateway.http.streams import stream
@@ -54,6 +55,7 @@ class LdpDoor:
             gate, answer = NO_SIGNING, self._manifest(request)
         else:
             caller, gate, fresh = await self._auth.ldp_caller(request, envelope, data)
+            connection_of(request).serve(caller, watching=isinstance(envelope.body, ldp.TaskUpdate))
             answer = await self._answer(request, envelope, caller, fresh)
         return web.Response(body=gate.seal(self._addressed(answer, envelope)), content_type="application/json")
 
@@ -78,8 +80,8 @@ class LdpDoor:
                 task = await self._gateway.tasks.get(caller, task.id)
             yield piece(await self._state_of(task))
 
-        with feeds.admit(caller.name):
-            return await stream(request, pieces(await self._task_of(envelope.body, envelope, caller, fresh)))
+        connection_of(request).serve(caller, watching=True)
+        return await stream(request, pieces(await self._task_of(envelope.body, envelope, caller, fresh)))
 
     async def _read(self, request: web.Request) -> tuple[ldp.Envelope, bytes]:
         data = await read_body(request, self._limits)

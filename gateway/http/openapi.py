@@ -61,6 +61,8 @@ def _operation(route: Route, schemas: dict[Any, Any], query: dict[str, Any]) -> 
         "parameters": parameters,
         "responses": responses,
     }
+    if route.admits == "token or nobody":
+        operation["security"] = [{}, {"bearer": []}]
     if route.body:
         operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schemas[route.body]}}}
     return operation

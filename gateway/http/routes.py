@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Annotated, Any, Generic, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_type_hints
 
 import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.json import Decoder
+from msgspec.structs import asdict
 
 from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
@@ -24,18 +25,23 @@ Position = Annotated[int, Meta(ge=0, le=2**61)]
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 
 
+Admits = Literal["token or pass", "token", "token or nobody"]
+NOBODY = Caller(name="")
+
+
 class NoQuery(Struct):
     pass
 
 
-class Listing(Struct, kw_only=True):
+class Filter(Struct, kw_only=True):
+    def filters(self) -> dict[str, str]:
+        """The fields that are text, which are named after columns."""
+        return {name: str(value) for name, value in asdict(self).items() if isinstance(value, str)}
+
+
+class Listing(Filter, kw_only=True):
     limit: Limit = 100
     cursor: Position | None = None
-
-    def filters(self) -> dict[str, str]:
-        """The fields that a subclass adds, which are named after columns."""
-        given = {name: getattr(self, name) for name in self.__struct_fields__ if name not in Listing.__struct_fields__}
-        return {name: str(value) for name, value in given.items() if value is not None}
 
 
 class Call(Struct, Generic[Q, B]):
@@ -50,7 +56,8 @@ class Call(Struct, Generic[Q, B]):
 class Route:
     """The handler's annotations give the query, the body and the answer; its docstring is the summary."""
 
-    def __init__(self, method: str, path: str, handler: Callable[..., Awaitable[Any]]) -> None:
+    def __init__(self, method: str, path: str, handler: Callable[..., Awaitable[Any]], admits: Admits) -> None:
+        self.admits = admits
         self.method = method
         self.path = path
         self.handler = handler
@@ -68,7 +75,8 @@ class Route:
 
     def bind(self, gateway: Gateway, auth: Auth) -> web.RouteDef:
         async def serve(request: web.Request) -> web.StreamResponse:
-            caller = auth.api_caller(request)
+            unknown = self.admits == "token or nobody" and "Authorization" not in request.headers
+            caller = NOBODY if unknown else auth.api_caller(request, passes=self.admits == "token or pass")
             query = convert({key: value for key, value in request.query.items() if value}, self.query, "the query")
             body = await read_json(request, self._decoder, gateway.config.limits) if self.body else None
             answer = await self.handler(Call(gateway, caller, request.match_info.get("id", ""), query, body, request))
@@ -82,9 +90,9 @@ class Route:
 
 
 class Routes(list[Route]):
-    def __call__(self, method: str, path: str) -> Callable[[H], H]:
+    def __call__(self, method: str, path: str, admits: Admits = "token or pass") -> Callable[[H], H]:
         def declare(handler: H) -> H:
-            self.append(Route(method, path, handler))
+            self.append(Route(method, path, handler, admits))
             return handler
 
         return declare

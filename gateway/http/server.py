@@ -1,9 +1,9 @@
 """Listening."""
 
+import asyncio
 import os
 import socket
-import ssl
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,64 +11,94 @@ from aiohttp import web
 
 from gateway.config.address import Address
 from gateway.config.keys import server_context
-from gateway.config.schema import GatewaySettings
 from gateway.core.gateway import Gateway
-from gateway.http import api
+from gateway.http import api, exchange
 from gateway.http.auth import Auth
-from gateway.http.exchange import problems
+from gateway.http.connections import Connection, Connections
 from gateway.http.ldp_door import LdpDoor
 from gateway.model.codes import SetupError
 
 _BACKLOG = 4096
+_TLS_HANDSHAKE_SECS = 10
 
 
-def bind(address: Address) -> socket.socket:
+def bind(address: Address, socket_mode: str) -> socket.socket:
     """Done before any task is taken up, so that a start which fails has run nothing."""
     try:
         if address.path:
-            _remove_if_stale(address.path)
-            return socket.create_server(str(address.path), family=socket.AF_UNIX, backlog=_BACKLOG)
+            return _bind_path(address.path, int(socket_mode, 8))
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         return socket.create_server((address.host, address.port), family=family, backlog=_BACKLOG)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+    except (OSError, UnicodeError, TypeError, ValueError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number and number > 0 else error
         raise SetupError(f"cannot listen on {address}: {cause}; change that, or gateway.listen") from None
-
-
-def tls_context(settings: GatewaySettings) -> ssl.SSLContext | None:
-    try:
-        return (
-            server_context(settings.tls_cert, settings.tls_key, settings.tls_client_ca) if settings.tls_cert else None
-        )
-    except ValueError as error:
-        raise SetupError(f"gateway.tls_cert: {error}") from None
 
 
 def address_of(listener: socket.socket) -> Address:
     name = listener.getsockname()
-    return Address(f"unix:{name}" if isinstance(name, str) else f"{name[0]}:{name[1]}")
+    return Address(f"{name[0]}:{name[1]}" if isinstance(name, tuple) else f"unix:{os.fsdecode(name)}")
 
 
-async def serve(gateway: Gateway, listeners: Iterable[socket.socket], tls: ssl.SSLContext | None) -> web.AppRunner:
-    auth, app = Auth(gateway.config), web.Application(middlewares=[problems])
-    if keys := gateway.config.gateway.private_key:
-        from gateway.http import signed_replies  # slow to import, and most gateways never need it
+class Server:
+    def __init__(self, gateway: Gateway, listeners: Sequence[socket.socket]) -> None:
+        self._config = gateway.config
+        self._listeners = listeners
+        self._auth = Auth(gateway)
+        self._connections = Connections(gateway.config)
+        self._accepting: dict[socket.socket, asyncio.Server] = {}
+        app = web.Application(middlewares=[exchange.middleware(gateway.config, self._auth.sign_reply)])
+        app.add_routes([*LdpDoor(gateway, self._auth).routes(), *api.routes(gateway, self._auth)])
+        self._runner = web.AppRunner(app, shutdown_timeout=2)
 
-        app.middlewares.insert(0, signed_replies.middleware(keys))
-    app.add_routes([*LdpDoor(gateway, auth).routes(), *api.routes(gateway, auth)])
-    runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=2)
-    await runner.setup()
-    for listener in listeners:
-        await web.SockSite(
-            runner, listener, backlog=_BACKLOG, ssl_context=None if listener.family == socket.AF_UNIX else tls
-        ).start()
-    return runner
+    async def start(self) -> None:
+        await self._runner.setup()
+        for listener in self._listeners:
+            await self._accept_on(listener)
+
+    async def reloaded(self) -> None:
+        self._auth.reloaded()
+        self._connections.end_revoked()
+        for listener in self._listeners:
+            if self._config.gateway.tls_cert and listener.family != socket.AF_UNIX:
+                await self._accept_on(listener)
+
+    def stop_accepting(self) -> None:
+        """Under socket activation, new connections now wait for the next gateway."""
+        while self._accepting:
+            self._accepting.popitem()[1].close()
+
+    async def close(self) -> None:
+        self.stop_accepting()
+        await self._runner.cleanup()
+
+    async def _accept_on(self, listener: socket.socket) -> None:
+        """On a copy of the socket, so that it never stops listening while its certificates are replaced."""
+        settings, requests, before = self._config.gateway, self._runner.server, self._accepting.get(listener)
+        assert requests
+        tls = None
+        if settings.tls_cert and listener.family != socket.AF_UNIX:
+            tls = server_context(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
+        self._accepting[listener] = await asyncio.get_running_loop().create_server(
+            lambda: Connection(requests, self._connections),
+            sock=listener.dup(),
+            backlog=_BACKLOG,
+            ssl=tls,
+            ssl_handshake_timeout=_TLS_HANDSHAKE_SECS if tls else None,
+        )
+        if before:
+            before.close()
 
 
-def _remove_if_stale(path: Path) -> None:
+def _bind_path(path: Path, mode: int) -> socket.socket:
     with socket.socket(socket.AF_UNIX) as probe, suppress(FileNotFoundError):
         try:
             probe.connect(str(path))
-        except ConnectionRefusedError:
+        except ConnectionRefusedError:  # left by a gateway that has gone
             if path.is_socket():
                 path.unlink()
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        path.chmod(mode)  # before it listens, so nobody gets in under a looser one
+        listener.listen(_BACKLOG)
+        return listener.dup()

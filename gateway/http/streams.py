@@ -1,6 +1,5 @@
 """Writing server-sent events."""
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -9,7 +8,6 @@ from aiohttp import web
 from gateway.store.database import StoreUnavailable
 from protocol import sse
 
-_STALLED_READER_SECS = 60
 _HEADERS = {"Content-Type": sse.MEDIA_TYPE, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
@@ -21,12 +19,6 @@ async def stream(request: web.Request, pieces: AsyncGenerator[bytes]) -> web.Str
         async with aclosing(pieces):
             await response.prepare(request)
             async for piece in pieces:
-                try:
-                    async with asyncio.timeout(_STALLED_READER_SECS):
-                        await response.write(piece or sse.HEARTBEAT)
-                except TimeoutError:
-                    if request.transport:
-                        request.transport.abort()
-                    break
+                await response.write(piece or sse.HEARTBEAT)
                 del piece  # an idle watcher holds no events
     return response

@@ -112,9 +112,30 @@ class Proposals(Page[Proposal], kw_only=True):
     outside_files: list[str]
 
 
+class PresetInfo(Struct):
+    name: str
+    workspace: Literal["worktree", "folder", "none"]
+
+
 class CallerInfo(Struct):
     name: str
     operator: bool
+    projects: list[str]
+    presets: list[PresetInfo]
+
+
+class SignInLink(Struct):
+    code: str
+    expires_at: datetime
+
+
+class SignInRequest(Struct, forbid_unknown_fields=True):
+    code: str | None = None
+
+
+class SignIn(Struct):
+    token: str
+    expires_at: datetime
 
 
 class LinkStatus(Struct, kw_only=True):

@@ -25,6 +25,9 @@ class Sql(Protocol):
 
     async def change_many(self, statement: str, rows: Sequence[Row]) -> None: ...
 
+    async def lock(self, *keys: str) -> None:
+        """Keep other nodes' transactions on these keys out until the commit. Call it first, so none can deadlock."""
+
     def announce(self, session: str) -> None:
         """Have `Database.on_change` told of this session after the commit."""
 
@@ -54,6 +57,11 @@ def fit_page(sized: Sequence[Row], limit: int, most_bytes: int = PAGE_BYTES) -> 
     return sized, False
 
 
+def matching(filters: dict[str, str]) -> str:
+    """The start of a WHERE clause, by column."""
+    return "".join(f"{column} = ? AND " for column in filters)
+
+
 async def newest_first(
     sql: Sql,
     table: str,
@@ -65,7 +73,7 @@ async def newest_first(
     also: str = "",
 ) -> tuple[list[Row], str | None]:
     """A page of a table by its `number`, and the next page's cursor. Only the filters' values may be a caller's."""
-    where = "".join(f"{column} = ? AND " for column in filters) + "number < ?" + also
+    where = f"{matching(filters)} number < ?{also}"
     select, values = f"FROM {table} WHERE {where} ORDER BY number DESC LIMIT ?", (*filters.values(), before or 2**62)
     fitting, more = fit_page(await sql.rows(f"SELECT number, {size} {select}", *values, limit + 1), limit)
     return await sql.rows(f"SELECT {columns} {select}", *values, len(fitting)), str(fitting[-1][0]) if more else None

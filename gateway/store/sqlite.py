@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -24,6 +25,7 @@ class _Connection:
     def __init__(self, path: Path) -> None:
         self.raw = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256)
         self.announced: set[str] = set()
+        self.raw.create_function("clock", 0, time.time)
         self.raw.execute("PRAGMA synchronous = FULL")
         self.raw.execute("PRAGMA fullfsync = ON")  # macOS does not flush the disk's cache without it
         self.raw.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
@@ -36,6 +38,9 @@ class _Connection:
 
     async def change_many(self, statement: str, rows: Sequence[Row]) -> None:
         self.raw.executemany(statement, rows)
+
+    async def lock(self, *keys: str) -> None:
+        """There is only one writer."""
 
     def announce(self, session: str) -> None:
         self.announced.add(session)

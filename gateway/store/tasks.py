@@ -54,10 +54,10 @@ async def accept(sql: Sql, step: Step, entry: sessions.Entry) -> None:
     head = await sessions.claim(sql, entry, len(step.events), step.events[-1].at, tasks=1)
     stored = await sql.change(
         """INSERT INTO tasks
-               (caller, id, session, state, delegate, frame, first_seq, lane, holder, attempt, record, input)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING""",
+               (caller, id, session, state, delegate, frame, first_seq, lane, holder, attempt, record, input, due_at)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING""",
         *(task.caller, task.id, task.session, task.state.value, task.delegate, task.frame, head - len(step.events) + 1),
-        *(step.lane, step.holder, len(task.attempts), _record(task), task.input),
+        *(step.lane, step.holder, len(task.attempts), _record(task), task.input, 0),
     )
     if not stored:
         raise AlreadyStored

@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from gateway.model.tasks import Task
 from gateway.model.usage import LedgerLine, Usage
-from gateway.store.database import Row, Sql
+from gateway.store.database import Row, Sql, matching
 
 # Summed as floats, which no delegate's figures can overflow.
 _SUMS = ", ".join(f"SUM(CAST({column} AS DOUBLE PRECISION))" for column in Usage.__struct_fields__)
@@ -33,9 +33,8 @@ async def spent_since(sql: Sql, caller: str, since: datetime) -> tuple[Usage, Us
 
 async def ledger(sql: Sql, filters: dict[str, str], since: datetime | None) -> list[LedgerLine]:
     """`filters` is by column."""
-    where = "".join(f"{column} = ? AND " for column in filters)
     rows = await sql.rows(
-        f"SELECT caller, delegate, source, model, {_SUMS} FROM usage WHERE {where} at >= ? "
+        f"SELECT caller, delegate, source, model, {_SUMS} FROM usage WHERE {matching(filters)} at >= ? "
         "GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4",
         *filters.values(),
         since.timestamp() if since else 0,

@@ -55,16 +55,17 @@ class Gate:
         remembered: int = 100_000,
         *,
         signed_whole: bool = False,
+        after: "Gate | None" = None,
     ) -> None:
-        """With `signed_whole`, the caller checks a signature of its own, so time and replay count without a secret."""
+        """With `signed_whole`, the caller checks a signature of its own, so time and replay count without a secret.
+
+        It still knows the messages that the gate it comes `after` has seen.
+        """
         self._signed_whole = signed_whole
         self._secret = secret
         self._skew = clock_skew_secs
         self._remembered = remembered
-        # Message ids are kept in two generations, so forgetting costs nothing per message.
-        self._young = _Generation(0)
-        self._old = _Generation(0)
-        self._forgotten_until = 0.0
+        self._seen: _Seen = after._seen if after else _Seen()
 
     def seal(self, envelope: Envelope) -> bytes:
         if self._secret is not None:
@@ -83,7 +84,7 @@ class Gate:
             raise StaleMessage(
                 f"the timestamp is {abs(clock - sent):.0f} s off this clock, and {self._skew:g} s of skew are allowed"
             )
-        return self._first_sight(envelope, sent, clock)
+        return self._seen.is_new(envelope, sent, clock, 2 * self._skew, self._remembered)
 
     def _check_signature(self, envelope: Envelope, secret: bytes) -> None:
         if not envelope.signature:
@@ -93,9 +94,18 @@ class Gate:
         if not hmac.compare_digest(envelope.signature.encode(), signature_of(envelope, secret).encode()):
             raise BadSignature("the signature does not match the shared secret")
 
-    def _first_sight(self, envelope: Envelope, sent: float, clock: float) -> bool:
+
+class _Seen:
+    """Message ids, kept in two generations so that forgetting costs nothing per message."""
+
+    def __init__(self) -> None:
+        self._young = _Generation(0)
+        self._old = _Generation(0)
+        self._forgotten_until = 0.0
+
+    def is_new(self, envelope: Envelope, sent: float, clock: float, most_secs: float, most_marks: int) -> bool:
         young = self._young
-        if clock - young.began > 2 * self._skew or len(young.marks) >= self._remembered:
+        if clock - young.began > most_secs or len(young.marks) >= most_marks:
             self._forgotten_until = max(self._forgotten_until, self._old.newest)
             self._old, self._young = young, _Generation(clock)
             young = self._young

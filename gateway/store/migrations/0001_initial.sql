@@ -10,6 +10,7 @@ CREATE TABLE sessions (
     id            TEXT NOT NULL UNIQUE,
     caller        TEXT NOT NULL,
     project       TEXT,
+    node          TEXT,         -- the one that has its workspace
     state         TEXT NOT NULL,
     closed_reason TEXT,
     head          INTEGER NOT NULL DEFAULT 0,
@@ -40,7 +41,12 @@ CREATE TABLE tasks (
     first_seq INTEGER NOT NULL,
     last_seq  INTEGER,
     lane      TEXT,
-    holder    TEXT,             -- the node's run that may write it; NULL once it has ended
+    scope     TEXT,             -- of its conversation, if the delegate remembers one
+    parent    TEXT,             -- the task whose agent made it
+    holder    TEXT,             -- the node's run that may write it; '' until one claims it; NULL once it has ended
+    due_at    REAL NOT NULL,    -- when it stops waiting for a node
+    stop      BLOB,             -- the error with which its holder is to end it
+    reserved  BLOB,             -- what it has spent so far, while it holds back some of its caller's budget
     attempt   INTEGER NOT NULL,
     record    BLOB NOT NULL,
     input     BLOB NOT NULL,
@@ -50,6 +56,8 @@ CREATE TABLE tasks (
 CREATE INDEX tasks_of_caller ON tasks (caller, number);
 CREATE INDEX tasks_of_session ON tasks (session, number);
 CREATE INDEX tasks_unfinished ON tasks (session) WHERE holder IS NOT NULL;
+CREATE INDEX tasks_unheld ON tasks (number) WHERE holder = '';
+CREATE INDEX tasks_to_stop ON tasks (holder) WHERE stop IS NOT NULL AND holder IS NOT NULL;
 CREATE UNIQUE INDEX one_task_per_lane ON tasks (lane) WHERE state = 'running' AND lane IS NOT NULL;
 
 CREATE TABLE events (
@@ -113,4 +121,71 @@ CREATE TABLE evidence (
     delegate TEXT NOT NULL,
     record   BLOB NOT NULL,
     PRIMARY KEY (skill, delegate)
+);
+
+CREATE TABLE nodes (
+    name       TEXT PRIMARY KEY,
+    holder     TEXT UNIQUE,     -- NULL once it has left, or has been given up for dead
+    seen_at    REAL NOT NULL,
+    lease_secs REAL NOT NULL,
+    record     BLOB NOT NULL
+);
+
+-- The one node that runs a conversation's tasks, for as long as it lives.
+CREATE TABLE homes (
+    scope    TEXT NOT NULL,
+    delegate TEXT NOT NULL,
+    node     TEXT NOT NULL,
+    PRIMARY KEY (scope, delegate)
+);
+
+-- What one node asks of another.
+CREATE TABLE errands (
+    id      TEXT PRIMARY KEY,
+    node    TEXT,               -- NULL once it has been taken
+    due_at  REAL NOT NULL,
+    request BLOB NOT NULL,
+    reply   BLOB
+);
+
+-- What may be used only once: messages, and sign-in links.
+CREATE TABLE marks (
+    mark   BLOB PRIMARY KEY,
+    due_at REAL NOT NULL
+);
+CREATE INDEX marks_due ON marks (due_at);
+
+CREATE TABLE audit (
+    number  INTEGER PRIMARY KEY,
+    at      REAL NOT NULL,
+    caller  TEXT NOT NULL,
+    session TEXT NOT NULL,
+    record  BLOB NOT NULL
+);
+CREATE INDEX audit_of_caller ON audit (caller, number);
+
+-- What webhooks have yet to take.
+CREATE TABLE notices (
+    number  INTEGER PRIMARY KEY,
+    webhook TEXT NOT NULL,
+    id      TEXT NOT NULL,
+    at      REAL NOT NULL,
+    due_at  REAL NOT NULL,
+    tries   INTEGER NOT NULL DEFAULT 0,
+    body    BLOB NOT NULL
+);
+CREATE INDEX notices_due ON notices (webhook, due_at);
+
+-- The tasks that ended in each minute.
+CREATE TABLE activity (
+    at        INTEGER NOT NULL,
+    caller    TEXT NOT NULL,
+    delegate  TEXT NOT NULL,
+    completed INTEGER NOT NULL,
+    failed    INTEGER NOT NULL,
+    cancelled INTEGER NOT NULL,
+    millis    REAL NOT NULL,    -- of those that completed
+    tokens    REAL,
+    cost_usd  REAL,
+    PRIMARY KEY (at, caller, delegate)
 );

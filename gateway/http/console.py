@@ -1,0 +1,7 @@
+"""The console's page and assets."""
+
+from aiohttp import web
+
+
+def routes() -> list[web.RouteDef]:
+    return []
