@@ -5,7 +5,7 @@ from statistics import mean
 
 import harness
 
-from gateway.config.schema import Routing
+from gateway.config.schema import Config
 from gateway.core.router import Router
 from gateway.links.link import Delegate
 from protocol.ldp import Capability, Quality
@@ -18,7 +18,7 @@ class Simulated(Delegate):
     open_link = links = refresh = close_link = close = None
 
     def __init__(self, name, quality, claim):
-        super().__init__(name, "caller", None)
+        super().__init__(name)
         self.true_quality, self.claim = quality, claim
         self.skills = {SKILL: Capability(SKILL, quality=Quality(claim))}
 
@@ -31,7 +31,7 @@ def simulate(seed):
         Simulated(str(n), quality, random.uniform(0.96, 1) if n < 3 else quality) for n, quality in enumerate(qualities)
     ]
     random.shuffle(delegates)
-    router = Router(Routing(), delegates, Random(seed))
+    router = Router(Config(), delegates, Random(seed))
 
     def run():
         best, shares = max(one.true_quality for one in delegates), []

@@ -4,7 +4,9 @@ import asyncio
 import gc
 import resource
 import signal
-from collections.abc import AsyncIterator
+import socket
+import time
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -12,16 +14,18 @@ import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway import __version__
+from gateway import __version__, metrics, service, traces
+from gateway.background import Background
 from gateway.config import reload
+from gateway.config.load import load_config
 from gateway.config.schema import Caller, Config
 from gateway.config.secrets import ensure_local_secret
 from gateway.core.gateway import Gateway
 from gateway.http import server
 from gateway.model.codes import SetupError
-from gateway.store import settings
+from gateway.store import settings, sqlite_file
 from gateway.store.database import StoreUnavailable
-from gateway.store.folder import FolderBusy, StateFolder, announced_url
+from gateway.store.folder import FolderBusy, StateFolder, announced_url, database_in
 from gateway.store.sqlite import SqliteDatabase
 from gateway.tools import server as tools
 from protocol.ids import new_id
@@ -29,24 +33,28 @@ from protocol.ids import new_id
 log = structlog.get_logger()
 
 _FOLDER_WAIT_SECS, _FOLDER_POLL_SECS = 15, 0.05
+_TICK_SECS = 0.25
+_MOST_FILES = 2**18
 
 
 class Running(Struct):
     gateway: Gateway
     folder: StateFolder
+    http: server.Server
     urls: list[str]
 
 
 @asynccontextmanager
-async def running(config: Config, patience_secs: float = 0) -> AsyncIterator[Running]:
+async def running(
+    config: Config, patience_secs: float = 0, passed: Sequence[socket.socket] = ()
+) -> AsyncIterator[Running]:
     async with AsyncExitStack() as stack:
         folder = await _hold_folder(config.gateway.state_dir, patience_secs)
         stack.callback(folder.release)
         database = await asyncio.to_thread(SqliteDatabase, folder.database)
         stack.push_async_callback(database.close)
-        listeners = [
-            stack.enter_context(server.bind(address, config.gateway.socket_mode)) for address in config.gateway.listen
-        ]
+        mode = config.gateway.socket_mode
+        listeners = passed or [stack.enter_context(server.bind(address, mode)) for address in config.gateway.listen]
         reload.check_certificates(config)
         urls = [server.address_of(listener).url(bool(config.gateway.tls_cert)) for listener in listeners]
         doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
@@ -62,28 +70,108 @@ async def running(config: Config, patience_secs: float = 0) -> AsyncIterator[Run
         http = server.Server(gateway, listeners)
         doors.push_async_callback(http.close)
         await http.start()
-        yield Running(gateway, folder, urls)
+        yield Running(gateway, folder, http, urls)
 
 
 async def serve(config: Config) -> None:
-    """Run until SIGTERM or SIGINT, then drain. A second signal cuts the drain short."""
-    signals = asyncio.Semaphore(0)
+    """Run until SIGTERM or SIGINT, then drain. A second signal cuts the drain short, and SIGHUP reloads."""
+    stops, hangup, chores = asyncio.Semaphore(0), asyncio.Event(), Background()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, signals.release)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.info, "sighup_ignored")
+        asyncio.get_running_loop().add_signal_handler(number, stops.release)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
     _raise_open_file_limit()
-    async with running(config, _FOLDER_WAIT_SECS) as node:
+    passed = service.passed_sockets()
+    _check_anonymous(config, passed)
+    _start_traces(config)
+    metrics.enabled = config.gateway.metrics != "off"
+    metrics.CONFIG_OK.set(1)
+    chores.start(_tick())
+    async with running(config, _FOLDER_WAIT_SECS, passed) as node:
         node.folder.announce(node.urls[0])
         gc.freeze()  # what exists by now lives for good, so the collector need not walk it again
         gc.set_threshold(20_000)  # most of a task's objects are gone before the collector would look
         log.info("ready", urls=node.urls, id=node.gateway.id, version=__version__, state=str(config.gateway.state_dir))
-        await signals.acquire()
+        service.notify("READY=1")
+        reloading = chores.start(_reload_on(hangup, node, passed))
+        await stops.acquire()
+        reloading.cancel()
         log.info("draining", tasks=len(node.gateway.runs))
-        endings = [asyncio.create_task(node.gateway.drain()), asyncio.create_task(signals.acquire())]
+        service.notify("STOPPING=1")
+        endings = [chores.start(node.gateway.drain()), chores.start(stops.acquire())]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-        for ending in endings:
-            ending.cancel()
+        node.http.stop_accepting()
+    await chores.finish()
+    traces.flush()
     log.info("stopped")
+
+
+async def backup(config: Config, path: Path) -> dict[str, int]:
+    """Each of these gives the rows in each table."""
+    sqlite_file.back_up(database_in(config.gateway.state_dir), path)
+    return sqlite_file.count_rows(path)
+
+
+async def restore(config: Config, path: Path) -> dict[str, int]:
+    folder = StateFolder(config.gateway.state_dir)
+    try:
+        sqlite_file.restore(path, folder.database)
+        return sqlite_file.count_rows(folder.database)
+    finally:
+        folder.release()
+
+
+async def move_store(config: Config) -> dict[str, int]:
+    raise SetupError("gateway.database is not set")
+
+
+async def _reload_on(hangup: asyncio.Event, node: Running, passed: Sequence[socket.socket]) -> None:
+    config = node.gateway.config
+
+    def read() -> Config:
+        new = load_config(config.path)
+        reload.check_certificates(new)
+        _check_anonymous(new, passed)
+        return replace(new, callers=_with_a_caller(replace(new, gateway=config.gateway)).callers)
+
+    while await hangup.wait():
+        hangup.clear()
+        service.notify_reloading()
+        problem = None
+        try:
+            waiting = reload.adopt(config, await asyncio.to_thread(read))
+            metrics.enabled = config.gateway.metrics != "off"
+            await asyncio.gather(node.http.reloaded(), node.gateway.reloaded())
+            (log.warning if waiting else log.info)("reloaded", needs_restart=waiting)
+        except (SetupError, StoreUnavailable, OSError, ValueError) as error:
+            log.warning("reload_failed", problem=(problem := str(error)))
+        metrics.CONFIG_OK.set(not problem)
+        service.notify("READY=1\nSTATUS=" + (f"the last reload failed: {' '.join(problem.split())}" if problem else ""))
+
+
+async def _tick() -> None:
+    """From the event loop, so that a loop which hangs misses the watchdog."""
+    watchdog_secs = service.watchdog_secs()
+    secs = min(_TICK_SECS, (watchdog_secs or 1) / 4)
+    while True:
+        began = time.perf_counter()
+        await asyncio.sleep(secs)
+        metrics.observe(metrics.LOOP_LAG_SECS, max(0, time.perf_counter() - began - secs))
+        if watchdog_secs:
+            service.notify("WATCHDOG=1")
+
+
+def _start_traces(config: Config) -> None:
+    try:
+        if url := config.gateway.otlp_url:
+            traces.export_to(url, config.gateway.node or socket.gethostname())
+    except ImportError:
+        raise SetupError("gateway.otlp_url needs OpenTelemetry; install ldp-gateway with its `otel` extra") from None
+
+
+def _check_anonymous(config: Config, passed: Sequence[socket.socket]) -> None:
+    for address in map(server.address_of, passed):
+        if config.gateway.allow_anonymous and not address.is_local:
+            raise SetupError(f"gateway.allow_anonymous: the passed socket {address} is not loopback; turn it off")
 
 
 async def _hold_folder(path: Path, patience_secs: float) -> StateFolder:
@@ -113,4 +201,6 @@ def _raise_open_file_limit() -> None:
     """Each waiting task holds two sockets, and the usual soft limit is 1024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65536 if hard < 0 else min(hard, 65536)), hard))
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, _MOST_FILES if hard < 0 else min(hard, _MOST_FILES)), hard)
+        )

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -65,6 +66,15 @@ class SingleFlight(Generic[T]):
             del self._flights[key]
         if not flight.cancelled():
             flight.exception()  # everyone may have left; that is no fault to report
+
+
+class Signal(asyncio.Event):
+    async def within(self, secs: float | None) -> bool:
+        """Wait that long for it at most, and say whether it came."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(secs):
+                await self.wait()
+        return self.is_set()
 
 
 async def parse_aside(size: int, parse: Callable[[], T]) -> T:

@@ -144,7 +144,7 @@ class Store(RuleBasedStateMachine):
             self.loop.run_until_complete(self.database.close())
             self.database, self.holder = SqliteDatabase(self.folder / "store.db"), str(int(self.holder) + 1)
             left = self.write(tasks.adopt, self.holder)
-            assert [task.id for task in left] == [task.id for task in self.tasks.values() if not task.ended]
+            assert [task.id for task, _ in left] == [task.id for task in self.tasks.values() if not task.ended]
 
     @invariant()
     def all_that_was_acknowledged_is_stored_and_nothing_else(self):

@@ -73,7 +73,9 @@ class AgentTools:
         )  # so a second call starts no second frame
         request = ContinueRequest(jsontext.raw(prompt), seed, once, task.skill)
         origin = Origin(task.id, "continue_as", depth, count)
-        following = await self._forks.continue_(self._caller(task), task.session, request, task.delegate, origin)
+        following = await self._forks.continue_(
+            self._caller(task), task.session, request, task.delegate, origin, run.traceparent
+        )
         run.journal.note(following)
         return {"status": "scheduled", "frame": following.frame, "next": "end your turn now; the work goes on there"}
 
@@ -132,7 +134,12 @@ class AgentTools:
 
         pinned = TaskRequest(order.skill, order.input, delegate=chosen.name, contract=run.terms.remainder())
         child = await self._tasks.submit(
-            caller, pinned, enter=enter, origin=Origin(parent.id, "delegate", depth), hops=parent.hops
+            caller,
+            pinned,
+            enter=enter,
+            origin=Origin(parent.id, "delegate", depth),
+            hops=parent.hops,
+            traceparent=run.traceparent,
         )
         run.journal.note(child)
         return child

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 
 from gateway.config.schema import Caller, Config
 from gateway.model import clock
@@ -30,6 +30,10 @@ class Account:
     def spent(self) -> Usage:
         self.exhausted()
         return self._spent
+
+    def change_to(self, budget: Budget) -> None:
+        self.budget = budget
+        self._changed.set()
 
     def exhausted(self, *, beyond: bool = False) -> LdpError | None:
         if self._day != _today():
@@ -72,18 +76,26 @@ class Account:
 class Allowances:
     def __init__(self, config: Config, database: Database) -> None:
         self.accounts: dict[str, Account] = {}
-        self._callers = config.callers
+        self._config = config
         self._database = database
         self._busy_until: dict[str, float] = {}  # when each caller's bucket will be full again
         self._unsaved: set[str] = set()
 
-    async def load(self) -> None:
-        for caller in self._callers:
+    async def configure(self) -> None:
+        accounts = {}
+        for caller in self._config.callers:
             if caller.budget:
-                figures = await self._database.read(usage.spent_since, caller.name, _midnight())
-                self.accounts[caller.name] = Account(caller.budget, *figures)
-            if caller.rate_per_sec and (stored := await self._database.read(settings.get, f"rate/{caller.name}")):
-                self._busy_until[caller.name] = min(float(stored), time.time() + _burst_secs(caller.rate_per_sec))
+                accounts[caller.name] = self.accounts.get(caller.name) or Account(
+                    caller.budget, *await self._database.read(usage.spent_since, caller.name, clock.midnight())
+                )
+            if rate := caller.rate_per_sec:
+                stored = await self._database.read(settings.get, f"rate/{caller.name}")
+                until = self._busy_until.get(caller.name, float(stored or 0))
+                self._busy_until[caller.name] = min(until, time.time() + _burst_secs(rate))
+        for name, account in self.accounts.items():
+            budget = (kept := self._config.caller(name)) and kept.budget
+            account.change_to(budget or Budget())
+        self.accounts = accounts
 
     async def save(self) -> None:
         while self._unsaved:
@@ -92,7 +104,7 @@ class Allowances:
 
     def status(self, caller: Caller) -> list[BudgetStatus]:
         return [
-            BudgetStatus(name, account.budget, account.spent, _midnight() + timedelta(days=1))
+            BudgetStatus(name, account.budget, account.spent, clock.midnight() + timedelta(days=1))
             for name, account in self.accounts.items()
             if caller.may_see(name)
         ]
@@ -100,7 +112,7 @@ class Allowances:
     def admit(self, caller: Caller) -> None:
         """Count a new task, or refuse it."""
         if (account := self.accounts.get(caller.name)) and (error := account.exhausted()):
-            secs = (_midnight() + timedelta(days=1) - clock.now()).total_seconds()
+            secs = (clock.midnight() + timedelta(days=1) - clock.now()).total_seconds()
             raise Refusal(Code.BUDGET_EXCEEDED, error.message, retry_after=math.ceil(secs))
         if rate := caller.rate_per_sec:
             now = time.time()
@@ -118,7 +130,3 @@ def _burst_secs(rate: float) -> float:
 
 def _today() -> date:
     return clock.now().date()
-
-
-def _midnight() -> datetime:
-    return datetime.combine(_today(), datetime.min.time(), UTC)

@@ -1,21 +1,20 @@
 """The configured delegates: keeping their cards fresh, and presenting them as one."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from random import Random
 
 from msgspec.structs import replace
 
 from gateway import __version__
 from gateway.background import Background
-from gateway.config.schema import APP, Caller, Config, LdpDelegateSettings
+from gateway.config.schema import APP, Caller, Config, DelegateSettings, LdpDelegateSettings
 from gateway.core.router import Router
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.ldp.delegate import LdpDelegate
-from gateway.links.link import Delegate, Link, NotSent, Place, Recall
+from gateway.links.link import Delegate, Link, Place, Recall
 from gateway.model.api import DelegateStatus
-from gateway.model.codes import Code, failure
 from gateway.model.routes import Route
 from gateway.model.sessions import Conversation, SessionRecord
 from gateway.model.tasks import Task
@@ -35,25 +34,30 @@ class Delegates:
         self._gateway_id = gateway_id
         self._database = database
         self._background = Background()
-        limits, pool = config.limits, ProcessPool(config.limits.agent_processes)
-        self._all: list[Delegate] = [
-            LdpDelegate(settings, limits, gateway_id, config.gateway)
-            if isinstance(settings, LdpDelegateSettings)
-            else AcpDelegate(settings, limits, pool, lease, config.gateway.workspace_dir)
-            for settings in config.delegates
-        ]
-        self.router = Router(config.routing, self._all, Random())
+        self._lease = lease
+        self.pool = ProcessPool(config.limits)
+        self._known: dict[str, Delegate] = {}  # also those that were removed, while tasks still have them
+        self._all: list[Delegate] = []
+        self.router = Router(config, self._all, Random())
         self._looked_at = 0.0
 
     async def start(self) -> None:
         await self.router.load(self._database)
+        await self.configure()
+
+    async def configure(self) -> None:
+        for delegate in self._known.values():
+            delegate.configured = False
+        self._all[:] = map(self._configured, self._config.delegates)
+        self.pool.resized()
         await self._discover(self._all)
-        for delegate in self._all:
-            self._background.start(self._keep_fresh(delegate))
 
     async def close(self) -> None:
         await self._background.finish()
-        await asyncio.gather(*(delegate.close() for delegate in self._all))
+        await asyncio.gather(*(delegate.close() for delegate in self._known.values()))
+
+    def __iter__(self) -> Iterator[Delegate]:
+        return iter(self._all)
 
     def named(self, name: str) -> Delegate:
         return next((delegate for delegate in self._all if delegate.name == name), None) or _Removed(name)
@@ -87,7 +91,7 @@ class Delegates:
         await self._discover([one for one in self._all if not one.skills or (everyone and one.kind == "ldp")])
 
     async def close_links(self, scope: str, stored: dict[str, Conversation]) -> None:
-        stopping = [delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._all]
+        stopping = [delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._known.values()]
         await asyncio.shield(asyncio.gather(*filter(None, stopping)))
 
     def live_scopes(self) -> set[str]:
@@ -136,15 +140,29 @@ class Delegates:
                 statuses.append(status)
         return statuses
 
+    def _configured(self, settings: DelegateSettings) -> Delegate:
+        key, config = f"{type(settings).__name__}/{settings.name}", self._config
+        if delegate := self._known.get(key):
+            delegate.configure(settings)
+            return delegate
+        self._known[key] = delegate = (
+            LdpDelegate(settings, config, self._gateway_id)
+            if isinstance(settings, LdpDelegateSettings)
+            else AcpDelegate(settings, config.limits, self.pool, self._lease, config.gateway.workspace_dir)
+        )
+        self._background.start(self._look_after(key, delegate))
+        return delegate
+
     async def _discover(self, delegates: list[Delegate]) -> None:
         """Wait a moment for them; a slow one is picked up when it answers."""
         if delegates:
             asking = [self._background.start(delegate.refresh()) for delegate in delegates]
             await asyncio.wait(asking, timeout=_DISCOVERY_WAIT_SECS)
 
-    async def _keep_fresh(self, delegate: Delegate) -> None:
+    async def _look_after(self, key: str, delegate: Delegate) -> None:
+        """Keep its card fresh, and close it once it is removed and has no task left."""
         pause, since_refresh = _FIRST_RECHECK_SECS, 0.0
-        while True:
+        while delegate.configured or delegate.load:
             await asyncio.sleep(pause)
             since_refresh += pause
             if delegate.standing.problem or since_refresh >= self._config.limits.card_secs:
@@ -152,6 +170,8 @@ class Delegates:
                 since_refresh = 0
             delegate.links()  # listing them lets the expired ones go
             pause = min(pause * 1.5, _LAST_RECHECK_SECS) if delegate.standing.problem else 1
+        del self._known[key]
+        await delegate.close()
 
 
 class _Removed(Delegate):
@@ -160,10 +180,10 @@ class _Removed(Delegate):
     kind = "acp"
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, "task", None)
+        super().__init__(name)
 
     async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
-        raise NotSent(failure(Code.NO_DELEGATE, f"delegate {self.name} is no longer configured"))
+        raise NotImplementedError
 
     def links(self) -> Iterable[Link]:
         return ()

@@ -26,7 +26,9 @@ class Resting(NotSent):
     """The delegate has asked to be left alone, so it was not even tried."""
 
 
-def respect_pause(delegate: Delegate) -> None:
+def check_usable(delegate: Delegate) -> None:
+    if not delegate.configured:
+        raise NotSent(failure(Code.NO_DELEGATE, f"delegate {delegate.name} is no longer configured"))
     if secs := delegate.standing.paused_secs:
         code = Code.AGENT_LIMIT_REACHED if delegate.kind == "acp" else Code.RATE_LIMITED
         raise Resting(failure(code, f"{delegate.name} is at its limit, and rests for {secs:.0f} s more"), secs)

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
-from gateway.background import SingleFlight
+from gateway.background import Signal, SingleFlight
 from gateway.config.schema import Limits
 from gateway.model.api import Page
 from gateway.model.codes import Code, Refusal
@@ -22,14 +22,14 @@ class Feeds:
     def __init__(self, database: Database, limits: Limits) -> None:
         self._database = database
         self._limits = limits
-        self._changes = WeakValueDictionary[str, asyncio.Event]()
+        self._changes = WeakValueDictionary[str, Signal]()
         self._reads = SingleFlight[events.Stretch]()
         self._closing = False
         database.on_change = self._wake
 
-    def next_change(self, session: str) -> asyncio.Event:
+    def next_change(self, session: str) -> Signal:
         """Take this before a read, and it is set by any commit that the read can have missed."""
-        return self._changes.setdefault(session, asyncio.Event())
+        return self._changes.setdefault(session, Signal())
 
     def close(self) -> None:
         """Watchers get what is stored, and then their streams end."""
@@ -53,7 +53,7 @@ class Feeds:
             return Page([])
         stretch = await self._database.read(events.after, session, start, limit)
         chosen, ended = _of_task(stretch, task)
-        reached = start + len(stretch.events)
+        reached = stretch.reached
         return Page(chosen, None if ended or reached >= stretch.head else str(reached))
 
     async def next_of_task(self, session: str, task: str, after: int, secs: float) -> list[Event] | None:
@@ -79,19 +79,15 @@ class Feeds:
             # Watchers that have caught up ask for the same thing at the same moment, and share one read.
             stretch = await self._reads.run((change, after), partial(self._read, session, after))
             chosen, ended = _of_task(stretch, task)
-            after += len(stretch.events)
+            after = stretch.reached
             caught_up, final = after >= stretch.head, stretch.final
             if chosen:
                 yield chosen
             del stretch, chosen  # an idle watcher holds no events
             if ended or final or (closing and caught_up):
                 return
-            while caught_up and not change.is_set():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self._limits.heartbeat_secs):
-                        await change.wait()
-                if not change.is_set():
-                    yield []
+            while caught_up and not await change.within(self._limits.heartbeat_secs):
+                yield []
 
     async def _read(self, session: str, after: int) -> events.Stretch:
         return await self._database.read(events.after, session, after, _STRETCH_EVENTS)

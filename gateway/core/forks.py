@@ -70,6 +70,7 @@ class Forks:
         request: ContinueRequest,
         delegate: str | None = None,
         origin: Origin | None = None,
+        traceparent: str | None = None,
     ) -> Task:
         session = await self._sessions.get(caller, session_id)
         seed = self._sessions.read_seed(request.seed)
@@ -80,7 +81,7 @@ class Forks:
             record = await self._sessions.owned(caller, session.id)
             return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
 
-        task = await self._tasks.submit(caller, order, enter=enter, origin=origin)
+        task = await self._tasks.submit(caller, order, enter=enter, origin=origin, traceparent=traceparent)
         if not task.frame or (await self._node.database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task.id!r} exists, and did not start a frame with this seed")
         return task

@@ -1,12 +1,13 @@
 """One gateway node: its verbs, its start after a crash, its sweep and its drain."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 from typing import Literal
 
 import structlog
 
-from gateway import __version__
+from gateway import __version__, metrics
 from gateway.background import Background
 from gateway.config.schema import Config
 from gateway.core.agent_tools import AgentTools
@@ -19,19 +20,21 @@ from gateway.core.lifecycle import Lifecycle
 from gateway.core.node import Node
 from gateway.core.questions import Questions
 from gateway.core.reports import Reports
+from gateway.core.retention import Retention
 from gateway.core.reviews import Reviews
 from gateway.core.runs import Runs
 from gateway.core.seat import Lanes
 from gateway.core.sessions import Sessions
 from gateway.core.sign_in import SignIns
 from gateway.core.tasks import Tasks
+from gateway.core.webhooks import Webhooks
 from gateway.core.workspaces import Workspaces
 from gateway.model import clock
 from gateway.model.codes import Refusal
 from gateway.model.reports import NodeStatus
 from gateway.model.states import TaskState
-from gateway.store import settings, tasks
-from gateway.store.database import Database, StoreUnavailable
+from gateway.store import settings, stops, tasks
+from gateway.store.database import WORK, Database, StoreUnavailable
 from protocol.ids import new_id
 
 log = structlog.get_logger()
@@ -54,6 +57,7 @@ class Gateway:
         self._node = node = Node(
             holder=new_id(),
             database=database,
+            config=config,
             limits=config.limits,
             background=Background(),
             feeds=self.feeds,
@@ -61,12 +65,12 @@ class Gateway:
             grants=self.grants,
             id=gateway_id,
             router=self.delegates.router,
-            routing=config.routing,
             allowances=self.allowances,
             reports=self.reports,
             lanes=Lanes(),
         )
         self._sweeper = Background()
+        self._webhooks = Webhooks(config, database, self.feeds)
         self.runs = Runs(node)
         self.sessions = Sessions(node, config, self.delegates, self.runs)
         self.tasks = Tasks(node, self.delegates, self.sessions, self.runs)
@@ -100,15 +104,15 @@ class Gateway:
 
     async def start(self) -> None:
         await self.delegates.start()
-        await self._node.allowances.load()
+        await self.allowances.configure()
         left = await self._node.database.write(tasks.adopt, self._node.holder)
-        runs = [self.runs.resume(task, self.delegates.named(task.delegate)) for task in left]
+        runs = [self.runs.resume(task, self.delegates.named(task.delegate), stop) for task, stop in left]
         if left:
             log.info("tasks_recovered", count=len(left))
         # Nobody should be told that a task is running when it died with the last gateway.
         dead = [
             run
-            for run, task in zip(runs, left, strict=True)
+            for run, (task, _) in zip(runs, left, strict=True)
             if task.state == TaskState.RUNNING
             and not (task.attempts[-1].acknowledged or self.delegates.named(task.delegate).idempotent)
         ]
@@ -116,6 +120,27 @@ class Gateway:
         with suppress(Refusal):  # without git, a merge stays unsettled until its session is next used
             await self.lifecycle.sweep()
         self._sweeper.start(self._sweep())
+        self._sweeper.start(self._obey_stops())
+        self._sweeper.start(Retention(self.config, self._node.database).run())
+        self._webhooks.configure()
+
+    async def reloaded(self) -> None:
+        self._webhooks.configure()
+        await self.delegates.configure()
+        await self.allowances.configure()
+
+    def metrics(self) -> bytes:
+        runs, now = self.runs.all(), clock.now()
+        queued = [run.task.created_at for run in runs if run.task.state == TaskState.QUEUED]
+        unfinished = Counter({(one.name, state): 0 for one in self.delegates for state in ("queued", "running")})
+        unfinished.update((run.task.delegate, run.task.state.value) for run in runs)
+        metrics.set_all(metrics.UNFINISHED, dict(unfinished.items()))
+        metrics.set_all(metrics.DELEGATE_UP, {(one.name,): not one.standing.problem for one in self.delegates})
+        metrics.QUEUE_AGE_SECS.set((now - min(queued, default=now)).total_seconds())
+        metrics.OPEN_QUESTIONS.set(sum(len(run.journal.open_questions) for run in runs))
+        metrics.PROCESSES.set(self.delegates.pool.places.taken)
+        metrics.READY.set(not self.problem)
+        return metrics.render()
 
     async def drain(self) -> None:
         """Refuse new work and give running tasks time to end. The queue is kept for the next start."""
@@ -130,6 +155,7 @@ class Gateway:
         with suppress(StoreUnavailable):
             await self._save_what_was_learnt()
         await self.delegates.close()
+        await self._webhooks.close()
         await self._node.background.finish(within_secs=1)
         await self._node.workspaces.close()
 
@@ -137,6 +163,15 @@ class Gateway:
         await self._node.router.save(self._node.database)
         await self._node.allowances.save()
         await self.reports.save()
+
+    async def _obey_stops(self) -> None:
+        while True:
+            change = self.feeds.next_change(WORK)
+            with suppress(StoreUnavailable):
+                for caller, task, reason in await self._node.database.read(stops.asked_of, self._node.holder):
+                    if run := self.runs.get(caller, task):
+                        run.stop(reason)
+            await change.within(_SWEEP_SECS)
 
     async def _sweep(self) -> None:
         database, problem = self._node.database, None

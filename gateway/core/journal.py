@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from gateway.core.node import STORE_RETRY_SECS, Node
 from gateway.core.questions import how_closed, wait_until_closed
+from gateway.core.webhooks import notices_of
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, NewEvent, event
@@ -176,7 +177,10 @@ class Journal:
         async with self._writing:
             count, withdraw = len(self._pending), self.turn.asked and task.state != TaskState.RUNNING
             all_events = [*self._pending, *last]
-            step = tasks.Step(self._node.holder, task, all_events, self.lane, conversation, facts, used, withdraw)
+            notices = notices_of(self._node.config, task, all_events)
+            step = tasks.Step(
+                self._node.holder, task, all_events, self.lane, conversation, facts, used, withdraw, notices
+            )
             await self._node.database.write(tasks.advance, self.task, step)
             self.task = task
             del self._pending[:count]
@@ -214,7 +218,9 @@ class Journal:
     async def _checkpoint(self) -> None:
         async with self._writing:
             if (batch := self._pending[:_CHECKPOINT_EVENTS]) and not self.task.ended:
-                await self._node.database.write(tasks.checkpoint, tasks.Step(self._node.holder, self.task, batch))
+                notices = notices_of(self._node.config, self.task, batch)
+                step = tasks.Step(self._node.holder, self.task, batch, notices=notices)
+                await self._node.database.write(tasks.checkpoint, step)
                 del self._pending[: len(batch)]
 
     async def _append_late(self, late: NewEvent) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 
 import structlog
+from msgspec.structs import replace
 
 from gateway.config.schema import Caller
 from gateway.core.delegates import Delegates
@@ -11,10 +12,10 @@ from gateway.core.runs import Runs
 from gateway.core.sessions import Sessions
 from gateway.model import clock
 from gateway.model.api import MergeRequest
-from gateway.model.codes import Code, Refusal, failure
+from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import Session, SessionRecord, session_scope
 from gateway.model.workspaces import MergePlan
-from gateway.store import conversations, merges, sessions
+from gateway.store import conversations, merges, sessions, stops
 from gateway.store.database import StoreUnavailable
 from gateway.workspaces import merging
 
@@ -50,8 +51,8 @@ class Lifecycle:
             worktree = self._workspaces.worktree(record.workspace) if record.workspace and record.project else None
             if worktree and not force:
                 await self._workspaces.aside(worktree.refuse_if_unmerged)
-            await self._database.write(sessions.close, record.id)
-            await self._runs.stop(self._runs.of_session(record.id), failure(Code.CANCELLED, "its session was closed"))
+            await self._database.write(sessions.close, record, caller.name, force)
+            await self._runs.stop(self._runs.of_session(record.id), stops.SESSION_CLOSED)
             await self.close_links(record.id)
             if worktree:
                 try:
@@ -86,7 +87,7 @@ class Lifecycle:
                     made = await self._workspaces.aside(
                         lambda: merging.plan(worktree, request.commit, request.revision)
                     )
-                    await self._database.write(merges.note_plan, record.id, plan := made)
+                    await self._database.write(merges.note_plan, record.id, plan := replace(made, by=caller.name))
                     await self._workspaces.aside(lambda: merging.land(worktree, made))
             finally:
                 await self._settle(record, plan)
@@ -134,7 +135,7 @@ class Lifecycle:
             except Refusal as refusal:  # the merge stands all the same
                 log.warning("worktree_not_removed", session=record.id, problem=refusal.detail)
                 ref, folder = None, record.workspace.path
-            return await self._database.write(merges.finish, record.id, plan.commit, ref, folder)
+            return await self._database.write(merges.finish, record, plan, ref, folder)
         except StoreUnavailable:
             self._unsettled = True
             raise

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gateway.background import Background
-from gateway.config.schema import Limits, Routing
+from gateway.config.schema import Config, Limits
 from gateway.core.allowances import Allowances
 from gateway.core.feeds import Feeds
 from gateway.core.grants import Grants
@@ -19,6 +19,7 @@ STORE_RETRY_SECS = 0.25
 class Node(Struct):
     holder: str  # new at each start, which is what fences out an earlier one
     database: Database
+    config: Config
     limits: Limits
     background: Background
     feeds: Feeds
@@ -26,7 +27,6 @@ class Node(Struct):
     grants: Grants
     id: str
     router: Router
-    routing: Routing
     allowances: Allowances
     lanes: Lanes
     reports: Reports

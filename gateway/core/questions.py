@@ -1,8 +1,5 @@
 """The verbs on questions, and a runner's wait for an answer. The two meet only in the store."""
 
-import asyncio
-from contextlib import suppress
-
 from gateway.config.schema import Caller
 from gateway.core.node import STORE_RETRY_SECS, Node
 from gateway.model import clock
@@ -58,9 +55,7 @@ async def wait_until_closed(node: Node, asked: Question) -> Question:
             question, secs_left = None, 0
         if question and question.state != QuestionState.OPEN:
             return question
-        with suppress(TimeoutError):
-            async with asyncio.timeout(secs_left if secs_left > 0 else STORE_RETRY_SECS):
-                await change.wait()
+        await change.within(secs_left if secs_left > 0 else STORE_RETRY_SECS)
 
 
 def how_closed(question: Question) -> str:

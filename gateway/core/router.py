@@ -7,7 +7,7 @@ from random import Random
 
 from msgspec.json import Decoder
 
-from gateway.config.schema import Routing
+from gateway.config.schema import Config
 from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
 from gateway.model.routes import Figures, Route, SkillStanding
@@ -23,8 +23,8 @@ _ONLY, _NAMED = Route("the only delegate with this skill"), Route("the caller na
 
 
 class Router:
-    def __init__(self, settings: Routing, delegates: Sequence[Delegate], random: Random) -> None:
-        self._settings = settings
+    def __init__(self, config: Config, delegates: Sequence[Delegate], random: Random) -> None:
+        self._config = config
         self._delegates = delegates
         self._random = random
         self._evidence = defaultdict[str, dict[str, Evidence]](dict)  # by skill, then delegate
@@ -78,9 +78,9 @@ class Router:
         if not (fit := [one for one in able if one.name not in passed_over]):
             chosen = min(able, key=lambda one: (bool(one.standing.problem), one.standing.resting_secs, one.load))
             return chosen, Route("no delegate is fit, and this one is the likeliest", passed_over=passed_over)
-        if len(fit) > 1 and self._random.random() < self._settings.explore:
+        if len(fit) > 1 and self._random.random() < self._config.routing.explore:
             return self._random.choice(fit), Route("at random, to notice change", passed_over=passed_over)
-        strategy = self._settings.for_skill(skill).strategy or self._settings.strategy
+        strategy = self._config.routing.for_skill(skill).strategy or self._config.routing.strategy
         drawn = scores([self._contender(one, skill) for one in fit], strategy, self._random)
         named_scores = {one.name: round(score, 4) for one, score in zip(fit, drawn, strict=True)}
         return fit[drawn.index(max(drawn))], Route(f"the best {strategy} score", named_scores, passed_over)
@@ -121,7 +121,7 @@ def unfit(delegate: Delegate) -> str | None:
         return "it is resting" if delegate.standing.resting_secs else "it is down"
     if delegate.standing.on_probation and delegate.load:
         return "its breaker is being probed"
-    return "it is at max_concurrent" if delegate.load >= (delegate.max_concurrent or math.inf) else None
+    return "it is at max_concurrent" if delegate.load >= delegate.max_concurrent else None
 
 
 def _shown(estimate: Estimate, log: bool = False) -> float | None:

@@ -13,6 +13,7 @@ from gateway.core.journal import Journal
 from gateway.core.node import STORE_RETRY_SECS, Node
 from gateway.core.retries import Retries, may_repeat
 from gateway.core.seat import Seat
+from gateway.core.telemetry import Telemetry
 from gateway.core.terms import Terms
 from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model import clock
@@ -25,6 +26,7 @@ from gateway.model.usage import Usage
 from gateway.store import conversations, events, tasks
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry
+from gateway.traces import Span
 from protocol.ldp import LdpError
 
 T = TypeVar("T")
@@ -55,6 +57,7 @@ class Run:
         if self.terms:
             self.journal.on_usage = self._check_spending
         self._node = node
+        self._telemetry = Telemetry(task)
         self._link: Link | None = None
         self._briefing = ""
         self._heard = 0
@@ -66,6 +69,10 @@ class Run:
     @property
     def task(self) -> Task:
         return self.journal.task
+
+    @property
+    def traceparent(self) -> str | None:
+        return self._telemetry.span.traceparent
 
     def stop(self, reason: LdpError) -> None:
         self._stop = self._stop or reason
@@ -104,10 +111,11 @@ class Run:
         has_history = entry.frame or (session.own_context if task.context != "session" else session.is_one_conversation)
         self._link = self._delegate.ready_link(task) if self._seat.is_free and not (has_history or self.terms) else None
         if self._link:
-            await self._seat.take()
+            await self._seat.take_place()
             task, started = moves.started(task, self._link.conversation)
             first += started
         await self.journal.accept(task, first, self._conversation(), entry)
+        self._telemetry.own_work_ends()
 
     async def _see_through(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -128,7 +136,8 @@ class Run:
             self._let_go()
 
     async def _recover(self) -> None:
-        await self._seat.take()
+        await self._seat.take_turn()
+        await self._seat.take_place()
         task, attempt = self.task, self.task.attempts[-1]
         self.journal.turn = await self._insist(lambda: self._node.database.read(events.turn_of, task.session, task.id))
         self._link = self._delegate.rejoin(task, attempt) if attempt.acknowledged else None
@@ -147,7 +156,7 @@ class Run:
         while not self.task.ended:
             try:
                 if self._link:
-                    outcome = await self._send(self._link)
+                    outcome = await self._traced_send(self._link)
                     self._learn_from(outcome)
                     await self._end(self.task, outcome)
                 else:
@@ -158,33 +167,53 @@ class Run:
     async def _start(self) -> None:
         """Wait for the lane and a link, then commit the attempt as running. Without the store, start nothing."""
         self.journal.task = replace(self.task, input=None)  # the queue is the table, not our memory
-        for only_turn in (True, False):  # a wait for budget must not take up one of the delegate's places
-            await self._while_queued(partial(self._seat.take, only_turn=only_turn))
+        for take in (self._seat.take_turn, self._seat.take_place):  # a wait for budget must not take up a place
+            await self._while_queued(take)
             if forbidden := await self._while_queued(partial(self.terms.enter, self._delegate.kind == "ldp")):
                 raise _Stopped(forbidden)
-        failover.respect_pause(self._delegate)
+        failover.check_usable(self._delegate)
         try:
             await self._while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
             place = await self._while_queued(lambda: places.prepare(self._node, self.journal, self._delegate))
             self._link = await self._while_queued(lambda: self._delegate.open_link(self.task, self._recall, place))
+            self._telemetry.own_work_begins()
             told = await briefing.read(self._node, self.task, self._link)
             self._briefing, self._heard = told.as_text(), told.heard
             payload = await self._node.database.read(tasks.input_of, self.task)
             task, started = moves.started(replace(self.task, input=payload), self._link.conversation)
             await self.journal.advance(task, started, self._conversation(), self._link.facts)
             briefing.warn(self.journal, self._link, told)
+            self._telemetry.own_work_ends()
         except StoreUnavailable:
             self._release_link()
             await self._while_queued(lambda: asyncio.sleep(STORE_RETRY_SECS))
 
-    async def _send(self, link: Link) -> Outcome:
+    async def _traced_send(self, link: Link) -> Outcome:
+        span, error = Span("attempt", self.traceparent, outward=True), None
+        try:
+            error = (outcome := await self._send(link, span.traceparent)).error
+            return outcome
+        except (NotSent, MaybeSent) as fault:
+            error = fault.error
+            raise
+        finally:
+            span.end(error.code if error else None, {"delegate": self.task.delegate})
+
+    async def _send(self, link: Link, traceparent: str | None) -> Outcome:
         task, attempt = self.task, self.task.attempts[-1]
         if self._stop and not attempt.acknowledged:
             raise LinkChanged(self._stop)
         assert attempt.upstream_task and attempt.payload_mode
         contract = self.terms.remainder()
         job = Job(
-            task, attempt.upstream_task, attempt.payload_mode, self._briefing, self._heard, contract, self.journal
+            task,
+            attempt.upstream_task,
+            attempt.payload_mode,
+            self._briefing,
+            self._heard,
+            contract,
+            traceparent,
+            self.journal,
         )
         limit = self._node.limits.task_secs
         ran_secs = (clock.now() - attempt.started_at).total_seconds()
@@ -213,7 +242,7 @@ class Run:
         task = moves.attempt_failed(self.task, error, sent)
         if error is not _RESTARTED:
             failover.note_fault(self._node, self._delegate, task, fault)
-        hands_off = error.code in failover.NEEDS_REST and self._node.routing.for_skill(task.skill).hand_off
+        hands_off = error.code in failover.NEEDS_REST and self._node.config.routing.for_skill(task.skill).hand_off
         repeats, other = may_repeat(fault, task, self._delegate.idempotent), None
         if (repeats or hands_off) and not (isinstance(fault, LinkChanged) or self._stop):
             self._retries.tried.add(task.delegate)
@@ -257,6 +286,7 @@ class Run:
             self.stop(error)
 
     async def _end(self, task: Task, outcome: Outcome, conversation: Conversation | None = None) -> None:
+        self._telemetry.own_work_begins()
         if outcome.usage is None and self.journal.turn.usage:
             outcome = replace(outcome, usage=self.journal.turn.usage)
         outcome = moves.with_hop(self.terms.judge(task, outcome), self._node.id)
@@ -266,16 +296,8 @@ class Run:
         await self._insist(lambda: self.journal.advance(task, last, conversation, facts, used))
         self.terms.settle(outcome.usage, ran=task.error is None)
         self._node.reports.count(task)
-        code = task.error and task.error.code
-        log.info(
-            "task_ended",
-            task=task.id,
-            session=task.session,
-            caller=task.caller,
-            delegate=task.delegate,
-            state=task.state.value,
-            code=code,
-        )
+        self._telemetry.own_work_ends()
+        self._telemetry.ended(task)
 
     async def _insist(self, use_store: Callable[[], Awaitable[T]]) -> T:
         """What has happened must be stored, so wait for the store to come back."""

@@ -9,7 +9,7 @@ from typing import Any
 from gateway.core.node import Node
 from gateway.core.run import Run
 from gateway.links.link import Delegate
-from gateway.model.codes import Code, Refusal, failure
+from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
 from gateway.store.sessions import Entry
@@ -24,7 +24,6 @@ class Runs:
         self._node = node
         self._by_id: dict[tuple[str, str], Run] = {}
         self._by_session: dict[str, set[Run]] = {}
-        self._made_by_agents: set[Run] = set()
         self._per_caller = Counter[str]()
 
     def __len__(self) -> int:
@@ -45,8 +44,10 @@ class Runs:
         self._start(run, run.begin(entry))
         return run
 
-    def resume(self, task: Task, delegate: Delegate) -> Run:
+    def resume(self, task: Task, delegate: Delegate, stop: LdpError | None) -> Run:
         run = Run(self._node, task, delegate)
+        if stop:
+            run.stop(stop)
         self._start(run, run.resume())
         return run
 
@@ -86,25 +87,15 @@ class Runs:
         self._by_id[task.caller, task.id] = run
         self._by_session.setdefault(task.session, set()).add(run)
         self._per_caller[task.caller] += 1
-        if task.origin:
-            self._made_by_agents.add(run)
         self._node.background.start(self._hold(run, work))
-
-    def _cancel_children(self, parent: Task) -> None:
-        for run in self._made_by_agents:
-            if run.task.origin and (run.task.caller, run.task.origin.task) == (parent.caller, parent.id):
-                run.stop(failure(Code.CANCELLED, "the task that made it was cancelled"))
 
     async def _hold(self, run: Run, work: Coroutine[Any, Any, None]) -> None:
         try:
             await work
         finally:
             task = run.task
-            if task.state == TaskState.CANCELLED:
-                self._cancel_children(task)
             del self._by_id[task.caller, task.id]
             self._per_caller[task.caller] -= 1
-            self._made_by_agents.discard(run)
             self._by_session[task.session].remove(run)
             if not self._by_session[task.session]:
                 del self._by_session[task.session]

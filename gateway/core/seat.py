@@ -14,31 +14,33 @@ class Seat:
         """A task that moves within its workspace keeps its turn there."""
         self.delegate = delegate
         self.lane = delegate.lane(task)
-        turn = lanes.setdefault(self.lane, asyncio.Lock()) if self.lane else None
-        self._wanted = [gate for gate in (turn, delegate.places) if gate]
-        self._held: list[asyncio.Lock | asyncio.Semaphore] = []
+        self._caller = task.caller
+        self._turn = lanes.setdefault(self.lane, asyncio.Lock()) if self.lane else None
+        self._has_turn: bool = False
+        self._has_place = False
         delegate.load += 1
         if earlier:
-            if turn and turn in earlier._held:
-                earlier._held.remove(turn)
-                self._held.append(turn)
+            if earlier._turn is self._turn:
+                self._has_turn, earlier._has_turn = earlier._has_turn, False
             earlier.leave()
 
     @property
     def is_free(self) -> bool:
-        """Whether `take` would not wait, and no order has to be kept."""
-        return (
-            self.lane is None
-            and not self.delegate.standing.paused_secs
-            and not any(gate.locked() for gate in self._wanted)
-        )
+        """Whether nothing has to be waited for, and no order kept."""
+        return not (self.lane or self.delegate.standing.paused_secs or self.delegate.places.is_full)
 
-    async def take(self, *, only_turn: bool = False) -> None:
-        for gate in self._wanted[len(self._held) : int(self.lane is not None) if only_turn else None]:
-            await gate.acquire()
-            self._held.append(gate)
+    async def take_turn(self) -> None:
+        if self._turn and not self._has_turn:
+            self._has_turn = await self._turn.acquire()
+
+    async def take_place(self) -> None:
+        if not self._has_place:
+            await self.delegate.places.take(self._caller)
+            self._has_place = True
 
     def leave(self) -> None:
         self.delegate.load -= 1
-        while self._held:
-            self._held.pop().release()
+        if self._has_place:
+            self.delegate.places.give_back()
+        if self._turn and self._has_turn:
+            self._turn.release()

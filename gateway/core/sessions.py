@@ -47,7 +47,10 @@ class Sessions:
     ) -> SessionRecord:
         """A session that is not stored yet."""
         facts.setdefault("idle_secs", _API_IDLE_SECS)
-        return SessionRecord(id=id or new_id(), caller=caller.name, origin=origin, created_at=clock.now(), **facts)
+        now = clock.now()
+        # Retention frees an id, and a cached record must not pass for that of its next owner.
+        facts["revision"] = int(now.timestamp() * 1e6)
+        return SessionRecord(id=id or new_id(), caller=caller.name, origin=origin, created_at=now, **facts)
 
     async def accept_proposal(self, caller: Caller, proposed_id: str, proposal: Proposal) -> str:
         """Open an inbound LDP session, under the proposed id unless that is taken or unfit."""
@@ -126,6 +129,8 @@ class Sessions:
         session = self._records.get(session_id) if cached else None
         if session is None and (session := await self._database.read(sessions.find, session_id)):
             self._records[session_id] = session
+        if session is None:
+            self._records.pop(session_id, None)
         if session is None or not caller.may_see(session.caller):
             raise Refusal(Code.SESSION_NOT_FOUND, f"this caller has no session {session_id!r:.300}")
         return session
@@ -138,7 +143,7 @@ class Sessions:
         return session
 
     async def get(self, caller: Caller, session_id: str) -> Session:
-        return await self.view((await self.visible(caller, session_id, cached=True)).id)
+        return await self.view((await self.visible(caller, session_id)).id)
 
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Session]:
         page = await self._database.read(session_views.page, caller.narrow(filters), cursor, limit)
@@ -161,7 +166,7 @@ class Sessions:
         return await self.view(session.id)
 
     async def attest(self, caller: Caller, session_id: str, claim: object, evidence: object) -> None:
-        session = await self.owned(caller, session_id, cached=True)
+        session = await self.owned(caller, session_id)
         attestation = event(Kind.ATTESTATION, {"claim": claim, "evidence": evidence})
         await self._database.write(sessions.add, session.id, [attestation])
 

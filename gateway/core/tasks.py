@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from gateway import traces
 from gateway.background import parse_aside
 from gateway.config.schema import Caller
 from gateway.core.delegates import Delegates
@@ -17,7 +19,7 @@ from gateway.model.api import Page, TaskRequest
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.states import TaskState
 from gateway.model.tasks import Origin, Task
-from gateway.store import tasks
+from gateway.store import stops, tasks
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry, Stale
 from protocol import jsontext, ldp
@@ -45,6 +47,7 @@ class Tasks:
         enter: Enter | None = None,
         origin: Origin | None = None,
         hops: tuple[str, ...] = (),
+        traceparent: str | None = None,
     ) -> Task:
         """Store a task and start it, or find it if its id is known. `ldp_mode` is set for a task sent over LDP."""
         check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
@@ -55,7 +58,7 @@ class Tasks:
             while True:
                 entry = await (enter(cached) if enter else self._entry(caller, request, ldp_mode is None, cached))
                 try:
-                    return await self._accept(caller, task_id, request, ldp_mode, entry, origin, hops)
+                    return await self._accept(caller, task_id, request, ldp_mode, entry, origin, hops, traceparent)
                 except Stale:
                     cached = False
         except (Refusal, tasks.AlreadyStored, StoreUnavailable):
@@ -87,8 +90,13 @@ class Tasks:
 
     async def cancel(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
         task = await self.get(caller, task_id, owner)
+        if task.ended:
+            return task
+        reason = failure(Code.CANCELLED, f"cancelled by {caller.name}")
+        with suppress(StoreUnavailable):  # the work stops all the same
+            await self._database.write(stops.cancel, task, reason, caller.name)
         if run := self._runs.get(task.caller, task.id):
-            await self._runs.stop([run], failure(Code.CANCELLED, f"cancelled by {caller.name}"))
+            await self._runs.stop([run], reason)
         if not (task := await self.get(caller, task_id, owner)).ended:
             raise Refusal(Code.UNAVAILABLE, "the cancel could not be stored yet; send it again")
         return task
@@ -118,6 +126,7 @@ class Tasks:
         entry: Entry,
         origin: Origin | None,
         hops: tuple[str, ...],
+        traceparent: str | None,
     ) -> Task:
         if ldp_mode is not None and ldp_mode not in ldp.MODES:
             raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
@@ -146,6 +155,7 @@ class Tasks:
             route=route,
             named=request.delegate is not None,
             hops=hops,
+            traceparent=traces.read_parent(traceparent),
             payload_mode=ldp_mode or (ldp.TEXT if jsontext.is_string(request.input) else ldp.SEMANTIC_FRAME),
             contract=request.contract and _complete(request.contract),
             input=request.input,

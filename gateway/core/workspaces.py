@@ -27,10 +27,14 @@ _LISTED_FILES = 1000
 class Workspaces:
     def __init__(self, config: Config, lease: int) -> None:
         self._config = config
-        self._git = Git(config.limits.git_secs, lease)
+        self._lease = lease
         self._threads = ThreadPoolExecutor(_THREADS, "workspace")
         self._looking = asyncio.Semaphore(_THREADS // 2)  # a long list of sessions must leave threads for tasks
         self._locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
+
+    @property
+    def _git(self) -> Git:
+        return Git(self._config.limits.git_secs, self._lease)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)

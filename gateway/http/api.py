@@ -4,6 +4,7 @@ from functools import cache
 
 from aiohttp import web
 
+from gateway import metrics
 from gateway.core.gateway import Gateway
 from gateway.http import api_gateway, api_sessions, api_tasks, api_workspaces, console, openapi
 from gateway.http.auth import Auth
@@ -27,5 +28,17 @@ def routes(gateway: Gateway, auth: Auth) -> list[web.RouteDef]:
             raise Refusal(Code.UNAVAILABLE, problem)
         return reply({"status": "ready"})
 
-    public = [web.get("/v1/openapi.json", description), web.get("/healthz", health), web.get("/readyz", readiness)]
+    async def figures(request: web.Request) -> web.Response:
+        if gateway.config.gateway.metrics == "off":
+            raise Refusal(Code.NOT_FOUND, "metrics are off (gateway.metrics)")
+        if gateway.config.gateway.metrics == "operator":
+            auth.api_caller(request).must_be_operator()
+        return web.Response(body=gateway.metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    public = [
+        web.get("/metrics", figures),
+        web.get("/v1/openapi.json", description),
+        web.get("/healthz", health),
+        web.get("/readyz", readiness),
+    ]
     return [*(route.bind(gateway, auth) for route in ROUTES), *public, *console.routes()]

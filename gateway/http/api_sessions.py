@@ -67,7 +67,7 @@ async def change_session(call: Call[NoQuery, api.SessionChanges]) -> Session:
 async def list_events(call: Call[EventFilter, None]) -> Page[Event] | web.StreamResponse:
     """Read the log after a cursor: a page, or with `Accept: text/event-stream` a stream."""
     feeds, query, headers = call.gateway.feeds, call.query, call.request.headers
-    session = await call.gateway.sessions.visible(call.caller, call.id, cached=True)
+    session = await call.gateway.sessions.visible(call.caller, call.id)
     after = query.after if query.cursor is None else query.cursor
     if last_seen := headers.get("Last-Event-ID"):  # a browser reconnects with its first URL, so this comes first
         after = convert(last_seen, Position, "Last-Event-ID")
@@ -101,7 +101,9 @@ async def fork_session(call: Call[NoQuery, api.ForkRequest]) -> Session:
 @routes("POST", "/v1/sessions/{id}/continue")
 async def continue_session(call: Call[NoQuery, api.ContinueRequest]) -> Task:
     """Start a fresh frame from a seed, with its first task."""
-    return await call.gateway.forks.continue_(call.caller, call.id, call.body)
+    return await call.gateway.forks.continue_(
+        call.caller, call.id, call.body, traceparent=call.request.headers.get("traceparent")
+    )
 
 
 @routes("POST", "/v1/sessions/{id}/resume")

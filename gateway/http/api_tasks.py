@@ -30,7 +30,7 @@ class QuestionFilter(Listing):
 @routes("POST", "/v1/tasks")
 async def submit_task(call: Call[NoQuery, TaskBody]) -> Task:
     """Hand over a task. With no session, it gets a new one."""
-    return await call.gateway.tasks.submit(call.caller, call.body)
+    return await call.gateway.tasks.submit(call.caller, call.body, traceparent=call.request.headers.get("traceparent"))
 
 
 @routes("GET", "/v1/tasks")

@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 from msgspec import UNSET
 from msgspec.json import Decoder
 
+from gateway import metrics
 from gateway.background import parse_aside
 from gateway.config.schema import Config, Limits
 from gateway.http.connections import connection_of
@@ -92,6 +93,7 @@ def _problem(error: Exception, request: web.Request) -> web.Response:
     refusal = _as_refusal(error, request)
     headers = {"Allow": error.headers["Allow"]} if isinstance(error, web.HTTPMethodNotAllowed) else None
     code = refusal.code
+    metrics.count(metrics.REFUSALS, code.value)
     if request.method == "POST" or code == Code.UNAUTHENTICATED:
         # LDP clients show only the status, so the cause is logged, unless it can quote a payload.
         cause = None if code in (Code.INVALID_MESSAGE, Code.INVALID_ANSWER) else refusal.detail

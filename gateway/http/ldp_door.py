@@ -81,14 +81,19 @@ class LdpDoor:
             yield piece(await self._state_of(task))
 
         connection_of(request).serve(caller, watching=True)
-        return await stream(request, pieces(await self._task_of(envelope.body, envelope, caller, fresh)))
+        return await stream(request, pieces(await self._task_of(request, envelope.body, envelope, caller, fresh)))
 
     async def _read(self, request: web.Request) -> tuple[ldp.Envelope, bytes]:
         data = await read_body(request, self._limits)
         return await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth)), data
 
     async def _task_of(
-        self, body: ldp.TaskSubmit | ldp.TaskUpdate, envelope: ldp.Envelope, caller: Caller, fresh: bool
+        self,
+        request: web.Request,
+        body: ldp.TaskSubmit | ldp.TaskUpdate,
+        envelope: ldp.Envelope,
+        caller: Caller,
+        fresh: bool,
     ) -> Task:
         if isinstance(body, ldp.TaskUpdate):
             _refuse_replay(fresh)
@@ -97,7 +102,12 @@ class LdpDoor:
         order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
         hops = extension.ids_in(extension.unpack(body.gateway).get("hops"))
         return await self._gateway.tasks.submit(
-            caller, order, ldp_mode=envelope.payload_mode, replayed=not fresh, hops=hops
+            caller,
+            order,
+            ldp_mode=envelope.payload_mode,
+            replayed=not fresh,
+            hops=hops,
+            traceparent=request.headers.get("traceparent"),
         )
 
     def _manifest(self, request: web.Request) -> ldp.Body:
@@ -119,7 +129,7 @@ class LdpDoor:
         if isinstance(body := envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
             usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
             secs = wait_secs(request, usual if isinstance(body, ldp.TaskSubmit) else 0)
-            task = await self._task_of(body, envelope, caller, fresh)
+            task = await self._task_of(request, body, envelope, caller, fresh)
             added = extension.unpack(body.gateway) if isinstance(body, ldp.TaskUpdate) else {}
             if "answer" in added:
                 await self._take_answer(caller, str(added.get("question")), convert(added["answer"], Answer, "answer"))

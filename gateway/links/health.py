@@ -43,6 +43,10 @@ class Standing:
         self._down_at = time.monotonic()
         self._resting_until = max(self._resting_until, time.monotonic() + rest_secs)
 
+    def forgive(self) -> None:
+        """Its settings have changed, which may have been the cure."""
+        self._strikes, self._resting_until, self._paused_until = 0, 0, 0
+
     def seems_up(self, health: Health) -> None:
         """A check that costs it no task has gone well."""
         if not self.resting_secs:

@@ -1,6 +1,7 @@
 """What the runner needs of any delegate."""
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, ClassVar, Literal, Protocol
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from gateway.config.schema import DelegateSettings
+from gateway.fairness import Places
 from gateway.links.health import Standing
 from gateway.model import clock
 from gateway.model.api import LinkStatus
@@ -92,6 +93,7 @@ class Job(Struct, frozen=True):
     briefing: str  # what the delegate has to be told first, if anything
     heard: int  # what its conversation will then have heard
     contract: Contract | None  # what is left of the task's
+    traceparent: str | None
     journal: Journal
 
 
@@ -154,20 +156,27 @@ class Link(ABC):
 class Delegate(ABC):
     kind: ClassVar[Literal["ldp", "acp"]]
 
-    def __init__(self, name: str, context: Context, settings: DelegateSettings | None) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
         self.id: str | None = None  # on its card
-        self.context = context
-        self.idempotent = bool(settings and settings.idempotent)
-        self.quality = settings.quality if settings else None
-        self.max_concurrent = settings.max_concurrent if settings else None
-        self.places = asyncio.Semaphore(self.max_concurrent) if self.max_concurrent else None
+        self.context: Context = "task"
+        self.idempotent = False
+        self.quality: float | None = None
+        self.max_concurrent = math.inf
+        self.places = Places(lambda: self.max_concurrent)
         self.load = 0  # the unfinished tasks that are routed to it
+        self.configured = False  # on this node; one that a reload has removed only finishes what it is running
         self.tools: tuple[str, ...] = ()
         self.skills: dict[str, Capability] = {}
         self.routes: dict[str, tuple[str, ...]] = {}  # by skill, the gateways that it comes through
         self.echoes: set[str] = set()  # skills that it offers only because we do
         self.standing = Standing(name)
+
+    def configure(self, settings: Any) -> None:
+        """Take its settings, at the start and at each reload. Running tasks go on as they are."""
+        self.configured, self.idempotent, self.quality = True, settings.idempotent, settings.quality
+        self.max_concurrent = settings.max_concurrent or math.inf
+        self.places.fill()
 
     def remembers(self, task: Task) -> bool:
         return task.context == "session"

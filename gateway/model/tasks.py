@@ -52,6 +52,7 @@ class Task(Struct, frozen=True, kw_only=True):
     hops: tuple[str, ...] = ()  # the gateways that it has come through
     in_workspace: bool = False
     origin: Origin | None = None
+    traceparent: str | None = None
     payload_mode: str
     contract: Contract | None = None
     input: Any = None

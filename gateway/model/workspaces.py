@@ -31,6 +31,7 @@ class MergePlan(Struct, frozen=True):
     base_commit: str
     commit: str
     tree: str  # the session's files
+    by: str = ""  # the caller who asked
 
 
 class FileChange(Struct, frozen=True):

@@ -9,6 +9,8 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 
 PAGE_BYTES = 4 * 2**20
+# Announced like a session, whose id cannot hold a newline.
+WORK, NOTICES, ERRANDS = "\nwork", "\nnotices", "\nerrands"
 
 
 class StoreUnavailable(Exception):

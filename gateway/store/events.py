@@ -17,6 +17,7 @@ class Stretch(Struct, frozen=True):
     """Consecutive events of a session."""
 
     events: list[Event]
+    reached: int  # the cursor after them
     head: int
     final: bool  # the session is closed for good, and nothing follows these
 
@@ -41,18 +42,20 @@ async def insert(sql: Sql, session: str, task: str | None, events: Sequence[NewE
 
 
 async def after(sql: Sql, session: str, seq: int, limit: int) -> Stretch:
-    [(head, closed)] = await sql.rows(
+    found = await sql.rows(
         """SELECT head, closed_reason IN ('closed', 'merged')
                AND NOT EXISTS (SELECT 1 FROM tasks WHERE session = sessions.id AND holder IS NOT NULL)
            FROM sessions WHERE id = ?""",
         session,
     )
+    head, closed = found[0] if found else (seq, True)
     select = "FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
     sizes = await sql.rows(f"SELECT length(data) {select}", session, seq, limit)
     fitting, _ = fit_page(sizes, limit, _STRETCH_BYTES)
     rows = await sql.rows(f"SELECT seq, kind, task, at, data {select}", session, seq, len(fitting))
     events = [Event(n, kind, task, datetime.fromtimestamp(at, UTC), Raw(data)) for n, kind, task, at, data in rows]
-    return Stretch(events, head, bool(closed) and seq + len(events) >= head)
+    reached = events[-1].seq if events else max(seq, head) if limit else seq  # retention may have removed the oldest
+    return Stretch(events, reached, head, bool(closed) and reached >= head)
 
 
 async def span_of(sql: Sql, session: str, task: str) -> tuple[int, int | None] | None:

@@ -20,7 +20,7 @@ class StateFolder:
     """Holds the folder until `release` or the end of the process, however that comes."""
 
     def __init__(self, path: Path) -> None:
-        self.database = path / "gateway.db"
+        self.database = database_in(path)
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
@@ -53,6 +53,10 @@ class StateFolder:
         os.ftruncate(self._lock, 0)
         os.close(self._lock)
         os.close(self.lease)
+
+
+def database_in(state_dir: Path) -> Path:
+    return state_dir / "gateway.db"
 
 
 def announced_url(path: Path) -> str | None:

@@ -2,12 +2,14 @@
 
 from msgspec.json import Decoder
 
+from gateway.model import clock
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, event
+from gateway.model.reports import AuditEntry
 from gateway.model.sessions import SessionRecord
 from gateway.model.states import SessionState, check_move
 from gateway.model.workspaces import MergePlan
-from gateway.store import events, sessions
+from gateway.store import audit, events, sessions
 from gateway.store.database import Sql
 from protocol import jsontext
 
@@ -32,7 +34,12 @@ async def undo(sql: Sql, session: str) -> None:
     await _move(sql, session, SessionState.MERGING, SessionState.OPEN)
 
 
-async def finish(sql: Sql, session: str, commit: str, recovery_ref: str | None, kept_folder: str | None) -> None:
+async def finish(
+    sql: Sql, record: SessionRecord, plan: MergePlan, recovery_ref: str | None, kept_folder: str | None
+) -> None:
+    session, commit = record.id, plan.commit
+    await sql.lock(session)
+    await audit.record(sql, AuditEntry(clock.now(), plan.by, "merge", record.caller, session, commit, record.project))
     await _move(sql, session, SessionState.MERGING, SessionState.CLOSED, "merged")
     await sessions.amend(sql, session, merged_commit=commit)
     await note_removal(sql, session, recovery_ref, kept_folder)

@@ -7,7 +7,9 @@ from gateway.model import clock
 from gateway.model.api import Page
 from gateway.model.events import Kind, event
 from gateway.model.questions import Answer, Question
+from gateway.model.reports import AuditEntry
 from gateway.model.states import QuestionState, check_move
+from gateway.store import audit
 from gateway.store import events as log
 from gateway.store.database import Sql, newest_first
 from protocol import jsontext
@@ -51,6 +53,9 @@ async def close(
     )
     closed = event(Kind.QUESTION_CLOSED, {"id": question.id, "state": state, "answer": answer, "answered_by": by})
     await log.append(sql, question.session, question.task, [closed])
+    if by and answer:
+        detail = f"{answer.decision}: {question.text:.500}"
+        await audit.record(sql, AuditEntry(now, by, "answer", question.caller, question.session, question.id, detail))
     return question, state == wanted
 
 

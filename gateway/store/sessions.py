@@ -8,11 +8,14 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
+from gateway.model import clock
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, NewEvent, event
+from gateway.model.reports import AuditEntry
 from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionRecord
 from gateway.model.states import SessionState, check_move
 from gateway.model.workspaces import WorkspaceRecord
+from gateway.store import audit, stops
 from gateway.store import events as log
 from gateway.store.database import Sql
 from protocol import jsontext
@@ -46,10 +49,11 @@ async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -
         if inherited[1] and FACTS.decode(inherited[1]).delegate == session.delegate:
             lineage, facts = inherited
     created = await sql.change(
-        """INSERT INTO sessions (id, caller, project, state, idle_secs, active_at, check_at, lineage, facts, record)
-           VALUES (?, ?, ?, 'open', ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+        """INSERT INTO sessions
+               (id, caller, project, state, idle_secs, active_at, check_at, revision, lineage, facts, record)
+           VALUES (?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
         *(session.id, session.caller, session.project, session.idle_secs, at, at + session.idle_secs),
-        *(lineage, facts, jsontext.encode(session)),
+        *(session.revision, lineage, facts, jsontext.encode(session)),
     )
     if created and frame:
         await start_frame(sql, session.id, frame)
@@ -107,9 +111,8 @@ async def claim(sql: Sql, entry: Entry, count: int, at: datetime, tasks: int = 0
     )
     if rows:
         return int(rows[0][0])
-    [(state, reason, revision)] = await sql.rows(
-        "SELECT state, closed_reason, revision FROM sessions WHERE id = ?", session.id
-    )
+    found = await sql.rows("SELECT state, closed_reason, revision FROM sessions WHERE id = ?", session.id)
+    state, reason, revision = found[0] if found else (None, None, None)  # retention may have removed it
     if revision != session.revision:
         raise Stale
     if state == SessionState.MERGING:
@@ -129,12 +132,17 @@ async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
     await log.insert(sql, session, None, events, await claim(sql, Entry(record), len(events), events[-1].at))
 
 
-async def close(sql: Sql, session: str) -> None:
-    if not await _move(sql, session, "closed"):
+async def close(sql: Sql, session: SessionRecord, by: str, force: bool) -> None:
+    await sql.lock(session.id)
+    if not await _move(sql, session.id, "closed"):
         await sql.change(
-            "UPDATE sessions SET closed_reason = 'closed' WHERE id = ? AND closed_reason = 'expired'", session
+            "UPDATE sessions SET closed_reason = 'closed' WHERE id = ? AND closed_reason = 'expired'", session.id
         )
-        sql.announce(session)
+        sql.announce(session.id)
+    cancelled = await stops.request(sql, stops.SESSION_CLOSED, "session = ?", session.id)
+    if cancelled or session.workspace or by != session.caller:  # LDP clients close idle sessions all day
+        detail = f"{'forced; ' * force}tasks cancelled: {cancelled}"
+        await audit.record(sql, AuditEntry(clock.now(), by, "close", session.caller, session.id, None, detail))
 
 
 async def resume(sql: Sql, session: str, delegate: str | None, workspace: WorkspaceRecord | None, at: datetime) -> None:

@@ -6,15 +6,14 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from gateway import metrics
 from gateway.model.codes import SetupError
+from gateway.store import dialects, sqlite_file
 from gateway.store.database import P, Row, Sql, StoreUnavailable, T, Transaction
 
-_APPLICATION_ID = 0x4C445047  # "LDPG"
 _MAX_GROUP = 512
 
 _Work = Callable[[Sql], Coroutine[Any, Any, Any]]
@@ -23,15 +22,13 @@ _Result = tuple[Any, Exception | None]
 
 class _Connection:
     def __init__(self, path: Path) -> None:
-        self.raw = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256)
+        self.raw = sqlite_file.connect(path)
         self.announced: set[str] = set()
         self.raw.create_function("clock", 0, time.time)
-        self.raw.execute("PRAGMA synchronous = FULL")
-        self.raw.execute("PRAGMA fullfsync = ON")  # macOS does not flush the disk's cache without it
         self.raw.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
 
     async def rows(self, statement: str, *values: object) -> list[Row]:
-        return self.raw.execute(statement, values).fetchall()
+        return self.raw.execute(dialects.for_sqlite(statement), values).fetchall()
 
     async def change(self, statement: str, *values: object) -> int:
         return self.raw.execute(statement, values).rowcount
@@ -61,8 +58,7 @@ class SqliteDatabase:
         self.on_change: Callable[[str], None] = lambda _: None
         self._path = path
         try:
-            path.touch(0o600)
-            _migrate(path)
+            sqlite_file.migrate(path)
             self._writer = _Connection(path)
         except (sqlite3.Error, OSError) as error:
             raise SetupError(f"{path}: cannot open the store: {error}; check the file and its disk") from None
@@ -98,7 +94,9 @@ class SqliteDatabase:
         loop = asyncio.get_running_loop()
         while self._waiting:
             group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
+            began = time.perf_counter()
             results = await loop.run_in_executor(self._write_thread, self._commit, [work for work, _ in group])
+            metrics.observe(metrics.COMMIT_SECS, time.perf_counter() - began)
             while self._writer.announced:
                 self.on_change(self._writer.announced.pop())
             for (_, done), (value, error) in zip(group, results, strict=True):
@@ -156,21 +154,3 @@ class SqliteDatabase:
 
 def _is_outage(error: Exception) -> bool:
     return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
-
-
-def _migrate(path: Path) -> None:
-    scripts = sorted(resources.files("gateway.store").joinpath("migrations").iterdir(), key=lambda file: file.name)
-    with closing(_Connection(path).raw) as connection:
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        (application,) = connection.execute("PRAGMA application_id").fetchone()
-        if version > len(scripts):
-            raise SetupError(
-                f"{path} has format {version}, which is newer than this ldp-gateway reads ({len(scripts)}); "
-                "upgrade ldp-gateway, or use another state_dir"
-            )
-        if application != _APPLICATION_ID and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise SetupError(f"{path} belongs to another program; use another state_dir")
-        connection.execute("PRAGMA journal_mode = WAL")
-        for number, script in enumerate(scripts[version:], version + 1):
-            stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {_APPLICATION_ID};"
-            connection.executescript(f"BEGIN IMMEDIATE; {script.read_text()} {stamp} COMMIT;")

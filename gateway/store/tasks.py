@@ -12,12 +12,14 @@ from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.states import IllegalMove, QuestionState, TaskState, check_move
 from gateway.model.tasks import Task
 from gateway.model.usage import LedgerLine
-from gateway.store import conversations, questions, sessions, usage
+from gateway.store import conversations, notices, questions, sessions, stops, usage
 from gateway.store import events as log
 from gateway.store.database import Row, Sql, newest_first
+from gateway.store.notices import Notice
 from protocol import jsontext
+from protocol.ldp import LdpError
 
-_RECORD = Decoder(Task)
+RECORD = Decoder(Task)
 _FENCE = "caller = ? AND id = ? AND holder = ? AND attempt = ? AND state = ?"
 
 
@@ -40,6 +42,7 @@ class Step(Struct, frozen=True):
     facts: AgentFacts | None = None
     used: LedgerLine | None = None
     withdraw: bool = False  # its open questions
+    notices: Sequence[Notice] = ()
 
 
 async def accept(sql: Sql, step: Step, entry: sessions.Entry) -> None:
@@ -54,10 +57,11 @@ async def accept(sql: Sql, step: Step, entry: sessions.Entry) -> None:
     head = await sessions.claim(sql, entry, len(step.events), step.events[-1].at, tasks=1)
     stored = await sql.change(
         """INSERT INTO tasks
-               (caller, id, session, state, delegate, frame, first_seq, lane, holder, attempt, record, input, due_at)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING""",
+               (caller, id, session, state, delegate, frame, first_seq, lane, holder, attempt, record, input,
+                due_at, parent)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING""",
         *(task.caller, task.id, task.session, task.state.value, task.delegate, task.frame, head - len(step.events) + 1),
-        *(step.lane, step.holder, len(task.attempts), _record(task), task.input, 0),
+        *(step.lane, step.holder, len(task.attempts), _record(task), task.input, 0, task.origin and task.origin.task),
     )
     if not stored:
         raise AlreadyStored
@@ -100,6 +104,10 @@ async def advance(sql: Sql, before: Task, step: Step) -> None:
         await sessions.note_agent(sql, task.session, step.facts)
     if step.used:
         await usage.record(sql, task, step.used, events[-1].at)
+    if step.notices:
+        await notices.add(sql, step.notices)
+    if task.state == TaskState.CANCELLED:
+        await stops.cancel_children(sql, task)
 
 
 async def checkpoint(sql: Sql, step: Step) -> None:
@@ -107,21 +115,23 @@ async def checkpoint(sql: Sql, step: Step) -> None:
     if not await _holds(sql, step.task, step.holder):
         raise FenceLost
     await _append(sql, step.task, step.events)
+    if step.notices:
+        await notices.add(sql, step.notices)
 
 
 async def rate(sql: Sql, task: Task, score: float) -> float | None:
     """Store a caller's feedback on an ended task, and return what it replaces."""
     [(stored,)] = await sql.rows("SELECT record FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
-    before = _RECORD.decode(stored)
+    before = RECORD.decode(stored)
     rated = jsontext.encode(replace(before, feedback=score))
     await sql.change("UPDATE tasks SET record = ? WHERE caller = ? AND id = ?", rated, task.caller, task.id)
     return before.feedback
 
 
-async def adopt(sql: Sql, holder: str) -> list[Task]:
-    """Take over every unfinished task, oldest first, without their inputs."""
-    rows = await sql.rows("UPDATE tasks SET holder = ? WHERE holder IS NOT NULL RETURNING number, record", holder)
-    return [_RECORD.decode(record) for _, record in sorted(rows)]
+async def adopt(sql: Sql, holder: str) -> list[tuple[Task, LdpError | None]]:
+    """Take over every unfinished task, oldest first, without their inputs and with any reason to stop."""
+    rows = await sql.rows("UPDATE tasks SET holder = ? WHERE holder IS NOT NULL RETURNING number, record, stop", holder)
+    return [(RECORD.decode(record), stop and stops.REASON.decode(stop)) for _, record, stop in sorted(rows)]
 
 
 async def find(sql: Sql, caller: str, task: str) -> Task | None:
@@ -137,7 +147,7 @@ async def input_of(sql: Sql, task: Task) -> Raw:
 async def latest(sql: Sql, session: str) -> Task | None:
     """A session's newest task, without its payloads."""
     rows = await sql.rows("SELECT record FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
-    return _RECORD.decode(rows[0][0]) if rows else None
+    return RECORD.decode(rows[0][0]) if rows else None
 
 
 async def conversing(sql: Sql, session: str, delegates: Sequence[str], *, or_queued: bool, but: str = "") -> str | None:
@@ -145,7 +155,7 @@ async def conversing(sql: Sql, session: str, delegates: Sequence[str], *, or_que
     among, before = ", ".join("?" * len(delegates)), 2**62
     select = f"SELECT number, record FROM tasks WHERE session = ? AND number < ? AND id != ? AND delegate IN ({among})"
     while rows := await sql.rows(f"{select} ORDER BY number DESC LIMIT 1", session, before, but, *delegates):
-        before, task = rows[0][0], _RECORD.decode(rows[0][1])
+        before, task = rows[0][0], RECORD.decode(rows[0][1])
         if any(one.sent and one.delegate == task.delegate for one in task.attempts) or (or_queued and not task.ended):
             return task.delegate if task.context == "session" else None
     return None
@@ -199,7 +209,7 @@ def _output(task: Task) -> bytes | None:
 
 
 def _task(record: bytes, input: bytes, output: bytes | None) -> Task:
-    task = replace(_RECORD.decode(record), input=Raw(input))
+    task = replace(RECORD.decode(record), input=Raw(input))
     if output is None:
         return task
     if task.error:

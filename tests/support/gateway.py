@@ -7,10 +7,12 @@ import shutil
 import signal
 import socket
 import sys
+from copy import deepcopy
 from pathlib import Path
 from uuid import uuid4
 
 import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from tests.support import wire
@@ -76,7 +78,7 @@ class GatewayProcess:
         self.config = {
             "gateway": {"listen": "127.0.0.1:0", "state_dir": "state", "workspace_dir": "work", **(gateway or {})},
             "limits": {"drain_secs": 0, **(limits or {})},
-            "callers": callers,
+            "callers": deepcopy(callers),
             "delegates": delegates,
             **tables,
         }
@@ -85,8 +87,11 @@ class GatewayProcess:
         self.log = []
         self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
 
-    async def start(self):
+    def write_config(self):
         self.config_path.write_text("".join(f"{key} = {toml(table)}\n" for key, table in self.config.items()))
+
+    async def start(self):
+        self.write_config()
         self.process = await asyncio.create_subprocess_exec(
             COMMAND, "serve", "--config", self.config_path, stderr=-1, env=bare_environment(self.folder, **self.env)
         )
@@ -118,6 +123,23 @@ class GatewayProcess:
     async def restart(self, number=signal.SIGKILL):
         await self.stop(number)
         await self.start()
+
+    async def reload(self, text=None):
+        """Have it read `config` again, or `text`, and give what it logged of that."""
+
+        def outcomes():
+            return [entry for entry in self.log if entry["event"] in ("reloaded", "reload_failed")]
+
+        count = len(outcomes())
+        self.config_path.write_text(text) if text else self.write_config()
+        self.process.send_signal(signal.SIGHUP)
+        return (await until(lambda: outcomes()[count:]))[0]
+
+    async def metrics(self):
+        """By name, with the values of any labels after it: `name/a/b`."""
+        families = text_string_to_metric_families((await self.get("/metrics", who=None))["bytes"].decode())
+        samples = [sample for family in families for sample in family.samples]
+        return {"/".join([one.name.removeprefix("ldp_gateway_"), *one.labels.values()]): one.value for one in samples}
 
     async def call(self, method, path, body=None, *, who="alice", wait=None, headers=None, data=None):
         headers = {**({"Authorization": f"Bearer {who}-token"} if who else {}), **(headers or {})}

@@ -6,8 +6,10 @@ import os
 import re
 import shutil
 from pathlib import Path
+from typing import Literal
 
-from gateway.config.agents import KNOWN_AGENTS, UNKNOWN_AGENT, recognise
+from gateway import metrics
+from gateway.config.agents import KNOWN_AGENTS, UNKNOWN_AGENT, AgentProfile, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp.connection import AgentGone
 from gateway.links.acp.pool import ProcessPool
@@ -20,6 +22,7 @@ from protocol.acp.jsonrpc import RpcError
 from protocol.ldp import Capability
 
 _BASE_ENV = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
+_FIXED_AT_START = ("command", "agent", "env", "pass_env", "cwd", "tools", "tokens", "mode")
 
 
 class AcpDelegate(Delegate):
@@ -28,19 +31,33 @@ class AcpDelegate(Delegate):
     def __init__(
         self, settings: AcpDelegateSettings, limits: Limits, pool: ProcessPool, lease: int, workspace_dir: Path
     ) -> None:
-        super().__init__(settings.name, settings.context, settings)
-        description = f"ACP agent {settings.name}"
-        self.skills = {skill: Capability(skill, description) for skill in settings.skills or [settings.name]}
-        self.tools = settings.tools
+        super().__init__(settings.name)
         self._settings = settings
         self._limits = limits
         self._pool = pool
         self._lease = lease
         self._workspace_dir = workspace_dir
-        self._profile = KNOWN_AGENTS[settings.agent] if settings.agent else UNKNOWN_AGENT
-        self._command = settings.command or self._profile.command
+        self._profile = _profile_of(settings)
         self._sessions: dict[str, AcpSession] = {}
+        self._outdated: set[AcpSession] = set()  # started under earlier settings, and still busy
         self._stopping: dict[str, asyncio.Task[None]] = {}
+        self.configure(settings)
+
+    def configure(self, settings: AcpDelegateSettings) -> None:
+        super().configure(settings)
+        before, self._settings = self._settings, settings
+        description = f"ACP agent {settings.name}"
+        self.skills = {skill: Capability(skill, description) for skill in settings.skills or [settings.name]}
+        self.context, self.tools = settings.context, settings.tools
+        self._command = settings.command or _profile_of(settings).command
+        if any(getattr(before, key) != getattr(settings, key) for key in _FIXED_AT_START):
+            self._profile = _profile_of(settings)
+            self._outdated.update(self._sessions.values())
+            self.standing.forgive()
+        for session in list(self._sessions.values()):
+            session.settings = settings
+            if session in self._outdated and not session.running:
+                session.retire()
 
     def remembers(self, task: Task) -> bool:
         return task.context != "task"
@@ -58,6 +75,7 @@ class AcpDelegate(Delegate):
         if warm and task.context == "session" and warm.conversation.frame != task.frame:
             warm.retire()
             warm = None
+        metrics.count(metrics.LINKS, self.name, "hit" if warm else "miss")
         cwd = Path(place.workspace) if place.workspace else self._cwd(task)
         session = warm or await self._spawn(task, cwd)
         self._pool.wake(session)
@@ -67,9 +85,12 @@ class AcpDelegate(Delegate):
         except BaseException as fault:
             session.retire()
             if isinstance(fault, NotSent) and not isinstance(fault, LinkChanged):
+                metrics.count(metrics.HANDSHAKES, self.name, "failed")
                 self.standing.mark_down(fault.error.message, DOUBT_SECS)
             raise
         self.standing.seems_up("healthy")
+        if not warm:
+            metrics.count(metrics.HANDSHAKES, self.name, "ok")
         session.task_count += 1
         return session
 
@@ -100,7 +121,7 @@ class AcpDelegate(Delegate):
         scope = scope_of(task)
         if stopping := self._stopping.get(scope):  # two processes must never hold one conversation
             await asyncio.shield(stopping)
-        await self._pool.reserve()
+        await self._pool.places.take(task.caller)
         session = AcpSession(task, self._settings, self._limits, self._secrets(), self._changed)
         session.profile, environment = self._profile, self._environment()
         try:
@@ -108,7 +129,7 @@ class AcpDelegate(Delegate):
                 await asyncio.to_thread(cwd.mkdir, 0o700, parents=True, exist_ok=True)
             await session.connection.process.start(self._command, environment, cwd, self._lease)
         except BaseException as fault:
-            self._pool.give_back()
+            self._pool.places.give_back()
             if isinstance(fault, OSError):
                 raise NotSent(
                     failure(Code.UNAVAILABLE, f"agent {self.name} could not be started: {fault}"), 0
@@ -143,9 +164,10 @@ class AcpDelegate(Delegate):
             return
         if session.connection.ended:
             del self._sessions[scope]
+            self._outdated.discard(session)
             self._stopping[scope] = stopping = self._pool.stop(session)
             stopping.add_done_callback(lambda _: self._stopping.pop(scope))
-        elif session.remembers:
+        elif session.remembers and session not in self._outdated:
             self._pool.rest(session)
         else:
             session.retire()
@@ -153,10 +175,9 @@ class AcpDelegate(Delegate):
     def _cwd(self, task: Task) -> Path:
         if self._settings.cwd:
             return self._settings.cwd
-        # Callers choose their ids, so an id lends the folder's name only a harmless prefix.
-        kind, owner = ("callers", task.caller) if task.context == "caller" else ("sessions", task.session)
-        prefix = re.sub(r"[^A-Za-z0-9]", "_", owner[:8])
-        return self._workspace_dir / kind / f"{prefix}-{hashlib.sha256(owner.encode()).hexdigest()[:24]}"
+        if task.context == "caller":
+            return scratch_folder(self._workspace_dir, "callers", task.caller)
+        return scratch_folder(self._workspace_dir, "sessions", task.session)
 
     def _environment(self) -> dict[str, str]:
         passed = {name: os.environ[name] for name in (*_BASE_ENV, *self._settings.pass_env) if name in os.environ}
@@ -166,3 +187,13 @@ class AcpDelegate(Delegate):
         """The values that it is given beyond the base set, less those too short to be keys, and paths."""
         given = [value for name, value in self._environment().items() if name not in _BASE_ENV]
         return [value for value in given if len(value) >= 8 and not value.startswith("/")]
+
+
+def scratch_folder(workspace_dir: Path, kind: Literal["callers", "sessions"], owner: str) -> Path:
+    """Callers choose their ids, so an id lends the folder's name only a harmless prefix."""
+    prefix = re.sub(r"[^A-Za-z0-9]", "_", owner[:8])
+    return workspace_dir / kind / f"{prefix}-{hashlib.sha256(owner.encode()).hexdigest()[:24]}"
+
+
+def _profile_of(settings: AcpDelegateSettings) -> AgentProfile:
+    return KNOWN_AGENTS[settings.agent] if settings.agent else UNKNOWN_AGENT

@@ -118,7 +118,8 @@ class AcpSession(Link):
         self._warn_of_limits(job)
         self._prompt = prompt = Prompt(job.journal, self.profile)
         blocks = [{"type": "text", "text": part} for part in ([job.briefing, text] if job.briefing else [text])]
-        self._response = response = self._request("session/prompt", prompt=blocks)
+        traced = {"_meta": {"traceparent": job.traceparent}} if job.traceparent else {}
+        self._response = response = self._request("session/prompt", prompt=blocks, **traced)
         stall_secs = self._limits.stall_secs
         while not response.done():
             left = stall_secs if prompt.may_be_silent else stall_secs - prompt.silent_secs

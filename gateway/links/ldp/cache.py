@@ -38,6 +38,13 @@ class SessionCache:
         self._busy: dict[str, LdpSession] = {}
         self._retire = retire
 
+    def restart(self, ttl_secs: float) -> None:
+        """Retire the idle sessions now, and the busy ones when they come back."""
+        for session in self.sessions():
+            if self.remove(session.conversation.scope) and not session.running:
+                self._retire(session)
+        self._idle = _IdleSessions(ttl_secs, self._retire)
+
     def add(self, session: LdpSession) -> None:
         self._idle[session.conversation.scope] = session
 

@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager, suppress
 from cachetools import LRUCache
 from msgspec import Raw
 
+from gateway import metrics
 from gateway.background import Background, SingleFlight
-from gateway.config.schema import GatewaySettings, LdpDelegateSettings, Limits
+from gateway.config.schema import Config, LdpDelegateSettings
 from gateway.links.ldp.cache import SessionCache
 from gateway.links.ldp.session import LdpSession, Peer, RejoinedSession
 from gateway.links.ldp.transport import HttpFault, Transport
@@ -24,28 +25,45 @@ from protocol.ldp import extension, handshake
 class LdpDelegate(Delegate):
     kind = "ldp"
 
-    def __init__(self, settings: LdpDelegateSettings, limits: Limits, sender: str, gateway: GatewaySettings) -> None:
-        super().__init__(settings.name, settings.context or "caller", settings)
+    def __init__(self, settings: LdpDelegateSettings, config: Config, sender: str) -> None:
+        super().__init__(settings.name)
         self._settings = settings
-        self._limits = limits
-        self._trust = gateway.trust
-        self._transport = Transport(settings, limits, sender, gateway.private_key, self.standing.mark_down)
-        self._peer = Peer(self._transport.url, self._transport, limits)
+        self._config = config
+        self._limits = config.limits
+        self._sender = sender
+        self._peer = self._peer_at(self._new_transport(None))
         self._card: ldp.IdentityCard | None = None
         self._cache = SessionCache(settings.ttl_secs, self._retire)
         self._discovery = SingleFlight[ldp.IdentityCard]()
         self._handshakes = SingleFlight[None]()
         self._closing = Background()
         self._forgotten = LRUCache[str, bool](10_000)  # upstream ids of conversations that the delegate has lost
+        self.configure(settings)
+
+    def configure(self, settings: LdpDelegateSettings) -> None:
+        super().configure(settings)
+        before, self._settings = self._settings, settings
+        transport = self._new_transport(self._transport)
+        if settings != before:
+            self.standing.forgive()
+        if (settings.url, settings.ttl_secs) != (before.url, before.ttl_secs):
+            self._cache.restart(settings.ttl_secs)
+        if settings.url != before.url:  # tasks that are running there must still be polled there
+            self._peer, self._card = self._peer_at(transport), None
+        self._peer.transport = transport
+        self.context = settings.context or ("session" if self._peer.is_gateway else "caller")
 
     def links(self) -> list[LdpSession]:
         return self._cache.sessions()
 
     def ready_link(self, task: Task) -> Link | None:
         session = self._cache.peek(scope_of(task))
-        return None if session is None or session.lost else self._lend(task)
+        if link := None if session is None or session.lost else self._lend(task):
+            metrics.count(metrics.LINKS, self.name, "hit")
+        return link
 
     async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
+        metrics.count(metrics.LINKS, self.name, "hit" if self._cache.peek(scope_of(task)) else "miss")
         while (link := self._lend(task)) is None:
             await self._handshakes.run(scope_of(task), lambda: self._establish(task, recall))
         return link
@@ -70,6 +88,17 @@ class LdpDelegate(Delegate):
             self._retire(session)
         await self._closing.finish(self._limits.cancel_secs)
         await self._transport.close()
+
+    @property
+    def _transport(self) -> Transport:
+        return self._peer.transport
+
+    def _new_transport(self, before: Transport | None) -> Transport:
+        keys = self._config.gateway.private_key
+        return Transport(self._settings, self._limits, self._sender, keys, self.standing.mark_down, before)
+
+    def _peer_at(self, transport: Transport) -> Peer:
+        return Peer(transport.url, transport, self._limits)
 
     def _lend(self, task: Task) -> LdpSession | None:
         scope = scope_of(task)
@@ -96,7 +125,7 @@ class LdpDelegate(Delegate):
     async def _discover(self) -> ldp.IdentityCard:
         async with self._before_any_task():
             card = await self._transport.fetch_card()
-            if not self._trust.trusts(card.trust_domain.name):
+            if not self._config.gateway.trust.trusts(card.trust_domain.name):
                 self._card, self.skills = None, {}
                 distrust = f"its trust domain {card.trust_domain.name!r:.80} is not in gateway.trusted_domains"
                 raise NotSent(failure(Code.FORBIDDEN, f"delegate {self.name} is not trusted: {distrust}"))
@@ -119,8 +148,15 @@ class LdpDelegate(Delegate):
         if stored and stored.upstream_id not in self._forgotten:
             return self._cache.add(self._session(task.caller, stored, remembers=True))
         card = self._card or await self._discovery.run(None, self._discover)
-        async with self._before_any_task(lasting=True):
-            conversation = Conversation(scope_of(task), task.frame, *await self._handshake(card))
+        peer, result = self._peer, "failed"
+        try:
+            async with self._before_any_task(lasting=True):
+                conversation = Conversation(scope_of(task), task.frame, *await self._handshake(card))
+            result = "ok"
+        finally:
+            metrics.count(metrics.HANDSHAKES, self.name, result)
+        if peer is not self._peer:  # a reload has moved the delegate meanwhile
+            return None
         session = self._session(task.caller, conversation, self.remembers(task))
         session.blank, session.lost = True, "it no longer knows the session" if stored else None
         self.standing.seems_up("healthy")
@@ -131,7 +167,7 @@ class LdpDelegate(Delegate):
         offer = await transport.exchange(handshake.hello(transport.sender), transport.url)
         if not isinstance(offer, ldp.CapabilityManifest):
             raise self._rejection(offer)
-        proposal = handshake.propose(card, offer, self._trust.name, self._settings.ttl_secs)
+        proposal = handshake.propose(card, offer, self._config.gateway.trust.name, self._settings.ttl_secs)
         answer = await transport.exchange(proposal, card.delegate_id, proposed)
         if not isinstance(answer, ldp.SessionAccept):
             raise self._rejection(answer)

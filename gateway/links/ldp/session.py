@@ -56,9 +56,12 @@ class LdpSession(Link):
         super().__init__(caller, conversation, remembers)
         self.detached = False
         self._peer = peer
-        self._transport = peer.transport
         self._limits = peer.limits
         self._on_release = on_release
+
+    @property
+    def _transport(self) -> Transport:
+        return self._peer.transport
 
     def release(self) -> None:
         self._on_release(self)
@@ -103,7 +106,9 @@ class LdpSession(Link):
     async def _stream(self, submit: ldp.TaskSubmit, job: Job, progress: Progress) -> Outcome | None:
         """None if the delegate has no /ldp/stream. If the stream breaks once the task is taken, polling takes over."""
         acknowledged = False
-        replies = self._transport.stream(submit, self._peer.id, self.conversation.upstream_id, job.payload_mode)
+        replies = self._transport.stream(
+            submit, self._peer.id, self.conversation.upstream_id, job.payload_mode, _traced(job)
+        )
         try:
             async with aclosing(replies):
                 async for body in replies:
@@ -176,7 +181,7 @@ class LdpSession(Link):
                 await self._transport.exchange(ldp.SessionClose("done"), self._peer.id, self.conversation.upstream_id)
 
     async def _ask(self, body: Request, job: Job, wait_secs: int | None = None) -> Reply:
-        headers = None if wait_secs is None else {"Prefer": f"wait={wait_secs}"}
+        headers = _traced(job) if wait_secs is None else _traced(job) | {"Prefer": f"wait={wait_secs}"}
         session = self.conversation.upstream_id
         return self._about(
             body, await self._transport.exchange(body, self._peer.id, session, job.payload_mode, headers)
@@ -250,3 +255,7 @@ class RejoinedSession(LdpSession):
 def _payload(job: Job) -> Raw:
     payload = convert(job.task.input, job.task.payload_mode, job.payload_mode)
     return with_context(payload, job.briefing) if job.briefing else payload
+
+
+def _traced(job: Job) -> dict[str, str]:
+    return {"traceparent": job.traceparent} if job.traceparent else {}

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import aiohttp
@@ -54,7 +55,9 @@ class Transport:
         sender: str,
         keys: Sequence[PrivateKey],
         on_unreachable: Callable[[str], None],
+        before: "Transport | None" = None,
     ) -> None:
+        """It takes over the connections of the one `before` it, whose requests go on."""
         self._on_unreachable = on_unreachable
         self.url = http_url(settings.url)
         self.sender = sender
@@ -62,7 +65,12 @@ class Transport:
         self._name = f"delegate {settings.name}"
         self._limits = limits
         self.signs_whole = bool(settings.public_key)
-        self._gate = ldp.Gate(settings.signing_key, limits.clock_skew_secs, signed_whole=self.signs_whole)
+        self._gate: ldp.Gate = ldp.Gate(
+            settings.signing_key,
+            limits.clock_skew_secs,
+            signed_whole=self.signs_whole,
+            after=before._gate if before else None,
+        )
         self._signer: Signer | None = None
         self._verifier: Verifier | None = None
         if self.signs_whole:
@@ -75,15 +83,12 @@ class Transport:
         except ValueError as error:
             raise SetupError(f"delegates.{settings.name}: {error}") from None
         self._messages = URL(self.url + "/ldp/messages")
-        headers = {"Content-Type": "application/json", "User-Agent": f"ldp-gateway/{__version__}"}
+        self._headers = {"Content-Type": "application/json", "User-Agent": f"ldp-gateway/{__version__}"}
         if settings.token:
-            headers["Authorization"] = f"Bearer {settings.token.value}"
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECS, ssl=tls or True),
-            timeout=aiohttp.ClientTimeout(connect=limits.connect_secs),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers=headers,
-        )
+            self._headers["Authorization"] = f"Bearer {settings.token.value}"
+        self._http: aiohttp.ClientSession = before._http if before else _new_http()
+        timeout = aiohttp.ClientTimeout(connect=limits.connect_secs)
+        self._open = partial(self._http.request, ssl=tls or True, timeout=timeout, allow_redirects=False)
 
     async def close(self) -> None:
         await self._http.close()
@@ -100,11 +105,13 @@ class Transport:
         data = self._seal(body, to, session, mode)
         return await self._admit(await self._request("POST", self._messages, self._limits.output_bytes, data, headers))
 
-    async def stream(self, body: ldp.Body, to: str, session: str, mode: str) -> AsyncGenerator[ldp.Body]:
+    async def stream(
+        self, body: ldp.Body, to: str, session: str, mode: str, headers: Mapping[str, str]
+    ) -> AsyncGenerator[ldp.Body]:
         url, data, limit = self.url + "/ldp/stream", self._seal(body, to, session, mode), self._limits.output_bytes
         try:
-            async with self._http.post(
-                url, data=data, headers={"Accept": sse.MEDIA_TYPE}, allow_redirects=False
+            async with self._open(
+                "POST", url, data=data, headers={**self._headers, **headers, "Accept": sse.MEDIA_TYPE}
             ) as response:
                 if response.status >= 300 or response.content_type != sse.MEDIA_TYPE:
                     yield await self._admit(await self._body(response, limit))
@@ -151,11 +158,12 @@ class Transport:
     async def _request(
         self, method: str, url: URL, limit: int, data: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> bytes:
+        headers = {**self._headers, **headers} if headers else self._headers
         if signer := self._signer:
             signed = await parse_aside(len(data or b""), lambda: signer.request(method, str(url), data or b""))
-            headers = {**(headers or {}), **signed}
+            headers = {**headers, **signed}
         try:
-            async with self._http.request(method, url, data=data, headers=headers, allow_redirects=False) as response:
+            async with self._open(method, url, data=data, headers=headers) as response:
                 return await self._body(response, limit)
         except (aiohttp.ClientError, OSError) as error:
             raise self._fault(error) from None
@@ -210,6 +218,11 @@ class Transport:
             error = ldp.LdpError(code, error.category, message, "error", code in self.never_started)
         retry_after = _seconds_in(response.headers.get("Retry-After", ""))
         return HttpRefusal(error, retry_after if error.retryable or status in (408, 429) else None, status)
+
+
+def _new_http() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECS)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
 async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes | None:

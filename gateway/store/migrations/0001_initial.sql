@@ -58,6 +58,7 @@ CREATE INDEX tasks_of_session ON tasks (session, number);
 CREATE INDEX tasks_unfinished ON tasks (session) WHERE holder IS NOT NULL;
 CREATE INDEX tasks_unheld ON tasks (number) WHERE holder = '';
 CREATE INDEX tasks_to_stop ON tasks (holder) WHERE stop IS NOT NULL AND holder IS NOT NULL;
+CREATE INDEX tasks_of_parent ON tasks (caller, parent) WHERE parent IS NOT NULL;
 CREATE UNIQUE INDEX one_task_per_lane ON tasks (lane) WHERE state = 'running' AND lane IS NOT NULL;
 
 CREATE TABLE events (
@@ -113,7 +114,7 @@ CREATE TABLE usage (
     total_tokens  INTEGER,
     cost_usd      REAL
 );
-CREATE INDEX usage_of_session ON usage (session);
+CREATE INDEX usage_of_session ON usage (session, at);
 CREATE INDEX usage_of_caller ON usage (caller, at);
 
 CREATE TABLE evidence (

@@ -1,0 +1,104 @@
+"""Removing what is past its time, a small batch in each transaction."""
+
+from collections.abc import Callable
+from itertools import takewhile
+
+from msgspec import Struct
+
+from gateway.model.sessions import session_scope
+from gateway.model.tasks import Task
+from gateway.store import sessions, tasks
+from gateway.store.database import Sql, fit_page
+
+_SESSIONS, _TASKS, _ROWS = 25, 100, 500
+_NOTICE_SECS = 86_400
+
+
+class _Batch(Struct):
+    whole: bool  # the session itself may go
+    tasks: list[tuple[int, Task]]
+    events_before: int | None
+
+
+async def next_sessions(
+    sql: Sql, after: int, cutoff_for: Callable[[str], float]
+) -> tuple[dict[str, float], int | None]:
+    """Those after a cursor that have something to remove, each with its cutoff; and the next cursor."""
+    rows = await sql.rows(
+        "SELECT number, record FROM sessions WHERE number > ? ORDER BY number LIMIT ?", after, _SESSIONS
+    )
+    records = [sessions.RECORD.decode(record) for _, record in rows]
+    old = {one.id: cutoff_for(one.caller) for one in records if one.created_at.timestamp() < cutoff_for(one.caller)}
+    due = {session: cutoff for session, cutoff in old.items() if await _batch(sql, session, cutoff)}
+    return due, rows[-1][0] if records and records[-1].created_at.timestamp() < cutoff_for("") else None
+
+
+async def trim(sql: Sql, session: str, cutoff: float) -> bool | None:
+    """Remove a session's oldest part. True if the session is now gone, and None if there was nothing to remove."""
+    await sql.lock(session)
+    if (batch := await _batch(sql, session, cutoff)) is None:
+        return None
+    if batch.tasks:
+        ended_at = max(task.ended_at.timestamp() for _, task in batch.tasks if task.ended_at)
+        await sql.change("DELETE FROM tasks WHERE session = ? AND number <= ?", session, batch.tasks[-1][0])
+        await sql.change("DELETE FROM usage WHERE session = ? AND at <= ?", session, ended_at)
+        asking = [(session, task.id) for _, task in batch.tasks]
+        await sql.change_many("DELETE FROM questions WHERE session = ? AND task = ?", asking)
+    if batch.events_before:
+        for table in ("events", "frames"):
+            await sql.change(f"DELETE FROM {table} WHERE session = ? AND seq < ?", session, batch.events_before)
+    if not batch.whole or batch.tasks or batch.events_before:
+        return False
+    for table in ("conversations", "homes"):
+        await sql.change(f"DELETE FROM {table} WHERE scope = ?", session_scope(session))
+    await sql.change("DELETE FROM usage WHERE session = ?", session)
+    await sql.change("DELETE FROM sessions WHERE id = ?", session)
+    sql.announce(session)
+    return True
+
+
+async def trim_the_rest(sql: Sql, cutoff: float) -> bool:
+    """Whatever belongs to no session. True if there may be more."""
+    await sql.lock("retention")
+    oldest = "DELETE FROM {0} WHERE {1} IN (SELECT {1} FROM {0} ORDER BY {2} LIMIT ?) AND {3}"
+    counts = [
+        await sql.change(oldest.format("audit", "number", "number", "at < ?"), _ROWS, cutoff),
+        await sql.change(oldest.format("activity", "at", "at", "at < ?"), _ROWS, int(cutoff)),
+        await sql.change(oldest.format("notices", "number", "number", "at < clock() - ?"), _ROWS, _NOTICE_SECS),
+        await sql.change(oldest.format("marks", "mark", "due_at", "due_at < clock()"), _ROWS),
+        await sql.change("DELETE FROM errands WHERE due_at < clock() - 3600"),
+        await sql.change("DELETE FROM nodes WHERE holder IS NULL AND seen_at < ?", cutoff),
+    ]
+    return max(counts) >= _ROWS
+
+
+async def _batch(sql: Sql, session: str, cutoff: float) -> _Batch | None:
+    """A conversation goes whole or not at all. A session of plain relays may live for ever, and loses its oldest."""
+    found = await sql.rows(
+        f"SELECT state, active_at, head, record, {sessions.BUSY} FROM sessions WHERE id = ?", session
+    )
+    if not found:
+        return None
+    state, active_at, head, stored, busy = found[0]
+    record = sessions.RECORD.decode(stored)
+    whole = state == "closed" and active_at < cutoff and not (busy or record.workspace)
+    if not whole and (record.own_context or record.workspace):
+        return None
+    rows = await sql.rows(
+        """SELECT number, first_seq, record, length(input) + coalesce(length(output), 0)
+           FROM tasks WHERE session = ? ORDER BY number LIMIT ?""",
+        *(session, _TASKS + 1),
+    )
+
+    def may_go(numbered: tuple[int, Task]) -> bool:
+        task = numbered[1]
+        return whole or (task.context != "session" and task.ended_at is not None and task.ended_at.timestamp() < cutoff)
+
+    old = list(takewhile(may_go, ((row[0], tasks.RECORD.decode(row[2])) for row in fit_page(rows, _TASKS)[0])))
+    kept_from = rows[len(old)][1] if len(rows) > len(old) else head + 1
+    oldest = await sql.rows(
+        "SELECT seq, at, length(data) FROM events WHERE session = ? AND seq < ? ORDER BY seq LIMIT ?",
+        *(session, kept_from, _ROWS + 1),
+    )
+    events = list(takewhile(lambda row: whole or row[1] < cutoff, fit_page(oldest, _ROWS)[0]))
+    return _Batch(whole, old, events[-1][0] + 1 if events else None) if whole or old or events else None
