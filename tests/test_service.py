@@ -17,6 +17,7 @@ import aiohttp
 import psutil
 import pytest
 
+from gateway.client import Client
 from tests.support.delegate import result
 from tests.support.gateway import CALLERS, COMMAND, bare_environment, free_port, run_command
 from tests.support.service import WrappedGateway, program, write_config
@@ -128,8 +129,9 @@ done"""
 
 
 async def test_twenty_reloads_and_five_restarts_under_load_refuse_lose_and_repeat_nothing(tmp_path, delegate, manager):
-    address = f"127.0.0.1:{free_port()}"
-    activate = [program("systemd-socket-activate"), f"--listen={address}", "--setenv=WATCHDOG_USEC=200000"]
+    address, local = f"127.0.0.1:{free_port()}", f"{manager.path}.http"
+    activate = [program("systemd-socket-activate"), f"--listen={address}", f"--listen={local}"]
+    activate += ["--setenv=WATCHDOG_USEC=200000"]
     activate += [f"--setenv=NOTIFY_SOCKET={manager.path}", "/bin/sh", "-c", START_SIX_TIMES, "-"]
     delegates, env = {"worker": delegate.settings()}, {"SYSTEMD_LOG_LEVEL": "warning"}
     async with WrappedGateway(tmp_path, delegates, limits={"drain_secs": 30}, env=env) as gateway:
@@ -163,7 +165,9 @@ async def test_twenty_reloads_and_five_restarts_under_load_refuse_lose_and_repea
         tasks = await settled_tasks(gateway)
         assert {id: task["output"] for id, task in tasks.items()} == {id: {"echo": id} for id in load.accepted}
         assert load.runs() == Counter(load.accepted)
-        assert {tuple(entry["urls"]) for entry in gateway.logged("ready")} == {(gateway.url,)}
+        assert {tuple(entry["urls"]) for entry in gateway.logged("ready")} == {(gateway.url, f"unix:{local}")}
+        async with Client(f"unix:{local}", "alice-token") as client:  # no stop has removed its file
+            assert (await client.whoami()).name == "alice"
         assert await gateway.stop() == 0
 
 

@@ -81,7 +81,7 @@ async def test_check_names_each_failure_and_its_fix(tmp_path, delegate, spare, a
     delegate.secret, spare.card["trust_domain"] = "another", {"name": "strangers"}
     (tmp_path / "file").touch()
     (tmp_path / "empty").mkdir()
-    Repository(tmp_path / "empty").git("init")
+    Repository(tmp_path / "empty").git("init", "-b", "main")
     leaky = {
         "KEY": "sk-very-secret",
         "ON_INITIALIZE": "print('bad key', os.environ['KEY'], file=sys.stderr); os._exit(3)",

@@ -74,7 +74,7 @@ def _try_folder(key: str, path: Path) -> Finding:
 
 async def _try_peers(config: Config) -> list[Finding]:
     sender = config.gateway.id or stored_id(config.gateway.state_dir) or _ID_BEFORE_FIRST_START
-    pool = ProcessPool(config.limits.agent_processes)
+    pool = ProcessPool(config.limits)
     # A folder and a lease of its own, as the gateway's may be in use.
     with tempfile.TemporaryDirectory(prefix="ldp-check-") as scratch, tempfile.TemporaryFile() as lease:
         git = Git(config.limits.git_secs, lease.fileno())

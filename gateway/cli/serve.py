@@ -21,6 +21,10 @@ def serve(
     log_level: Annotated[LogLevel, typer.Option(envvar="LDP_GATEWAY_LOG_LEVEL")] = LogLevel.INFO,
 ) -> None:
     """Run the gateway."""
+    from gateway import service
+
+    service.step_aside_if_init()  # before any thread starts, and while the process that stays behind is small
+
     import uvloop
 
     from gateway import app, logs

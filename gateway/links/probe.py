@@ -24,7 +24,7 @@ _START_FIX = "run its `command` by hand, as the gateway's user: it must speak AC
 async def try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender: str) -> list[Finding]:
     subject = f"delegates.{settings.name}"
     try:
-        delegate = LdpDelegate(settings, config.limits, sender, config.gateway)
+        delegate = LdpDelegate(settings, config, sender)
     except SetupError as error:
         return [Finding.failure(subject, "tls", str(error), "correct its `tls_` keys")]
     try:
