@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gateway.config.schema import Project
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import WorkspaceRecord
-from gateway.workspaces.git import Git, shown
+from gateway.workspaces.git import Git, failed, shown
 
 # Git trips over another worktree's half-written records, so those are read and written in turn.
 _records_locks = defaultdict[str, threading.Lock](threading.Lock)
@@ -93,9 +93,13 @@ class Worktree:
         start, tree = (parent.head(), parent.snapshot()) if parent else (self.base_commit(), None)
         with self.records_lock:
             branch = self._free_branch()
-            self.repository("worktree", "add", "--quiet", "--no-checkout", "-b", branch, "--", str(self.path), start)
+            added = self.repository.run(
+                "worktree", "add", "--quiet", "--no-checkout", "-b", branch, "--", str(self.path), start
+            )
         made = Worktree(self.git, replace(self.record, branch=branch))
         try:
+            if added.status:  # git has made the branch by then, and leaves it
+                raise failed("worktree", added)
             made.git("read-tree", "-u", "--reset", tree or start)
             if tree:
                 made.git("reset", "--quiet")
