@@ -95,7 +95,10 @@ class Git(Struct, frozen=True):
                 said = stderr.read().decode(errors="replace").strip()
         except OSError as error:
             raise Refusal(Code.WORKSPACE_FAILED, f"git cannot be run: {error}") from None
-        return Result(process.returncode, output[:most_bytes], said, len(output) > most_bytes)
+        result = Result(process.returncode, output[:most_bytes], said, len(output) > most_bytes)
+        if result.status < 0 and not result.cut:  # which must not be taken for git's answer "there is none"
+            raise failed(arguments[0], result)
+        return result
 
     def _collect(self, process: subprocess.Popen[bytes], most_bytes: int) -> bytes:
         def stop() -> None:

@@ -69,7 +69,7 @@ class Peer(Generic[Waiter]):
         method, number = jsontext.dig(message, "method"), jsontext.dig(message, "id")
         if isinstance(method, str) and isinstance(number, int | str | None):
             return Call(method, _object(message.get("params")), number, len(line))
-        if isinstance(number, int) and number in self.waiters:
+        if type(number) is int and number in self.waiters:  # `true` is no 1
             error = None if message.get("error") is None else RpcError(message["error"])
             return Reply(self.waiters.pop(number), _object(message.get("result")), error)
         return Noise(line)
