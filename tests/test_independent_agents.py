@@ -1,11 +1,12 @@
-"""An agent on the official SDK, and real codex-acp and qwen-code against the fake model."""
+"""An agent on the official SDK, and real agents against the fake model."""
 
 import psutil
 import pytest
 
+from tests.support import real_agents
 from tests.support.waiting import alive, until
 
-pytestmark = pytest.mark.parametrize("name", ["sdk", "codex", "qwen"])
+pytestmark = pytest.mark.parametrize("name", ["sdk", *real_agents.NAMES])
 
 
 async def test_a_text_answer_an_allowed_write_and_a_cancel(launch, independent_agent, name, tmp_path):

@@ -73,6 +73,7 @@ def _refuse_dangling_links(worktree: Worktree, start: str, tree: str) -> None:
         for path, commit in worktree.inner_repositories(tree).items()
         if path in changed
         and not worktree.git.at("--git-dir", worktree.path / path / ".git")
+        .with_env(GIT_ALLOW_PROTOCOL="none")  # or its config could have a missing commit fetched, by any program
         .run("branch", "-r", "--contains", commit)
         .output
     ]

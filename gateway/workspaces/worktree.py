@@ -54,7 +54,8 @@ class Worktree:
         return list(dict.fromkeys(filter(None, (own, self.repository.commit_of(self.branch_ref)))))
 
     def dirty_files(self) -> list[str]:
-        entries = self.git.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
+        options = ("--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")  # see `_seal_inner`
+        entries = self.git.fields("status", "--porcelain", "-z", *options)
         return shown(sorted({entry[3:] for entry in entries}))
 
     def snapshot(self) -> str:
@@ -66,6 +67,7 @@ class Worktree:
             else:
                 git("read-tree", "HEAD")
             git.run("update-index", "-q", "--really-refresh")  # or it would trust "assume unchanged"
+            _seal_inner(git)
             git("add", "--all", "--sparse")
             return git("write-tree")
 
@@ -191,6 +193,15 @@ class Worktree:
         except Refusal:
             pass
         return None, self.path.exists()
+
+
+def _seal_inner(git: Git) -> None:
+    """Note where each inner repository stands, and keep git out of it: its config can name programs to run."""
+    for options in (("--remove", "--ignore-skip-worktree-entries"), ("--assume-unchanged",)):
+        entries = git.fields("ls-files", "--stage", "-z")
+        if not (paths := {entry.partition("\t")[2] for entry in entries if entry.startswith("160000")}):
+            return
+        git("update-index", "--add", *options, "-z", "--stdin", stdin=os.fsencode("\0".join(paths) + "\0"))
 
 
 def git_dir_of(git: Git, project: Project) -> str:

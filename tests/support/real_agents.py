@@ -1,20 +1,53 @@
 """Real agents, each in a network namespace that has only loopback and the fake model.
 
 Run as a script inside the namespace, this starts the model and then becomes the agent.
+`LDP_TEST_ALL_AGENTS=1` adds the three that are too slow for CI.
 """
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 PORT = 18080  # always free, as the namespace is the agent's own
-URL = f"http://127.0.0.1:{PORT}/v1"
+ORIGIN = f"http://127.0.0.1:{PORT}"
+URL = f"{ORIGIN}/v1"
 INSTALLED = Path(os.environ.get("LDP_TEST_AGENTS") or Path(__file__).parents[2] / ".agents")
 UNSHARE = ["/usr/bin/unshare", "-n" if os.geteuid() == 0 else "-rn"]
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
-COMMANDS = {"codex": ["codex-acp"], "qwen": ["qwen", "--acp"]}
+COMMANDS = {
+    "codex": [".bin/codex-acp"],
+    "qwen": [".bin/qwen", "--acp"],
+    "claude": [".bin/claude-agent-acp"],
+    "gemini": [".bin/gemini", "--acp", "--model", "gemini-2.5-pro"],
+    "opencode": ["opencode-linux-x64/bin/opencode", "acp"],
+}
+NAMES = list(COMMANDS) if os.environ.get("LDP_TEST_ALL_AGENTS") else ["codex", "qwen"]
+
+_OPENCODE_PROVIDER = {
+    "npm": "@ai-sdk/openai-compatible",
+    "options": {"baseURL": URL, "apiKey": "dummy"},
+    "models": {"m": {"limit": {"context": 128000, "output": 4096}, "cost": {"input": 1, "output": 10}}},
+}
+_OPENCODE = {"autoupdate": False, "share": "disabled", "model": "fake/m", "enabled_providers": ["fake"]}
+ENVIRONMENTS = {
+    "codex": {"FAKE_KEY": "dummy"},
+    "qwen": {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": URL, "OPENAI_MODEL": "fake"},
+    "claude": {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": ORIGIN, "ANTHROPIC_MODEL": "fake"}
+    | dict.fromkeys(("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER"), "1"),
+    "gemini": {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": ORIGIN},
+    "opencode": {"OPENCODE_CONFIG_CONTENT": json.dumps(_OPENCODE | {"provider": {"fake": _OPENCODE_PROVIDER}})}
+    | {f"OPENCODE_DISABLE_{part}": "1" for part in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")}
+    | {"npm_config_offline": "true"},
+}
+
+_QUIET = {
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "telemetry": {"enabled": False},
+    "privacy": {"usageStatisticsEnabled": False},
+}
 FILES = {
     ".codex/config.toml": f"""
         check_for_update_on_startup = false
@@ -27,17 +60,13 @@ FILES = {
         sandbox_mode = "read-only"
         model_providers.fake = {{ name = "fake", base_url = "{URL}", env_key = "FAKE_KEY", wire_api = "responses" }}
     """,
-    ".qwen/settings.json": """{
-        "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
-        "telemetry": {"enabled": false},
-        "privacy": {"usageStatisticsEnabled": false},
-        "security": {"auth": {"selectedType": "openai"}}
-    }""",
+    ".qwen/settings.json": json.dumps(_QUIET | {"security": {"auth": {"selectedType": "openai"}}}),
+    ".gemini/settings.json": json.dumps(_QUIET | {"security": {"auth": {"selectedType": "gemini-api-key"}}}),
 }
 
 
 def why_unavailable():
-    if not (INSTALLED / "node_modules/.bin/codex-acp").exists():
+    if not all((INSTALLED / "node_modules" / COMMANDS[name][0]).exists() for name in NAMES):
         return "real agents are not installed; run .ci/install-agents"
     if not Path(UNSHARE[0]).exists() or subprocess.run([*UNSHARE, "true"]).returncode:
         return "real agents need a network namespace, and `unshare` cannot make one here"
@@ -49,9 +78,8 @@ def real_agent(name, home, **more):
         (home / path).parent.mkdir(parents=True, exist_ok=True)
         (home / path).write_text(text)
     program, *arguments = COMMANDS[name]
-    env = {"HOME": str(home), "PATH": f"{INSTALLED}/node/bin:{SYSTEM_PATH}", "FAKE_KEY": "dummy"}
-    env |= {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": URL, "OPENAI_MODEL": "fake"}
-    command = [*UNSHARE, sys.executable, "-I", __file__, str(INSTALLED / "node_modules/.bin" / program), *arguments]
+    env = {"HOME": str(home), "PATH": f"{INSTALLED}/node/bin:{SYSTEM_PATH}", **ENVIRONMENTS[name]}
+    command = [*UNSHARE, sys.executable, "-I", __file__, str(INSTALLED / "node_modules" / program), *arguments]
     return {"command": command, "skills": ["work"], "env": env, **more}
 
 

@@ -16,7 +16,7 @@ from protocol.ldp import LdpError
 _CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THOUGHT}
 _TOOL_CALLS = {"tool_call": Kind.TOOL_CALL, "tool_call_update": Kind.TOOL_CALL_UPDATE}
 _TOOL_FIELDS = {"rawInput": "input", "rawOutput": "output"} | {
-    name: name for name in ("title", "kind", "status", "content", "locations", "_meta")
+    name: name for name in ("title", "name", "kind", "status", "content", "locations", "_meta")
 }
 _RESTS = (
     (
