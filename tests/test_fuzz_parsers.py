@@ -88,7 +88,7 @@ def test_a_damaged_rpc_line_spoils_no_other(lines, cuts):
     assert last == jsonrpc.Reply("second", {"whole": True}, None)
     for message in before:
         if isinstance(message, jsonrpc.Call):
-            assert json.loads(jsonrpc.result(message, message.params))["id"] == message.id
+            assert json.loads(jsonrpc.result(message, message.params))["id"] == json.loads(jsontext.encode(message.id))
         elif isinstance(message, jsonrpc.Reply):
             assert str(message.error).encode()
 

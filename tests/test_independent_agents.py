@@ -6,9 +6,10 @@ import pytest
 from tests.support import real_agents
 from tests.support.waiting import alive, until
 
-pytestmark = pytest.mark.parametrize("name", ["sdk", *real_agents.NAMES])
+every_agent = pytest.mark.parametrize("name", ["sdk", *real_agents.NAMES])
 
 
+@every_agent
 async def test_a_text_answer_an_allowed_write_and_a_cancel(launch, independent_agent, name, tmp_path):
     (work := tmp_path / "work").mkdir()
     gateway = await launch(independent_agent(name, permissions="allow", cwd=str(work)))
@@ -33,6 +34,7 @@ async def test_a_text_answer_an_allowed_write_and_a_cancel(launch, independent_a
     assert not [process for process in family if alive(process.pid)]
 
 
+@every_agent
 async def test_a_denied_write_does_not_happen(launch, independent_agent, name, tmp_path):
     (work := tmp_path / "work").mkdir()
     gateway = await launch(independent_agent(name, permissions="deny", cwd=str(work)))
@@ -45,3 +47,46 @@ async def test_a_denied_write_does_not_happen(launch, independent_agent, name, t
         task = await gateway.run("[[http 400]]", session=task["session"])
         assert task["error"]["code"] == "AGENT_FAILED"
         assert "scripted failure" in task["error"]["message"]
+
+
+# Other modules have the like for the agents that run in CI. Unless the rest are asked for, these tests do not exist.
+if real_agents.OPTED_IN:
+
+    @pytest.mark.parametrize("name", real_agents.OPTED_IN)
+    async def test_tools_and_a_merge(launch, independent_agent, repo, name):
+        gateway = await launch(independent_agent(name), projects=repo.as_project, limits={"tool_wait_secs": 0.5})
+        session = (await gateway.post("/v1/sessions", {"project": "app", "preset": "proposal"}))["id"]
+        task = await gateway.submit('[[mcp ask_human {"question": "Which name?"}]]', session=session)
+        question = await gateway.question()
+        assert question["text"] == "Which name?"
+
+        async def was_told_pending():
+            return "question_id" in str(await gateway.events(session, "tool_call_update"))
+
+        await until(was_told_pending)
+        await gateway.answer(question, text="add-login")
+        assert "add-login" in (await gateway.ended(task))["output"]["text"]
+
+        task = await gateway.submit("[[shell echo done > work.txt]]", session=session)
+        await gateway.answer(await gateway.question(), decision="allow")
+        await gateway.ended(task)
+        await gateway.post(f"/v1/sessions/{session}/merge", {"commit": "Work"})
+        assert repo.read("work.txt") == "done\n"
+
+    @pytest.mark.parametrize("name", real_agents.OPTED_IN)
+    async def test_after_a_kill_it_remembers_and_still_asks(launch, independent_agent, name, tmp_path):
+        (work := tmp_path / "work").mkdir()
+        gateway = await launch(independent_agent(name, cwd=str(work)))
+        first = await gateway.submit(f"MARK-first [[write {work}/one.txt]]")
+        await gateway.answer(await gateway.question(), decision="allow")
+        assert (await gateway.ended(first))["usage"]["total_tokens"] == (1010 if name == "opencode" else 2020)
+        assert (work / "one.txt").exists()
+
+        await gateway.restart()
+        recalled = await gateway.run("[[recall]]", session=first["session"])
+        assert (recalled["output"]["text"], recalled["usage"]["total_tokens"]) == ("marks: MARK-first", 1010)
+        assert not any("rebuilt" in warning for warning in recalled["warnings"])
+        second = await gateway.submit(f"[[write {work}/two.txt]]", session=first["session"])
+        await gateway.answer(await gateway.question(), decision="deny")
+        await gateway.ended(second)
+        assert not (work / "two.txt").exists()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from protocol import jsontext
 from protocol.lines import LineSplitter
@@ -28,7 +28,7 @@ class Call(Struct):
 
     method: str
     params: dict[str, Any]
-    id: int | str | None
+    id: int | str | Raw | None  # ACP lets a request's id be null, which is kept raw
     size: int
 
 
@@ -68,7 +68,8 @@ class Peer(Generic[Waiter]):
             return Noise(line, line.lstrip().startswith(b"{") and b'"jsonrpc"' in line)
         method, number = jsontext.dig(message, "method"), jsontext.dig(message, "id")
         if isinstance(method, str) and isinstance(number, int | str | None):
-            return Call(method, _object(message.get("params")), number, len(line))
+            id = jsontext.NULL if number is None and "id" in message else number
+            return Call(method, _object(message.get("params")), id, len(line))
         if type(number) is int and number in self.waiters:  # `true` is no 1
             error = None if message.get("error") is None else RpcError(message["error"])
             return Reply(self.waiters.pop(number), _object(message.get("result")), error)

@@ -73,6 +73,8 @@ def calls_our_tool(call: object) -> bool:
     """Judged by `_meta`, which the agent's program writes; its model can write any title or input."""
     if dig(call, "_meta", "is_mcp_tool_call") is True:
         return bool(dig(call, "rawInput", "server") == TOOL_SERVER)
+    if server := dig(call, "_meta", "gemini-cli", "mcp", "server_name"):
+        return bool(server == TOOL_SERVER)
     name = dig(call, "_meta", "toolName") or dig(call, "_meta", "claudeCode", "toolName")
     return str(name).rpartition("__")[0] == f"mcp__{TOOL_SERVER}"
 

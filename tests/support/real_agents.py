@@ -24,7 +24,8 @@ COMMANDS = {
     "gemini": [".bin/gemini", "--acp", "--model", "gemini-2.5-pro"],
     "opencode": ["opencode-linux-x64/bin/opencode", "acp"],
 }
-NAMES = list(COMMANDS) if os.environ.get("LDP_TEST_ALL_AGENTS") else ["codex", "qwen"]
+OPTED_IN = ["claude", "gemini", "opencode"] if os.environ.get("LDP_TEST_ALL_AGENTS") else []
+NAMES = ["codex", "qwen", *OPTED_IN]
 
 _OPENCODE_PROVIDER = {
     "npm": "@ai-sdk/openai-compatible",
@@ -37,7 +38,7 @@ ENVIRONMENTS = {
     "qwen": {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": URL, "OPENAI_MODEL": "fake"},
     "claude": {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": ORIGIN, "ANTHROPIC_MODEL": "fake"}
     | dict.fromkeys(("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER"), "1"),
-    "gemini": {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": ORIGIN},
+    "gemini": {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": ORIGIN, "GEMINI_CLI_TRUST_WORKSPACE": "true"},
     "opencode": {"OPENCODE_CONFIG_CONTENT": json.dumps(_OPENCODE | {"provider": {"fake": _OPENCODE_PROVIDER}})}
     | {f"OPENCODE_DISABLE_{part}": "1" for part in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")}
     | {"npm_config_offline": "true"},
