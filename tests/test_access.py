@@ -8,9 +8,10 @@ import pytest
 
 from protocol import ldp
 from tests.support import wire
+from tests.support.gateway import CALLERS
 from tests.support.waiting import until
 
-MARK = "hush"
+MARK, TOKENS = "hush", 987654321
 IDS = {"tasks": f"{MARK}-task", "sessions": f"{MARK}-session"}
 
 PUBLIC = "anyone is answered"
@@ -23,6 +24,7 @@ BY_MESSAGE = "see MESSAGES"
 ROUTES = {
     "GET /healthz": (PUBLIC, None),
     "GET /readyz": (PUBLIC, None),
+    "GET /metrics": (PUBLIC, None),
     "GET /v1/openapi.json": (PUBLIC, None),
     "GET /.well-known/ldp-identity": (PUBLIC, None),
     "GET /ldp/identity": (PUBLIC, None),
@@ -32,6 +34,12 @@ ROUTES = {
     "GET /v1/whoami": (OWN, None),
     "GET /v1/delegates": (OWN, None),
     "GET /v1/usage": (OWN, None),
+    "GET /v1/activity": (OWN, None),
+    "GET /v1/audit": (OWN, None),
+    "GET /v1/budgets": (OWN, None),
+    "GET /v1/nodes": (OPERATORS, None),
+    "POST /v1/sign-in": (OWN, {}),
+    "POST /v1/sign-in/links": (OWN, None),
     "POST /v1/tasks": (OWN, {"skill": "work", "input": "say('mine')"}),
     "GET /v1/tasks": (OWN, None),
     "GET /v1/tasks/{id}": (HIDDEN, None),
@@ -91,9 +99,12 @@ web.UrlDispatcher.freeze = freeze
 async def gateway(launch, agent, repo, tmp_path):
     """Alice has a worktree with a file, a task that has ended, and one that waits for an answer."""
     (tmp_path / "sitecustomize.py").write_text(_ROUTE_LISTER.format(path=str(tmp_path / "routes")))
-    gateway = await launch(agent.settings(), projects=repo.as_project, env={"PYTHONPATH": str(tmp_path)})
+    callers = CALLERS | {"alice": CALLERS["alice"] | {"budget": {"max_cost_usd": 5}}}
+    env = {"PYTHONPATH": str(tmp_path)}
+    gateway = await launch(agent.settings(), projects=repo.as_project, callers=callers, env=env)
+    await gateway.post(f"/v1/sessions/{(await gateway.post('/v1/sessions', {}))['id']}/close")
     await gateway.post("/v1/sessions", {"id": IDS["sessions"], "project": "app", "title": MARK})
-    script = f"open('file', 'w').write('{MARK}'); say('{MARK}'); end(usage=dict(totalTokens=987654321))"
+    script = f"open('file', 'w').write('{MARK}'); say('{MARK}'); end(usage=dict(totalTokens={TOKENS}))"
     await gateway.run(script, session=IDS["sessions"])
     await gateway.submit("ask()", id=IDS["tasks"], session=IDS["sessions"])
     gateway.ids = IDS | {"questions": (await gateway.question())["id"]}
@@ -109,7 +120,7 @@ async def belongings(gateway):
 
 
 def shows_alices(reply):
-    return bool(re.search(f"{MARK}|alice|987654321", str(reply)))
+    return bool(re.search(f"{MARK}|alice|{TOKENS}", str(reply)))
 
 
 def routes(gateway, *rules):
@@ -127,7 +138,8 @@ async def test_the_tables_are_whole_and_every_route_keeps_its_rule(gateway, tmp_
 
     for method, path, body, _ in routes(gateway, PUBLIC):
         reply = await gateway.call(method, path, body, who=None)
-        assert (reply.status, shows_alices(reply)) == (200, False), path
+        # Open metrics count tokens by delegate, and name no caller.
+        assert (reply.status, shows_alices(str(reply).replace(str(TOKENS), ""))) == (200, False), path
 
     for method, path, body, _ in routes(gateway, OWN, HIDDEN, OPERATORS):
         for headers in ({}, {"Authorization": "Bearer alice-secret"}, {"Authorization": "Bearer "}):
@@ -156,8 +168,17 @@ async def test_the_tables_are_whole_and_every_route_keeps_its_rule(gateway, tmp_
             reply = await gateway.call(method, path + query, body, who="bob")
             assert reply.status == 200 if not query else reply.status < 500, path
             assert not shows_alices({**reply, "detail": None}), path + query
-    for path in ("/v1/tasks", "/v1/sessions", "/v1/questions", "/v1/usage", "/v1/delegates"):
-        assert shows_alices(await gateway.get(path, who="root")), path
+        if method == "GET":  # which shows that there was something to leak
+            assert shows_alices(await gateway.get(path)), path
+
+
+async def test_a_pass_has_only_its_callers_reach(gateway):
+    code = (await gateway.post("/v1/sign-in/links", who="bob"))["code"]
+    token = (await gateway.post("/v1/sign-in", {"code": code}, who=None))["token"]
+    as_bob = {"who": None, "headers": {"Authorization": f"Bearer {token}"}}
+    assert (await gateway.get("/v1/whoami", **as_bob))["name"] == "bob"
+    for method, path, body, _ in routes(gateway, HIDDEN, OPERATORS):
+        assert (await gateway.call(method, path, body, **as_bob)).status in (403, 404), path
 
 
 async def test_a_body_cannot_reach_what_a_path_cannot(gateway):

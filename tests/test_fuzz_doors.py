@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import json
 import re
+import socket
 from contextlib import closing, suppress
 from urllib.parse import quote
 from uuid import uuid4
@@ -34,6 +35,7 @@ BODIES = {
     "PATCH /v1/sessions/{id}": [{"title": "t", "labels": {"a": "b"}}],
     "POST /v1/sessions/{id}/fork": [{"mode": "summary", "id": "@new", "delegate": "remote"}],
     "POST /v1/sessions/{id}/continue": [{"input": "i", "seed": SEED, "id": "@new", "skill": "relay"}],
+    "POST /v1/sign-in": [{"code": "c"}],
     "POST /v1/sessions/{id}/resume": [{"delegate": "remote"}],
     "POST /v1/sessions/{id}/close": [{"force": False}],
     "POST /v1/sessions/{id}/merge": [{"commit": "c", "revision": "r"}, {"commit": "c"}],
@@ -133,6 +135,21 @@ async def test_ldp(gateway):
         with suppress(KeyError, TypeError, AttributeError, UnicodeError):  # signed, so that it gets past the gate
             message = message | {"signature": wire.signature(message, "root-secret")}
         ask(gateway, "POST", door, more.draw(torn(encode(message))), headers)
+
+    await fuzz(gateway, test)
+
+
+async def test_http_itself(gateway):
+    request = b"POST /v1/sessions?a=b HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer root-token\r\n"
+    request += b"Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"
+
+    @examples(60)
+    @given(st.integers(0, len(request)), st.sampled_from([b"", b"\0", b"\xff", b" ", b"\r\n", b":", b"[", b"f" * 9000]))
+    def test(at, put):
+        with socket.create_connection(gateway.url.removeprefix("http://").split(":"), timeout=0.05) as client:
+            client.sendall(request[:at] + put + request[at + 1 :])
+            with suppress(TimeoutError, ConnectionError):  # it may rightly wait for the rest
+                assert not re.match(rb"HTTP/1.. 5", client.recv(100))
 
     await fuzz(gateway, test)
 

@@ -50,7 +50,9 @@ LIMITS = {
     "agent_processes": Row(check.busy_agents, value=2),
     "queued_per_session": Row(check.queued_tasks, value=5),
     "tasks_per_caller": Row(check.unfinished_tasks, value=5),
-    "watchers_per_caller": Row(check.open_streams, value=5),
+    "requests_per_caller": Row(check.open_streams, value=5),
+    "connections": Row(check.idle_connections, value=6),
+    "retention_days": "test_retention.test_old_work_is_forgotten_but_nothing_unfinished_unmerged_or_in_conversation",
     "workspaces_per_caller": Row(check.open_workspaces, value=2),
     "continuations": "test_mcp.test_continue_as_goes_on_in_a_fresh_frame_and_cannot_do_so_for_ever",
     "drain_secs": Wait(check.task_at_shutdown),
@@ -62,6 +64,7 @@ LIMITS = {
     "retry_secs": Wait(check.refusing_delegate),
     "cancel_secs": Wait(check.slow_cancel),
     "stall_secs": Wait(check.silent_agent),
+    "client_secs": Wait(check.slow_client),
     "git_secs": Wait(check.slow_git),
     "task_secs": Wait(check.slow_task),
     "heartbeat_secs": Wait(check.silent_stream),
@@ -119,9 +122,10 @@ async def try_both_sides(rig, name):
 
 
 def test_the_table_has_every_limit_that_exists_or_is_documented():
+    assert set(LIMITS) == set(DEFAULTS)
     page = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
     documented = re.findall(r"(?m)^\| `(\w+)`", page.partition("## `[limits]`")[2].partition("\n## ")[0])
-    assert set(LIMITS) == set(DEFAULTS) == set(documented)
+    assert set(LIMITS) == set(documented)
     for name, row in LIMITS.items():
         if isinstance(row, str):
             module, test = row.split(".")

@@ -4,7 +4,7 @@ import asyncio
 import json
 import shutil
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
@@ -151,10 +151,26 @@ async def unfinished_tasks(rig, count):
 
 async def open_streams(rig, count):
     who = ["alice", "bob"][count % 2]  # a closed stream gives up its place only when it is next written to
+    session = await rig.gateway.post("/v1/sessions", {}, who=who)
     async with AsyncExitStack() as stack:
-        *first, last = [await stack.enter_async_context(await _watch(rig.gateway, who)) for _ in range(count)]
+        *first, last = [await stack.enter_async_context(_watch(rig.gateway, session)) for _ in range(count)]
         assert {stream.status for stream in first} == {200}
-        return last.status != 200 and "watchers_per_caller" in (await last.json())["detail"]
+        return last.status != 200 and "requests_per_caller" in (await last.json())["detail"]
+
+
+async def idle_connections(rig, count):
+    async with AsyncExitStack() as stack:
+        opened = []
+        for _ in range(count):
+            opened.append(is_served := await stack.enter_async_context(_connection(rig.gateway)))
+            assert await is_served()
+        return not await opened[0]()
+
+
+async def slow_client(rig, secs):
+    async with _connection(rig.gateway) as is_served:
+        await asyncio.sleep(secs)
+        return not await is_served()
 
 
 async def open_workspaces(rig, count):
@@ -234,7 +250,7 @@ async def age_of_a_card(rig, secs):
 
 
 async def silent_stream(rig, secs):
-    async with await _watch(rig.gateway, "alice") as stream:
+    async with _watch(rig.gateway, await rig.gateway.post("/v1/sessions", {})) as stream:
         await stream.content.readuntil(b"\n\n")
         with suppress(TimeoutError):
             return (await asyncio.wait_for(stream.content.readline(), secs)).startswith(b":")
@@ -271,7 +287,21 @@ def _answer_after(rig, kind, secs):
     rig.delegate.on[kind] = answer
 
 
-async def _watch(gateway, who):
-    session = await gateway.post("/v1/sessions", {}, who=who)
-    headers = {"Authorization": f"Bearer {who}-token", "Accept": "text/event-stream"}
-    return await gateway.http.get(f"{gateway.url}/v1/sessions/{session['id']}/events", headers=headers)
+def _watch(gateway, session):
+    headers = {"Authorization": f"Bearer {session['caller']}-token", "Accept": "text/event-stream"}
+    return gateway.http.get(f"{gateway.url}/v1/sessions/{session['id']}/events", headers=headers)
+
+
+@asynccontextmanager
+async def _connection(gateway):
+    """Gives a function that says whether a request on it is still answered."""
+    reader, writer = await asyncio.open_connection(*gateway.url.removeprefix("http://").split(":"))
+
+    async def is_served():
+        writer.write(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        with suppress(ConnectionError, asyncio.IncompleteReadError):
+            return await reader.readuntil(b"}")
+        return False
+
+    with closing(writer):
+        yield is_served
