@@ -1,0 +1,29 @@
+import { useAction } from "../lib/hooks.js";
+import { html, useId, useLayoutEffect, useRef } from "../lib/html.js";
+import { Trouble } from "./problems.js";
+
+/** A modal form. It closes once `onSubmit` has taken its fields, and shows a refusal in place. */
+export function Dialog({ title, verb, danger, disabled, onSubmit, onClose, children }) {
+  const [dialog, heading] = [useRef(), useId()];
+  useLayoutEffect(() => dialog.current.showModal(), []);
+  const close = () => dialog.current?.close();
+  const action = useAction(async (form) => {
+    await onSubmit(Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim())));
+    close();
+  });
+  const submit = (event) => {
+    event.preventDefault();
+    action.run(event.currentTarget);
+  };
+  return html`<dialog ref=${dialog} aria-labelledby=${heading} onClose=${onClose}>
+    <form class="stack" onSubmit=${submit}>
+      <h2 id=${heading}>${title}</h2>
+      ${children}
+      <${Trouble} problem=${action.problem} />
+      <div class="buttons end">
+        <button type="button" onClick=${close}>${verb ? "Cancel" : "Done"}</button>
+        ${verb && html`<button class=${danger ? "danger" : "primary"} disabled=${disabled || action.busy}>${verb}</button>`}
+      </div>
+    </form>
+  </dialog>`;
+}

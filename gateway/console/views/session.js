@@ -1,0 +1,80 @@
+// One session: its heading and actions, over its conversation or its review.
+import { all, get, path } from "../lib/api.js";
+import { joined, titleOf, usageLine } from "../lib/format.js";
+import { useResource } from "../lib/hooks.js";
+import { html, useRef, useState } from "../lib/html.js";
+import { reviewLink, sessionLink } from "../lib/router.js";
+import { Notice, Page, SessionBadge } from "../parts/basics.js";
+import { Icon } from "../parts/icons.js";
+import { Loaded } from "../parts/problems.js";
+import { Close } from "./closing.js";
+import { Conversation } from "./conversation.js";
+import { Review } from "./review.js";
+import { Continue, Details, Fork, Rename, Resume } from "./session-dialogs.js";
+
+const DIALOGS = { Details, Rename, Fork, Continue, Resume, Close };
+
+export function Session({ id, tab }) {
+  const resource = useResource(() => get(path`sessions/${id}`), [id], { every: 10_000 });
+  const delegates = useResource(() => all("delegates"), []).data ?? [];
+  const [dialog, setDialog] = useState(null);
+  const { data: session, reload } = resource;
+  if (!session) {
+    return resource.problem && html`<${Page} title="Session" back="#/sessions"><${Loaded} resource=${resource} /><//>`;
+  }
+  const { workspace } = session;
+  const reviewing = tab === "review";
+  const shared = { session, delegates, reload, openDialog: setDialog };
+  const closeDialog = () => {
+    setDialog(null);
+    reload();
+  };
+  return html`<div class="session">
+    <header class="session-head">
+      <div class="page-head">
+        <a class="button quiet square" href="#/sessions" aria-label="Back"><${Icon} name="back" /></a>
+        <div class="grow">
+          <h1 class="clipped">${titleOf(session)}</h1>
+          <small class="source clipped">
+            ${joined(session.delegate, session.project, session.preset, workspace?.node && `on ${workspace.node}`, usageLine(session.usage))}
+          </small>
+        </div>
+        <${SessionBadge} session=${session} />
+        <${Actions} session=${session} onChoice=${setDialog} />
+      </div>
+      ${(workspace || session.project) &&
+      html`<nav class="tabs" aria-label="Session">
+        <a href=${sessionLink(id)} aria-current=${reviewing ? null : "page"}>Conversation</a>
+        <a href=${reviewLink(id)} aria-current=${reviewing ? "page" : null}>Review</a>
+      </nav>`}
+      ${workspace?.problem && html`<${Notice}>Its workspace has a problem: ${workspace.problem}<//>`}
+    </header>
+    <${reviewing ? Review : Conversation} ...${shared} />
+    ${dialog && html`<${DIALOGS[dialog]} ...${shared} onClose=${closeDialog} />`}
+  </div>`;
+}
+
+function Actions({ session, onChoice }) {
+  const menu = useRef();
+  const open = session.state === "open";
+  const item = (name, label) => {
+    const choose = () => {
+      menu.current.hidePopover();
+      onChoice(name);
+    };
+    return html`<button class="quiet" onClick=${choose}>${label}</button>`;
+  };
+  const place = (event) => {
+    const { bottom, right } = event.currentTarget.getBoundingClientRect();
+    Object.assign(menu.current.style, { top: `${bottom + 4}px`, right: `${innerWidth - right}px` });
+  };
+  return html`<button class="square" popovertarget="actions" aria-label="Actions" onClick=${place}><${Icon} name="more" /></button>
+    <div id="actions" class="menu" popover="auto" ref=${menu}>
+      ${item("Details", "Details")}
+      ${item("Rename", "Rename…")}
+      ${item("Fork", "Fork…")}
+      ${open && item("Continue", "Continue afresh…")}
+      ${item("Resume", open ? "Change delegate…" : "Resume…")}
+      ${open && item("Close", "Close…")}
+    </div>`;
+}

@@ -1,0 +1,54 @@
+"""Real Chromium on a gateway's console."""
+
+import shutil
+from contextlib import asynccontextmanager
+
+from playwright.async_api import async_playwright
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+DESKTOP = {"viewport": {"width": 1280, "height": 800}}
+PHONE = {"viewport": {"width": 390, "height": 780}, "is_mobile": True, "has_touch": True}
+# It leads to loopback, as a site's own name does when the site points it there. No other name resolves.
+FOREIGN_NAME = "elsewhere.test"
+
+_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+    f"--host-resolver-rules=MAP *{FOREIGN_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@asynccontextmanager
+async def chromium():
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
+        try:
+            yield browser
+        finally:
+            await browser.close()
+
+
+def faults_of(context):
+    """A list that gains each uncaught exception and logged error, which includes breaches of the page's policy."""
+    faults = []
+
+    def note(message):
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            faults.append(message.text)
+
+    context.on("console", note)
+    context.on("weberror", lambda fault: faults.append(fault.error.stack or fault.error.message))
+    return faults
+
+
+async def sign_in(page, gateway, who="alice", url=None):
+    link = await gateway.post("/v1/sign-in/links", who=who)
+    await page.goto(f"{url or gateway.url}/console#code={link['code']}")
+    await page.get_by_role("heading", name="Inbox").wait_for()
+    return page
+
+
+async def visit(page, place):
+    await page.evaluate("place => { location.hash = place }", place)
