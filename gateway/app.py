@@ -23,10 +23,10 @@ from gateway.config.secrets import ensure_local_secret
 from gateway.core.gateway import Gateway
 from gateway.http import server
 from gateway.model.codes import SetupError
-from gateway.store import settings, sqlite_file
+from gateway.store import settings
 from gateway.store.database import StoreUnavailable
-from gateway.store.folder import FolderBusy, StateFolder, announced_url, database_in
-from gateway.store.sqlite import SqliteDatabase
+from gateway.store.folder import FolderBusy, StateFolder, announced_url
+from gateway.store.whole import open_store
 from gateway.tools import server as tools
 from protocol.ids import new_id
 
@@ -51,7 +51,7 @@ async def running(
     async with AsyncExitStack() as stack:
         folder = await _hold_folder(config.gateway.state_dir, patience_secs)
         stack.callback(folder.release)
-        database = await asyncio.to_thread(SqliteDatabase, folder.database)
+        database, shared = await open_store(config)
         stack.push_async_callback(database.close)
         mode = config.gateway.socket_mode
         listeners = passed or [stack.enter_context(server.bind(address, mode)) for address in config.gateway.listen]
@@ -60,13 +60,14 @@ async def running(
         doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
         try:
             made_id = await database.write(settings.get_or_set, "id", f"ldp:delegate:gateway-{new_id()[-12:]}")
-            gateway = Gateway(_with_a_caller(config), config.gateway.id or made_id, database, folder.lease)
+            gateway = Gateway(_with_a_caller(config), config.gateway.id or made_id, database, shared, folder.lease)
             await doors.enter_async_context(tools.serving(gateway))
             await folder.wait_for_leftovers()
             stack.push_async_callback(gateway.close)
             await gateway.start()
         except (StoreUnavailable, OSError) as error:
-            raise SetupError(f"cannot write in {config.gateway.state_dir}: {error}; check its disk and owner") from None
+            where = "gateway.database" if shared and isinstance(error, StoreUnavailable) else config.gateway.state_dir
+            raise SetupError(f"cannot write in {where}: {error}; check its disk and owner") from None
         http = server.Server(gateway, listeners)
         doors.push_async_callback(http.close)
         await http.start()
@@ -103,25 +104,6 @@ async def serve(config: Config) -> None:
     await chores.finish()
     traces.flush()
     log.info("stopped")
-
-
-async def backup(config: Config, path: Path) -> dict[str, int]:
-    """Each of these gives the rows in each table."""
-    sqlite_file.back_up(database_in(config.gateway.state_dir), path)
-    return sqlite_file.count_rows(path)
-
-
-async def restore(config: Config, path: Path) -> dict[str, int]:
-    folder = StateFolder(config.gateway.state_dir)
-    try:
-        sqlite_file.restore(path, folder.database)
-        return sqlite_file.count_rows(folder.database)
-    finally:
-        folder.release()
-
-
-async def move_store(config: Config) -> dict[str, int]:
-    raise SetupError("gateway.database is not set")
 
 
 async def _reload_on(hangup: asyncio.Event, node: Running, passed: Sequence[socket.socket]) -> None:
@@ -190,6 +172,8 @@ async def _hold_folder(path: Path, patience_secs: float) -> StateFolder:
 def _with_a_caller(config: Config) -> Config:
     if config.callers:
         return config
+    if config.gateway.database:
+        log.warning("no_callers", problem="each node makes its own secret", fix="give all nodes the same [callers]")
     try:
         secret = ensure_local_secret(config.gateway.state_dir)
     except ValueError as error:

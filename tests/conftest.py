@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import settings
 
+from tests.support import postgres as postgres_support
 from tests.support import real_agents
 from tests.support.agents import ScriptedAgent, sdk_agent
 from tests.support.delegate import FakeDelegate
@@ -12,6 +13,18 @@ from tests.support.repository import Repository
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def skip_for(reason):
+    if reason:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    skip_for(postgres_support.why_unavailable())
+    with postgres_support.Postgres() as server:
+        yield server
 
 
 @pytest.fixture
@@ -41,19 +54,25 @@ def independent_agent(tmp_path):
     def settings_for(name, **more):
         if name == "sdk":
             return sdk_agent(**more)
-        if reason := real_agents.why_unavailable():
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        skip_for(real_agents.why_unavailable())
         return real_agents.real_agent(name, tmp_path / "agent-home", **more)
 
     return settings_for
 
 
 @pytest.fixture
-async def launch(tmp_path_factory, delegate):
-    """Start a gateway with one delegate's settings, or several by name. It stops before `delegate` does."""
+async def launch(request, tmp_path_factory, delegate):
+    """Start a gateway with one delegate's settings, or several by name. It stops before `delegate` does.
+
+    With LDP_TEST_POSTGRES=1, each has a PostgreSQL database in place of SQLite.
+    """
     async with AsyncExitStack() as stack:
 
         async def start(only=None, delegates=None, **options):
+            if os.environ.get("LDP_TEST_POSTGRES") and "database" not in options.get("gateway", {}):
+                shared = {"database": request.getfixturevalue("postgres").new_database(), "node": "only"}
+                options["gateway"] = shared | options.get("gateway", {})
+                options["limits"] = {"lease_secs": 2} | options.get("limits", {})
             gateway = GatewayProcess(tmp_path_factory.mktemp("gw"), delegates or {"worker": only}, **options)
             stack.push_async_callback(gateway.http.close)
             stack.push_async_callback(gateway.stop)

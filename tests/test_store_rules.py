@@ -1,18 +1,16 @@
 """Any order of the store's verbs, by holders old and new, keeps the guarantees of docs/architecture.md."""
 
 import asyncio
-import shutil
-import sqlite3
 from datetime import timedelta
-from pathlib import Path
-from tempfile import mkdtemp
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from msgspec import Raw
 
+from gateway.config.schema import Config, GatewaySettings
+from gateway.config.secrets import Secret
 from gateway.core import moves
 from gateway.links.link import Outcome
 from gateway.model import clock
@@ -23,12 +21,24 @@ from gateway.model.sessions import Conversation, SessionRecord
 from gateway.model.states import IllegalMove, QuestionState, TaskState
 from gateway.model.tasks import Task
 from gateway.model.turn import Turn
-from gateway.model.usage import Usage
-from gateway.store import events, questions, sessions, tasks, usage
-from gateway.store.sqlite import SqliteDatabase
+from gateway.model.usage import LedgerLine, Usage
+from gateway.store import claims, events, questions, sessions, tasks, usage
+from gateway.store.database import Conflict
+from gateway.store.whole import open_store
 
 SESSION = SessionRecord(id="s", caller="c", origin="api", idle_secs=3600, created_at=clock.now())
 LINK = Conversation("session/s", 0, "upstream")
+
+
+async def wipe(sql):
+    for table in ("sessions", "tasks", "events", "questions", "usage", "audit"):
+        await sql.change(f"DELETE FROM {table}")
+
+
+def new_task(id, **changes):
+    fields = {"caller": "c", "session": "s", "skill": "k", "delegate": "d", "frame": 0, "context": "session"}
+    fields |= {"state": TaskState.QUEUED, "payload_mode": "text", "input": Raw(b"1"), "created_at": clock.now()}
+    return Task(id=id, **fields | changes)
 
 
 class Store(RuleBasedStateMachine):
@@ -36,17 +46,17 @@ class Store(RuleBasedStateMachine):
 
     views = Bundle("views")
 
-    def __init__(self):
+    def __init__(self, open_store):
         super().__init__()
-        self.folder, self.loop = Path(mkdtemp()), asyncio.new_event_loop()
-        self.database = SqliteDatabase(self.folder / "store.db")
+        self.loop, self.open_store = asyncio.new_event_loop(), open_store
+        self.database = self.loop.run_until_complete(open_store())
         self.holder, self.tasks, self.lanes, self.asked, self.head = "0", {}, {}, {}, 0
+        self.write(wipe)
         self.write(sessions.create, SESSION)
 
     def teardown(self):
         self.loop.run_until_complete(self.database.close())
         self.loop.close()
-        shutil.rmtree(self.folder)
 
     def write(self, *call):
         async def commit():
@@ -66,10 +76,13 @@ class Store(RuleBasedStateMachine):
 
     def move(self, view, task, new_events, legal, used=None):
         holder, before = view
-        step = tasks.Step(holder, task, new_events, self.lanes[task.id], used=used, withdraw=task.state != "running")
-        rivals = [one for one in self.tasks.values() if one.state == "running" and self.lanes[one.id] == step.lane]
-        if not (legal and self.holds(*view)) or (task.state == "running" and step.lane and rivals):
-            with pytest.raises((tasks.FenceLost, IllegalMove, sqlite3.IntegrityError)):
+        step = tasks.Step(
+            holder, task, new_events, tasks.Placing(self.lanes[task.id]), used=used, withdraw=task.state != "running"
+        )
+        lane = self.lanes[task.id]
+        rivals = [one for one in self.tasks.values() if one.state == "running" and self.lanes[one.id] == lane]
+        if not (legal and self.holds(*view)) or (task.state == "running" and lane and rivals):
+            with pytest.raises((tasks.FenceLost, IllegalMove, Conflict)):
                 self.write(tasks.advance, before, step)
             return view
         self.write(tasks.advance, before, step)
@@ -82,13 +95,10 @@ class Store(RuleBasedStateMachine):
 
     @rule(target=views, id=st.sampled_from("abcd"), lane=st.sampled_from(["lane", None]))
     def accept(self, id, lane):
-        fields = {"caller": "c", "session": "s", "skill": "k", "delegate": "d", "frame": 0, "context": "session"}
-        task = Task(
-            id=id, state=TaskState.QUEUED, payload_mode="text", input=Raw(b"1"), created_at=clock.now(), **fields
-        )
+        task = new_task(id)
         call = (
             tasks.accept,
-            tasks.Step(self.holder, task, [event(Kind.TASK_ACCEPTED, {})], lane),
+            tasks.Step(self.holder, task, [event(Kind.TASK_ACCEPTED, {})], tasks.Placing(lane)),
             sessions.Entry(SESSION),
         )
         if id in self.tasks:
@@ -101,7 +111,7 @@ class Store(RuleBasedStateMachine):
 
     @rule(target=views, view=views.filter(lambda view: view[1].state != "running"))
     def start(self, view):
-        return self.move(view, *moves.started(view[1], LINK), legal=view[1].state == "queued")
+        return self.move(view, *moves.started(view[1], LINK, None), legal=view[1].state == "queued")
 
     @rule(target=views, view=views.filter(lambda view: view[1].state == "running"))
     def requeue(self, view):
@@ -133,7 +143,9 @@ class Store(RuleBasedStateMachine):
     @rule(key=st.sampled_from("012"))
     def answer(self, key):
         owner, state = self.asked.get(key, (None, None))
-        _, won = self.write(questions.close, key, QuestionState.ANSWERED, Answer("allow"), "someone")
+        if (question := self.read(questions.find, key)) is None:
+            return
+        _, won = self.write(questions.close, question, QuestionState.ANSWERED, Answer("allow"), "someone")
         assert won == (state == "open")
         if won:
             self.asked[key], self.head = (owner, "answered"), self.head + 1
@@ -142,9 +154,9 @@ class Store(RuleBasedStateMachine):
     def restart(self, ready):
         if ready == 0:  # rarely, or no view would stay current for long
             self.loop.run_until_complete(self.database.close())
-            self.database, self.holder = SqliteDatabase(self.folder / "store.db"), str(int(self.holder) + 1)
-            left = self.write(tasks.adopt, self.holder)
-            assert [task.id for task, _ in left] == [task.id for task in self.tasks.values() if not task.ended]
+            self.database, self.holder = self.loop.run_until_complete(self.open_store()), str(int(self.holder) + 1)
+            left = self.write(claims.adopt_all, self.holder)
+            assert [claim.task.id for claim in left] == [task.id for task in self.tasks.values() if not task.ended]
 
     @invariant()
     def all_that_was_acknowledged_is_stored_and_nothing_else(self):
@@ -164,5 +176,47 @@ class Store(RuleBasedStateMachine):
             assert not self.read(events.turn_of, "s", task.id).open_tool_calls()
 
 
-TestStore = Store.TestCase
-TestStore.settings = settings(max_examples=60, stateful_step_count=40)
+@pytest.fixture(params=["sqlite", "postgres"])
+def open_database(request, tmp_path):
+    url = Secret(request.getfixturevalue("postgres").new_database()) if request.param == "postgres" else None
+    config = Config(gateway=GatewaySettings(state_dir=tmp_path, database=url, node="n"))
+
+    async def opened():
+        return (await open_store(config))[0]
+
+    return opened
+
+
+@pytest.fixture
+async def database(open_database):
+    opened = await open_database()
+    await opened.write(sessions.create, SESSION)
+    yield opened
+    await opened.close()
+
+
+def accept(database, task):
+    return database.write(tasks.accept, tasks.Step("h", task, moves.accepted(task)), sessions.Entry(SESSION))
+
+
+def test_any_order_of_verbs(request, open_database):
+    runs = 6 if "postgres" in request.node.name else 50  # its invariant takes a round trip for each statement
+    run_state_machine_as_test(lambda: Store(open_database), settings=settings(max_examples=runs, stateful_step_count=40))
+
+
+async def test_one_bad_write_does_not_spoil_its_group(database):
+    results = await asyncio.gather(*(accept(database, new_task(id)) for id in "abcbdaef"), return_exceptions=True)
+    assert [index for index, result in enumerate(results) if result] == [3, 5]
+    log = (await database.read(events.after, "s", 0, 100)).events
+    assert [(entry.seq, entry.task) for entry in log] == list(enumerate("abcdef", 1))
+
+
+async def test_any_text_and_any_figure_comes_back_as_it_went_in(database):
+    for text in ("\0", "a\0b\ufffe0\ufffe", "\U0010ffff ? $1 '"):
+        task = new_task(text, delegate=text, input=Raw(b'["\\u0000\\ud800",1e999,123456789012345678901234567890]'))
+        await accept(database, task)
+        assert await database.read(tasks.find, "c", text) == task
+        line = LedgerLine("c", text, text, None, Usage(total_tokens=2**62, cost_usd=1e300))
+        await database.write(usage.record, task, line, clock.now())
+        assert await database.read(usage.ledger, {"delegate": text}, None) == [line]
+    assert (await database.read(usage.of_session, "s")).total_tokens == 3 * 2**62

@@ -73,7 +73,13 @@ def _try_folder(key: str, path: Path) -> Finding:
 
 
 async def _try_peers(config: Config) -> list[Finding]:
-    sender = config.gateway.id or stored_id(config.gateway.state_dir) or _ID_BEFORE_FIRST_START
+    try:
+        made_id = await stored_id(config)
+        store = [Finding("gateway.database", "connect", "ok", "PostgreSQL answers")] if config.gateway.database else []
+    except SetupError as error:
+        problem, _, fix = str(error).rpartition("; ")
+        made_id, store = None, [Finding.failure("gateway.database", "connect", problem, fix)]
+    sender = config.gateway.id or made_id or _ID_BEFORE_FIRST_START
     pool = ProcessPool(config.limits)
     # A folder and a lease of its own, as the gateway's may be in use.
     with tempfile.TemporaryDirectory(prefix="ldp-check-") as scratch, tempfile.TemporaryFile() as lease:
@@ -87,7 +93,7 @@ async def _try_peers(config: Config) -> list[Finding]:
             )
         )
         projects = [await asyncio.to_thread(try_project, project, git) for project in config.projects]
-    return [finding for findings in delegates for finding in findings] + projects
+    return store + [finding for findings in delegates for finding in findings] + projects
 
 
 def _print(findings: list[Finding]) -> None:

@@ -318,8 +318,5 @@ class Config(Struct, kw_only=True):
     def project(self, name: str) -> Project | None:
         return next((project for project in self.projects if project.name == name), None)
 
-    def projects_of(self, caller: Caller) -> list[str]:
-        return [one.name for one in self.projects if caller.operator or one.name in caller.projects]
-
     def all_presets(self) -> dict[str, Preset]:
         return {preset.name: preset for preset in (*BUILT_IN, *self.presets)}

@@ -13,7 +13,7 @@ from gateway.core.questions import how_closed, wait_until_closed
 from gateway.core.run import Run
 from gateway.core.runs import Runs
 from gateway.core.sessions import Sessions
-from gateway.core.tasks import Tasks
+from gateway.core.tasks import Arrival, Tasks
 from gateway.model.api import ContinueRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.history import output_text
@@ -133,14 +133,8 @@ class AgentTools:
             return Entry(session, new=True)
 
         pinned = TaskRequest(order.skill, order.input, delegate=chosen.name, contract=run.terms.remainder())
-        child = await self._tasks.submit(
-            caller,
-            pinned,
-            enter=enter,
-            origin=Origin(parent.id, "delegate", depth),
-            hops=parent.hops,
-            traceparent=run.traceparent,
-        )
+        arrival = Arrival(origin=Origin(parent.id, "delegate", depth), hops=parent.hops, traceparent=run.traceparent)
+        child = await self._tasks.submit(caller, pinned, arrival, enter)
         run.journal.note(child)
         return child
 

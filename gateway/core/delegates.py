@@ -1,7 +1,7 @@
 """The configured delegates: keeping their cards fresh, and presenting them as one."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from random import Random
 
 from msgspec.structs import replace
@@ -9,15 +9,18 @@ from msgspec.structs import replace
 from gateway import __version__
 from gateway.background import Background
 from gateway.config.schema import APP, Caller, Config, DelegateSettings, LdpDelegateSettings
+from gateway.core.peers import Peers
 from gateway.core.router import Router
+from gateway.links.absent import AbsentDelegate, offer_of
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.ldp.delegate import LdpDelegate
-from gateway.links.link import Delegate, Link, Place, Recall
+from gateway.links.link import Delegate
 from gateway.model.api import DelegateStatus
+from gateway.model.codes import Code, Refusal
+from gateway.model.nodes import Offer
 from gateway.model.routes import Route
 from gateway.model.sessions import Conversation, SessionRecord
-from gateway.model.tasks import Task
 from gateway.store import tasks
 from gateway.store.database import Database
 from protocol import jsontext
@@ -29,15 +32,17 @@ _LISTED_LINKS = 100
 
 
 class Delegates:
-    def __init__(self, config: Config, gateway_id: str, database: Database, lease: int) -> None:
+    def __init__(self, config: Config, gateway_id: str, database: Database, peers: Peers, lease: int) -> None:
         self._config = config
         self._gateway_id = gateway_id
         self._database = database
+        self._peers = peers
         self._background = Background()
         self._lease = lease
         self.pool = ProcessPool(config.limits)
         self._known: dict[str, Delegate] = {}  # also those that were removed, while tasks still have them
-        self._all: list[Delegate] = []
+        self._own: list[Delegate] = []
+        self._all: list[Delegate] = []  # with those that only other nodes have
         self.router = Router(config, self._all, Random())
         self._looked_at = 0.0
 
@@ -48,22 +53,44 @@ class Delegates:
     async def configure(self) -> None:
         for delegate in self._known.values():
             delegate.configured = False
-        self._all[:] = map(self._configured, self._config.delegates)
+        self._own = list(map(self._configured, self._config.delegates))
+        self.see_peers()
         self.pool.resized()
-        await self._discover(self._all)
+        await self._discover(self._own)
+
+    def see_peers(self) -> None:
+        theirs = {offer.name for peer in self._peers.others for offer in peer.record.delegates}
+        self._all[:] = [*self._own, *map(self.absent, sorted(theirs - {one.name for one in self._own}))]
+
+    def offers(self) -> list[Offer]:
+        return list(map(offer_of, self._own))
+
+    def absent(self, name: str) -> Delegate:
+        """As the fittest of the other nodes has it."""
+        offered = [(peer, one) for peer in self._peers.others for one in peer.record.delegates if one.name == name]
+        if not offered:
+            return AbsentDelegate(name)
+        peer, offer = min(offered, key=lambda pair: (pair[0].holder is None, pair[1].problem is not None))
+        return AbsentDelegate(name, offer, None if peer.holder else f"its node is away: {peer.name}")
+
+    async def stop_agents(self) -> None:
+        agents = [one for one in self._known.values() if one.kind == "acp"]
+        stopping = [one.close_link(link.conversation.scope, None) for one in agents for link in one.links()]
+        await asyncio.gather(*filter(None, stopping))
 
     async def close(self) -> None:
         await self._background.finish()
         await asyncio.gather(*(delegate.close() for delegate in self._known.values()))
 
     def __iter__(self) -> Iterator[Delegate]:
-        return iter(self._all)
+        """This node's own."""
+        return iter(self._own)
 
     def named(self, name: str) -> Delegate:
-        return next((delegate for delegate in self._all if delegate.name == name), None) or _Removed(name)
+        return next((delegate for delegate in self._all if delegate.name == name), None) or AbsentDelegate(name)
 
     def check_exists(self, name: str | None) -> None:
-        if name is not None and isinstance(self.named(name), _Removed):
+        if name is not None and all(delegate.name != name for delegate in self._all):
             raise self.router.refusal("", name, ())
 
     async def choose(
@@ -73,8 +100,11 @@ class Delegates:
             await self._look_again()
             if not (able := self.router.able(skill, named, hops)):
                 raise self.router.refusal(skill, named, hops)
-        if session.workspace:  # which only an agent can work in
-            able = [delegate for delegate in able if delegate.kind == "acp"] or able
+        if workspace := session.workspace:
+            if not (able := [one for one in able if not self._peers.lacks(workspace.node, one.name)]):
+                problem = f"this session's workspace is on node {workspace.node}, which has no such delegate or skill"
+                raise Refusal(Code.NO_DELEGATE, problem)
+            able = [delegate for delegate in able if delegate.kind == "acp"] or able  # only an agent can work there
         if len(able) > 1:
             names, current = [delegate.name for delegate in able], session.delegate
             if current not in names and any(session.context_with(one.context) == "session" for one in able):
@@ -88,7 +118,7 @@ class Delegates:
         now = asyncio.get_running_loop().time()
         everyone = now > self._looked_at + _DISCOVERY_WAIT_SECS
         self._looked_at = now if everyone else self._looked_at
-        await self._discover([one for one in self._all if not one.skills or (everyone and one.kind == "ldp")])
+        await self._discover([one for one in self._own if not one.skills or (everyone and one.kind == "ldp")])
 
     async def close_links(self, scope: str, stored: dict[str, Conversation]) -> None:
         stopping = [delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._known.values()]
@@ -172,24 +202,3 @@ class Delegates:
             pause = min(pause * 1.5, _LAST_RECHECK_SECS) if delegate.standing.problem else 1
         del self._known[key]
         await delegate.close()
-
-
-class _Removed(Delegate):
-    """Stands in for a delegate that a stored task names and the config no longer does."""
-
-    kind = "acp"
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-
-    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
-        raise NotImplementedError
-
-    def links(self) -> Iterable[Link]:
-        return ()
-
-    async def refresh(self) -> None: ...
-
-    def close_link(self, scope: str, stored: Conversation | None) -> None: ...
-
-    async def close(self) -> None: ...

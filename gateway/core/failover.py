@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from gateway.core.node import Node
+from gateway.core.seat import needs_claiming
 from gateway.links.link import Delegate, LinkChanged, MaybeSent, NotSent
 from gateway.model.codes import Code, failure
 from gateway.model.routes import Route
@@ -27,8 +28,6 @@ class Resting(NotSent):
 
 
 def check_usable(delegate: Delegate) -> None:
-    if not delegate.configured:
-        raise NotSent(failure(Code.NO_DELEGATE, f"delegate {delegate.name} is no longer configured"))
     if secs := delegate.standing.paused_secs:
         code = Code.AGENT_LIMIT_REACHED if delegate.kind == "acp" else Code.RATE_LIMITED
         raise Resting(failure(code, f"{delegate.name} is at its limit, and rests for {secs:.0f} s more"), secs)
@@ -54,7 +53,7 @@ async def elsewhere(node: Node, task: Task, tried: set[str], handing_off: bool) 
     others = [
         one
         for one in node.router.able(task.skill, None, task.hops)
-        if one.name not in tried and not one.standing.problem
+        if one.name not in tried and not one.standing.problem and _can_take(node, task, one)
     ]
     if handing_off or task.in_workspace:
         others = [one for one in others if one.kind == "acp"]
@@ -80,3 +79,11 @@ async def elsewhere(node: Node, task: Task, tried: set[str], handing_off: bool) 
     context = "session" if handing_off and delegate.context == "caller" else session.context_with(delegate.context)
     reason = f"{'handed off' if handing_off else 'failed over'} from {task.delegate}: {route.reason}"
     return delegate, replace(task, delegate=delegate.name, context=context, route=replace(route, reason=reason))
+
+
+def _can_take(node: Node, task: Task, delegate: Delegate) -> bool:
+    if task.in_workspace:
+        return delegate.configured
+    # What has been tried is forgotten when a task changes nodes, so it must not go back and forth.
+    changes_nodes = node.peers.shared and needs_claiming(task, delegate)
+    return not (changes_nodes and any(attempt.delegate == delegate.name for attempt in task.attempts))

@@ -1,7 +1,8 @@
 """Following a session's log. A watcher holds only a cursor, and reads what it has missed from the store."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from weakref import WeakValueDictionary
@@ -12,10 +13,11 @@ from gateway.model.api import Page
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Event, Kind
 from gateway.store import events
-from gateway.store.database import Database
+from gateway.store.database import Database, StoreUnavailable
 
 _STRETCH_EVENTS = 500
 _LEAST_WAIT_SECS = 0.05
+_POLL_SECS = 2
 
 
 class Feeds:
@@ -25,17 +27,44 @@ class Feeds:
         self._changes = WeakValueDictionary[str, Signal]()
         self._reads = SingleFlight[events.Stretch]()
         self._closing = False
-        database.on_change = self._wake
+        database.on_change = self.wake
 
-    def next_change(self, session: str) -> Signal:
+    def next_change(self, topic: str) -> Signal:
         """Take this before a read, and it is set by any commit that the read can have missed."""
-        return self._changes.setdefault(session, Signal())
+        return self._changes.setdefault(topic, Signal())
+
+    def wake(self, topic: str) -> None:
+        if change := self._changes.pop(topic, None):
+            change.set()
+
+    async def until(self, topic: str, holds: Callable[[], Awaitable[bool]], secs: float) -> None:
+        """Wait for something to be so in the store, for `secs` at most."""
+        deadline = time.monotonic() + secs
+        while not self._closing and time.monotonic() < deadline:
+            change = self.next_change(topic)
+            with suppress(StoreUnavailable):
+                if await holds():
+                    return
+            await change.within(deadline - time.monotonic())
+
+    async def make_up_for_lost_hints(self) -> None:
+        """Wake those whose sessions have moved on, and those who wait on anything but a session."""
+        before = dict[str, int]()
+        while True:
+            await asyncio.sleep(_POLL_SECS)
+            watched = {topic.partition("\n")[0] for topic in self._changes} - {""}
+            with suppress(StoreUnavailable):
+                heads = await self._database.read(events.heads, list(watched))
+                for topic in list(self._changes):
+                    if not (session := topic.partition("\n")[0]) or heads.get(session) != before.get(session):
+                        self.wake(topic)
+                before = heads
 
     def close(self) -> None:
         """Watchers get what is stored, and then their streams end."""
         self._closing = True
-        for session in list(self._changes):
-            self._wake(session)
+        for topic in list(self._changes):
+            self.wake(topic)
 
     async def start_of(self, session: str, after: int | None, task: str | None) -> int | None:
         """Check a cursor, and give the one to read from; None if no event will ever follow it."""
@@ -91,10 +120,6 @@ class Feeds:
 
     async def _read(self, session: str, after: int) -> events.Stretch:
         return await self._database.read(events.after, session, after, _STRETCH_EVENTS)
-
-    def _wake(self, session: str) -> None:
-        if change := self._changes.pop(session, None):
-            change.set()
 
 
 def _of_task(stretch: events.Stretch, task: str | None) -> tuple[list[Event], bool]:

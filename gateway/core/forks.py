@@ -5,7 +5,7 @@ from gateway.core.delegates import Delegates
 from gateway.core.ids import check_ids
 from gateway.core.node import Node
 from gateway.core.sessions import Sessions
-from gateway.core.tasks import Tasks
+from gateway.core.tasks import Arrival, Tasks
 from gateway.model.api import ContinueRequest, ForkRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.history import transcript
@@ -27,12 +27,17 @@ class Forks:
         self._delegates = delegates
         self._sessions = sessions
         self._tasks = tasks
+        self._fork_on = node.errands.portable("fork", self._fork)
 
     async def fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
         check_ids(self._node.limits.id_chars, id=request.id)
-        parent = await self._sessions.get(caller, parent_id)
+        parent = await self._sessions.visible(caller, parent_id)
         self._delegates.check_exists(request.delegate)
         self._sessions.check_project(caller, parent.project)
+        return await self._fork_on(self._sessions.host_for(parent, request.delegate), caller, parent.id, request)
+
+    async def _fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
+        parent = await self._sessions.get(caller, parent_id)
         told, head = await self._node.database.read(history.for_fork, parent.id, self._node.limits.context_bytes)
         child = self._sessions.draft(
             caller,
@@ -52,15 +57,14 @@ class Forks:
         if told.still_running:
             seed.append(Said("system", "A turn had not ended when this conversation was forked, and is left out."))
 
-        async def store(ready: SessionRecord) -> None:
+        async def store(ready: SessionRecord) -> bool:
             if request.mode == "summary" and seed:
                 await self._summarise(caller, ready, seed, parent.skill)
-            else:
-                await self._node.database.write(sessions.create, ready, Frame(0, seed))
+                return True
+            return await self._node.database.write(sessions.create, ready, Frame(0, seed))
 
-        async with self._node.workspaces.lock(
-            "session", parent.id
-        ):  # a merge must not remove its files while they are copied
+        # A merge must not remove its files while they are copied.
+        async with self._node.workspaces.lock("session", parent.id):
             return await self._sessions.open(child, await self._sessions.visible(caller, parent.id), store)
 
     async def continue_(
@@ -81,7 +85,7 @@ class Forks:
             record = await self._sessions.owned(caller, session.id)
             return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
 
-        task = await self._tasks.submit(caller, order, enter=enter, origin=origin, traceparent=traceparent)
+        task = await self._tasks.submit(caller, order, Arrival(origin=origin, traceparent=traceparent), enter)
         if not task.frame or (await self._node.database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task.id!r} exists, and did not start a frame with this seed")
         return task
@@ -96,7 +100,7 @@ class Forks:
                 raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {child.id!r} belongs to another session")
             return sessions.Entry(child, new=True, frame=Frame(1, seed, order.id))
 
-        await self._tasks.submit(caller, order, enter=enter)
+        await self._tasks.submit(caller, order, Arrival(), enter)
 
     def _skill(self, caller: Caller, delegate: str | None, last: str | None) -> str:
         """The last skill used, unless the session has moved to a delegate without it."""

@@ -3,21 +3,24 @@
 import asyncio
 from collections import Counter
 from contextlib import suppress
-from typing import Literal
 
 import structlog
 
-from gateway import __version__, metrics
+from gateway import metrics
 from gateway.background import Background
 from gateway.config.schema import Config
 from gateway.core.agent_tools import AgentTools
 from gateway.core.allowances import Allowances
 from gateway.core.delegates import Delegates
+from gateway.core.errands import Errands
 from gateway.core.feeds import Feeds
 from gateway.core.forks import Forks
 from gateway.core.grants import Grants
+from gateway.core.intake import Intake
 from gateway.core.lifecycle import Lifecycle
+from gateway.core.membership import Membership
 from gateway.core.node import Node
+from gateway.core.peers import Peers
 from gateway.core.questions import Questions
 from gateway.core.reports import Reports
 from gateway.core.retention import Retention
@@ -31,29 +34,29 @@ from gateway.core.webhooks import Webhooks
 from gateway.core.workspaces import Workspaces
 from gateway.model import clock
 from gateway.model.codes import Refusal
-from gateway.model.reports import NodeStatus
 from gateway.model.states import TaskState
-from gateway.store import settings, stops, tasks
-from gateway.store.database import WORK, Database, StoreUnavailable
+from gateway.store import settings
+from gateway.store.database import Database, SharedDatabase, StoreUnavailable
 from protocol.ids import new_id
 
 log = structlog.get_logger()
 
 _SWEEP_SECS = 0.5
-_RECOVERY_SECS = 5
 
 
 class Gateway:
-    def __init__(self, config: Config, gateway_id: str, database: Database, lease: int) -> None:
+    def __init__(
+        self, config: Config, gateway_id: str, database: Database, shared: SharedDatabase | None, lease: int
+    ) -> None:
         self.config = config
         self.id = gateway_id
-        self._started_at = clock.now()
+        self.peers = Peers(config)
         self.feeds = Feeds(database, config.limits)
         self.grants = Grants()
         self.reports = Reports(database)
         self.sign_ins = SignIns(config, database)
-        self.allowances = Allowances(config, database)
-        self.delegates = Delegates(config, gateway_id, database, lease)
+        self.allowances = Allowances(config, database, self.feeds)
+        self.delegates = Delegates(config, gateway_id, database, self.peers, lease)
         self._node = node = Node(
             holder=new_id(),
             database=database,
@@ -61,17 +64,21 @@ class Gateway:
             limits=config.limits,
             background=Background(),
             feeds=self.feeds,
-            workspaces=Workspaces(config, lease),
+            workspaces=Workspaces(config, self.peers, lease),
             grants=self.grants,
             id=gateway_id,
             router=self.delegates.router,
             allowances=self.allowances,
             reports=self.reports,
             lanes=Lanes(),
+            peers=self.peers,
+            errands=Errands(config, database, self.feeds, self.peers),
         )
         self._sweeper = Background()
         self._webhooks = Webhooks(config, database, self.feeds)
         self.runs = Runs(node)
+        self.membership = Membership(node, shared, self.delegates, self.runs)
+        self._intake = Intake(node, self.delegates, self.runs, self.membership)
         self.sessions = Sessions(node, config, self.delegates, self.runs)
         self.tasks = Tasks(node, self.delegates, self.sessions, self.runs)
         self.forks = Forks(node, self.delegates, self.sessions, self.tasks)
@@ -85,48 +92,29 @@ class Gateway:
         """Why it should not be sent new work now."""
         if self.runs.draining:
             return "the gateway is shutting down"
+        if self.membership.problem:
+            return self.membership.problem
         return self._node.database.problem and f"the store cannot be written: {self._node.database.problem}"
-
-    async def nodes(self) -> list[NodeStatus]:
-        names = [one.name for one in self.config.delegates]
-        state: Literal["up", "draining"] = "draining" if self.runs.draining else "up"
-        return [
-            NodeStatus(
-                name=self.config.gateway.node or "local",
-                state=state,
-                version=__version__,
-                started_at=self._started_at,
-                seen_at=clock.now(),
-                delegates=names,
-                tasks=len(self.runs),
-            )
-        ]
 
     async def start(self) -> None:
         await self.delegates.start()
+        await self.membership.start()
         await self.allowances.configure()
-        left = await self._node.database.write(tasks.adopt, self._node.holder)
-        runs = [self.runs.resume(task, self.delegates.named(task.delegate), stop) for task, stop in left]
-        if left:
-            log.info("tasks_recovered", count=len(left))
-        # Nobody should be told that a task is running when it died with the last gateway.
-        dead = [
-            run
-            for run, (task, _) in zip(runs, left, strict=True)
-            if task.state == TaskState.RUNNING
-            and not (task.attempts[-1].acknowledged or self.delegates.named(task.delegate).idempotent)
-        ]
-        await self.runs.wait(dead, _RECOVERY_SECS)
+        await self._intake.recover()
         with suppress(Refusal):  # without git, a merge stays unsettled until its session is next used
             await self.lifecycle.sweep()
         self._sweeper.start(self._sweep())
-        self._sweeper.start(self._obey_stops())
+        self._sweeper.start(self._intake.run())
+        if self.peers.name:
+            self._sweeper.start(self.feeds.make_up_for_lost_hints())
+            self._sweeper.start(self._node.errands.serve(self.peers.name, self._node.background))
         self._sweeper.start(Retention(self.config, self._node.database).run())
         self._webhooks.configure()
 
     async def reloaded(self) -> None:
         self._webhooks.configure()
         await self.delegates.configure()
+        await self.membership.publish()
         await self.allowances.configure()
 
     def metrics(self) -> bytes:
@@ -145,6 +133,7 @@ class Gateway:
     async def drain(self) -> None:
         """Refuse new work and give running tasks time to end. The queue is kept for the next start."""
         self.runs.start_draining()
+        await self.membership.publish()
         await self.runs.wait(self.runs.all(), self.config.limits.drain_secs)
 
     async def close(self) -> None:
@@ -157,21 +146,13 @@ class Gateway:
         await self.delegates.close()
         await self._webhooks.close()
         await self._node.background.finish(within_secs=1)
+        await self.membership.close()
         await self._node.workspaces.close()
 
     async def _save_what_was_learnt(self) -> None:
         await self._node.router.save(self._node.database)
         await self._node.allowances.save()
         await self.reports.save()
-
-    async def _obey_stops(self) -> None:
-        while True:
-            change = self.feeds.next_change(WORK)
-            with suppress(StoreUnavailable):
-                for caller, task, reason in await self._node.database.read(stops.asked_of, self._node.holder):
-                    if run := self.runs.get(caller, task):
-                        run.stop(reason)
-            await change.within(_SWEEP_SECS)
 
     async def _sweep(self) -> None:
         database, problem = self._node.database, None
@@ -184,4 +165,7 @@ class Gateway:
                 if database.problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
                     await database.write(settings.put, "probe", new_id())
                 await self._save_what_was_learnt()
+                if self.peers.shared:
+                    await self._node.router.load(database)
+                    await self.allowances.exchange()
                 await self.lifecycle.sweep()

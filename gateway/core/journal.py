@@ -39,14 +39,16 @@ def _nothing() -> None: ...
 class Journal:
     """`task` is always what the store holds. Events wait here only until the next commit."""
 
-    def __init__(self, node: Node, task: Task, lane: str | None, on_fence_lost: Callable[[], None]) -> None:
+    def __init__(self, node: Node, task: Task, placing: tasks.Placing, on_fence_lost: Callable[[], None]) -> None:
         self.task = task
         self.turn = Turn()
         self.open_questions: dict[str, Question] = {}
         self.waited_until = 0.0
         self.on_usage: Callable[[], None] = _nothing
-        self.lane = lane
+        self.placing = placing
+        self.account = node.allowances.accounts.get(task.caller)
         self._node = node
+        self._holder = node.holder
         self._on_fence_lost = on_fence_lost
         self._pending: list[NewEvent] = []  # bounded, because links enforce limits.output_bytes
         self._writing = asyncio.Lock()
@@ -146,7 +148,7 @@ class Journal:
     async def withdraw_left_questions(self) -> None:
         """Nobody waits for those that an earlier holder asked."""
         for question in await self._node.database.read(questions.open_for, self.task.session, self.task.id):
-            await self._node.database.write(questions.close, question.id, QuestionState.WITHDRAWN)
+            await self._node.database.write(questions.close, question, QuestionState.WITHDRAWN)
 
     async def acknowledge(self) -> None:
         # A cancel must not come between this commit and our knowing of it.
@@ -161,7 +163,7 @@ class Journal:
     async def accept(
         self, task: Task, first: Sequence[NewEvent], conversation: Conversation | None, entry: Entry
     ) -> None:
-        step = tasks.Step(self._node.holder, task, first, self.lane, conversation)
+        step = tasks.Step(self._holder, task, first, self.placing, conversation)
         await self._node.database.write(tasks.accept, step, entry)
         self.task = task
 
@@ -177,13 +179,20 @@ class Journal:
         async with self._writing:
             count, withdraw = len(self._pending), self.turn.asked and task.state != TaskState.RUNNING
             all_events = [*self._pending, *last]
-            notices = notices_of(self._node.config, task, all_events)
+            notices, budgeted = notices_of(self._node.config, task, all_events), self.account is not None
             step = tasks.Step(
-                self._node.holder, task, all_events, self.lane, conversation, facts, used, withdraw, notices
+                self._holder, task, all_events, self.placing, conversation, facts, used, withdraw, notices, budgeted
             )
             await self._node.database.write(tasks.advance, self.task, step)
             self.task = task
             del self._pending[:count]
+
+    async def release(self, secs: float) -> None:
+        """Leave the task to another node. If the store cannot be told, that waits until this one has left."""
+        with suppress(StoreUnavailable, tasks.FenceLost):
+            await self._checkpoint()
+            async with self._writing:
+                await self._node.database.write(tasks.release, self.task, self._holder, secs)
 
     async def _acknowledge(self) -> None:
         *earlier, attempt = self.task.attempts
@@ -197,7 +206,7 @@ class Journal:
     async def _withdraw(self, question: Question) -> None:
         with suppress(StoreUnavailable, tasks.FenceLost):  # the task's end withdraws it otherwise
             await self._checkpoint()
-            await self._node.database.write(questions.close, question.id, QuestionState.WITHDRAWN)
+            await self._node.database.write(questions.close, question, QuestionState.WITHDRAWN)
 
     async def _flush(self) -> None:
         failing = False
@@ -219,7 +228,7 @@ class Journal:
         async with self._writing:
             if (batch := self._pending[:_CHECKPOINT_EVENTS]) and not self.task.ended:
                 notices = notices_of(self._node.config, self.task, batch)
-                step = tasks.Step(self._node.holder, self.task, batch, notices=notices)
+                step = tasks.Step(self._holder, self.task, batch, notices=notices)
                 await self._node.database.write(tasks.checkpoint, step)
                 del self._pending[: len(batch)]
 

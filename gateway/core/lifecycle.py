@@ -1,6 +1,8 @@
 """How a session ends and comes back: close, merge, expiry and resume. None of them may lose work."""
 
 import asyncio
+from contextlib import suppress
+from functools import partial
 
 import structlog
 from msgspec.structs import replace
@@ -15,11 +17,12 @@ from gateway.model.api import MergeRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import Session, SessionRecord, session_scope
 from gateway.model.workspaces import MergePlan
-from gateway.store import conversations, merges, sessions, stops
+from gateway.store import claims, conversations, merges, sessions, stops
 from gateway.store.database import StoreUnavailable
 from gateway.workspaces import merging
 
 log = structlog.get_logger()
+_CLOSE_LINKS_SECS = 10
 
 
 class Lifecycle:
@@ -30,10 +33,34 @@ class Lifecycle:
         self._sessions = sessions
         self._runs = runs
         self._unsettled = True  # a merge may have been cut short, by a crash or by the store
+        self._peers = node.peers
+        self._feeds = node.feeds
+        self._resume_on = node.errands.portable("resume", self._resume)
+        self._close_on = node.errands.portable("close", self._close)
+        self._merge_on = node.errands.portable("merge", self._merge)
+        self._close_links_on = node.errands.portable("close_links", self._close_own_links, _CLOSE_LINKS_SECS)
 
     async def resume(self, caller: Caller, session_id: str, delegate: str | None) -> Session:
         """Reopen it, on another delegate if one is named. Its next task opens the link."""
         self._delegates.check_exists(delegate)
+        record = await self._sessions.visible(caller, session_id)
+        return await self._resume_on(self._sessions.host_for(record, delegate), caller, record.id, delegate)
+
+    async def close(self, caller: Caller, session_id: str, force: bool = False) -> Session:
+        """Take no more tasks, cancel the unfinished ones, end its agents and remove its worktree."""
+        record = await self._sessions.visible(caller, session_id)
+        host = record.workspace.node if record.workspace else None
+        if not self._peers.is_up(host) and (force or not record.project):
+            host = None  # its files stay on that node, until it is closed again
+        return await self._close_on(host, caller, record.id, force)
+
+    async def merge(self, caller: Caller, session_id: str, request: MergeRequest) -> Session:
+        if request.commit is not None and (not request.commit.strip() or "\0" in request.commit):
+            raise Refusal(Code.INVALID_MESSAGE, "a commit message cannot be empty or hold a NUL")
+        record = await self._sessions.visible(caller, session_id)
+        return await self._merge_on(record.workspace.node if record.workspace else None, caller, record.id, request)
+
+    async def _resume(self, caller: Caller, session_id: str, delegate: str | None) -> Session:
         async with self._workspaces.lock("session", session_id):
             record, fresh = await self._settled(caller, session_id), None
             self._sessions.check_project(caller, record.project)
@@ -41,18 +68,25 @@ class Lifecycle:
                 await self._sessions.restored(record)
             elif record.project:  # its last worktree was merged or given up
                 fresh = await self._workspaces.create(record, self._sessions.preset(record.preset), None)
-            await self._database.write(sessions.resume, record.id, delegate, fresh, clock.now())
+            try:
+                await self._database.write(sessions.resume, record.id, delegate, fresh, clock.now())
+            except sessions.Stale:
+                await self._workspaces.discard(fresh)
         return await self._sessions.view(record.id)
 
-    async def close(self, caller: Caller, session_id: str, force: bool = False) -> Session:
-        """Take no more tasks, cancel the unfinished ones, end its agents and remove its worktree."""
+    async def _close(self, caller: Caller, session_id: str, force: bool) -> Session:
         async with self._workspaces.lock("session", session_id):
             record = await self._settled(caller, session_id)
-            worktree = self._workspaces.worktree(record.workspace) if record.workspace and record.project else None
+            workspace, worktree = record.workspace, None
+            if workspace and record.project and (self._peers.is_here(workspace.node) or not force):
+                worktree = self._workspaces.worktree(workspace)
             if worktree and not force:
                 await self._workspaces.aside(worktree.refuse_if_unmerged)
             await self._database.write(sessions.close, record, caller.name, force)
             await self._runs.stop(self._runs.of_session(record.id), stops.SESSION_CLOSED)
+            if self._peers.shared:
+                is_idle = partial(self._database.read, sessions.is_idle, record.id)
+                await self._feeds.until(record.id, is_idle, self._runs.stopping_secs)
             await self.close_links(record.id)
             if worktree:
                 try:
@@ -67,9 +101,7 @@ class Lifecycle:
                 await self._database.write(merges.note_removal, record.id, ref, folder)
         return await self._sessions.view(record.id)
 
-    async def merge(self, caller: Caller, session_id: str, request: MergeRequest) -> Session:
-        if request.commit is not None and (not request.commit.strip() or "\0" in request.commit):
-            raise Refusal(Code.INVALID_MESSAGE, "a commit message cannot be empty or hold a NUL")
+    async def _merge(self, caller: Caller, session_id: str, request: MergeRequest) -> Session:
         async with self._workspaces.lock("session", session_id):
             record = await self._settled(caller, session_id)
             if not record.workspace and record.merged_commit:  # a repeat, after an answer that was lost
@@ -97,16 +129,25 @@ class Lifecycle:
     async def sweep(self) -> None:
         if self._unsettled:
             self._unsettled = False
-            for session_id in await self._database.read(merges.unsettled):
+            for session_id in await self._database.read(merges.unsettled, self._peers.name):
                 async with self._workspaces.lock("session", session_id):
                     await self._settle_stored(session_id)
-        while await self._database.read(sessions.any_due, clock.now()):
-            expired = await self._database.write(sessions.expire, clock.now())
-            for session_id in expired:
-                log.info("session_expired", session=session_id)
-            await asyncio.gather(*map(self.close_links, expired))
+        while due := await self._database.read(sessions.due, clock.now()):
+            await asyncio.gather(*map(self._expire, due))
 
     async def close_links(self, session_id: str) -> None:
+        """On the nodes that have them; best effort."""
+        homes = await self._database.read(claims.homes_of, session_scope(session_id)) if self._peers.shared else ()
+        for node in list[str | None](filter(self._peers.is_up, homes)) or [None]:
+            with suppress(Refusal):
+                await self._close_links_on(node, session_id)
+
+    async def _expire(self, session_id: str) -> None:
+        if await self._database.write(sessions.expire, session_id, clock.now()):
+            log.info("session_expired", session=session_id)
+            await self.close_links(session_id)
+
+    async def _close_own_links(self, session_id: str) -> None:
         scope = session_scope(session_id)
         stored = await self._database.read(conversations.in_scope, scope)
         if not self._runs.of_session(session_id):  # a task may have reopened it meanwhile

@@ -22,17 +22,23 @@ _HANDED_ON_CHARS = 20_000
 Move = tuple[Task, list[NewEvent]]
 
 
-def started(task: Task, conversation: Conversation) -> Move:
+def accepted(task: Task) -> list[NewEvent]:
+    return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame})]
+
+
+def started(task: Task, conversation: Conversation, node: str | None) -> Move:
     now = clock.now()
     attempt = Attempt(
         delegate=task.delegate,
+        node=node,
         started_at=now,
         route=task.route,
         upstream_task=new_id(),
         upstream_session=conversation.upstream_id,
         payload_mode=lower_mode(task.payload_mode, conversation.payload_mode),
     )
-    task = replace(task, state=TaskState.RUNNING, started_at=task.started_at or now, attempts=(*task.attempts, attempt))
+    attempts, started_at = (*task.attempts, attempt), task.started_at or now
+    task = replace(task, state=TaskState.RUNNING, started_at=started_at, attempts=attempts, warnings=())
     return task, [event(Kind.TASK_STARTED, {"delegate": task.delegate, "attempt": len(task.attempts)})]
 
 

@@ -33,7 +33,7 @@ class Questions:
         question = await self.get(caller, question_id)
         if question.state == QuestionState.OPEN:
             closed, won = await self._database.write(
-                questions.close, question.id, QuestionState.ANSWERED, question.resolve(answer), caller.name
+                questions.close, question, QuestionState.ANSWERED, question.resolve(answer), caller.name
             )
             assert closed
             if won:
@@ -50,7 +50,7 @@ async def wait_until_closed(node: Node, asked: Question) -> Question:
             if secs_left > 0:
                 question = await node.database.read(questions.find, asked.id)
             else:
-                question, _ = await node.database.write(questions.close, asked.id, QuestionState.EXPIRED)
+                question, _ = await node.database.write(questions.close, asked, QuestionState.EXPIRED)
         except StoreUnavailable:
             question, secs_left = None, 0
         if question and question.state != QuestionState.OPEN:

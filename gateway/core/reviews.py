@@ -1,7 +1,8 @@
 """Looking at a session's work."""
 
+import os
+from collections.abc import AsyncIterator
 from itertools import islice
-from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -13,14 +14,46 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Artifact, Diff, WorkspaceRecord
 from gateway.workspaces import files, review
 
+_PIECE_BYTES = 2**20
+
 
 class Reviews:
     def __init__(self, node: Node, sessions: Sessions) -> None:
         self._limits = node.limits
         self._workspaces = node.workspaces
         self._sessions = sessions
+        self._diff_on = node.errands.portable("diff", self._diff)
+        self._proposals_on = node.errands.portable("proposals", self._proposals)
+        self._artifacts_on = node.errands.portable("artifacts", self._artifacts)
+        self._piece_on = node.errands.portable("piece", self._piece)
 
     async def diff(self, caller: Caller, session_id: str) -> Diff:
+        return await self._diff_on(await self._host(caller, session_id), caller, session_id)
+
+    async def proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
+        return await self._proposals_on(await self._host(caller, session_id), caller, session_id, start, limit)
+
+    async def artifacts(self, caller: Caller, session_id: str, start: int, limit: int) -> Page[Artifact]:
+        """The files of a plain folder, or those that were changed in a worktree."""
+        return await self._artifacts_on(await self._host(caller, session_id), caller, session_id, start, limit)
+
+    async def artifact(self, caller: Caller, session_id: str, name: str) -> AsyncIterator[bytes]:
+        """At least one piece, and all of them from one version of the file."""
+        host, offset, version = await self._host(caller, session_id), 0, None
+        while True:
+            piece, found = await self._piece_on(host, caller, session_id, name, offset)
+            if version not in (None, found):
+                raise Refusal(Code.STALE_REVISION, "the file changed while it was being read")
+            yield piece
+            if len(piece) < _PIECE_BYTES:
+                return
+            offset, version = offset + len(piece), found
+
+    async def _host(self, caller: Caller, session_id: str) -> str | None:
+        workspace = (await self._sessions.visible(caller, session_id)).workspace
+        return workspace.node if workspace else None
+
+    async def _diff(self, caller: Caller, session_id: str) -> Diff:
         record, warning = await self._restored(caller, session_id)
         if not record.git_dir:
             raise Refusal(Code.NO_WORKSPACE, "this session has no project, and so no diff; see its artifacts")
@@ -29,7 +62,7 @@ class Reviews:
             await self._workspaces.aside(lambda: review.diff(worktree, self._limits.diff_bytes)), warning=warning
         )
 
-    async def proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
+    async def _proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
         record, _ = await self._restored(caller, session_id)
 
         def read() -> Proposals:
@@ -44,8 +77,7 @@ class Reviews:
 
         return await self._workspaces.aside(read)
 
-    async def artifacts(self, caller: Caller, session_id: str, start: int, limit: int) -> Page[Artifact]:
-        """The files of a plain folder, or those that were changed in a worktree."""
+    async def _artifacts(self, caller: Caller, session_id: str, start: int, limit: int) -> Page[Artifact]:
         record, _ = await self._restored(caller, session_id)
 
         def read() -> Page[Artifact]:
@@ -57,9 +89,15 @@ class Reviews:
 
         return await self._workspaces.aside(read)
 
-    async def open_artifact(self, caller: Caller, session_id: str, name: str) -> BinaryIO:
+    async def _piece(self, caller: Caller, session_id: str, name: str, offset: int) -> tuple[bytes, str]:
         record, _ = await self._restored(caller, session_id)
-        return await self._workspaces.aside(lambda: files.open_inside(record.path, name))
+
+        def read() -> tuple[bytes, str]:
+            with files.open_inside(record.path, name) as file:
+                piece, status = os.pread(file.fileno(), _PIECE_BYTES, offset), os.fstat(file.fileno())
+            return piece, f"{status.st_ino}/{status.st_mtime_ns}"
+
+        return await self._workspaces.aside(read)
 
     async def _restored(self, caller: Caller, session_id: str) -> tuple[WorkspaceRecord, str | None]:
         async with self._workspaces.lock("session", session_id):  # so as not to bring back one that a merge is removing

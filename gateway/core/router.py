@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from random import Random
 
 from msgspec.json import Decoder
@@ -14,9 +14,12 @@ from gateway.model.routes import Figures, Route, SkillStanding
 from gateway.routing.evidence import Estimate, Evidence
 from gateway.routing.scoring import Contender, scores
 from gateway.store import evidence
-from gateway.store.database import Database, StoreUnavailable
+from gateway.store.database import Database, Row, StoreUnavailable
 from protocol import jsontext
 from protocol.ldp import Quality
+
+_Table = dict[str, dict[str, Evidence]]  # by skill, then delegate
+_Lesson = Callable[[dict[str, Evidence]], None]
 
 _EVIDENCE = Decoder(Evidence)
 _ONLY, _NAMED = Route("the only delegate with this skill"), Route("the caller named it")
@@ -27,23 +30,26 @@ class Router:
         self._config = config
         self._delegates = delegates
         self._random = random
-        self._evidence = defaultdict[str, dict[str, Evidence]](dict)  # by skill, then delegate
-        self._unsaved: set[str] = set()
+        self._evidence = _table([])
+        self._unsaved: list[tuple[str, _Lesson]] = []  # each with its skill
 
     async def load(self, database: Database) -> None:
-        for skill, delegate, record in await database.read(evidence.load):
-            self._evidence[skill][delegate] = _EVIDENCE.decode(record)
+        self._evidence = _learn(_table(await database.read(evidence.load)), self._unsaved)
 
     async def save(self, database: Database) -> None:
-        skills, self._unsaved = self._unsaved, set()
-        rows = [
-            (skill, name, jsontext.encode(seen)) for skill in skills for name, seen in self._evidence[skill].items()
-        ]
+        """The lessons are applied to what is stored, which holds other nodes' too."""
+        lessons, self._unsaved = self._unsaved, []
+
+        def changed(stored: list[Row]) -> list[Row]:
+            skills = {skill for skill, _ in lessons}
+            table = _learn(_table(row for row in stored if row[0] in skills), lessons)
+            return [(skill, name, jsontext.encode(seen)) for skill in skills for name, seen in table[skill].items()]
+
         try:
-            if rows:
-                await database.write(evidence.save, rows)
+            if lessons:
+                await database.write(evidence.update, changed)
         except StoreUnavailable:
-            self._unsaved |= skills
+            self._unsaved[:0] = lessons
             raise
 
     def able(self, skill: str, named: str | None, hops: Collection[str]) -> list[Delegate]:
@@ -86,14 +92,15 @@ class Router:
         return fit[drawn.index(max(drawn))], Route(f"the best {strategy} score", named_scores, passed_over)
 
     def observe(self, delegate: str, skill: str, succeeded: bool, millis: float | None, cost: float | None) -> None:
-        for seen in self._evidence[skill].values():
-            seen.fade()
-        self._of(delegate, skill).observe(succeeded, millis, cost)
-        self._unsaved.add(skill)
+        def lesson(by_delegate: dict[str, Evidence]) -> None:
+            for seen in by_delegate.values():
+                seen.fade()
+            by_delegate[delegate].observe(succeeded, millis, cost)
+
+        self._take(skill, lesson)
 
     def rate(self, delegate: str, skill: str, score: float, earlier: float | None) -> None:
-        self._of(delegate, skill).rate(score, earlier)
-        self._unsaved.add(skill)
+        self._take(skill, lambda by_delegate: by_delegate[delegate].rate(score, earlier))
 
     def standing(self, delegate: Delegate, skill: str) -> SkillStanding:
         one = self._contender(delegate, skill)
@@ -107,12 +114,26 @@ class Router:
             ratings=seen.ratings,
         )
 
-    def _of(self, delegate: str, skill: str) -> Evidence:
-        return self._evidence[skill].get(delegate) or self._evidence[skill].setdefault(delegate, Evidence())
+    def _take(self, skill: str, lesson: _Lesson) -> None:
+        lesson(self._evidence[skill])
+        self._unsaved.append((skill, lesson))
 
     def _contender(self, delegate: Delegate, skill: str) -> Contender:
         claim = delegate.skills[skill].quality or Quality()
-        return Contender(delegate.name, claim, delegate.quality, self._of(delegate.name, skill))
+        return Contender(delegate.name, claim, delegate.quality, self._evidence[skill][delegate.name])
+
+
+def _table(stored: Iterable[Row]) -> _Table:
+    table: _Table = defaultdict(lambda: defaultdict(Evidence))
+    for skill, delegate, record in stored:
+        table[skill][delegate] = _EVIDENCE.decode(record)
+    return table
+
+
+def _learn(table: _Table, lessons: list[tuple[str, _Lesson]]) -> _Table:
+    for skill, lesson in lessons:
+        lesson(table[skill])
+    return table
 
 
 def unfit(delegate: Delegate) -> str | None:

@@ -3,55 +3,41 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
 import structlog
 from msgspec.structs import replace
 
-from gateway.core import briefing, failover, moves, places
+from gateway.core import briefing, failover, moves, places, stranded
 from gateway.core.journal import Journal
 from gateway.core.node import STORE_RETRY_SECS, Node
+from gateway.core.patience import CONTRACT_OVERDUE, RESTARTED, LeftInStore, Patience, Stopped
 from gateway.core.retries import Retries, may_repeat
-from gateway.core.seat import Seat
+from gateway.core.seat import Seat, needs_claiming, placing_of
 from gateway.core.telemetry import Telemetry
 from gateway.core.terms import Terms
 from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.codes import NEVER_STARTED, Code, failure
-from gateway.model.events import Kind, event
 from gateway.model.sessions import Conversation
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task, scope_of
-from gateway.model.usage import Usage
+from gateway.model.usage import LedgerLine, Usage
 from gateway.store import conversations, events, tasks
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry
 from gateway.traces import Span
 from protocol.ldp import LdpError
 
-T = TypeVar("T")
-
 log = structlog.get_logger()
 
-_RESTARTED = failure(Code.INTERRUPTED, "the gateway stopped while the task ran; some or all of its work may be done")
-_CONTRACT_OVERDUE = "the contract's deadline passed"
 _BUG = failure(Code.INTERNAL, "the gateway failed on this task, which may have run; see the gateway's log")
-
-
-class _Stopped(Exception):
-    def __init__(self, reason: LdpError) -> None:
-        self.reason = reason
-
-
-class _LeftInStore(Exception):
-    """This node is done with the task, which the next holder takes up as it is stored."""
 
 
 class Run:
     def __init__(self, node: Node, task: Task, delegate: Delegate) -> None:
         self._seat = Seat(node.lanes, task, delegate)
-        self.journal = Journal(node, task, self._seat.lane, self.abandon)
-        self.terms = Terms(self.journal, node.allowances.accounts.get(task.caller))
+        self.journal = Journal(node, task, self._seat.placing, self.abandon)
+        self.terms = Terms(self.journal)
         self.stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.finished = asyncio.Event()
         if self.terms:
@@ -62,9 +48,7 @@ class Run:
         self._briefing = ""
         self._heard = 0
         self._retries = Retries(node.limits.retry_secs)
-        self._stop: LdpError | None = None
-        self._parked = False
-        self._waiting: asyncio.Timeout | None = None
+        self._patience = Patience(node.limits, self.terms)
 
     @property
     def task(self) -> Task:
@@ -75,19 +59,19 @@ class Run:
         return self._telemetry.span.traceparent
 
     def stop(self, reason: LdpError) -> None:
-        self._stop = self._stop or reason
-        self._interrupt_wait()
+        self._patience.stop = self._patience.stop or reason
+        self._patience.interrupt()
 
     def park(self) -> None:
         """Start nothing more, as the gateway is shutting down. A running attempt goes on."""
-        self._parked = True
+        self._patience.parked = True
         if self.task.state == TaskState.QUEUED:
-            self._interrupt_wait()
+            self._patience.interrupt()
 
     def abandon(self) -> None:
         """This node may hold the task no longer."""
-        self._parked = True
-        self.stop(_RESTARTED)
+        self._patience.parked = self._patience.abandoned = True
+        self.stop(RESTARTED)
 
     async def begin(self, entry: Entry) -> None:
         """Store a new task and run it."""
@@ -101,18 +85,17 @@ class Run:
 
     async def resume(self) -> None:
         """Take up a task that an earlier holder left."""
-        self.stored.set_result(None)
         await self._see_through(self._attempts if self.task.state == TaskState.QUEUED else self._recover)
 
     async def _accept(self, entry: Entry) -> None:
         """With a link ready and nothing to tell it first, one commit says both accepted and running."""
         task, session = self.task, entry.session
-        first = [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame})]
+        first = moves.accepted(task)
         has_history = entry.frame or (session.own_context if task.context != "session" else session.is_one_conversation)
         self._link = self._delegate.ready_link(task) if self._seat.is_free and not (has_history or self.terms) else None
         if self._link:
             await self._seat.take_place()
-            task, started = moves.started(task, self._link.conversation)
+            task, started = moves.started(task, self._link.conversation, self._node.peers.name)
             first += started
         await self.journal.accept(task, first, self._conversation(), entry)
         self._telemetry.own_work_ends()
@@ -121,15 +104,16 @@ class Run:
         try:
             try:
                 await work()
-            except _Stopped as stopped:
+            except Stopped as stopped:
                 await self._end(self.task, Outcome(error=stopped.reason))
-            except (_LeftInStore, tasks.FenceLost):
+            except (LeftInStore, tasks.FenceLost):
                 raise
             except Exception:
                 log.exception("task_fault", task=self.task.id, session=self.task.session)
                 await self._end(self.task, Outcome(error=_BUG))
-        except _LeftInStore:
-            pass
+        except LeftInStore:
+            if self._node.peers.shared:
+                await self.journal.release(stranded.secs_to_next_look(self.task, self._time_left()[0]))
         except tasks.FenceLost:
             log.warning("fence_lost", task=self.task.id, session=self.task.session)
         finally:
@@ -139,17 +123,22 @@ class Run:
         await self._seat.take_turn()
         await self._seat.take_place()
         task, attempt = self.task, self.task.attempts[-1]
-        self.journal.turn = await self._insist(lambda: self._node.database.read(events.turn_of, task.session, task.id))
-        self._link = self._delegate.rejoin(task, attempt) if attempt.acknowledged else None
+        self.journal.turn = await self._patience.insist(
+            lambda: self._node.database.read(events.turn_of, task.session, task.id)
+        )
+        if attempt.acknowledged:
+            await self._patience.insist(self.journal.withdraw_left_questions)
+            self._link = self._delegate.rejoin(task, attempt)
+            if not (self._link or self._stop):
+                await self._patience.insist(self._leave_to_others)
         if self._link:
-            await self._insist(self.journal.withdraw_left_questions)
             if self.terms:
                 self._check_spending()
             return await self._attempts()
-        used, stored = self.journal.turn.usage, await self._insist(self._recall)
+        used, stored = self.journal.turn.usage, await self._patience.insist(self._recall)
         # What the log shows as spent is counted now, so the agent's running total must not bring it again.
         counted = stored and replace(stored, totals=stored.totals + Usage(cost_usd=used.cost_usd if used else None))
-        await self._after_fault(MaybeSent(_RESTARTED, used), counted)
+        await self._after_fault(MaybeSent(RESTARTED, used), counted)
         return await self._attempts()
 
     async def _attempts(self) -> None:
@@ -167,26 +156,63 @@ class Run:
     async def _start(self) -> None:
         """Wait for the lane and a link, then commit the attempt as running. Without the store, start nothing."""
         self.journal.task = replace(self.task, input=None)  # the queue is the table, not our memory
-        for take in (self._seat.take_turn, self._seat.take_place):  # a wait for budget must not take up a place
-            await self._while_queued(take)
-            if forbidden := await self._while_queued(partial(self.terms.enter, self._delegate.kind == "ldp")):
-                raise _Stopped(forbidden)
-        failover.check_usable(self._delegate)
         try:
-            await self._while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
-            place = await self._while_queued(lambda: places.prepare(self._node, self.journal, self._delegate))
-            self._link = await self._while_queued(lambda: self._delegate.open_link(self.task, self._recall, place))
+            await self._patience.while_queued(self._seat.take_turn)
+            if not self._delegate.configured:
+                return await self._leave_to_others()
+            await self._meet_terms()  # first, as a wait for budget must not take up a place
+            await self._patience.while_queued(self._seat.take_place)
+            await self._meet_terms()
+            if not self._delegate.configured:
+                return None
+            failover.check_usable(self._delegate)
+            await self._patience.while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
+            place = await self._patience.while_queued(lambda: places.prepare(self._node, self.journal, self._delegate))
+            self._link = await self._patience.while_queued(
+                lambda: self._delegate.open_link(self.task, self._recall, place)
+            )
             self._telemetry.own_work_begins()
             told = await briefing.read(self._node, self.task, self._link)
             self._briefing, self._heard = told.as_text(), told.heard
             payload = await self._node.database.read(tasks.input_of, self.task)
-            task, started = moves.started(replace(self.task, input=payload), self._link.conversation)
+            task, started = moves.started(
+                replace(self.task, input=payload), self._link.conversation, self._node.peers.name
+            )
             await self.journal.advance(task, started, self._conversation(), self._link.facts)
             briefing.warn(self.journal, self._link, told)
             self._telemetry.own_work_ends()
         except StoreUnavailable:
             self._release_link()
-            await self._while_queued(lambda: asyncio.sleep(STORE_RETRY_SECS))
+            await self._patience.while_queued(lambda: asyncio.sleep(STORE_RETRY_SECS))
+
+    async def _meet_terms(self) -> None:
+        if forbidden := await self._patience.while_queued(partial(self.terms.enter, self._delegate.kind == "ldp")):
+            raise Stopped(forbidden)
+
+    async def _leave_to_others(self) -> None:
+        """This node cannot run it. It returns only if the task has a new delegate, or was running and is lost."""
+        task, (secs_left, overdue) = self.task, self._time_left()
+        queued, hosts = task.state == TaskState.QUEUED, await stranded.hosts_of(self._node, task)
+        if not hosts:
+            if queued:
+                raise NotSent(failure(Code.NO_DELEGATE, f"delegate {task.delegate} is no longer configured"))
+            return None
+        if secs_left <= 0:
+            raise Stopped(failure(Code.DEADLINE_EXCEEDED, overdue))
+        if not any(map(self._node.peers.is_up, hosts)):
+            why = stranded.why_it_waits(task, hosts)
+            if queued and not task.in_workspace:
+                given_up = moves.attempt_failed(task, failure(Code.NODE_AWAY, why), sent=False)
+                if other := await failover.elsewhere(self._node, given_up, {task.delegate}, False):
+                    return await self._move_to(*other, None, None)
+            await stranded.warn_once(self.journal, why)
+        raise LeftInStore
+
+    def _time_left(self) -> tuple[float, str]:
+        task, now = self.task, clock.now()
+        if task.state == TaskState.QUEUED:
+            return self._patience.queue_deadline((now - task.created_at).total_seconds())
+        return self._patience.run_deadline((now - task.attempts[-1].started_at).total_seconds())
 
     async def _traced_send(self, link: Link) -> Outcome:
         span, error = Span("attempt", self.traceparent, outward=True), None
@@ -215,22 +241,18 @@ class Run:
             traceparent,
             self.journal,
         )
-        limit = self._node.limits.task_secs
-        ran_secs = (clock.now() - attempt.started_at).total_seconds()
-        secs, overdue = _sooner(
-            limit - ran_secs, self.terms.secs_left(running=True), f"it ran for {limit:g} s (limits.task_secs)"
-        )
+        secs, overdue = self._time_left()
         try:
-            return await self._until_stopped(lambda: link.send(job), secs)
+            return await self._patience.until_stopped(lambda: link.send(job), secs)
         except TimeoutError:
             reason = self._stop or failure(Code.DEADLINE_EXCEEDED, overdue)
-        if not self._stop and overdue != _CONTRACT_OVERDUE:
+        if not self._stop and overdue != CONTRACT_OVERDUE:
             failover.note_fault(self._node, self._delegate, task, MaybeSent(reason))
-        self._stop = reason
+        self._patience.stop = reason
         acknowledged = (await self.journal.settled()).attempts[-1].acknowledged
-        if reason is _RESTARTED and (acknowledged or self._delegate.idempotent):
+        if reason is RESTARTED and (acknowledged or self._delegate.idempotent):
             link.detach()
-            raise _LeftInStore
+            raise LeftInStore
         return await link.abort(job, reason)
 
     async def _after_fault(self, fault: NotSent | MaybeSent, conversation: Conversation | None) -> None:
@@ -240,14 +262,16 @@ class Run:
             (fault.usage or self.journal.turn.usage, fault.meta) if isinstance(fault, MaybeSent) else (None, None)
         )
         task = moves.attempt_failed(self.task, error, sent)
-        if error is not _RESTARTED:
+        if error is not RESTARTED:
             failover.note_fault(self._node, self._delegate, task, fault)
         hands_off = error.code in failover.NEEDS_REST and self._node.config.routing.for_skill(task.skill).hand_off
         repeats, other = may_repeat(fault, task, self._delegate.idempotent), None
         if (repeats or hands_off) and not (isinstance(fault, LinkChanged) or self._stop):
             self._retries.tried.add(task.delegate)
             moving = moves.handed_on(task, self.journal.turn) if hands_off and sent else task
-            other = await self._insist(lambda: failover.elsewhere(self._node, moving, self._retries.tried, hands_off))
+            other = await self._patience.insist(
+                lambda: failover.elsewhere(self._node, moving, self._retries.tried, hands_off)
+            )
         pause: float | None = 0
         if not other:
             pause = self._retries.pause_after(fault) if repeats else None
@@ -257,18 +281,29 @@ class Run:
             return await self._end(task, Outcome(error=error, usage=usage, meta=meta), conversation)
         log.info("task_requeued", task=task.id, session=task.session, delegate=task.delegate, code=error.code)
         self._release_link()
-        if other and hands_off and (stopping := self._delegate.close_link(scope_of(task), None)):
-            await asyncio.shield(stopping)  # two agents must not be in one folder
-        move = moves.requeued(other[1] if other else task, self.journal.turn, usage)
         used = moves.used(task, usage, None)
-        await self._insist(lambda: self.journal.advance(*move, None if other else conversation, used=used))
-        self.terms.settle(usage, ran=False)
         if other:
-            self._seat = Seat(self._node.lanes, self.task, other[0], self._seat)
-            self.journal.lane = self._seat.lane
-        elif pause:
+            if hands_off and (stopping := self._delegate.close_link(scope_of(task), None)):
+                await asyncio.shield(stopping)  # two agents must not be in one folder
+            return await self._move_to(*other, usage, used)
+        await self._requeue(task, usage, used, conversation)
+        if pause:
             self._retries.tried.clear()
-        return await self._while_queued(lambda: asyncio.sleep(pause))
+        return await self._patience.while_queued(lambda: asyncio.sleep(pause))
+
+    async def _requeue(
+        self, task: Task, usage: Usage | None, used: LedgerLine | None, conversation: Conversation | None
+    ) -> None:
+        move = moves.requeued(task, self.journal.turn, usage)
+        await self._patience.insist(lambda: self.journal.advance(*move, conversation, used=used))
+        self.terms.settle(usage, ran=False)
+
+    async def _move_to(self, delegate: Delegate, task: Task, usage: Usage | None, used: LedgerLine | None) -> None:
+        self.journal.placing = placing_of(task, delegate)
+        await self._requeue(task, usage, used, None)
+        if self._node.peers.shared and needs_claiming(task, delegate) and not task.in_workspace:
+            raise LeftInStore
+        self._seat = Seat(self._node.lanes, task, delegate, self._seat)
 
     def _learn_from(self, outcome: Outcome) -> None:
         """A task that we stopped says nothing of its delegate."""
@@ -293,47 +328,15 @@ class Run:
         task, last = moves.ended(task, outcome, self.journal.turn)
         conversation, facts = conversation or self._conversation(), self._link.facts if self._link else None
         used = moves.used(task, outcome.usage, outcome.provenance)
-        await self._insist(lambda: self.journal.advance(task, last, conversation, facts, used))
+        await self._patience.insist(lambda: self.journal.advance(task, last, conversation, facts, used))
         self.terms.settle(outcome.usage, ran=task.error is None)
         self._node.reports.count(task)
         self._telemetry.own_work_ends()
         self._telemetry.ended(task)
 
-    async def _insist(self, use_store: Callable[[], Awaitable[T]]) -> T:
-        """What has happened must be stored, so wait for the store to come back."""
-        while True:
-            try:
-                return await use_store()
-            except StoreUnavailable:
-                if self._stop is _RESTARTED:
-                    raise _LeftInStore from None
-                await asyncio.sleep(STORE_RETRY_SECS)
-
-    async def _while_queued(self, wait: Callable[[], Awaitable[T]]) -> T:
-        limit = self._node.limits.queue_secs
-        secs, overdue = _sooner(
-            limit, self.terms.secs_left(running=False), f"it waited {limit:g} s (limits.queue_secs)"
-        )
-        try:
-            if not (self._stop or self._parked):
-                return await self._until_stopped(wait, secs)
-        except TimeoutError:
-            pass
-        if self._parked and self._stop in (None, _RESTARTED):
-            raise _LeftInStore
-        raise _Stopped(self._stop or failure(Code.DEADLINE_EXCEEDED, overdue))
-
-    async def _until_stopped(self, wait: Callable[[], Awaitable[T]], secs: float) -> T:
-        """Only waits are ever interrupted, and never a commit that moves the task."""
-        try:
-            async with asyncio.timeout(0 if self._stop else secs) as self._waiting:
-                return await wait()
-        finally:
-            self._waiting = None
-
-    def _interrupt_wait(self) -> None:
-        if self._waiting and not self._waiting.expired():
-            self._waiting.reschedule(0)
+    @property
+    def _stop(self) -> LdpError | None:
+        return self._patience.stop
 
     @property
     def _delegate(self) -> Delegate:
@@ -364,8 +367,3 @@ class Run:
         self.terms.settle(None, ran=False)
         self.journal.forget_runner()
         self.finished.set()
-
-
-def _sooner(secs: float, contract_secs: float | None, overdue: str) -> tuple[float, str]:
-    """The nearer of a limit and the contract's deadline, and what to say when it comes."""
-    return (secs, overdue) if contract_secs is None or secs < contract_secs else (contract_secs, _CONTRACT_OVERDUE)

@@ -6,12 +6,18 @@ from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
+from gateway.core import moves
 from gateway.core.node import Node
 from gateway.core.run import Run
+from gateway.core.seat import needs_claiming, placing_of
 from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
+from gateway.store import tasks
+from gateway.store.database import UNHELD
 from gateway.store.sessions import Entry
 from protocol.ldp import LdpError
 
@@ -38,23 +44,48 @@ class Runs:
     def of_session(self, session: str) -> list[Run]:
         return list(self._by_session.get(session, ()))
 
-    def begin(self, task: Task, delegate: Delegate, entry: Entry) -> Run:
-        self._check_room(task)
+    def holding(self, task: Task) -> Run | None:
+        """Not a run that is still storing what may prove to be a repeat."""
+        run = self.get(task.caller, task.id)
+        return run if run and run.stored.done() else None
+
+    async def accept(self, task: Task, delegate: Delegate, entry: Entry) -> Task:
+        """Store a task, and run it here or leave it for the right node to claim."""
+        if self.draining:
+            raise Refusal(Code.UNAVAILABLE, "the gateway is shutting down")
+        if self._node.peers.shared and needs_claiming(task, delegate):
+            step = tasks.Step(UNHELD, task, moves.accepted(task), placing_of(task, delegate))
+            await self._node.database.write(tasks.accept_unheld, step, entry, self._check_room)
+            return task
+        siblings = self._by_session.get(task.session, ())
+        crowded = len(siblings) >= self._node.limits.queued_per_session
+        queued = sum(run.task.state == TaskState.QUEUED for run in siblings) if crowded else 0
+        self._check_room(self._per_caller[task.caller], queued)
         run = Run(self._node, task, delegate)
         self._start(run, run.begin(entry))
-        return run
+        await asyncio.shield(run.stored)
+        return replace(run.task, input=task.input)
 
-    def resume(self, task: Task, delegate: Delegate, stop: LdpError | None) -> Run:
+    async def resume(self, task: Task, delegate: Delegate, stop: LdpError | None) -> Run:
+        while repeat := self.get(task.caller, task.id):  # which the store is about to refuse
+            await repeat.finished.wait()
         run = Run(self._node, task, delegate)
+        run.stored.set_result(None)
         if stop:
             run.stop(stop)
+        if self.draining:
+            run.park()
         self._start(run, run.resume())
         return run
+
+    @property
+    def stopping_secs(self) -> float:
+        return self._node.limits.cancel_secs + _KILL_SECS
 
     async def stop(self, runs: list[Run], reason: LdpError) -> None:
         for run in runs:
             run.stop(reason)
-        await self.wait(runs, self._node.limits.cancel_secs + _KILL_SECS)
+        await self.wait(runs, self.stopping_secs)
 
     async def wait(self, runs: Iterable[Run], secs: float | None) -> None:
         with suppress(TimeoutError):
@@ -70,16 +101,12 @@ class Runs:
     async def abandon(self) -> None:
         for run in self.all():
             run.abandon()
-        await self.wait(self.all(), self._node.limits.cancel_secs + _KILL_SECS)
+        await self.wait(self.all(), self.stopping_secs)
 
-    def _check_room(self, task: Task) -> None:
-        limits, siblings = self._node.limits, self._by_session.get(task.session, ())
-        if self.draining:
-            raise Refusal(Code.UNAVAILABLE, "the gateway is shutting down")
-        if self._per_caller[task.caller] >= (limit := limits.tasks_per_caller):
+    def _check_room(self, of_caller: int, queued_in_session: int) -> None:
+        if of_caller >= (limit := self._node.limits.tasks_per_caller):
             raise Refusal(Code.RATE_LIMITED, f"this caller has {limit} unfinished tasks (limits.tasks_per_caller)")
-        limit = limits.queued_per_session
-        if len(siblings) >= limit and sum(run.task.state == TaskState.QUEUED for run in siblings) >= limit:
+        if queued_in_session >= (limit := self._node.limits.queued_per_session):
             raise Refusal(Code.RATE_LIMITED, f"this session has {limit} queued tasks (limits.queued_per_session)")
 
     def _start(self, run: Run, work: Coroutine[Any, Any, None]) -> None:

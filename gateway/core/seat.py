@@ -4,18 +4,29 @@ import asyncio
 from weakref import WeakValueDictionary
 
 from gateway.links.link import Delegate
-from gateway.model.tasks import Task
+from gateway.model.tasks import Task, scope_of
+from gateway.store.tasks import Placing
 
 Lanes = WeakValueDictionary[str, asyncio.Lock]  # a Lock serves its waiters in order
+
+
+def placing_of(task: Task, delegate: Delegate) -> Placing:
+    return Placing(delegate.lane(task), scope_of(task) if delegate.remembers(task) else None)
+
+
+def needs_claiming(task: Task, delegate: Delegate) -> bool:
+    """Whether it matters which of several nodes runs it."""
+    return not delegate.configured or task.in_workspace or delegate.remembers(task)
 
 
 class Seat:
     def __init__(self, lanes: Lanes, task: Task, delegate: Delegate, earlier: "Seat | None" = None) -> None:
         """A task that moves within its workspace keeps its turn there."""
         self.delegate = delegate
-        self.lane = delegate.lane(task)
+        self.placing = placing_of(task, delegate)
+        lane = self.placing.lane
         self._caller = task.caller
-        self._turn = lanes.setdefault(self.lane, asyncio.Lock()) if self.lane else None
+        self._turn = lanes.setdefault(lane, asyncio.Lock()) if lane else None
         self._has_turn: bool = False
         self._has_place = False
         delegate.load += 1
@@ -27,7 +38,7 @@ class Seat:
     @property
     def is_free(self) -> bool:
         """Whether nothing has to be waited for, and no order kept."""
-        return not (self.lane or self.delegate.standing.paused_secs or self.delegate.places.is_full)
+        return not (self._turn or self.delegate.standing.paused_secs or self.delegate.places.is_full)
 
     async def take_turn(self) -> None:
         if self._turn and not self._has_turn:

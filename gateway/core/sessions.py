@@ -14,6 +14,7 @@ from gateway.core.delegates import Delegates
 from gateway.core.ids import check_ids, id_fault
 from gateway.core.node import Node
 from gateway.core.runs import Runs
+from gateway.core.workspaces import described
 from gateway.model import clock
 from gateway.model.api import Page, Seed, SessionChanges, SessionRequest
 from gateway.model.codes import Code, Refusal
@@ -29,6 +30,7 @@ from protocol.ldp.handshake import DEFAULT_TTL_SECS, Proposal, expiry_grace
 
 _API_IDLE_SECS = 3600
 _NEVER_SECS = 1e12
+_STATUS_SECS = 3
 _DESCRIPTION_BYTES = 16 * 1024
 _CACHE_BYTES = 16 * 2**20
 
@@ -41,6 +43,8 @@ class Sessions:
         self._delegates = delegates
         self._runs = runs
         self._records = LRUCache[str, SessionRecord](_CACHE_BYTES, lambda record: len(jsontext.encode(record)) + 1000)
+        self._create_on = node.errands.portable("create", self._create)
+        self._status_on = node.errands.portable("status", node.workspaces.status, _STATUS_SECS)
 
     def draft(
         self, caller: Caller, id: str | None = None, origin: Literal["ldp", "api"] = "api", **facts: Any
@@ -72,6 +76,17 @@ class Sessions:
         _check_description(request.title, request.labels)
         self.check_project(caller, request.project)
         self._delegates.check_exists(request.delegate)
+        needs_one = request.project or self.preset(request.preset).workspace != "none"
+        host = self._node.peers.host_for(request.project, request.delegate) if needs_one else None
+        return await self._create_on(host, caller, request)
+
+    def host_for(self, session: SessionRecord, delegate: str | None) -> str | None:
+        """The node with its workspace, or the one that should make its next."""
+        if session.workspace:
+            return session.workspace.node
+        return self._node.peers.host_for(session.project, delegate or session.delegate) if session.project else None
+
+    async def _create(self, caller: Caller, request: SessionRequest) -> Session:
         seed = self.read_seed(request.seed, request.instructions)
         session = self.draft(
             caller,
@@ -88,7 +103,7 @@ class Sessions:
         return await self.open(session, None, lambda ready: self._database.write(sessions.create, ready, frame))
 
     async def open(
-        self, draft: SessionRecord, parent: SessionRecord | None, store: Callable[[SessionRecord], Awaitable[object]]
+        self, draft: SessionRecord, parent: SessionRecord | None, store: Callable[[SessionRecord], Awaitable[bool]]
     ) -> Session:
         """Give a new session its preset and workspace, then `store` it. A known id gives the session that has it."""
         workspaces, preset = self._node.workspaces, self.preset(draft.preset)
@@ -109,11 +124,12 @@ class Sessions:
                     idle_secs=_NEVER_SECS if workspace else draft.idle_secs,
                 )
                 try:
-                    await store(ready)
+                    is_new = await store(ready)  # another node may have been quicker
                 except (Refusal, StoreUnavailable):
-                    if workspace:
-                        await workspaces.discard(workspace)
+                    await workspaces.discard(workspace)
                     raise
+                if not is_new:
+                    await workspaces.discard(workspace)
         found = await self.view(draft.id, known_clean=is_new and not parent)
         if _made_from(found) != _made_from(draft):
             raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {draft.id!r} belongs to another session")
@@ -191,7 +207,7 @@ class Sessions:
     def check_project(self, caller: Caller, name: str | None) -> None:
         if name is None:
             return
-        if name not in (usable := self._config.projects_of(caller)):
+        if name not in (usable := self._node.peers.projects_of(caller)):
             known = ", ".join(usable) or "none"
             raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {name!r:.300}; it has: {known}")
 
@@ -204,7 +220,12 @@ class Sessions:
     ) -> Session:
         if session.activity == "asleep" and session_scope(session.id) in live:
             session = replace(session, activity="idle")
-        status = await self._node.workspaces.status(workspace, known_clean=known_clean) if workspace else None
+        if workspace is None:
+            return session
+        try:
+            status = described(workspace) if known_clean else await self._status_on(workspace.node, workspace)
+        except Refusal as refusal:
+            status = replace(described(workspace), problem=refusal.detail)
         return replace(session, workspace=status)
 
 

@@ -1,9 +1,12 @@
 """The verbs on tasks."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway import traces
@@ -19,14 +22,26 @@ from gateway.model.api import Page, TaskRequest
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.states import TaskState
 from gateway.model.tasks import Origin, Task
-from gateway.store import stops, tasks
-from gateway.store.database import StoreUnavailable
+from gateway.store import marks, stops, tasks
+from gateway.store.database import StoreUnavailable, end_of
+from gateway.store.marks import Mark
 from gateway.store.sessions import Entry, Stale
 from protocol import jsontext, ldp
 from protocol.ids import new_id
 
 # Says which session a task goes into. It is asked again, with False, if the cached record was out of date.
 Enter = Callable[[bool], Awaitable[Entry]]
+
+
+class Arrival(Struct, frozen=True, kw_only=True):
+    """How a task came."""
+
+    ldp_mode: str | None = None  # if it came over LDP
+    replayed: bool = False
+    mark: Mark | None = None  # of its message, if another node may have seen that
+    origin: Origin | None = None
+    hops: tuple[str, ...] = ()
+    traceparent: str | None = None
 
 
 class Tasks:
@@ -37,41 +52,35 @@ class Tasks:
         self._sessions = sessions
         self._runs = runs
 
-    async def submit(
-        self,
-        caller: Caller,
-        request: TaskRequest,
-        *,
-        ldp_mode: str | None = None,
-        replayed: bool = False,
-        enter: Enter | None = None,
-        origin: Origin | None = None,
-        hops: tuple[str, ...] = (),
-        traceparent: str | None = None,
-    ) -> Task:
-        """Store a task and start it, or find it if its id is known. `ldp_mode` is set for a task sent over LDP."""
+    async def submit(self, caller: Caller, request: TaskRequest, arrival: Arrival, enter: Enter | None = None) -> Task:
+        """Store a task and start it, or find it if its id is known."""
         check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
-        task_id, cached = request.id or new_id(), True
+        task_id, cached, over_ldp = request.id or new_id(), True, arrival.ldp_mode is not None
         try:
-            if replayed:
-                raise Refusal(Code.REPLAYED, "this message was seen before; send a new one")
+            if arrival.replayed:
+                raise marks.replayed()
             while True:
-                entry = await (enter(cached) if enter else self._entry(caller, request, ldp_mode is None, cached))
+                entry = await (enter(cached) if enter else self._entry(caller, request, not over_ldp, cached))
                 try:
-                    return await self._accept(caller, task_id, request, ldp_mode, entry, origin, hops, traceparent)
+                    return await self._accept(caller, task_id, request, arrival, entry)
                 except Stale:
                     cached = False
         except (Refusal, tasks.AlreadyStored, StoreUnavailable):
             # A task that we have is answered whatever would stop a new one.
             if (known := await self._find(caller.name, task_id)) is None:
+                await self.check_first_time(arrival.mark)  # so that no other node accepts what this one refused
                 raise
         size = len(request.input) + len(known.input)
         same_input = await parse_aside(size, lambda: jsontext.same(known.input, request.input))
         # An LDP client may have opened a new session before it sends again.
-        same_session = ldp_mode is not None or request.session in (None, known.session)
+        same_session = over_ldp or request.session in (None, known.session)
         if not (same_input and same_session and known.skill == request.skill):
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another skill, input or session")
         return known
+
+    async def check_first_time(self, mark: Mark | None) -> None:
+        if mark and not await self._database.write(marks.is_new, mark):
+            raise marks.replayed()
 
     async def get(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
         whose = caller.narrow({"caller": caller.name if owner is None else owner})["caller"]
@@ -83,20 +92,31 @@ class Tasks:
         """The task once it has ended, or as it is after `secs`."""
         if task.ended or not secs:
             return task
-        if run := self._runs.get(task.caller, task.id):
+        deadline, shared = time.monotonic() + secs, self._node.peers.shared
+        if run := self._runs.holding(task):
             await self._runs.wait([run], secs)
-            return replace(run.task, input=task.input)
-        return await self._find(task.caller, task.id) or task
+            if run.task.ended or not (shared and run.finished.is_set()):
+                return replace(run.task, input=task.input)
+        if shared:
+            has_ended = partial(self._database.read, tasks.has_ended, task)
+            await self._node.feeds.until(end_of(task.session, task.id), has_ended, deadline - time.monotonic())
+        with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
+            task = await self._find(task.caller, task.id) or task
+        return task
 
     async def cancel(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
+        """It is still unfinished afterwards only if its node is away; the cancel is then stored for whoever is next."""
         task = await self.get(caller, task_id, owner)
         if task.ended:
             return task
-        reason = failure(Code.CANCELLED, f"cancelled by {caller.name}")
+        reason, stored = failure(Code.CANCELLED, f"cancelled by {caller.name}"), False
         with suppress(StoreUnavailable):  # the work stops all the same
             await self._database.write(stops.cancel, task, reason, caller.name)
-        if run := self._runs.get(task.caller, task.id):
+            stored = True
+        if run := self._runs.holding(task):
             await self._runs.stop([run], reason)
+        elif stored:
+            return await self.wait(task, self._runs.stopping_secs)
         if not (task := await self.get(caller, task_id, owner)).ended:
             raise Refusal(Code.UNAVAILABLE, "the cancel could not be stored yet; send it again")
         return task
@@ -117,17 +137,8 @@ class Tasks:
             return Entry(self._sessions.draft(caller), new=True)
         return Entry(await self._sessions.owned(caller, request.session, cached=cached), reopen=reopen)
 
-    async def _accept(
-        self,
-        caller: Caller,
-        task_id: str,
-        request: TaskRequest,
-        ldp_mode: str | None,
-        entry: Entry,
-        origin: Origin | None,
-        hops: tuple[str, ...],
-        traceparent: str | None,
-    ) -> Task:
+    async def _accept(self, caller: Caller, task_id: str, request: TaskRequest, arrival: Arrival, entry: Entry) -> Task:
+        ldp_mode, origin, hops = arrival.ldp_mode, arrival.origin, arrival.hops
         if ldp_mode is not None and ldp_mode not in ldp.MODES:
             raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
         if not caller.may_use(request.skill):
@@ -155,7 +166,7 @@ class Tasks:
             route=route,
             named=request.delegate is not None,
             hops=hops,
-            traceparent=traces.read_parent(traceparent),
+            traceparent=traces.read_parent(arrival.traceparent),
             payload_mode=ldp_mode or (ldp.TEXT if jsontext.is_string(request.input) else ldp.SEMANTIC_FRAME),
             contract=request.contract and _complete(request.contract),
             input=request.input,
@@ -166,9 +177,7 @@ class Tasks:
             if not twin.stored.exception():
                 raise tasks.AlreadyStored
         self._node.allowances.admit(caller)
-        run = self._runs.begin(task, delegate, entry)
-        await asyncio.shield(run.stored)
-        return replace(run.task, input=task.input)
+        return await self._runs.accept(task, delegate, replace(entry, mark=arrival.mark) if arrival.mark else entry)
 
     async def _find(self, caller: str, task_id: str) -> Task | None:
         if (run := self._runs.get(caller, task_id)) and not run.stored.done():

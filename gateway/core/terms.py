@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from gateway.core.allowances import Account
 from gateway.core.journal import Journal
 from gateway.links.link import Outcome
 from gateway.model import clock
@@ -15,9 +14,9 @@ from protocol.ldp import Contract, LdpError
 
 
 class Terms:
-    def __init__(self, journal: Journal, account: Account | None) -> None:
+    def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._account = account
+        self._account = journal.account
         self._contract = journal.task.contract
 
     def __bool__(self) -> bool:

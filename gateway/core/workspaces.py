@@ -9,8 +9,11 @@ from secrets import token_hex
 from typing import Literal, TypeVar
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from gateway.config.presets import Preset
 from gateway.config.schema import Config
+from gateway.core.peers import Peers
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import SessionRecord
 from gateway.model.workspaces import Workspace, WorkspaceRecord
@@ -25,7 +28,8 @@ _LISTED_FILES = 1000
 
 
 class Workspaces:
-    def __init__(self, config: Config, lease: int) -> None:
+    def __init__(self, config: Config, peers: Peers, lease: int) -> None:
+        self._peers = peers
         self._config = config
         self._lease = lease
         self._threads = ThreadPoolExecutor(_THREADS, "workspace")
@@ -49,6 +53,7 @@ class Workspaces:
             raise Refusal(Code.WORKSPACE_FAILED, f"the workspace cannot be used: {error!s:.500}") from None
 
     def worktree(self, record: WorkspaceRecord) -> Worktree:
+        self._check_here(record)
         return Worktree(self._git, record)
 
     async def create(
@@ -60,31 +65,25 @@ class Workspaces:
             return None
         return await self.aside(lambda: self._create(session, preset, parent))
 
-    async def discard(self, record: WorkspaceRecord) -> None:
+    async def discard(self, record: WorkspaceRecord | None) -> None:
         """Undo `create`, for a session that was not stored after all."""
-        await self.aside(self.worktree(record).remove if record.git_dir else lambda: shutil.rmtree(record.path))
+        if record:
+            await self.aside(self.worktree(record).remove if record.git_dir else lambda: shutil.rmtree(record.path))
 
     async def restore(self, record: WorkspaceRecord) -> str | None:
         """Make sure that it is there. Returns a warning if somebody had deleted it."""
+        self._check_here(record)
         async with self.lock("folder", record.path):
             return await self.aside(lambda: self._restore(record))
 
-    async def status(self, record: WorkspaceRecord, *, known_clean: bool = False) -> Workspace:
-        files, problem = list[str](), None
-        try:
-            if not known_clean:
-                async with self._looking:
-                    files = await self.aside(lambda: self._dirty_files(record))
-        except Refusal as refusal:
-            problem = refusal.detail
-        return Workspace(
-            path=record.path,
-            branch=record.branch,
-            base=record.base,
-            dirty=bool(files),
-            files=files[:_LISTED_FILES],
-            problem=problem,
-        )
+    async def status(self, record: WorkspaceRecord) -> Workspace:
+        async with self._looking:
+            files = await self.aside(lambda: self._dirty_files(record))
+        return replace(described(record), dirty=bool(files), files=files[:_LISTED_FILES])
+
+    def _check_here(self, record: WorkspaceRecord) -> None:
+        if not self._peers.is_here(record.node):
+            raise Refusal(Code.NODE_AWAY, f"this needs node {record.node}, which has the workspace; try again later")
 
     def _create(self, session: SessionRecord, preset: Preset, parent: WorkspaceRecord | None) -> WorkspaceRecord:
         name = slug(session.id)
@@ -94,11 +93,12 @@ class Workspaces:
             if parent:
                 _copy_folder(parent.path, path)
             path.mkdir(0o700, exist_ok=True)
-            return WorkspaceRecord(path=str(path))
+            return WorkspaceRecord(path=str(path), node=self._peers.name)
         if (project := self._config.project(session.project)) is None:
             raise Refusal(Code.PROJECT_NOT_FOUND, f"the project {session.project} is no longer configured")
         record = WorkspaceRecord(
             path=str(path),
+            node=self._peers.name,
             git_dir=git_dir_of(self._git, project),
             branch=f"{preset.branch_prefix}/{name}",
             base=project.base,
@@ -118,6 +118,11 @@ class Workspaces:
         if not Path(record.path).is_dir():
             raise Refusal(Code.WORKSPACE_MISSING, "it has been deleted; its next use rebuilds what it can")
         return self.worktree(record).dirty_files() if record.git_dir else []
+
+
+def described(record: WorkspaceRecord) -> Workspace:
+    """What can be said without looking."""
+    return Workspace(path=record.path, node=record.node, branch=record.branch, base=record.base)
 
 
 def _copy_folder(source: str, target: Path) -> None:

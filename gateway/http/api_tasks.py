@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from gateway.core.tasks import Arrival
 from gateway.http.routes import Call, Listing, NoQuery, Routes
 from gateway.model.api import Feedback, Page, TaskBody
 from gateway.model.questions import Answer, Question
@@ -30,7 +31,8 @@ class QuestionFilter(Listing):
 @routes("POST", "/v1/tasks")
 async def submit_task(call: Call[NoQuery, TaskBody]) -> Task:
     """Hand over a task. With no session, it gets a new one."""
-    return await call.gateway.tasks.submit(call.caller, call.body, traceparent=call.request.headers.get("traceparent"))
+    arrival = Arrival(traceparent=call.request.headers.get("traceparent"))
+    return await call.gateway.tasks.submit(call.caller, call.body, arrival)
 
 
 @routes("GET", "/v1/tasks")

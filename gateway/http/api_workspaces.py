@@ -1,18 +1,17 @@
 """The /v1 routes for reviewing and merging a session's work."""
 
-import asyncio
 from urllib.parse import quote
 
 from aiohttp import web
 
 from gateway.http.routes import Call, Listing, NoQuery, Routes
 from gateway.model.api import MergeRequest, Page, Proposals
+from gateway.model.codes import Refusal
 from gateway.model.sessions import Session
 from gateway.model.workspaces import Artifact, Diff
+from gateway.store.database import StoreUnavailable
 
 routes = Routes()
-
-_PIECE_BYTES = 256 * 1024
 
 
 @routes("GET", "/v1/sessions/{id}/diff")
@@ -43,15 +42,16 @@ async def get_artifact(call: Call[NoQuery, None]) -> web.StreamResponse:
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], errors='replace')}",
         "X-Content-Type-Options": "nosniff",
     }
-    with await call.gateway.reviews.open_artifact(call.caller, call.id, name) as file:
-        response = web.StreamResponse(headers=headers)
-        try:
-            await response.prepare(call.request)
-            while piece := await asyncio.to_thread(file.read, _PIECE_BYTES):
-                await response.write(piece)
-        except OSError:
-            if call.request.transport:  # so that part of a file is not taken for the whole
-                call.request.transport.abort()
+    pieces, response = call.gateway.reviews.artifact(call.caller, call.id, name), web.StreamResponse(headers=headers)
+    first = await anext(pieces)  # while a refusal can still be the answer
+    try:
+        await response.prepare(call.request)
+        await response.write(first)
+        async for piece in pieces:
+            await response.write(piece)
+    except (OSError, Refusal, StoreUnavailable):
+        if call.request.transport:  # so that part of a file is not taken for the whole
+            call.request.transport.abort()
     return response
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
+from msgspec import Struct
 
 from gateway.background import parse_aside
 from gateway.config.schema import ANONYMOUS, Caller
@@ -13,6 +14,7 @@ from gateway.http.connections import connection_of
 from gateway.http.hosts import is_foreign
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
+from gateway.store.marks import Mark
 from protocol import ldp
 
 if TYPE_CHECKING:
@@ -22,10 +24,18 @@ NO_SIGNING = ldp.Gate(None)
 _VERIFIED_WHOLE = web.RequestKey("verified_whole", bool)
 
 
+class Sender(Struct, frozen=True):
+    caller: Caller
+    gate: ldp.Gate  # for the reply
+    replayed: bool = False
+    mark: Mark | None = None
+
+
 class Auth:
     def __init__(self, gateway: Gateway) -> None:
         self._config = gateway.config
         self._sign_ins = gateway.sign_ins
+        self._shared = gateway.peers.shared
         self._gates: dict[str, ldp.Gate] = {}
         self.reloaded()
 
@@ -54,17 +64,14 @@ class Auth:
 
             await signed_replies.sign(keys, request, response, request.get(_VERIFIED_WHOLE, False))
 
-    async def ldp_caller(
-        self, request: web.Request, envelope: ldp.Envelope, body: bytes
-    ) -> tuple[Caller, ldp.Gate, bool]:
-        """The caller, the gate for its reply, and whether the message is new rather than replayed."""
+    async def ldp_sender(self, request: web.Request, envelope: ldp.Envelope, body: bytes) -> Sender:
         caller = self._bearer(request, passes=False)
         if caller is None:
             # Anyone may claim a `from`, so that alone identifies only a caller who signs.
             exact = self._by_id.get(envelope.sender)
             caller = exact or self._by_id.get("*")
             if exact is None and not (envelope.signature or "Signature" in request.headers):
-                return self._nobody(request, "the message is not signed and has no token"), NO_SIGNING, True
+                return Sender(self._nobody(request, "the message is not signed and has no token"), NO_SIGNING)
             if caller is None or not (caller.signing_key or caller.public_key):
                 raise Refusal(Code.UNAUTHENTICATED, f"no caller signs as {envelope.sender!r:.200}")
         gate = self._gates[caller.name]
@@ -76,9 +83,17 @@ class Auth:
             fresh = gate.admit(envelope, clock.now())
             if verifier:
                 request[_VERIFIED_WHOLE] = True
-            return caller, gate, fresh
+            return Sender(caller, gate, not fresh, self._mark(caller, envelope) if fresh and self._shared else None)
         except (ldp.BadSignature, ldp.StaleMessage) as error:
             raise Refusal(Code.UNAUTHENTICATED, str(error)) from None
+
+    def _mark(self, caller: Caller, envelope: ldp.Envelope) -> Mark | None:
+        """The gate remembers only what this node has seen."""
+        if not (caller.signing_key or caller.public_key):
+            return None
+        once = {"id": envelope.message_id, "nonce": envelope.nonce}
+        names = tuple(f"{caller.name}\n{kind}\n{value}" for kind, value in once.items() if value)
+        return Mark(names, 2 * self._config.limits.clock_skew_secs) if names else None
 
     def _bearer(self, request: web.Request, passes: bool) -> Caller | None:
         """By its token, else by its client certificate."""

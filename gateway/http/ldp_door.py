@@ -8,7 +8,8 @@ from aiohttp import web
 from gateway.background import parse_aside
 from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
-from gateway.http.auth import NO_SIGNING, Auth
+from gateway.core.tasks import Arrival
+from gateway.http.auth import NO_SIGNING, Auth, Sender
 from gateway.http.connections import connection_of
 from gateway.http.exchange import read_body, reply, wait_secs
 from gateway.http.routes import Position, convert
@@ -19,6 +20,7 @@ from gateway.model.codes import Code, Refusal, failure
 from gateway.model.events import Event, Kind
 from gateway.model.questions import Answer, Question
 from gateway.model.tasks import Task
+from gateway.store import marks
 from gateway.store.database import StoreUnavailable
 from protocol import jsontext, ldp, sse
 from protocol.ldp import extension, handshake
@@ -54,14 +56,15 @@ class LdpDoor:
         if isinstance(envelope.body, ldp.Hello) and not (envelope.signature or "Signature" in request.headers):
             gate, answer = NO_SIGNING, self._manifest(request)
         else:
-            caller, gate, fresh = await self._auth.ldp_caller(request, envelope, data)
-            connection_of(request).serve(caller, watching=isinstance(envelope.body, ldp.TaskUpdate))
-            answer = await self._answer(request, envelope, caller, fresh)
+            sender = await self._auth.ldp_sender(request, envelope, data)
+            connection_of(request).serve(sender.caller, watching=isinstance(envelope.body, ldp.TaskUpdate))
+            gate, answer = sender.gate, await self._answer(request, envelope, sender)
         return web.Response(body=gate.seal(self._addressed(answer, envelope)), content_type="application/json")
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         (envelope, data), feeds = await self._read(request), self._gateway.feeds
-        caller, gate, fresh = await self._auth.ldp_caller(request, envelope, data)
+        sender = await self._auth.ldp_sender(request, envelope, data)
+        caller, gate = sender.caller, sender.gate
         if caller.public_key:
             raise Refusal(Code.METHOD_NOT_ALLOWED, "a stream cannot be signed whole; use /ldp/messages")
         if not isinstance(envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
@@ -81,34 +84,33 @@ class LdpDoor:
             yield piece(await self._state_of(task))
 
         connection_of(request).serve(caller, watching=True)
-        return await stream(request, pieces(await self._task_of(request, envelope.body, envelope, caller, fresh)))
+        return await stream(request, pieces(await self._task_of(request, envelope.body, envelope, sender)))
 
     async def _read(self, request: web.Request) -> tuple[ldp.Envelope, bytes]:
         data = await read_body(request, self._limits)
         return await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth)), data
 
     async def _task_of(
-        self,
-        request: web.Request,
-        body: ldp.TaskSubmit | ldp.TaskUpdate,
-        envelope: ldp.Envelope,
-        caller: Caller,
-        fresh: bool,
+        self, request: web.Request, body: ldp.TaskSubmit | ldp.TaskUpdate, envelope: ldp.Envelope, sender: Sender
     ) -> Task:
         if isinstance(body, ldp.TaskUpdate):
-            _refuse_replay(fresh)
-            return await self._gateway.tasks.get(caller, body.task_id)
+            await self._refuse_replay(sender)
+            return await self._gateway.tasks.get(sender.caller, body.task_id)
         contract = ldp.read_contract(body.contract)
         order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
-        hops = extension.ids_in(extension.unpack(body.gateway).get("hops"))
-        return await self._gateway.tasks.submit(
-            caller,
-            order,
+        arrival = Arrival(
             ldp_mode=envelope.payload_mode,
-            replayed=not fresh,
-            hops=hops,
+            replayed=sender.replayed,
+            mark=sender.mark,
+            hops=extension.ids_in(extension.unpack(body.gateway).get("hops")),
             traceparent=request.headers.get("traceparent"),
         )
+        return await self._gateway.tasks.submit(sender.caller, order, arrival)
+
+    async def _refuse_replay(self, sender: Sender) -> None:
+        if sender.replayed:
+            raise marks.replayed()
+        await self._gateway.tasks.check_first_time(sender.mark)
 
     def _manifest(self, request: web.Request) -> ldp.Body:
         return handshake.manifest(self._card(request))
@@ -124,19 +126,19 @@ class LdpDoor:
             payload_mode=ldp.negotiate([asked.payload_mode]),
         )
 
-    async def _answer(self, request: web.Request, envelope: ldp.Envelope, caller: Caller, fresh: bool) -> ldp.Body:
-        sessions, tasks = self._gateway.sessions, self._gateway.tasks
+    async def _answer(self, request: web.Request, envelope: ldp.Envelope, sender: Sender) -> ldp.Body:
+        sessions, tasks, caller = self._gateway.sessions, self._gateway.tasks, sender.caller
         if isinstance(body := envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
             usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
             secs = wait_secs(request, usual if isinstance(body, ldp.TaskSubmit) else 0)
-            task = await self._task_of(request, body, envelope, caller, fresh)
+            task = await self._task_of(request, body, envelope, sender)
             added = extension.unpack(body.gateway) if isinstance(body, ldp.TaskUpdate) else {}
             if "answer" in added:
                 await self._take_answer(caller, str(added.get("question")), convert(added["answer"], Answer, "answer"))
             if "after" in added:
                 return await self._news_of(caller, task, convert(added["after"], Position, "after"), secs)
             return await self._state_of(await tasks.wait(task, secs))
-        _refuse_replay(fresh)
+        await self._refuse_replay(sender)
         match body:
             case ldp.TaskCancel():
                 return await self._state_of(await tasks.cancel(caller, body.task_id))
@@ -205,8 +207,3 @@ def _update_for(task: Task, event: Event) -> ldp.TaskUpdate:
 
 def _waiting_for(question: str, text: str) -> str:
     return f"waiting for a person to answer question {question}: {text:.500}"
-
-
-def _refuse_replay(fresh: bool) -> None:
-    if not fresh:
-        raise Refusal(Code.REPLAYED, "this message was seen before; send a new one")

@@ -4,7 +4,7 @@ import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, Protocol
 
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from gateway.model.api import LinkStatus
 from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask
 from gateway.model.sessions import AgentFacts, Context, Conversation
-from gateway.model.tasks import Attempt, Task
+from gateway.model.tasks import Attempt, DelegateKind, Task, scope_of
 from gateway.model.turn import Turn
 from gateway.model.usage import Usage
 from protocol.ldp import Capability, Contract, LdpError, Provenance
@@ -154,7 +154,7 @@ class Link(ABC):
 
 
 class Delegate(ABC):
-    kind: ClassVar[Literal["ldp", "acp"]]
+    kind: DelegateKind
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -179,11 +179,13 @@ class Delegate(ABC):
         self.places.fill()
 
     def remembers(self, task: Task) -> bool:
-        return task.context == "session"
+        return task.context != "task" if self.kind == "acp" else task.context == "session"
 
     def lane(self, task: Task) -> str | None:
-        """Tasks in one lane run one at a time, in order."""
-        return None
+        """Tasks in one lane run one at a time, in order. Agents take turns in a workspace."""
+        if self.kind != "acp":
+            return None
+        return f"workspace:{task.session}" if task.in_workspace else f"{self.name}/{scope_of(task)}"
 
     def ready_link(self, task: Task) -> Link | None:
         """Lend a link that needs no waiting, if there is one."""

@@ -14,9 +14,12 @@ from gateway.model.states import TaskState, is_final
 from gateway.model.usage import Usage
 from protocol.ldp import Contract, LdpError, Provenance
 
+DelegateKind = Literal["ldp", "acp"]
+
 
 class Attempt(Struct, frozen=True, kw_only=True):
     delegate: str
+    node: str | None = None  # where it ran, if several share the store
     started_at: datetime
     ended_at: datetime | None = None
     sent: bool = True  # False: the delegate cannot have started it

@@ -1,5 +1,6 @@
 """What work consumed. Unknown is None, never zero."""
 
+from datetime import date
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -35,6 +36,23 @@ class Usage(Struct, frozen=True):
     def over(self, earlier: "Usage") -> "Usage":
         """The newest known value of each running total."""
         return Usage(*(b if a is None else a for a, b in zip(astuple(self), astuple(earlier), strict=True)))
+
+
+class Spending(Struct, frozen=True):
+    """One caller's day."""
+
+    day: date
+    spent: Usage = Usage()
+    dearest: Usage | None = None  # the most that one attempt has used
+
+    def on(self, day: date) -> "Spending":
+        return self if day <= self.day else Spending(day, Usage(), self.dearest)
+
+    def after(self, used: Usage | None, ran: bool) -> "Spending":
+        if not (used or ran):
+            return self
+        used = used or Usage()
+        return Spending(self.day, self.spent + used, used.at_least(self.dearest or Usage()))
 
 
 class LedgerLine(Struct, frozen=True):

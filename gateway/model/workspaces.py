@@ -10,6 +10,7 @@ class WorkspaceRecord(Struct, frozen=True, kw_only=True):
     """A plain folder has only a path."""
 
     path: str
+    node: str | None = None
     git_dir: str | None = None  # the repository's, which all its worktrees share
     branch: str | None = None
     base: str | None = None
@@ -18,6 +19,7 @@ class WorkspaceRecord(Struct, frozen=True, kw_only=True):
 
 class Workspace(Struct, frozen=True, kw_only=True):
     path: str
+    node: str | None = None  # the one that has it, if several share the store
     branch: str | None = None
     base: str | None = None
     dirty: bool = False

@@ -15,7 +15,7 @@ _ADDED = ", ".join(
 
 
 async def add(sql: Sql, rows: Sequence[Row]) -> None:
-    await sql.lock("activity")
+    await sql.lock("\nactivity")
     await sql.change_many(
         f"""INSERT INTO activity VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT (at, caller, delegate) DO UPDATE SET {_ADDED}""",

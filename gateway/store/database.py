@@ -10,11 +10,16 @@ Row = tuple[Any, ...]
 
 PAGE_BYTES = 4 * 2**20
 # Announced like a session, whose id cannot hold a newline.
-WORK, NOTICES, ERRANDS = "\nwork", "\nnotices", "\nerrands"
+WORK, NOTICES, NODES = "\nwork", "\nnotices", "\nnodes"
+UNHELD = ""  # the holder of a task that waits for a node to claim it
 
 
 class StoreUnavailable(Exception):
     """The database failed, and the transaction was not committed."""
+
+
+class Conflict(StoreUnavailable):
+    """A constraint refused the transaction, which may succeed once another has ended."""
 
 
 class Sql(Protocol):
@@ -30,8 +35,8 @@ class Sql(Protocol):
     async def lock(self, *keys: str) -> None:
         """Keep other nodes' transactions on these keys out until the commit. Call it first, so none can deadlock."""
 
-    def announce(self, session: str) -> None:
-        """Have `Database.on_change` told of this session after the commit."""
+    def announce(self, topic: str) -> None:
+        """Have every node's `Database.on_change` told of this after the commit. Most topics are sessions' ids."""
 
 
 Transaction = Callable[Concatenate[Sql, P], Coroutine[Any, Any, T]]
@@ -39,7 +44,7 @@ Transaction = Callable[Concatenate[Sql, P], Coroutine[Any, Any, T]]
 
 class Database(Protocol):
     problem: str | None  # why the last write failed, until one succeeds
-    on_change: Callable[[str], None]  # a hint, with a session's id
+    on_change: Callable[[str], None]  # a hint, which may be lost on its way from another node
 
     def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         """Commit durably, in the order of the calls. It may run more than once before that."""
@@ -47,6 +52,24 @@ class Database(Protocol):
     def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]: ...
 
     async def close(self) -> None: ...
+
+
+class SharedDatabase(Database, Protocol):
+    """One that several nodes use."""
+
+    holder: str | None  # once set, `write` commits only while this holder has its lease
+
+    @property
+    def connected_secs(self) -> float:
+        """Without a break."""
+
+    def write_apart(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        """Commit without a lease, and without waiting behind other writes. If it fails, it may have committed."""
+
+
+def end_of(session: str, task: str) -> str:
+    """The topic that is announced when a task ends."""
+    return f"{session}\n{task}"
 
 
 def fit_page(sized: Sequence[Row], limit: int, most_bytes: int = PAGE_BYTES) -> tuple[Sequence[Row], bool]:
@@ -57,6 +80,11 @@ def fit_page(sized: Sequence[Row], limit: int, most_bytes: int = PAGE_BYTES) -> 
             return sized[:count], True
         total += row[-1]
     return sized, False
+
+
+def marks_for(values: Sequence[object]) -> str:
+    """What goes inside `IN (...)`."""
+    return ", ".join("?" * len(values)) or "''"
 
 
 def matching(filters: dict[str, str]) -> str:

@@ -7,9 +7,10 @@ from msgspec import Raw, Struct
 
 from gateway.model.events import Event, NewEvent
 from gateway.model.turn import Turn
-from gateway.store.database import Sql, fit_page
+from gateway.store.database import Sql, fit_page, marks_for
 from protocol import jsontext
 
+_ASKED = 100
 _STRETCH_BYTES = 256 * 1024  # what one slow reader may hold, besides one large event
 
 
@@ -23,6 +24,7 @@ class Stretch(Struct, frozen=True):
 
 
 async def append(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent]) -> int:
+    await sql.lock(session)
     [(head,)] = await sql.rows(
         "UPDATE sessions SET head = head + ?, active_at = ? WHERE id = ? RETURNING head",
         len(events),
@@ -56,6 +58,14 @@ async def after(sql: Sql, session: str, seq: int, limit: int) -> Stretch:
     events = [Event(n, kind, task, datetime.fromtimestamp(at, UTC), Raw(data)) for n, kind, task, at, data in rows]
     reached = events[-1].seq if events else max(seq, head) if limit else seq  # retention may have removed the oldest
     return Stretch(events, reached, head, bool(closed) and reached >= head)
+
+
+async def heads(sql: Sql, sessions: Sequence[str]) -> dict[str, int]:
+    found = dict[str, int]()
+    for start in range(0, len(sessions), _ASKED):
+        some = [*sessions[start : start + _ASKED], *[""] * _ASKED][:_ASKED]  # padded, so that one statement serves
+        found.update(await sql.rows(f"SELECT id, head FROM sessions WHERE id IN ({marks_for(some)})", *some))
+    return found
 
 
 async def span_of(sql: Sql, session: str, task: str) -> tuple[int, int | None] | None:

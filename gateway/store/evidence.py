@@ -1,5 +1,7 @@
 """What routing has learnt, as opaque records."""
 
+from collections.abc import Callable
+
 from gateway.store.database import Row, Sql
 
 
@@ -7,8 +9,10 @@ async def load(sql: Sql) -> list[Row]:
     return await sql.rows("SELECT skill, delegate, record FROM evidence")
 
 
-async def save(sql: Sql, rows: list[Row]) -> None:
+async def update(sql: Sql, changed: Callable[[list[Row]], list[Row]]) -> None:
+    """`changed` is given the rows as they are now, as other nodes add to them too."""
+    await sql.lock("\nevidence")
     await sql.change_many(
         "INSERT INTO evidence VALUES (?, ?, ?) ON CONFLICT (skill, delegate) DO UPDATE SET record = excluded.record",
-        rows,
+        changed(await load(sql)),
     )

@@ -4,6 +4,7 @@ import hashlib
 
 from msgspec import Struct
 
+from gateway.model.codes import Code, Refusal
 from gateway.store.database import Sql
 
 
@@ -13,9 +14,10 @@ class Mark(Struct, frozen=True):
 
 
 async def is_new(sql: Sql, mark: Mark) -> bool:
-    await sql.lock(*mark.names)
-    for name in mark.names:
-        digest = hashlib.sha256(name.encode()).digest()[:16]
-        if not await sql.change("INSERT INTO marks VALUES (?, clock() + ?) ON CONFLICT DO NOTHING", digest, mark.secs):
-            return False
-    return True
+    rows = ", ".join(["(?, clock() + ?)"] * len(mark.names))
+    values = [value for name in mark.names for value in (hashlib.sha256(name.encode()).digest()[:16], mark.secs)]
+    return await sql.change(f"INSERT INTO marks VALUES {rows} ON CONFLICT DO NOTHING", *values) == len(mark.names)
+
+
+def replayed() -> Refusal:
+    return Refusal(Code.REPLAYED, "this message was seen before; send a new one")

@@ -18,6 +18,7 @@ _PLAN = Decoder(MergePlan)
 
 async def begin(sql: Sql, session: str) -> None:
     """From here the session takes no task."""
+    await sql.lock(session)
     [(state, busy)] = await sql.rows(f"SELECT state, {sessions.BUSY} FROM sessions WHERE id = ?", session)
     if state != SessionState.OPEN:
         raise Refusal(Code.SESSION_EXPIRED, f"session {session} was closed; resume it first")
@@ -27,10 +28,12 @@ async def begin(sql: Sql, session: str) -> None:
 
 
 async def note_plan(sql: Sql, session: str, plan: MergePlan) -> None:
+    await sql.lock(session)
     await sql.change("UPDATE sessions SET merge_plan = ? WHERE id = ?", jsontext.encode(plan), session)
 
 
 async def undo(sql: Sql, session: str) -> None:
+    await sql.lock(session)
     await _move(sql, session, SessionState.MERGING, SessionState.OPEN)
 
 
@@ -59,8 +62,9 @@ async def in_progress(sql: Sql, session: str) -> tuple[SessionRecord, MergePlan 
     return (sessions.RECORD.decode(rows[0][0]), rows[0][1] and _PLAN.decode(rows[0][1])) if rows else None
 
 
-async def unsettled(sql: Sql) -> list[str]:
-    return [session for (session,) in await sql.rows("SELECT id FROM sessions WHERE state = 'merging'")]
+async def unsettled(sql: Sql, node: str | None) -> list[str]:
+    rows = await sql.rows("SELECT id FROM sessions WHERE state = 'merging' AND coalesce(?, node) = node", node)
+    return [session for (session,) in rows]
 
 
 async def _move(sql: Sql, session: str, before: SessionState, after: SessionState, reason: str | None = None) -> None:

@@ -2,15 +2,23 @@
 
 import sqlite3
 from contextlib import closing, suppress
-from pathlib import Path
 
+from gateway.config.schema import Config
 from gateway.store.folder import database_in
+from gateway.store.whole import postgres_url
+
+_ID = "SELECT value FROM settings WHERE name = 'id'"
 
 
-def stored_id(state_dir: Path) -> str | None:
-    """The id that the gateway made for itself at its first start."""
-    address = f"{database_in(state_dir).absolute().as_uri()}?mode=ro"
+async def stored_id(config: Config) -> str | None:
+    """The id that the gateway made for itself at its first start. Raises `SetupError` if PostgreSQL is of no use."""
+    if url := postgres_url(config):
+        from gateway.store.postgres import admin
+
+        async with admin.connected(url) as wire:
+            return await wire.fetchval(_ID) if await admin.format_of(wire) else None
+    address = f"{database_in(config.gateway.state_dir).absolute().as_uri()}?mode=ro"
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as store:
-        for (value,) in store.execute("SELECT value FROM settings WHERE name = 'id'"):
+        for (value,) in store.execute(_ID):
             return str(value)
     return None

@@ -37,10 +37,11 @@ async def open_for(sql: Sql, session: str, task: str) -> list[Question]:
 
 
 async def close(
-    sql: Sql, question_id: str, state: QuestionState, answer: Answer | None = None, by: str | None = None
+    sql: Sql, asked: Question, state: QuestionState, answer: Answer | None = None, by: str | None = None
 ) -> tuple[Question | None, bool]:
     """The question as it now stands, and whether this call made it so. An answer past the deadline expires it."""
-    question, now = await find(sql, question_id), clock.now()
+    await sql.lock(asked.session)
+    question, now = await find(sql, asked.id), clock.now()
     if question is None or question.state != QuestionState.OPEN:
         return question, False
     wanted = state

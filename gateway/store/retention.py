@@ -59,7 +59,7 @@ async def trim(sql: Sql, session: str, cutoff: float) -> bool | None:
 
 async def trim_the_rest(sql: Sql, cutoff: float) -> bool:
     """Whatever belongs to no session. True if there may be more."""
-    await sql.lock("retention")
+    await sql.lock("\nretention")
     oldest = "DELETE FROM {0} WHERE {1} IN (SELECT {1} FROM {0} ORDER BY {2} LIMIT ?) AND {3}"
     counts = [
         await sql.change(oldest.format("audit", "number", "number", "at < ?"), _ROWS, cutoff),

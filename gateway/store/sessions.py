@@ -18,6 +18,7 @@ from gateway.model.workspaces import WorkspaceRecord
 from gateway.store import audit, stops
 from gateway.store import events as log
 from gateway.store.database import Sql
+from gateway.store.marks import Mark
 from protocol import jsontext
 from protocol.ids import new_id
 
@@ -39,10 +40,12 @@ class Entry(Struct, frozen=True):
     new: bool = False
     reopen: bool = False  # if it has expired
     frame: Frame | None = None  # to start: the task's own, or the one that the task seeds
+    mark: Mark | None = None  # of the message that brought it, if another node may have seen that
 
 
 async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -> bool:
     """False if the id is taken. A fork with its parent's delegate and no workspace keeps its lineage."""
+    await sql.lock(session.id)
     at, lineage, facts = session.created_at.timestamp(), session.id, None
     if session.parent and not session.workspace:
         [inherited] = await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session.parent.session)
@@ -50,10 +53,10 @@ async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -
             lineage, facts = inherited
     created = await sql.change(
         """INSERT INTO sessions
-               (id, caller, project, state, idle_secs, active_at, check_at, revision, lineage, facts, record)
-           VALUES (?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+               (id, caller, project, state, idle_secs, active_at, check_at, revision, lineage, facts, record, node)
+           VALUES (?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
         *(session.id, session.caller, session.project, session.idle_secs, at, at + session.idle_secs),
-        *(session.revision, lineage, facts, jsontext.encode(session)),
+        *(session.revision, lineage, facts, jsontext.encode(session), _node_of(session)),
     )
     if created and frame:
         await start_frame(sql, session.id, frame)
@@ -66,11 +69,13 @@ async def find(sql: Sql, session: str) -> SessionRecord | None:
 
 
 async def amend(sql: Sql, session: str, /, **changes: Any) -> None:
+    await sql.lock(session)
     record = await find(sql, session)
     assert record
     record = replace(record, revision=record.revision + 1, **changes)
     await sql.change(
-        "UPDATE sessions SET revision = ?, record = ? WHERE id = ?", record.revision, jsontext.encode(record), session
+        "UPDATE sessions SET revision = ?, record = ?, node = ? WHERE id = ?",
+        *(record.revision, jsontext.encode(record), _node_of(record), session),
     )
 
 
@@ -127,6 +132,7 @@ async def claim(sql: Sql, entry: Entry, count: int, at: datetime, tasks: int = 0
 
 async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
     """Append a caller's events that belong to no task."""
+    await sql.lock(session)
     record = await find(sql, session)
     assert record
     await log.insert(sql, session, None, events, await claim(sql, Entry(record), len(events), events[-1].at))
@@ -146,6 +152,9 @@ async def close(sql: Sql, session: SessionRecord, by: str, force: bool) -> None:
 
 
 async def resume(sql: Sql, session: str, delegate: str | None, workspace: WorkspaceRecord | None, at: datetime) -> None:
+    await sql.lock(session)
+    if workspace and await sql.rows("SELECT 1 FROM sessions WHERE id = ? AND node IS NOT NULL", session):
+        raise Stale  # another node has given it one
     await _move(sql, session, None)
     await sql.change("UPDATE sessions SET active_at = ? WHERE id = ?", at.timestamp(), session)
     if workspace:
@@ -171,26 +180,31 @@ async def count_lasting(sql: Sql, caller: str, until: float) -> int:
     return int(rows[0][0])
 
 
-async def any_due(sql: Sql, at: datetime) -> bool:
-    return bool(await sql.rows("SELECT 1 FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT 1", at.timestamp()))
+async def is_idle(sql: Sql, session: str) -> bool:
+    return not await sql.rows(f"SELECT 1 FROM sessions WHERE id = ? AND {BUSY}", session)
 
 
-async def expire(sql: Sql, at: datetime) -> list[str]:
-    """Close a batch of idle sessions and name them."""
+async def due(sql: Sql, at: datetime) -> list[str]:
+    """A batch of those that may have been idle for too long."""
+    select = "SELECT id FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT ?"
+    return [session for (session,) in await sql.rows(select, at.timestamp(), _SWEEP_BATCH)]
+
+
+async def expire(sql: Sql, session: str, at: datetime) -> bool:
+    """Close it if it has been idle for too long, or else put off the next look at it."""
+    await sql.lock(session)
     now = at.timestamp()
-    due = await sql.rows(
-        f"SELECT id, active_at, idle_secs, {BUSY} FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT ?",
-        now,
-        _SWEEP_BATCH,
-    )
-    expired = []
-    for session, active_at, idle_secs, busy in due:
-        if (deadline := (now if busy else active_at) + idle_secs) > now:
-            await sql.change("UPDATE sessions SET check_at = ? WHERE id = ?", deadline, session)
-        else:
-            await _move(sql, session, "expired")
-            expired.append(session)
-    return expired
+    for active_at, idle_secs, busy in await sql.rows(
+        f"SELECT active_at, idle_secs, {BUSY} FROM sessions WHERE id = ? AND state = 'open'", session
+    ):
+        if (deadline := (now if busy else active_at) + idle_secs) <= now:
+            return await _move(sql, session, "expired")
+        await sql.change("UPDATE sessions SET check_at = ? WHERE id = ?", deadline, session)
+    return False
+
+
+def _node_of(session: SessionRecord) -> str | None:
+    return (session.workspace.node or "") if session.workspace else None
 
 
 async def _move(sql: Sql, session: str, reason: CloseReason | None) -> bool:

@@ -14,6 +14,7 @@ async def get(sql: Sql, name: str) -> str | None:
 
 
 async def put(sql: Sql, name: str, value: str) -> None:
+    await sql.lock(name)
     await sql.change(
         "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = ?", name, value, value
     )

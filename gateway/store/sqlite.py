@@ -4,20 +4,17 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from gateway import metrics
 from gateway.model.codes import SetupError
 from gateway.store import dialects, sqlite_file
-from gateway.store.database import P, Row, Sql, StoreUnavailable, T, Transaction
+from gateway.store.database import Conflict, P, Row, StoreUnavailable, T, Transaction
+from gateway.store.groups import GroupCommits, Result, Spoiled, Work
 
 _MAX_GROUP = 512
-
-_Work = Callable[[Sql], Coroutine[Any, Any, Any]]
-_Result = tuple[Any, Exception | None]
 
 
 class _Connection:
@@ -31,7 +28,7 @@ class _Connection:
         return self.raw.execute(dialects.for_sqlite(statement), values).fetchall()
 
     async def change(self, statement: str, *values: object) -> int:
-        return self.raw.execute(statement, values).rowcount
+        return self.raw.execute(dialects.for_sqlite(statement), values).rowcount
 
     async def change_many(self, statement: str, rows: Sequence[Row]) -> None:
         self.raw.executemany(statement, rows)
@@ -39,10 +36,10 @@ class _Connection:
     async def lock(self, *keys: str) -> None:
         """There is only one writer."""
 
-    def announce(self, session: str) -> None:
-        self.announced.add(session)
+    def announce(self, topic: str) -> None:
+        self.announced.add(topic)
 
-    def run(self, work: _Work) -> Any:
+    def run(self, work: Work) -> Any:
         # Nothing above ever suspends, so one step runs a transaction to its end.
         try:
             work(self).send(None)
@@ -51,11 +48,10 @@ class _Connection:
         raise RuntimeError("a transaction awaited something other than its connection")
 
 
-class SqliteDatabase:
+class SqliteDatabase(GroupCommits):
     def __init__(self, path: Path) -> None:
         """Open and migrate; this blocks."""
-        self.problem: str | None = None
-        self.on_change: Callable[[str], None] = lambda _: None
+        super().__init__(_MAX_GROUP)
         self._path = path
         try:
             sqlite_file.migrate(path)
@@ -65,15 +61,6 @@ class SqliteDatabase:
         self._write_thread = ThreadPoolExecutor(1, "store-write")
         self._read_threads = ThreadPoolExecutor(2, "store-read")
         self._readers: dict[int, _Connection] = {}
-        self._waiting: list[tuple[_Work, asyncio.Future[Any]]] = []
-        self._committing: asyncio.Task[None] | None = None
-
-    def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        loop = asyncio.get_running_loop()
-        done: asyncio.Future[T] = loop.create_future()
-        self._waiting.append((lambda sql: transaction(sql, *args, **kwargs), done))
-        self._committing = self._committing or loop.create_task(self._commit_waiting())
-        return done
 
     def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         loop = asyncio.get_running_loop()
@@ -90,27 +77,11 @@ class SqliteDatabase:
         for connection in (*self._readers.values(), self._writer):
             connection.raw.close()
 
-    async def _commit_waiting(self) -> None:
-        loop = asyncio.get_running_loop()
-        while self._waiting:
-            group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
-            began = time.perf_counter()
-            results = await loop.run_in_executor(self._write_thread, self._commit, [work for work, _ in group])
-            metrics.observe(metrics.COMMIT_SECS, time.perf_counter() - began)
-            while self._writer.announced:
-                self.on_change(self._writer.announced.pop())
-            for (_, done), (value, error) in zip(group, results, strict=True):
-                if done.cancelled():
-                    continue
-                if error:
-                    done.set_exception(error)
-                else:
-                    done.set_result(value)
-        self._committing = None
+    async def _commit(self, group: list[Work]) -> tuple[list[Result], set[str]]:
+        return await asyncio.get_running_loop().run_in_executor(self._write_thread, self._commit_blocking, group)
 
-    def _commit(self, group: list[_Work]) -> list[_Result]:
-        """Commit the group with one sync. If that fails, its halves go apart, until the fault stands alone."""
-        connection = self._writer.raw
+    def _commit_blocking(self, group: list[Work]) -> tuple[list[Result], set[str]]:
+        connection, self._writer.announced = self._writer.raw, set()
         try:
             changes = connection.total_changes
             try:
@@ -119,18 +90,18 @@ class SqliteDatabase:
                 connection.execute("COMMIT")
             finally:
                 connection.rollback()
+        except sqlite3.IntegrityError as error:
+            raise Spoiled(Conflict(str(error))) from None
         except Exception as error:
-            if half := len(group) // 2:
-                return self._commit(group[:half]) + self._commit(group[half:])
-            if not _is_outage(error):
-                return [(None, error)]
-            self.problem = str(error)
-            return [(None, StoreUnavailable(self.problem))]
+            if _is_outage(error):
+                self.problem = str(error)
+                raise Spoiled(StoreUnavailable(self.problem)) from None  # a smaller group may still fit on the disk
+            raise Spoiled(error) from None
         if connection.total_changes != changes:
             self.problem = None
-        return results
+        return results, self._writer.announced
 
-    def _apply(self, work: _Work) -> _Result:
+    def _apply(self, work: Work) -> Result:
         changes = self._writer.raw.total_changes
         try:
             return self._writer.run(work), None
@@ -139,7 +110,7 @@ class SqliteDatabase:
                 raise
             return None, error  # it refused before it wrote, so the rest of the group is unharmed
 
-    def _read(self, work: _Work) -> Any:
+    def _read(self, work: Work) -> Any:
         try:
             if (reader := self._readers.get(threading.get_ident())) is None:
                 reader = self._readers[threading.get_ident()] = _Connection(self._path)

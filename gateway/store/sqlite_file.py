@@ -30,14 +30,14 @@ def migrate(path: Path) -> None:
     with closing(connect(path, create=True)) as connection:
         version = format_of(connection, path)
         if 0 < version < len(dialects.migrations()):
-            with new_backup(_beside(path, f"format-{version}")) as copy:
+            with new_backup(beside(path, f"format-{version}")) as copy:
                 connection.backup(copy)
         connection.execute("PRAGMA journal_mode = WAL")
         upgrade(connection, version)
 
 
-def upgrade(connection: sqlite3.Connection, version: int) -> None:
-    for number, script in enumerate(dialects.migrations()[version:], version + 1):
+def upgrade(connection: sqlite3.Connection, version: int, wanted: int | None = None) -> None:
+    for number, script in enumerate(dialects.migrations()[version:wanted], version + 1):
         stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {_APPLICATION_ID};"
         connection.executescript(f"BEGIN IMMEDIATE; {script} {stamp} COMMIT;")
 
@@ -107,18 +107,25 @@ def back_up(store: Path, target: Path) -> None:
 
 def restore(backup: Path, store: Path) -> None:
     """The store that it replaces is kept beside it."""
-    with opened(backup) as source:
-        if (verdict := source.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-            raise SetupError(f"{backup} is damaged ({' '.join(verdict.split())}); use another backup")
-    back_up(backup, fresh := _beside(store, "restoring"))
-    replaced = _beside(store, "replaced")
-    for suffix in ("", "-wal", "-shm"):
-        if (part := Path(f"{store}{suffix}")).exists():
-            part.rename(f"{replaced}{suffix}")
+    back_up(backup, fresh := beside(store, "restoring"))
+    set_aside(store, "replaced")
     _rename(fresh, store)
 
 
-def _beside(store: Path, why: str) -> Path:
+def check_whole(path: Path) -> None:
+    with opened(path) as source:
+        if (verdict := source.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise SetupError(f"{path} is damaged ({' '.join(verdict.split())}); use another backup")
+
+
+def set_aside(store: Path, why: str) -> None:
+    kept = beside(store, why)
+    for suffix in ("", "-wal", "-shm"):
+        if (part := Path(f"{store}{suffix}")).exists():
+            part.rename(f"{kept}{suffix}")
+
+
+def beside(store: Path, why: str) -> Path:
     return store.with_name(f"{store.stem}.{why}.{clock.now():%Y%m%dT%H%M%S.%f}.db")
 
 

@@ -1,6 +1,6 @@
 """Tasks, which are also the queue."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
@@ -9,17 +9,19 @@ from msgspec.structs import replace
 from gateway.model.api import Page
 from gateway.model.events import NewEvent
 from gateway.model.sessions import AgentFacts, Conversation
-from gateway.model.states import IllegalMove, QuestionState, TaskState, check_move
+from gateway.model.states import QuestionState, TaskState, check_move
 from gateway.model.tasks import Task
 from gateway.model.usage import LedgerLine
-from gateway.store import conversations, notices, questions, sessions, stops, usage
+from gateway.store import budgets, conversations, marks, notices, questions, sessions, stops, usage
 from gateway.store import events as log
-from gateway.store.database import Row, Sql, newest_first
+from gateway.store.database import WORK, Row, Sql, end_of, marks_for, newest_first
 from gateway.store.notices import Notice
 from protocol import jsontext
-from protocol.ldp import LdpError
 
 RECORD = Decoder(Task)
+CLAIM_SECS = 2.0  # for which an unheld task is kept for the nodes that can run it
+UNRESERVE = "reserved = CASE WHEN state = 'running' THEN reserved END"  # what one has spent still counts
+RELEASE = f"holder = '', {UNRESERVE}, due_at = clock() + ?"
 _FENCE = "caller = ? AND id = ? AND holder = ? AND attempt = ? AND state = ?"
 
 
@@ -31,40 +33,52 @@ class FenceLost(Exception):
     """The task is no longer this holder's, at this attempt and in this state."""
 
 
+class Placing(Struct, frozen=True):
+    """What ties a task to others."""
+
+    lane: str | None = None  # in which tasks run one at a time
+    scope: str | None = None  # of its conversation, if its delegate remembers one
+
+
 class Step(Struct, frozen=True):
     """One write of a task by its holder, with all that must be committed with it."""
 
     holder: str
     task: Task
     events: Sequence[NewEvent]
-    lane: str | None = None
+    placing: Placing = Placing()
     conversation: Conversation | None = None
     facts: AgentFacts | None = None
     used: LedgerLine | None = None
     withdraw: bool = False  # its open questions
     notices: Sequence[Notice] = ()
+    budgeted: bool = False  # its caller has a budget
 
 
 async def accept(sql: Sql, step: Step, entry: sessions.Entry) -> None:
     """Store a task as queued, or as already running if its link is ready."""
     task, session, frame = step.task, entry.session, entry.frame
+    await sql.lock(session.id)
     if entry.new and not await sessions.create(sql, session):
         raise sessions.Stale
     if frame and frame.frame == task.frame:
         await sessions.claim(sql, entry, 0, task.created_at)
         await sessions.start_frame(sql, session.id, frame)
-        entry = sessions.Entry(replace(session, revision=session.revision + 1), reopen=True)
+        entry = replace(entry, session=replace(session, revision=session.revision + 1), reopen=True)
     head = await sessions.claim(sql, entry, len(step.events), step.events[-1].at, tasks=1)
     stored = await sql.change(
         """INSERT INTO tasks
-               (caller, id, session, state, delegate, frame, first_seq, lane, holder, attempt, record, input,
-                due_at, parent)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING""",
+               (caller, id, session, state, delegate, frame, first_seq, lane, scope, holder, attempt, record, input,
+                parent, due_at)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT (caller, id) DO NOTHING""",
         *(task.caller, task.id, task.session, task.state.value, task.delegate, task.frame, head - len(step.events) + 1),
-        *(step.lane, step.holder, len(task.attempts), _record(task), task.input, 0, task.origin and task.origin.task),
+        *(step.placing.lane, step.placing.scope, step.holder, len(task.attempts), _record(task), task.input),
+        task.origin and task.origin.task,
     )
     if not stored:
         raise AlreadyStored
+    if entry.mark and not await marks.is_new(sql, entry.mark):
+        raise marks.replayed()
     await log.insert(sql, task.session, task.id, step.events, head)
     if step.conversation:
         await conversations.save(sql, task.delegate, step.conversation)
@@ -72,23 +86,40 @@ async def accept(sql: Sql, step: Step, entry: sessions.Entry) -> None:
         await sessions.start_frame(sql, session.id, frame)
 
 
+async def accept_unheld(sql: Sql, step: Step, entry: sessions.Entry, check_room: Callable[[int, int], None]) -> None:
+    """Store a task for any node to claim. `check_room` is given its caller's unfinished and its session's queued."""
+    task = step.task
+    await sql.lock(task.session)
+    [counts] = await sql.rows(
+        """SELECT count(*), count(*) FILTER (WHERE session = ? AND state = 'queued')
+           FROM tasks WHERE holder IS NOT NULL AND caller || '' = ?""",  # which keeps it off the index of all its tasks
+        *(task.session, task.caller),
+    )
+    check_room(*counts)
+    await accept(sql, step, entry)
+    await release(sql, task, step.holder, CLAIM_SECS)
+
+
 async def advance(sql: Sql, before: Task, step: Step) -> None:
     """Move a task on from `before`, in one transaction. The same ending again changes nothing."""
     task, events = step.task, step.events
+    await sql.lock(task.session, *([budgets.topic_for(task.caller)] if step.budgeted else ()))
     if task.state != before.state or before.ended:
         check_move(before.state, task.state)
-    record, output = _record(task), _output(task)
+    record, output, running = _record(task), _output(task), task.state == TaskState.RUNNING
     if step.withdraw and await _holds(sql, before, step.holder):
         await _append(sql, task, events[:-1])
         for question in await questions.open_for(sql, task.session, task.id):
-            await questions.close(sql, question.id, QuestionState.WITHDRAWN)
+            await questions.close(sql, question, QuestionState.WITHDRAWN)
         events = events[-1:]
     moved = await sql.change(
-        f"""UPDATE tasks SET state = ?, delegate = ?, lane = ?, holder = ?, attempt = ?, record = ?, output = ?,
+        f"""UPDATE tasks SET state = ?, delegate = ?, lane = ?, scope = ?, holder = ?, attempt = ?, record = ?,
+                output = ?, reserved = CASE WHEN ? THEN reserved END,
                 last_seq = (SELECT head + ? FROM sessions WHERE id = tasks.session)
             WHERE {_FENCE}""",
-        *(task.state.value, task.delegate, step.lane, None if task.ended else step.holder, len(task.attempts)),
-        *(record, output, len(events) if task.ended else None, *_fence(before, step.holder)),
+        *(task.state.value, task.delegate, step.placing.lane, step.placing.scope, None if task.ended else step.holder),
+        *(len(task.attempts), record, output, running, len(events) if task.ended else None),
+        *_fence(before, step.holder),
     )
     if not moved:
         ending = await sql.rows(
@@ -96,7 +127,7 @@ async def advance(sql: Sql, before: Task, step: Step) -> None:
         )
         if ending == [(record, output)]:
             return
-        raise IllegalMove("the task has already ended otherwise") if ending and task.ended else FenceLost
+        raise FenceLost
     await _append(sql, task, events)
     if step.conversation:
         await conversations.save(sql, task.delegate, step.conversation)
@@ -104,14 +135,30 @@ async def advance(sql: Sql, before: Task, step: Step) -> None:
         await sessions.note_agent(sql, task.session, step.facts)
     if step.used:
         await usage.record(sql, task, step.used, events[-1].at)
+    if step.budgeted and not running:
+        spent = step.used.usage if step.used else None
+        await budgets.settle(sql, task.caller, spent, task.state == TaskState.COMPLETED)
     if step.notices:
         await notices.add(sql, step.notices)
     if task.state == TaskState.CANCELLED:
         await stops.cancel_children(sql, task)
+    if task.ended:
+        sql.announce(end_of(task.session, task.id))
+
+
+async def release(sql: Sql, task: Task, holder: str, secs: float) -> None:
+    """Leave it to a node that can run it. If none has come after `secs`, any node may see to it."""
+    await sql.lock(task.session)
+    await sql.change(
+        f"UPDATE tasks SET {RELEASE} WHERE {_FENCE}",
+        *(secs, *_fence(task, holder)),
+    )
+    sql.announce(WORK)
 
 
 async def checkpoint(sql: Sql, step: Step) -> None:
     """Append a running task's events and nothing else."""
+    await sql.lock(step.task.session)
     if not await _holds(sql, step.task, step.holder):
         raise FenceLost
     await _append(sql, step.task, step.events)
@@ -121,6 +168,7 @@ async def checkpoint(sql: Sql, step: Step) -> None:
 
 async def rate(sql: Sql, task: Task, score: float) -> float | None:
     """Store a caller's feedback on an ended task, and return what it replaces."""
+    await sql.lock(task.session)
     [(stored,)] = await sql.rows("SELECT record FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
     before = RECORD.decode(stored)
     rated = jsontext.encode(replace(before, feedback=score))
@@ -128,10 +176,9 @@ async def rate(sql: Sql, task: Task, score: float) -> float | None:
     return before.feedback
 
 
-async def adopt(sql: Sql, holder: str) -> list[tuple[Task, LdpError | None]]:
-    """Take over every unfinished task, oldest first, without their inputs and with any reason to stop."""
-    rows = await sql.rows("UPDATE tasks SET holder = ? WHERE holder IS NOT NULL RETURNING number, record, stop", holder)
-    return [(RECORD.decode(record), stop and stops.REASON.decode(stop)) for _, record, stop in sorted(rows)]
+async def has_ended(sql: Sql, task: Task) -> bool:
+    unfinished = "SELECT 1 FROM tasks WHERE caller = ? AND id = ? AND holder IS NOT NULL"
+    return not await sql.rows(unfinished, task.caller, task.id)
 
 
 async def find(sql: Sql, caller: str, task: str) -> Task | None:
@@ -152,7 +199,7 @@ async def latest(sql: Sql, session: str) -> Task | None:
 
 async def conversing(sql: Sql, session: str, delegates: Sequence[str], *, or_queued: bool, but: str = "") -> str | None:
     """Which of `delegates` the session last sent a task to, other than `but`, if that was in a conversation."""
-    among, before = ", ".join("?" * len(delegates)), 2**62
+    among, before = marks_for(delegates), 2**62
     select = f"SELECT number, record FROM tasks WHERE session = ? AND number < ? AND id != ? AND delegate IN ({among})"
     while rows := await sql.rows(f"{select} ORDER BY number DESC LIMIT 1", session, before, but, *delegates):
         before, task = rows[0][0], RECORD.decode(rows[0][1])

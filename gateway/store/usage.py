@@ -35,7 +35,7 @@ async def ledger(sql: Sql, filters: dict[str, str], since: datetime | None) -> l
     """`filters` is by column."""
     rows = await sql.rows(
         f"SELECT caller, delegate, source, model, {_SUMS} FROM usage WHERE {matching(filters)} at >= ? "
-        "GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4",
+        "GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4 NULLS FIRST",
         *filters.values(),
         since.timestamp() if since else 0,
     )

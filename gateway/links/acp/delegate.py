@@ -59,14 +59,6 @@ class AcpDelegate(Delegate):
             if session in self._outdated and not session.running:
                 session.retire()
 
-    def remembers(self, task: Task) -> bool:
-        return task.context != "task"
-
-    def lane(self, task: Task) -> str:
-        return (
-            f"workspace:{task.session}" if task.in_workspace else f"{self.name}/{scope_of(task)}"
-        )  # agents take turns in a workspace
-
     def links(self) -> list[AcpSession]:
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 

@@ -10,7 +10,7 @@ CREATE TABLE sessions (
     id            TEXT NOT NULL UNIQUE,
     caller        TEXT NOT NULL,
     project       TEXT,
-    node          TEXT,         -- the one that has its workspace
+    node          TEXT,         -- the one that has its workspace; '' if the store is not shared
     state         TEXT NOT NULL,
     closed_reason TEXT,
     head          INTEGER NOT NULL DEFAULT 0,
@@ -44,7 +44,7 @@ CREATE TABLE tasks (
     scope     TEXT,             -- of its conversation, if the delegate remembers one
     parent    TEXT,             -- the task whose agent made it
     holder    TEXT,             -- the node's run that may write it; '' until one claims it; NULL once it has ended
-    due_at    REAL NOT NULL,    -- when it stops waiting for a node
+    due_at    REAL NOT NULL,    -- while it is unclaimed, when any node may see to it
     stop      BLOB,             -- the error with which its holder is to end it
     reserved  BLOB,             -- what it has spent so far, while it holds back some of its caller's budget
     attempt   INTEGER NOT NULL,
@@ -58,6 +58,7 @@ CREATE INDEX tasks_of_session ON tasks (session, number);
 CREATE INDEX tasks_unfinished ON tasks (session) WHERE holder IS NOT NULL;
 CREATE INDEX tasks_unheld ON tasks (number) WHERE holder = '';
 CREATE INDEX tasks_to_stop ON tasks (holder) WHERE stop IS NOT NULL AND holder IS NOT NULL;
+CREATE INDEX tasks_reserving ON tasks (caller) WHERE reserved IS NOT NULL;
 CREATE INDEX tasks_of_parent ON tasks (caller, parent) WHERE parent IS NOT NULL;
 CREATE UNIQUE INDEX one_task_per_lane ON tasks (lane) WHERE state = 'running' AND lane IS NOT NULL;
 
@@ -148,6 +149,7 @@ CREATE TABLE errands (
     request BLOB NOT NULL,
     reply   BLOB
 );
+CREATE INDEX errands_waiting ON errands (node) WHERE node IS NOT NULL;
 
 -- What may be used only once: messages, and sign-in links.
 CREATE TABLE marks (

@@ -1,0 +1,79 @@
+"""The store as a whole, in whichever database: opening it, and copying it. A copy gives the rows in each table."""
+
+import asyncio
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+
+import structlog
+
+from gateway.config.schema import Config
+from gateway.model.codes import SetupError
+from gateway.store import sqlite_file
+from gateway.store.database import Database, SharedDatabase
+from gateway.store.folder import StateFolder, database_in
+from gateway.store.sqlite import SqliteDatabase
+
+log = structlog.get_logger()
+
+
+async def open_store(config: Config) -> tuple[Database, SharedDatabase | None]:
+    """Migrated, and ready. The second is the same database, if other nodes may share it."""
+    file = database_in(config.gateway.state_dir)
+    if (url := postgres_url(config)) is None:
+        return await asyncio.to_thread(SqliteDatabase, file), None
+    from gateway.store.postgres import admin
+    from gateway.store.postgres.database import PostgresDatabase
+
+    if file.exists():
+        log.warning("sqlite_store_unused", file=str(file), fix="`ldp-gateway move-store` copies it to PostgreSQL")
+    await admin.migrate(url, file)
+    database = PostgresDatabase(url, config.limits.lease_secs)
+    await database.start()
+    return database, database
+
+
+async def back_up(config: Config, target: Path) -> dict[str, int]:
+    if url := postgres_url(config):
+        from gateway.store.postgres import admin
+
+        await admin.back_up(url, target)
+    else:
+        sqlite_file.back_up(database_in(config.gateway.state_dir), target)
+    return sqlite_file.count_rows(target)
+
+
+async def restore(config: Config, backup: Path) -> dict[str, int]:
+    with ExitStack() as stack:
+        stack.callback((folder := StateFolder(config.gateway.state_dir)).release)
+        sqlite_file.check_whole(backup)
+        if postgres_url(config):
+            await _load(config, backup)
+        else:
+            sqlite_file.restore(backup, folder.database)
+    return sqlite_file.count_rows(backup)
+
+
+async def move_to_postgres(config: Config) -> dict[str, int]:
+    """The file is set aside, so that no gateway runs its unfinished tasks a second time."""
+    if not postgres_url(config):
+        raise SetupError("gateway.database is not set; set it and gateway.node first")
+    with ExitStack() as stack:
+        stack.callback((folder := StateFolder(config.gateway.state_dir)).release)
+        await _load(config, folder.database)
+        rows = sqlite_file.count_rows(folder.database)
+        sqlite_file.set_aside(folder.database, "moved")
+    return rows
+
+
+def postgres_url(config: Config) -> str | None:
+    if config.gateway.database and not find_spec("asyncpg"):
+        raise SetupError("gateway.database needs asyncpg; install ldp-gateway with its `postgres` extra")
+    return config.gateway.database.value if config.gateway.database else None
+
+
+async def _load(config: Config, file: Path) -> None:
+    from gateway.store.postgres import admin
+
+    assert config.gateway.database and config.gateway.node
+    await admin.load(config.gateway.database.value, file, config.gateway.node)
