@@ -82,6 +82,22 @@ async def launch(request, tmp_path_factory, delegate):
 
 
 @pytest.fixture
+def database_url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def join(database_url, launch):
+    """Start a named node on the test's database, as `launch` does."""
+
+    def start(name, only=None, url=database_url, limits=None, gateway=None, **options):
+        settings = {"database": url, "node": name, **(gateway or {})}
+        return launch(only, gateway=settings, limits={"lease_secs": 3, **(limits or {})}, **options)
+
+    return start
+
+
+@pytest.fixture
 async def relay(launch, delegate):
     return await launch(delegate.settings())
 

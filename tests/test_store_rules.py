@@ -201,7 +201,9 @@ def accept(database, task):
 
 def test_any_order_of_verbs(request, open_database):
     runs = 6 if "postgres" in request.node.name else 50  # its invariant takes a round trip for each statement
-    run_state_machine_as_test(lambda: Store(open_database), settings=settings(max_examples=runs, stateful_step_count=40))
+    run_state_machine_as_test(
+        lambda: Store(open_database), settings=settings(max_examples=runs, stateful_step_count=40)
+    )
 
 
 async def test_one_bad_write_does_not_spoil_its_group(database):

@@ -1,5 +1,6 @@
 """A real PostgreSQL server on loopback, in a folder of its own."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -65,3 +66,54 @@ class Postgres:
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **_OWNER)
         assert not (check and done.returncode), done.stderr
         return done
+
+
+class FaultyWire:
+    """Stands between a node and the server, and can lose notifications or cut a connection around a COMMIT."""
+
+    def __init__(self, port):
+        self.loses_notifications = False
+        self.cut = None  # "before" or "after" the server has the next COMMIT that stores a task
+        self._port = port
+        self._writers = []
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        for writer in self._writers:
+            writer.close()
+
+    def in_place_of(self, url):
+        return url.replace(f":{self._port}/", f":{self._server.sockets[0].getsockname()[1]}/") + "?sslmode=disable"
+
+    async def _relay(self, from_node, to_node):
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", self._port)
+        self._writers += [to_node, to_server]
+
+        async def upwards():
+            has_task = False
+            while data := await from_node.read(2**16):
+                has_task = has_task or b"task_accepted" in data
+                if self.cut and has_task and b"COMMIT" in data:
+                    when, self.cut = self.cut, None
+                    to_node.close()
+                    return to_server.write(data if when == "after" else b"")
+                has_task = has_task and b"COMMIT" not in data
+                to_server.write(data)
+            return None
+
+        async def downwards():
+            while head := await from_server.readexactly(5):
+                body = await from_server.readexactly(int.from_bytes(head[1:]) - 4)
+                if not (self.loses_notifications and head.startswith(b"A")):
+                    to_node.write(head + body)
+
+        pumps = [asyncio.create_task(upwards()), asyncio.create_task(downwards())]
+        await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        for pump, writer in zip(pumps, (to_node, to_server), strict=True):
+            pump.cancel()
+            writer.close()
+        await asyncio.gather(*pumps, return_exceptions=True)

@@ -1,0 +1,180 @@
+"""Nodes that die or pause, and a database that goes away."""
+
+import asyncio
+import random
+import signal
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+
+import aiohttp
+
+from tests.support.delegate import result, update
+from tests.support.waiting import alive, until
+from tests.test_budgets import contract
+
+
+async def state_of(node, name):
+    return {one["name"]: one["state"] for one in (await node.get("/v1/nodes", who="root")).get("items", ())}.get(name)
+
+
+async def is_ready(node):
+    return (await node.get("/readyz")).status == 200
+
+
+async def test_a_dead_nodes_work_is_settled_by_another(join, agent, delegate):
+    delegate.card["capabilities"], delegate.on["TASK_SUBMIT"] = [{"name": "far"}], update
+    delegates = {"coder": agent.settings(), "far": delegate.settings()}
+    doomed = await join("doomed", delegates=delegates)
+    session = (await doomed.run("say('remember this')"))["session"]
+    asking = await doomed.submit("ask()", session=session)
+    queued = await doomed.submit("say(context)", session=session)
+    acknowledged, question = await doomed.submit(1, "far"), await doomed.question()
+    await until(lambda: delegate.got("TASK_UPDATE"))
+    heir = await join("heir", delegates=delegates)
+    await doomed.stop(signal.SIGKILL)
+    delegate.on["TASK_UPDATE"] = lambda message: result(message, "picked up")
+
+    assert (await heir.ended(asking))["error"]["code"] == "INTERRUPTED"
+    assert (await heir.get(f"/v1/questions/{question['id']}"))["state"] == "withdrawn"
+    queued = await heir.ended(queued)
+    assert ("remember this" in queued["output"]["text"], "rebuilt" in queued["warnings"][0]) == (True, True)
+    assert ((await heir.ended(acknowledged))["output"], len(delegate.got("TASK_SUBMIT"))) == ("picked up", 1)
+    assert (await state_of(heir, "doomed"), len(agent.prompts())) == ("away", 3)
+
+
+async def test_work_in_a_dead_nodes_workspace_says_so_and_waits(join, agent, repo):
+    owner, other = await asyncio.gather(*(join(name, agent.settings(), projects=repo.as_project) for name in "ab"))
+    session = (await owner.post("/v1/sessions", {"project": "app"}))["id"]
+    await other.reaches(running := await other.submit("cancelled.wait()", session=session), "running")
+    first, dropped, last = [await other.submit(f"say('{n}')", session=session) for n in range(3)]
+    await owner.stop(signal.SIGKILL)
+
+    async def warnings():
+        return (await other.get(f"/v1/tasks/{last['id']}"))["warnings"]
+
+    assert (await other.ended(running))["error"]["code"] == "INTERRUPTED"
+    assert await until(warnings) == ["it waits for its workspace, whose node is away: a"]
+    assert "node a" in (await other.get(f"/v1/sessions/{session}/diff")).refused(503, "NODE_AWAY")
+    assert "is away" in (await other.session(last))["workspace"]["problem"]
+    (await other.post(f"/v1/sessions/{session}/close")).refused(503, "NODE_AWAY")
+    assert (await other.post(f"/v1/tasks/{dropped['id']}/cancel"))["state"] == "cancelled"
+    await owner.start()
+    assert [(await other.ended(task))["attempts"][-1]["node"] for task in (first, last)] == ["a", "a"]
+    assert agent.prompts()[1:] == ["say('0')", "say('2')"]
+    await owner.stop()
+    closed = await other.post(f"/v1/sessions/{session}/close", {"force": True})
+    assert (closed["state"], repo.of(closed).path.exists()) == ("closed", True)
+
+
+async def test_a_queued_task_goes_to_another_delegate_when_its_own_has_no_node(join, agent, delegate):
+    doomed = await join("doomed", delegates={"coder": agent.settings(max_concurrent=1)})
+    await doomed.reaches(await doomed.submit("cancelled.wait()"), "running")
+    free = await doomed.submit("free")
+    heir = await join("heir", delegate.settings())
+    named = await heir.submit("named", delegate="coder", contract=contract(within=4))
+    await doomed.stop()
+    assert (await heir.ended(named))["error"]["code"] == "DEADLINE_EXCEEDED"
+    free = await heir.ended(free)
+    assert (free["output"], free["attempts"][0]["error"]["code"]) == ({"echo": "free"}, "NODE_AWAY")
+
+
+async def test_a_paused_node_wakes_stops_its_agent_and_writes_nothing(join, agent, tmp_path):
+    paused = await join("paused", agent.settings())
+    task = await paused.submit(f"say('early'); wait_for({str(tmp_path / 'go')!r}); say('late')")
+    await until(lambda: paused.said(task["session"], "early"))
+    other = await join("other", agent.settings())
+    paused.process.send_signal(signal.SIGSTOP)
+    try:
+        settled = await other.ended(task)
+        log = await other.events(task["session"])
+        (tmp_path / "go").touch()
+    finally:
+        paused.process.send_signal(signal.SIGCONT)
+    await until(lambda: paused.logged("rejoined") and not alive(agent.pids()[0]))
+    await until(lambda: is_ready(paused))
+    assert (settled["error"]["code"], await paused.ended(task)) == ("INTERRUPTED", settled)
+    assert await paused.events(task["session"]) == log
+    assert (await paused.run("say('again')", session=task["session"]))["state"] == "completed"
+
+
+async def test_without_the_database_nothing_is_accepted_and_results_in_hand_are_kept(join, postgres, delegate):
+    nodes, answer = await asyncio.gather(*(join(name, delegate.settings()) for name in "ab")), asyncio.Event()
+
+    async def when_told(message):
+        await answer.wait()
+        return result(message)
+
+    delegate.on["TASK_SUBMIT"] = when_told
+    in_hand = [await node.submit(1) for node in nodes]
+    await until(lambda: len(delegate.got("TASK_SUBMIT")) == 2)
+    postgres.stop()
+    try:
+        answer.set()
+        for node in nodes:
+            (await node.submit(2)).refused(503, "UNAVAILABLE")
+            (await node.get("/readyz")).refused(503, "UNAVAILABLE")
+        await asyncio.sleep(3)  # the outage is longer than a lease
+    finally:
+        await asyncio.to_thread(postgres.start)
+    for node, task in zip(nodes, in_hand, strict=True):
+        await until(lambda: is_ready(node))  # noqa: B023
+        assert ((await node.ended(task))["state"], (await node.run(3))["state"]) == ("completed", "completed")
+    assert len(delegate.got("TASK_SUBMIT")) == 4
+
+
+async def test_three_nodes_under_load_lose_and_double_nothing(join, postgres, delegate, agent):
+    delegate.card["capabilities"] = [{"name": "relay"}]
+    delegates = {"far": delegate.settings(), "coder": agent.settings()}
+    nodes = await asyncio.gather(*(join(name, delegates=delegates) for name in "abc"))
+    sessions = [(await nodes[0].post("/v1/sessions"))["id"] for _ in range(6)]
+    dice, numbers, acknowledged, enough = random.Random(8), count(), {}, asyncio.Event()
+
+    async def client(session, skill):
+        """Behind a balancer that knows nothing: it asks any node, and asks again under the same id."""
+        while not enough.is_set():
+            id = f"t{next(numbers)}"
+            while id not in acknowledged:
+                with suppress(aiohttp.ClientError, TimeoutError):
+                    asking = dice.choice(nodes).submit(f"say('{id}')", skill, wait=1, id=id, session=session)
+                    reply = await asyncio.wait_for(asking, 1.5)
+                    assert reply.status in (200, 503), reply
+                    acknowledged.update({id: reply} if reply.status == 200 else {})
+                await asyncio.sleep(0.01)
+
+    async def progress():
+        goal = len(acknowledged) + 40
+        await until(lambda: len(acknowledged) > goal or any(one.done() for one in clients))
+
+    async def is_away(name):
+        return await state_of(nodes[2], name) == "away"
+
+    work = [(session, "work") for session in sessions[:2]] + [(session, "relay") for session in sessions[2:] * 2]
+    clients = [asyncio.create_task(client(*job)) for job in work]
+    await progress()
+    await nodes[0].stop(signal.SIGKILL)
+    await until(lambda: is_away("a"))
+    await nodes[0].start()
+    await progress()
+    nodes[1].process.send_signal(signal.SIGSTOP)
+    try:
+        await until(lambda: any(one["node"] == "b" for node in nodes for one in node.logged("node_lost")))
+    finally:
+        nodes[1].process.send_signal(signal.SIGCONT)
+    await progress()
+    postgres.stop()
+    await asyncio.to_thread(postgres.start)
+    await progress()
+    enough.set()
+    await asyncio.gather(*clients)
+
+    for node in nodes:
+        await until(lambda: is_ready(node))  # noqa: B023
+    outcomes = [await nodes[2].ended(task) for task in acknowledged.values()]
+    runs = Counter([*agent.prompts(), *(message["body"]["input"] for message in delegate.got("TASK_SUBMIT"))])
+    assert max(runs.values()) == 1
+    for task in outcomes:
+        assert runs[task["input"]] == 1 if task["state"] == "completed" else task["error"]["code"] == "INTERRUPTED"
+    logs = [event for session in sessions for event in await nodes[2].events(session, "task_ended")]  # gapless
+    assert sorted(event["task"] for event in logs) == sorted(acknowledged)
+    print(Counter(task["state"] for task in outcomes))
