@@ -1,11 +1,13 @@
 """Starting servers on loopback, and judging figures against their targets."""
 
+import re
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
 import psutil
 from peers import SECRET
@@ -57,6 +59,7 @@ def gateway(folder, tables, settings="", caller=""):
     """Default settings: full durability, and logging on."""
 
     def command(port):
+        folder.mkdir(exist_ok=True)
         (config := folder / "config.toml").write_text(
             f'gateway = {{ listen = "127.0.0.1:{port}", state_dir = "state", workspace_dir = "work"{settings} }}\n'
             f'callers.load = {{ id = "*", secret = "{SECRET}", token = "{SECRET}", operator = true{caller} }}\n{tables}'
@@ -64,6 +67,19 @@ def gateway(folder, tables, settings="", caller=""):
         return ["-m", "gateway", "serve", "--config", config]
 
     return server(command, folder)
+
+
+def relaying_to(upstream):
+    return f'delegates.d = {{ url = "{upstream.url}", secret = "{SECRET}" }}'
+
+
+def cpu_secs(servers):
+    return sum(one.cpu_secs() for one in servers)
+
+
+def tasks_ended(gateways):
+    pages = [urlopen(one.url + "/metrics").read().decode() for one in gateways]
+    return sum(float(count) for page in pages for count in re.findall(r"^ldp_gateway_tasks_total.* (.+)$", page, re.M))
 
 
 def percentile(values, share):

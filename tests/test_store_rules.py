@@ -22,7 +22,7 @@ from gateway.model.states import IllegalMove, QuestionState, TaskState
 from gateway.model.tasks import Task
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine, Usage
-from gateway.store import claims, events, questions, sessions, tasks, usage
+from gateway.store import claims, events, questions, sessions, steps, tasks, usage
 from gateway.store.database import Conflict
 from gateway.store.whole import open_store
 
@@ -76,18 +76,18 @@ class Store(RuleBasedStateMachine):
 
     def move(self, view, task, new_events, legal, used=None):
         holder, before = view
-        step = tasks.Step(
-            holder, task, new_events, tasks.Placing(self.lanes[task.id]), used=used, withdraw=task.state != "running"
+        step = steps.Step(
+            holder, task, new_events, steps.Placing(self.lanes[task.id]), used=used, withdraw=task.state != "running"
         )
         lane = self.lanes[task.id]
         rivals = [one for one in self.tasks.values() if one.state == "running" and self.lanes[one.id] == lane]
         if not (legal and self.holds(*view)) or (task.state == "running" and lane and rivals):
-            with pytest.raises((tasks.FenceLost, IllegalMove, Conflict)):
-                self.write(tasks.advance, before, step)
+            with pytest.raises((steps.FenceLost, IllegalMove, Conflict)):
+                self.write(steps.advance, [(before, step)])
             return view
-        self.write(tasks.advance, before, step)
+        self.write(steps.advance, [(before, step)])
         if task.ended:
-            self.write(tasks.advance, before, step)  # the same ending again
+            self.write(steps.advance, [(before, step)])  # the same ending again
         withdrawn = [key for key, (owner, state) in self.asked.items() if (owner, state) == (task.id, "open")]
         self.asked |= dict.fromkeys(withdrawn, (task.id, "withdrawn"))
         self.tasks[task.id], self.head = task, self.head + len(new_events) + len(withdrawn)
@@ -96,13 +96,10 @@ class Store(RuleBasedStateMachine):
     @rule(target=views, id=st.sampled_from("abcd"), lane=st.sampled_from(["lane", None]))
     def accept(self, id, lane):
         task = new_task(id)
-        call = (
-            tasks.accept,
-            tasks.Step(self.holder, task, [event(Kind.TASK_ACCEPTED, {})], tasks.Placing(lane)),
-            sessions.Entry(SESSION),
-        )
+        step = steps.Step(self.holder, task, moves.accepted(task), steps.Placing(lane))
+        call = steps.accept, [(step, sessions.Entry(SESSION))]
         if id in self.tasks:
-            with pytest.raises(tasks.AlreadyStored):
+            with pytest.raises(steps.AlreadyStored):
                 self.write(*call)
         else:
             self.write(*call)
@@ -132,13 +129,13 @@ class Store(RuleBasedStateMachine):
         now, key = clock.now(), str(len(self.asked))
         whose = {"caller": "c", "session": "s", "task": task.id, "delegate": "d"}
         question = Question(id=key, kind="input", text="?", created_at=now, expires_at=now + timedelta(1), **whose)
-        step = tasks.Step(holder, task, [event(Kind.TOOL_CALL, {"id": key}), event(Kind.QUESTION_OPENED, question)])
+        step = steps.Step(holder, task, [event(Kind.TOOL_CALL, {"id": key}), event(Kind.QUESTION_OPENED, question)])
         if self.holds(*view):
-            self.write(tasks.checkpoint, step)
+            self.write(steps.checkpoint, step)
             self.asked[key], self.head = (task.id, "open"), self.head + 2
         else:
-            with pytest.raises(tasks.FenceLost):
-                self.write(tasks.checkpoint, step)
+            with pytest.raises(steps.FenceLost):
+                self.write(steps.checkpoint, step)
 
     @rule(key=st.sampled_from("012"))
     def answer(self, key):
@@ -196,7 +193,7 @@ async def database(open_database):
 
 
 def accept(database, task):
-    return database.write(tasks.accept, tasks.Step("h", task, moves.accepted(task)), sessions.Entry(SESSION))
+    return database.write_together(steps.accept, (steps.Step("h", task, moves.accepted(task)), sessions.Entry(SESSION)))
 
 
 def test_any_order_of_verbs(request, open_database):
@@ -211,6 +208,24 @@ async def test_one_bad_write_does_not_spoil_its_group(database):
     assert [index for index, result in enumerate(results) if result] == [3, 5]
     log = (await database.read(events.after, "s", 0, 100)).events
     assert [(entry.seq, entry.task) for entry in log] == list(enumerate("abcdef", 1))
+
+
+async def test_tasks_that_end_together_each_get_their_own_ending_unless_one_has_lost_its_fence(database):
+    queued = [new_task(f"t{n}") for n in range(70)]
+    await asyncio.gather(*(accept(database, task) for task in queued))
+
+    def end(task, holder="h"):
+        ended, last = moves.ended(task, Outcome(error=failure(Code.CANCELLED, task.id)), Turn())
+        return database.write_together(steps.advance, (task, steps.Step(holder, ended, last)))
+
+    await asyncio.gather(*map(end, queued[:67]))
+    results = await asyncio.gather(end(queued[67]), end(queued[68], "stale"), end(queued[69]), return_exceptions=True)
+    assert [type(result) for result in results] == [type(None), steps.FenceLost, type(None)]
+    log = (await database.read(events.after, "s", 0, 1000)).events
+    assert [entry.seq for entry in log] == list(range(1, 140))
+    for task in (*queued[:68], queued[69]):
+        assert await database.read(events.span_of, "s", task.id) == tuple(e.seq for e in log if e.task == task.id)
+        assert (await database.read(tasks.find, "c", task.id)).error.message == task.id
 
 
 async def test_any_text_and_any_figure_comes_back_as_it_went_in(database):

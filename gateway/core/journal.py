@@ -21,7 +21,7 @@ from gateway.model.states import QuestionState, TaskState
 from gateway.model.tasks import Task
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine
-from gateway.store import events, questions, tasks
+from gateway.store import events, questions, steps
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry
 from protocol.ids import new_id
@@ -39,7 +39,7 @@ def _nothing() -> None: ...
 class Journal:
     """`task` is always what the store holds. Events wait here only until the next commit."""
 
-    def __init__(self, node: Node, task: Task, placing: tasks.Placing, on_fence_lost: Callable[[], None]) -> None:
+    def __init__(self, node: Node, task: Task, placing: steps.Placing, on_fence_lost: Callable[[], None]) -> None:
         self.task = task
         self.turn = Turn()
         self.open_questions: dict[str, Question] = {}
@@ -163,8 +163,8 @@ class Journal:
     async def accept(
         self, task: Task, first: Sequence[NewEvent], conversation: Conversation | None, entry: Entry
     ) -> None:
-        step = tasks.Step(self._holder, task, first, self.placing, conversation)
-        await self._node.database.write(tasks.accept, step, entry)
+        step = steps.Step(self._holder, task, first, self.placing, conversation)
+        await self._node.database.write_together(steps.accept, (step, entry))
         self.task = task
 
     async def advance(
@@ -180,19 +180,19 @@ class Journal:
             count, withdraw = len(self._pending), self.turn.asked and task.state != TaskState.RUNNING
             all_events = [*self._pending, *last]
             notices, budgeted = notices_of(self._node.config, task, all_events), self.account is not None
-            step = tasks.Step(
+            step = steps.Step(
                 self._holder, task, all_events, self.placing, conversation, facts, used, withdraw, notices, budgeted
             )
-            await self._node.database.write(tasks.advance, self.task, step)
+            await self._node.database.write_together(steps.advance, (self.task, step))
             self.task = task
             del self._pending[:count]
 
     async def release(self, secs: float) -> None:
         """Leave the task to another node. If the store cannot be told, that waits until this one has left."""
-        with suppress(StoreUnavailable, tasks.FenceLost):
+        with suppress(StoreUnavailable, steps.FenceLost):
             await self._checkpoint()
             async with self._writing:
-                await self._node.database.write(tasks.release, self.task, self._holder, secs)
+                await self._node.database.write(steps.release, self.task, self._holder, secs)
 
     async def _acknowledge(self) -> None:
         *earlier, attempt = self.task.attempts
@@ -200,11 +200,11 @@ class Journal:
             await self.advance(replace(self.task, attempts=(*earlier, replace(attempt, acknowledged=True))), ())
         except StoreUnavailable:
             pass  # a restart would then interrupt the task instead of polling it
-        except tasks.FenceLost:
+        except steps.FenceLost:
             self._on_fence_lost()
 
     async def _withdraw(self, question: Question) -> None:
-        with suppress(StoreUnavailable, tasks.FenceLost):  # the task's end withdraws it otherwise
+        with suppress(StoreUnavailable, steps.FenceLost):  # the task's end withdraws it otherwise
             await self._checkpoint()
             await self._node.database.write(questions.close, question, QuestionState.WITHDRAWN)
 
@@ -219,7 +219,7 @@ class Journal:
                     log.warning("checkpoint_failed", task=self.task.id, session=self.task.session, problem=str(error))
                 failing = True
                 await asyncio.sleep(STORE_RETRY_SECS)
-            except tasks.FenceLost:
+            except steps.FenceLost:
                 return self._on_fence_lost()
         self._flushing = False
         return None
@@ -228,8 +228,8 @@ class Journal:
         async with self._writing:
             if (batch := self._pending[:_CHECKPOINT_EVENTS]) and not self.task.ended:
                 notices = notices_of(self._node.config, self.task, batch)
-                step = tasks.Step(self._holder, self.task, batch, notices=notices)
-                await self._node.database.write(tasks.checkpoint, step)
+                step = steps.Step(self._holder, self.task, batch, notices=notices)
+                await self._node.database.write(steps.checkpoint, step)
                 del self._pending[: len(batch)]
 
     async def _append_late(self, late: NewEvent) -> None:

@@ -22,7 +22,7 @@ from gateway.model.sessions import Conversation
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task, scope_of
 from gateway.model.usage import LedgerLine, Usage
-from gateway.store import conversations, events, tasks
+from gateway.store import conversations, events, steps, tasks
 from gateway.store.database import StoreUnavailable
 from gateway.store.sessions import Entry
 from gateway.traces import Span
@@ -106,7 +106,7 @@ class Run:
                 await work()
             except Stopped as stopped:
                 await self._end(self.task, Outcome(error=stopped.reason))
-            except (LeftInStore, tasks.FenceLost):
+            except (LeftInStore, steps.FenceLost):
                 raise
             except Exception:
                 log.exception("task_fault", task=self.task.id, session=self.task.session)
@@ -114,7 +114,7 @@ class Run:
         except LeftInStore:
             if self._node.peers.shared:
                 await self.journal.release(stranded.secs_to_next_look(self.task, self._time_left()[0]))
-        except tasks.FenceLost:
+        except steps.FenceLost:
             log.warning("fence_lost", task=self.task.id, session=self.task.session)
         finally:
             self._let_go()

@@ -16,7 +16,7 @@ from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
-from gateway.store import tasks
+from gateway.store import steps
 from gateway.store.database import UNHELD
 from gateway.store.sessions import Entry
 from protocol.ldp import LdpError
@@ -54,8 +54,8 @@ class Runs:
         if self.draining:
             raise Refusal(Code.UNAVAILABLE, "the gateway is shutting down")
         if self._node.peers.shared and needs_claiming(task, delegate):
-            step = tasks.Step(UNHELD, task, moves.accepted(task), placing_of(task, delegate))
-            await self._node.database.write(tasks.accept_unheld, step, entry, self._check_room)
+            step = steps.Step(UNHELD, task, moves.accepted(task), placing_of(task, delegate))
+            await self._node.database.write(steps.accept_unheld, step, entry, self._check_room)
             return task
         siblings = self._by_session.get(task.session, ())
         crowded = len(siblings) >= self._node.limits.queued_per_session

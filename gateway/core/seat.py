@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 
 from gateway.links.link import Delegate
 from gateway.model.tasks import Task, scope_of
-from gateway.store.tasks import Placing
+from gateway.store.steps import Placing
 
 Lanes = WeakValueDictionary[str, asyncio.Lock]  # a Lock serves its waiters in order
 

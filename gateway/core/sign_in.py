@@ -42,7 +42,7 @@ class SignIns:
     async def redeem(self, code: str) -> SignIn:
         if (claim := self._read("link", code)) and (caller := self._config.caller(claim.caller)):
             mark = marks.Mark((f"link/{claim.nonce}",), 2 * _LIFE_SECS["link"])
-            if await self._database.write(marks.is_new, mark):
+            if await self._database.write(marks.are_new, mark):
                 return self.pass_for(caller)
         raise Refusal(Code.UNAUTHENTICATED, "this link has been used or has expired; `ldp-gateway console` makes one")
 

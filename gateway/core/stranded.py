@@ -8,7 +8,7 @@ from gateway.model import clock
 from gateway.model.codes import Code
 from gateway.model.events import Kind, event
 from gateway.model.tasks import Task
-from gateway.store import sessions, tasks
+from gateway.store import sessions, steps
 
 _LONGEST_UNSEEN_SECS = 60
 
@@ -33,4 +33,4 @@ async def warn_once(journal: Journal, message: str) -> None:
 def secs_to_next_look(task: Task, secs_left: float) -> float:
     """The longer it has waited, the less often it is looked at."""
     age_secs = (clock.now() - task.created_at).total_seconds()
-    return max(tasks.CLAIM_SECS, min(age_secs / 4, secs_left, _LONGEST_UNSEEN_SECS))
+    return max(steps.CLAIM_SECS, min(age_secs / 4, secs_left, _LONGEST_UNSEEN_SECS))

@@ -22,7 +22,7 @@ from gateway.model.api import Page, TaskRequest
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.states import TaskState
 from gateway.model.tasks import Origin, Task
-from gateway.store import marks, stops, tasks
+from gateway.store import marks, steps, stops, tasks
 from gateway.store.database import StoreUnavailable, end_of
 from gateway.store.marks import Mark
 from gateway.store.sessions import Entry, Stale
@@ -65,7 +65,7 @@ class Tasks:
                     return await self._accept(caller, task_id, request, arrival, entry)
                 except Stale:
                     cached = False
-        except (Refusal, tasks.AlreadyStored, StoreUnavailable):
+        except (Refusal, steps.AlreadyStored, StoreUnavailable):
             # A task that we have is answered whatever would stop a new one.
             if (known := await self._find(caller.name, task_id)) is None:
                 await self.check_first_time(arrival.mark)  # so that no other node accepts what this one refused
@@ -79,7 +79,7 @@ class Tasks:
         return known
 
     async def check_first_time(self, mark: Mark | None) -> None:
-        if mark and not await self._database.write(marks.is_new, mark):
+        if mark and not await self._database.write(marks.are_new, mark):
             raise marks.replayed()
 
     async def get(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
@@ -175,7 +175,7 @@ class Tasks:
         while twin := self._runs.get(caller.name, task_id):
             await asyncio.wait([twin.stored])
             if not twin.stored.exception():
-                raise tasks.AlreadyStored
+                raise steps.AlreadyStored
         self._node.allowances.admit(caller)
         return await self._runs.accept(task, delegate, replace(entry, mark=arrival.mark) if arrival.mark else entry)
 

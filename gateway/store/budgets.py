@@ -42,10 +42,10 @@ async def reserve(sql: Sql, caller: str, task: str, may_start: Callable[[Balance
 async def exchange(sql: Sql, caller: str, so_far: Mapping[str, Usage]) -> Balance:
     """Tell the other nodes what this one's tasks have used so far, and learn the same of theirs."""
     await sql.lock(topic_for(caller))
-    await sql.change_many(
-        "UPDATE tasks SET reserved = ? WHERE caller = ? AND id = ? AND state = 'running'",
-        [(jsontext.encode(used), caller, task) for task, used in so_far.items()],
-    )
+    for task, used in so_far.items():
+        if used:
+            which = "caller = ? AND id = ? AND state = 'running'"
+            await sql.change(f"UPDATE tasks SET reserved = ? WHERE {which}", jsontext.encode(used), caller, task)
     return await _balance(sql, caller)
 
 

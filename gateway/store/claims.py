@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.model.tasks import Task
-from gateway.store import stops, tasks
+from gateway.store import steps, stops, tasks
 from gateway.store.database import WORK, Row, Sql, marks_for
 from protocol.ldp import LdpError
 
@@ -36,7 +36,7 @@ class Claim(NamedTuple):
 async def adopt_all(sql: Sql, holder: str) -> list[Claim]:
     """Take over every unfinished task, oldest first, in a store that no other node uses."""
     rows = await sql.rows(
-        f"UPDATE tasks SET holder = ?, {tasks.UNRESERVE} WHERE holder IS NOT NULL RETURNING number, record, stop",
+        f"UPDATE tasks SET holder = ?, {steps.UNRESERVE} WHERE holder IS NOT NULL RETURNING number, record, stop",
         holder,
     )
     return [_claim(record, stop, True) for _, record, stop in sorted(rows)]
@@ -50,7 +50,11 @@ async def take(sql: Sql, claimant: Claimant) -> list[Claim]:
     """Oldest first. The conversations of those that it can run are at home on the claimant from now on."""
     await sql.lock(WORK)
     rows = await _open_to(sql, claimant, f"{BATCH} FOR UPDATE SKIP LOCKED")
-    await sql.change_many("UPDATE tasks SET holder = ? WHERE number = ?", [(claimant.holder, row[0]) for row in rows])
+    await sql.change_many(
+        """UPDATE tasks SET holder = taken.column2 FROM (VALUES (CAST(? AS BIGINT), ?)) AS taken
+           WHERE number = taken.column1""",
+        [(row[0], claimant.holder) for row in rows],
+    )
     await sql.change_many(
         "INSERT INTO homes VALUES (?, ?, ?) ON CONFLICT (scope, delegate) DO UPDATE SET node = excluded.node",
         list({(scope, delegate, claimant.node) for _, scope, delegate, _, _, can_run in rows if scope and can_run}),
@@ -60,8 +64,8 @@ async def take(sql: Sql, claimant: Claimant) -> list[Claim]:
 
 async def release_all(sql: Sql, holder: str) -> None:
     await sql.change(
-        f"UPDATE tasks SET {tasks.RELEASE} WHERE holder IS NOT NULL AND holder = ?",
-        *(tasks.CLAIM_SECS, holder),
+        f"UPDATE tasks SET {steps.RELEASE} WHERE holder IS NOT NULL AND holder = ?",
+        *(steps.CLAIM_SECS, holder),
     )
     sql.announce(WORK)
 

@@ -30,7 +30,8 @@ class Sql(Protocol):
     async def change(self, statement: str, *values: object) -> int:
         """Run a statement and count the rows that it changed."""
 
-    async def change_many(self, statement: str, rows: Sequence[Row]) -> None: ...
+    async def change_many(self, statement: str, rows: Sequence[Row]) -> int:
+        """Likewise, with the statement's one `VALUES (...)` repeated for all the rows."""
 
     async def lock(self, *keys: str) -> None:
         """Keep other nodes' transactions on these keys out until the commit. Call it first, so none can deadlock."""
@@ -48,6 +49,9 @@ class Database(Protocol):
 
     def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         """Commit durably, in the order of the calls. It may run more than once before that."""
+
+    def write_together(self, transaction: Transaction[[Sequence[T]], None], item: T) -> Awaitable[None]:
+        """As `write`, but the items that wait for one commit may go to one call, which takes all or raises."""
 
     def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]: ...
 

@@ -1,11 +1,17 @@
 """Statements and migrations are written once. These are all the differences between the databases."""
 
 import re
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from importlib import resources
-from itertools import count
+from itertools import chain, count
+
+from msgspec import Raw
 
 from gateway.model.codes import SetupError
+from gateway.store.database import Row
+
+_MOST_ROWS = 64
 
 
 def migrations() -> list[str]:
@@ -41,8 +47,28 @@ _POSTGRES_TYPES = {
 def for_postgres(statement: str) -> str:
     numbers = count(1)
     statement = re.sub(r"INDEXED BY \w+", "", statement)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", statement)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", statement.replace("AS BLOB)", "AS BYTEA)"))
 
 
 def postgres_schema(migration: str) -> str:
     return re.sub(rf"\b({'|'.join(_POSTGRES_TYPES)})\b", lambda found: _POSTGRES_TYPES[found[0]], migration)
+
+
+def in_bulk(statement: str, rows: Sequence[Row], most_bytes: int | None = None) -> Iterator[tuple[str, list[object]]]:
+    """Statements that take many rows each. Their sizes are powers of two, so that few have to be prepared."""
+    start = 0
+    while left := len(rows) - start:
+        size = min(1 << left.bit_length() - 1, _MOST_ROWS)
+        while most_bytes and size > 1 and _weight(rows[start : start + size]) > most_bytes:
+            size //= 2
+        yield _repeated(statement, size), list(chain.from_iterable(rows[start : start + size]))
+        start += size
+
+
+@lru_cache(512)
+def _repeated(statement: str, times: int) -> str:
+    return re.sub(r"VALUES (\((?:[^()]|\([^()]*\))*\))", lambda row: f"VALUES {', '.join([row[1]] * times)}", statement)
+
+
+def _weight(rows: Sequence[Row]) -> int:
+    return sum(len(value) for row in rows for value in row if type(value) in (bytes, Raw))

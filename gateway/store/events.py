@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from gateway.model.events import Event, NewEvent
 from gateway.model.turn import Turn
-from gateway.store.database import Sql, fit_page, marks_for
+from gateway.store.database import Row, Sql, fit_page, marks_for
 from protocol import jsontext
 
 _ASKED = 100
@@ -25,22 +25,26 @@ class Stretch(Struct, frozen=True):
 
 async def append(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent]) -> int:
     await sql.lock(session)
-    [(head,)] = await sql.rows(
-        "UPDATE sessions SET head = head + ?, active_at = ? WHERE id = ? RETURNING head",
-        len(events),
-        events[-1].at.timestamp(),
-        session,
-    )
-    await insert(sql, session, task, events, head)
-    return int(head)
+    head = await make_room(sql, session, len(events), events[-1].at)
+    await insert(sql, numbered(session, task, events, head - len(events)))
+    return head
 
 
-async def insert(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent], head: int) -> None:
-    """Store `events`, for which the session's head has just been moved to `head`."""
-    first = head - len(events) + 1
-    rows = [(session, seq, e.kind.value, task, e.at.timestamp(), e.data) for seq, e in enumerate(events, first)]
+async def make_room(sql: Sql, session: str, count: int, at: datetime) -> int:
+    """Move the head on, and return it."""
+    move = "UPDATE sessions SET head = head + ?, active_at = ? WHERE id = ? RETURNING head"
+    return int((await sql.rows(move, count, at.timestamp(), session))[0][0])
+
+
+def numbered(session: str, task: str | None, events: Sequence[NewEvent], after: int) -> list[Row]:
+    return [(session, seq, str(e.kind), task, e.at.timestamp(), e.data) for seq, e in enumerate(events, after + 1)]
+
+
+async def insert(sql: Sql, rows: Sequence[Row]) -> None:
+    """Store `numbered` events, for which room has been made."""
     await sql.change_many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
-    sql.announce(session)
+    for session in {row[0] for row in rows}:
+        sql.announce(session)
 
 
 async def after(sql: Sql, session: str, seq: int, limit: int) -> Stretch:

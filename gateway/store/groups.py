@@ -3,7 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from gateway import metrics
@@ -11,10 +11,11 @@ from gateway.store.database import P, Sql, T, Transaction
 
 Work = Callable[[Sql], Coroutine[Any, Any, Any]]
 Result = tuple[Any, Exception | None]
+_Write = tuple[Any, Any, asyncio.Future[Any]]  # a transaction for many and an item of it, or None and a `Work`
 
 
 class Spoiled(Exception):
-    """One of a group failed after it had written, so the whole group was rolled back."""
+    """One of a group failed after it had written, or in a batch, so the whole group was rolled back."""
 
     def __init__(self, cause: Exception) -> None:
         self.cause = cause
@@ -25,44 +26,67 @@ class GroupCommits(ABC):
         self.problem: str | None = None
         self.on_change: Callable[[str], None] = lambda _: None
         self._most = most
-        self._waiting: list[tuple[Work, asyncio.Future[Any]]] = []
+        self._waiting: list[_Write] = []
         self._committing: asyncio.Task[None] | None = None
 
     def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        loop = asyncio.get_running_loop()
-        done: asyncio.Future[T] = loop.create_future()
-        self._waiting.append((lambda sql: transaction(sql, *args, **kwargs), done))
-        self._committing = self._committing or loop.create_task(self._commit_waiting())
-        return done
+        return self._enqueue(None, lambda sql: transaction(sql, *args, **kwargs))
+
+    def write_together(self, transaction: Transaction[[Sequence[T]], None], item: T) -> Awaitable[None]:
+        return self._enqueue(transaction, item)
 
     @abstractmethod
     async def _commit(self, group: list[Work]) -> tuple[list[Result], set[str]]:
         """Commit all with one sync, and give the results and the announced topics; or raise `Spoiled`."""
 
+    def _enqueue(self, transaction: Any, item: Any) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        self._waiting.append((transaction, item, done := loop.create_future()))
+        self._committing = self._committing or loop.create_task(self._commit_waiting())
+        return done
+
     async def _commit_waiting(self) -> None:
         while self._waiting:
             group, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
-            await self._settle(group)
+            batches = dict[object, list[_Write]]()
+            for write in group:
+                batches.setdefault(write[0] or write[1], []).append(write)
+            await self._settle(list(batches.values()))
         self._committing = None
 
-    async def _settle(self, group: list[tuple[Work, asyncio.Future[Any]]]) -> None:
-        """If the group is spoiled, its halves go apart, until the fault stands alone."""
+    async def _settle(self, batches: list[list[_Write]]) -> None:
+        """A spoiled group is taken apart, first into its items and then into halves, until the fault stands alone."""
         began = time.perf_counter()
         try:
-            results, topics = await self._commit([work for work, _ in group])
+            results, topics = await self._commit(list(map(_work_of, batches)))
         except Spoiled as spoiled:
-            if half := len(group) // 2:
-                await self._settle(group[:half])
-                return await self._settle(group[half:])
+            if any(len(batch) > 1 for batch in batches):
+                return await self._settle([[write] for batch in batches for write in batch])
+            if half := len(batches) // 2:
+                await self._settle(batches[:half])
+                return await self._settle(batches[half:])
             results, topics = [(None, spoiled.cause)], set()
         metrics.observe(metrics.COMMIT_SECS, time.perf_counter() - began)
         for topic in topics:
             self.on_change(topic)
-        for (_, done), (value, error) in zip(group, results, strict=True):
-            if done.cancelled():
-                continue
-            if error:
-                done.set_exception(error)
-            else:
-                done.set_result(value)
+        for batch, (value, error) in zip(batches, results, strict=True):
+            for _, _, done in batch:
+                if done.cancelled():
+                    continue
+                if error:
+                    done.set_exception(error)
+                else:
+                    done.set_result(value)
         return None
+
+
+def _work_of(batch: list[_Write]) -> Work:
+    transaction, items = batch[0][0], [item for _, item, _ in batch]
+
+    async def together(sql: Sql) -> None:
+        try:
+            await transaction(sql, items)
+        except Exception as error:
+            raise (Spoiled(error) if len(items) > 1 else error) from None  # it is not known whose fault it is
+
+    return together if transaction else items[0]

@@ -13,10 +13,9 @@ class Mark(Struct, frozen=True):
     secs: float  # after which its own timestamp refuses it
 
 
-async def is_new(sql: Sql, mark: Mark) -> bool:
-    rows = ", ".join(["(?, clock() + ?)"] * len(mark.names))
-    values = [value for name in mark.names for value in (hashlib.sha256(name.encode()).digest()[:16], mark.secs)]
-    return await sql.change(f"INSERT INTO marks VALUES {rows} ON CONFLICT DO NOTHING", *values) == len(mark.names)
+async def are_new(sql: Sql, *marks: Mark) -> bool:
+    rows = [(hashlib.sha256(name.encode()).digest()[:16], mark.secs) for mark in marks for name in mark.names]
+    return await sql.change_many("INSERT INTO marks VALUES (?, clock() + ?) ON CONFLICT DO NOTHING", rows) == len(rows)
 
 
 def replayed() -> Refusal:

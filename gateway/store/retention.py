@@ -42,8 +42,8 @@ async def trim(sql: Sql, session: str, cutoff: float) -> bool | None:
         ended_at = max(task.ended_at.timestamp() for _, task in batch.tasks if task.ended_at)
         await sql.change("DELETE FROM tasks WHERE session = ? AND number <= ?", session, batch.tasks[-1][0])
         await sql.change("DELETE FROM usage WHERE session = ? AND at <= ?", session, ended_at)
-        asking = [(session, task.id) for _, task in batch.tasks]
-        await sql.change_many("DELETE FROM questions WHERE session = ? AND task = ?", asking)
+        orphaned = "NOT EXISTS (SELECT 1 FROM tasks WHERE caller = questions.caller AND id = questions.task)"
+        await sql.change(f"DELETE FROM questions WHERE session = ? AND {orphaned}", session)
     if batch.events_before:
         for table in ("events", "frames"):
             await sql.change(f"DELETE FROM {table} WHERE session = ? AND seq < ?", session, batch.events_before)

@@ -135,7 +135,8 @@ async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
     await sql.lock(session)
     record = await find(sql, session)
     assert record
-    await log.insert(sql, session, None, events, await claim(sql, Entry(record), len(events), events[-1].at))
+    head = await claim(sql, Entry(record), len(events), events[-1].at)
+    await log.insert(sql, log.numbered(session, None, events, head - len(events)))
 
 
 async def close(sql: Sql, session: SessionRecord, by: str, force: bool) -> None:

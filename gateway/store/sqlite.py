@@ -30,8 +30,8 @@ class _Connection:
     async def change(self, statement: str, *values: object) -> int:
         return self.raw.execute(dialects.for_sqlite(statement), values).rowcount
 
-    async def change_many(self, statement: str, rows: Sequence[Row]) -> None:
-        self.raw.executemany(statement, rows)
+    async def change_many(self, statement: str, rows: Sequence[Row]) -> int:
+        return sum(self.raw.execute(*bulk).rowcount for bulk in dialects.in_bulk(statement, rows))
 
     async def lock(self, *keys: str) -> None:
         """There is only one writer."""
@@ -106,7 +106,7 @@ class SqliteDatabase(GroupCommits):
         try:
             return self._writer.run(work), None
         except Exception as error:
-            if isinstance(error, sqlite3.Error) or self._writer.raw.total_changes != changes:
+            if isinstance(error, sqlite3.Error | Spoiled) or self._writer.raw.total_changes != changes:
                 raise
             return None, error  # it refused before it wrote, so the rest of the group is unharmed
 

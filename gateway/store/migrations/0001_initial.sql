@@ -44,7 +44,7 @@ CREATE TABLE tasks (
     scope     TEXT,             -- of its conversation, if the delegate remembers one
     parent    TEXT,             -- the task whose agent made it
     holder    TEXT,             -- the node's run that may write it; '' until one claims it; NULL once it has ended
-    due_at    REAL NOT NULL,    -- while it is unclaimed, when any node may see to it
+    due_at    REAL,             -- while it is unclaimed, when any node may see to it
     stop      BLOB,             -- the error with which its holder is to end it
     reserved  BLOB,             -- what it has spent so far, while it holds back some of its caller's budget
     attempt   INTEGER NOT NULL,

@@ -14,7 +14,7 @@ Wire: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
 CONNECT_SECS = 5
 TAKE_LOCKS = "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key"
-_BATCH_BYTES = 32 * 1024
+_BULK_BYTES = 2**20
 _ESCAPE = "\ufffe"
 # The classes of SQLSTATE that speak of the server or the connection, and not of what was asked.
 _OUTAGES = ("08", "25", "28", "3D", "42501", "53", "55", "57", "58", "XX")
@@ -38,19 +38,8 @@ class PostgresSql:
         self.changes += count
         return count
 
-    async def change_many(self, statement: str, rows: Sequence[Row]) -> None:
-        # The server does not time out a client that stops in mid-batch, so each batch fits one write to the socket.
-        self.changes += len(rows)
-        batch, size = list[Row](), 0
-        for row in rows:
-            row_size = sum(len(value) if isinstance(value, bytes | str) else 16 for value in row) + 100
-            if batch and size + row_size > _BATCH_BYTES:
-                await self.wire.executemany(dialects.for_postgres(statement), batch)
-                batch, size = [], 0
-            batch.append(row)
-            size += row_size
-        if batch:
-            await self.wire.executemany(dialects.for_postgres(statement), batch)
+    async def change_many(self, statement: str, rows: Sequence[Row]) -> int:
+        return sum([await self.change(one, *values) for one, values in dialects.in_bulk(statement, rows, _BULK_BYTES)])
 
     async def lock(self, *keys: str) -> None:
         if not self.locked.issuperset(keys):

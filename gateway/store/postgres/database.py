@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import asyncpg
 
@@ -56,10 +56,6 @@ class PostgresDatabase(GroupCommits):
         await self._readers
         await self._side.start()
 
-    def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        # Not queued, as the writer may be waiting to learn what became of its last commit.
-        return _refuse(self._side.away) if self._side.away else super().write(transaction, *args, **kwargs)
-
     def write_apart(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         return self._side.commit(lambda sql: transaction(sql, *args, **kwargs))
 
@@ -73,6 +69,12 @@ class PostgresDatabase(GroupCommits):
         await self._side.close()
         self._drop_writer()
         self._readers.terminate()
+
+    def _enqueue(self, transaction: Any, item: Any) -> asyncio.Future[Any]:
+        done = super()._enqueue(transaction, item)
+        if self._side.away:  # it must not queue behind a writer that waits to learn what became of its last commit
+            self._refuse_waiting(self._side.away)
+        return done
 
     async def _commit(self, group: list[Work]) -> tuple[list[Result], set[str]]:
         keys = {key for work in group for key in _keys_of(work)}
@@ -171,7 +173,7 @@ class PostgresDatabase(GroupCommits):
 
     def _refuse_waiting(self, problem: str) -> None:
         waiting, self._waiting = self._waiting, []
-        for _, done in waiting:
+        for _, _, done in waiting:
             if not done.cancelled():
                 done.set_exception(StoreUnavailable(problem))
 
@@ -186,7 +188,7 @@ async def _apply(work: Work, sql: PostgresSql) -> Result:
     try:
         return await work(sql), None
     except Exception as error:
-        if isinstance(error, asyncpg.PostgresError) or is_outage(error) or sql.changes != changes:
+        if isinstance(error, asyncpg.PostgresError | Spoiled) or is_outage(error) or sql.changes != changes:
             raise
         return None, error  # it refused before it wrote, so the rest of the group is unharmed
 
@@ -207,7 +209,7 @@ class _Probe:
     async def change(self, statement: str, *values: object) -> int:
         raise _Keys
 
-    async def change_many(self, statement: str, rows: Sequence[Row]) -> None:
+    async def change_many(self, statement: str, rows: Sequence[Row]) -> int:
         raise _Keys
 
     def announce(self, topic: str) -> None: ...
@@ -217,12 +219,9 @@ def _keys_of(work: Work) -> tuple[str, ...]:
     try:
         work(_Probe()).send(None)
     except Exception as stopped:
-        return stopped.args if isinstance(stopped, _Keys) else ()
+        cause = stopped.cause if isinstance(stopped, Spoiled) else stopped
+        return cause.args if isinstance(cause, _Keys) else ()
     raise RuntimeError("a transaction awaited something other than its connection")
-
-
-async def _refuse(problem: str) -> NoReturn:
-    raise StoreUnavailable(problem)
 
 
 async def _leave_as_is(wire: object) -> None:
