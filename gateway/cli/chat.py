@@ -18,7 +18,7 @@ _RECALLED_MESSAGES = 6
 async def chat(
     console: Console,
     skill: Annotated[str | None, typer.Argument(help="Default: the session's last, else the first on offer.")] = None,
-    session: Annotated[str | None, typer.Option("--session", "--resume", help="Resume this session.")] = None,
+    session: Annotated[str | None, typer.Option(help="Resume this session.")] = None,
     latest: Annotated[bool, typer.Option("--latest", help="Resume the newest session.")] = False,
     delegate: Annotated[str | None, typer.Option(help="Talk to this delegate.")] = None,
     project: Project = None,
@@ -31,7 +31,7 @@ async def chat(
     current = await _chosen(client, session, latest, project)
     skill = await _skill(client, skill, current, delegate)
     if current:
-        current = await client.resume(current.id, delegate=delegate)
+        current = await client.resume_session(current.id, delegate=delegate)
     elif project or preset:  # at once, so that a mistake shows before anything is typed
         current = await client.create_session(delegate=delegate, project=project, preset=preset)
     talk = _Talk(console, skill, delegate, current)

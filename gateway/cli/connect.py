@@ -24,6 +24,7 @@ from gateway.store.folder import FolderBusy, announced_url
 
 T = TypeVar("T")
 
+_TLS_VARIABLES = ("LDP_GATEWAY_CLIENT_CA", "LDP_GATEWAY_CLIENT_CERT", "LDP_GATEWAY_CLIENT_KEY")
 _USAGE_FAULTS = (Code.UNAUTHENTICATED, Code.INVALID_MESSAGE, Code.INVALID_ANSWER, Code.INVALID_CURSOR)
 
 
@@ -80,8 +81,7 @@ async def _client(target: Target) -> AsyncIterator[Client]:
             if not token and (not named_url or _same_place(url, _configured_url(config))):
                 token = _operator_token(config)
         try:
-            files = [os.environ.get(f"LDP_GATEWAY_CLIENT_{name}") for name in ("CA", "CERT", "KEY")]
-            tls = client_context(*(Path(name) if name else None for name in files))
+            tls = client_context(*(Path(name) if name else None for name in map(os.environ.get, _TLS_VARIABLES)))
             client = Client(url, token, tls=tls, on_outage=lambda _: note("\nthe gateway is away; reconnecting"))
         except ValueError as error:
             raise SetupError(str(error)) from None

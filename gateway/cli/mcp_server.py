@@ -103,6 +103,6 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
     async def merge_session(session: str, revision: str, commit: str | None = None) -> object:
         """Merge a session into its project's base. `revision` comes from read_diff; pending files need a `commit`
         message."""
-        return await client.merge(session, commit=commit, revision=revision)
+        return await client.merge_session(session, commit=commit, revision=revision)
 
     return server

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from msgspec import Raw
 
-from gateway.cli.command import Console, Cursor, Limit
+from gateway.cli.command import Console, Cursor, Limit, Owner
 from gateway.cli.terminal import BAD_USAGE, fail, note, one_line, print_table, safe
 from protocol import jsontext
 
@@ -15,12 +15,13 @@ async def questions(
     console: Console,
     state: Annotated[str, typer.Option(help="open, answered, expired, withdrawn or all.")] = "open",
     session: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
+    caller: Owner = None,
     limit: Limit = 20,
     cursor: Cursor = None,
 ) -> None:
     """List the questions that agents are asking, or show or answer one."""
     chosen = None if state == "all" else state
-    page = await console.client.questions(state=chosen, session=session, limit=limit, cursor=cursor)
+    page = await console.client.questions(state=chosen, session=session, caller=caller, limit=limit, cursor=cursor)
     if not console.printed_json(page):
         now = datetime.now(UTC)
         rows = [

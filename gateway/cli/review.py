@@ -65,7 +65,7 @@ async def merge(
         _point_out(found.outside_files)
         if found.outside_files and sys.stdin.isatty() and not await _agrees("merge them too? [y/N] "):
             fail("nothing was merged", WORK_FAILED)
-    report(console, await console.client.merge(id, commit=commit, revision=revision))
+    report(console, await console.client.merge_session(id, commit=commit, revision=revision))
 
 
 def report(console: Console, session: "Session") -> None:

@@ -22,7 +22,7 @@ Preset = Annotated[str | None, typer.Option(help="proposal, planning, or one fro
 async def sessions(
     console: Console,
     project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
-    state: Annotated[str | None, typer.Option(help="open or closed.")] = None,
+    state: Annotated[str | None, typer.Option(help="open, merging or closed.")] = None,
     caller: Owner = None,
     limit: Limit = 20,
     cursor: Cursor = None,
@@ -77,7 +77,7 @@ async def fork(
     delegate: Delegate = None,
 ) -> None:
     """Start a new session from this one, and print its id."""
-    child = await console.client.fork(id, "summary" if summary else "full", delegate=delegate)
+    child = await console.client.fork_session(id, "summary" if summary else "full", delegate=delegate)
     if not console.printed_json(child):
         print(child.id)
 
@@ -97,7 +97,7 @@ async def continue_(
 
 async def resume(console: Console, id: str, delegate: Delegate = None) -> None:
     """Reopen a session, or move it to another delegate."""
-    report(console, await console.client.resume(id, delegate=delegate))
+    report(console, await console.client.resume_session(id, delegate=delegate))
 
 
 async def close(

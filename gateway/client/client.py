@@ -73,10 +73,10 @@ class Client(Reports):
         }
         return await self._call("POST", ("tasks",), Task, body, wait)
 
-    async def task(self, id: str, *, caller: str | None = None, wait: float = 0) -> Task:
+    async def task(self, id: str, /, *, caller: str | None = None, wait: float = 0) -> Task:
         return await self._call("GET", ("tasks", id), Task, wait=wait, caller=caller)
 
-    async def result(self, id: str, *, caller: str | None = None) -> Task:
+    async def result(self, id: str, /, *, caller: str | None = None) -> Task:
         """Wait for a task's end, through restarts of the gateway."""
         outage = self._outage()
         while True:
@@ -88,10 +88,10 @@ class Client(Reports):
             except GatewayError as error:
                 await outage.pause(error)
 
-    async def cancel(self, id: str, *, caller: str | None = None) -> Task:
+    async def cancel(self, id: str, /, *, caller: str | None = None) -> Task:
         return await self._call("POST", ("tasks", id, "cancel"), Task, caller=caller)
 
-    async def feedback(self, id: str, score: float, *, caller: str | None = None) -> Task:
+    async def feedback(self, id: str, /, score: float, *, caller: str | None = None) -> Task:
         return await self._call("POST", ("tasks", id, "feedback"), Task, {"score": score}, caller=caller)
 
     async def tasks(
@@ -122,7 +122,7 @@ class Client(Reports):
         body = SessionRequest(id, project, delegate, title, instructions, labels, seed, preset)
         return await self._call("POST", ("sessions",), Session, body, _GIT_SECS)
 
-    async def session(self, id: str) -> Session:
+    async def session(self, id: str, /) -> Session:
         return await self._call("GET", ("sessions", id), Session)
 
     async def sessions(
@@ -138,11 +138,11 @@ class Client(Reports):
             "GET", ("sessions",), Page[Session], project=project, state=state, caller=caller, limit=limit, cursor=cursor
         )
 
-    async def change_session(self, id: str, *, title: str | None = None, labels: Labels | None = None) -> Session:
+    async def change_session(self, id: str, /, *, title: str | None = None, labels: Labels | None = None) -> Session:
         changes = {name: value for name, value in (("title", title), ("labels", labels)) if value is not None}
         return await self._call("PATCH", ("sessions", id), Session, changes)
 
-    async def events(self, session: str, *, after: int = 0, task: str | None = None) -> AsyncGenerator[Event]:
+    async def events(self, session: str, /, *, after: int = 0, task: str | None = None) -> AsyncGenerator[Event]:
         """Follow a session's log, each event once and in order, through lost connections and restarts.
 
         It ends when the session is closed or, with `task`, after that task's last event.
@@ -168,20 +168,20 @@ class Client(Reports):
                 await outage.pause(error)
 
     async def event_page(
-        self, session: str, *, after: int = 0, task: str | None = None, limit: int | None = None
+        self, session: str, /, *, after: int = 0, task: str | None = None, limit: int | None = None
     ) -> Page[Event]:
         return await self._call(
             "GET", ("sessions", session, "events"), Page[Event], after=after, task=task, limit=limit
         )
 
     async def messages(
-        self, session: str, *, frame: int | None = None, limit: int | None = None, cursor: str | None = None
+        self, session: str, /, *, frame: int | None = None, limit: int | None = None, cursor: str | None = None
     ) -> Page[Message]:
         path = ("sessions", session, "messages")
         return await self._call("GET", path, Page[Message], frame=frame, limit=limit, cursor=cursor)
 
-    async def fork(
-        self, session: str, mode: ForkMode = "full", *, id: str | None = None, delegate: str | None = None
+    async def fork_session(
+        self, session: str, /, mode: ForkMode = "full", *, id: str | None = None, delegate: str | None = None
     ) -> Session:
         return await self._call(
             "POST", ("sessions", session, "fork"), Session, ForkRequest(mode, id, delegate), _GIT_SECS
@@ -190,6 +190,7 @@ class Client(Reports):
     async def continue_session(
         self,
         session: str,
+        /,
         input: object,
         *,
         seed: Seed | None = None,
@@ -200,31 +201,35 @@ class Client(Reports):
         body = {"input": input, "seed": seed, "id": id, "skill": skill}
         return await self._call("POST", ("sessions", session, "continue"), Task, body, wait)
 
-    async def resume(self, session: str, *, delegate: str | None = None) -> Session:
+    async def resume_session(self, session: str, /, *, delegate: str | None = None) -> Session:
         return await self._call("POST", ("sessions", session, "resume"), Session, {"delegate": delegate})
 
-    async def close_session(self, id: str, *, force: bool = False) -> Session:
+    async def close_session(self, id: str, /, *, force: bool = False) -> Session:
         return await self._call("POST", ("sessions", id, "close"), Session, {"force": force})
 
-    async def diff(self, session: str) -> Diff:
+    async def diff(self, session: str, /) -> Diff:
         return await self._call("GET", ("sessions", session, "diff"), Diff, wait=_GIT_SECS)
 
-    async def changes(self, session: str, *, limit: int | None = None, cursor: str | None = None) -> Proposals:
+    async def changes(self, session: str, /, *, limit: int | None = None, cursor: str | None = None) -> Proposals:
         return await self._call("GET", ("sessions", session, "changes"), Proposals, limit=limit, cursor=cursor)
 
-    async def artifacts(self, session: str, *, limit: int | None = None, cursor: str | None = None) -> Page[Artifact]:
+    async def artifacts(
+        self, session: str, /, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page[Artifact]:
         return await self._call("GET", ("sessions", session, "artifacts"), Page[Artifact], limit=limit, cursor=cursor)
 
-    async def artifact(self, session: str, name: str) -> bytes:
+    async def artifact(self, session: str, /, name: str) -> bytes:
         async with self._connection.open("GET", ("sessions", session, "artifacts", name), None, {}, {}) as response:
             return await response.read()
 
-    async def merge(self, session: str, *, commit: str | None = None, revision: str | None = None) -> Session:
+    async def merge_session(
+        self, session: str, /, *, commit: str | None = None, revision: str | None = None
+    ) -> Session:
         return await self._call(
             "POST", ("sessions", session, "merge"), Session, MergeRequest(commit, revision), _GIT_SECS
         )
 
-    async def question(self, id: str) -> Question:
+    async def question(self, id: str, /) -> Question:
         return await self._call("GET", ("questions", id), Question)
 
     async def questions(
@@ -244,6 +249,7 @@ class Client(Reports):
     async def answer(
         self,
         question: str,
+        /,
         decision: Literal["allow", "deny"] | None = None,
         *,
         option: str | None = None,
