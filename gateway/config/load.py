@@ -51,16 +51,22 @@ def find_config(given: Path | None) -> Path | None:
 def load_config(path: Path | None, *, need_secrets: bool = True) -> Config:
     """Read `path`, or give the defaults. A client passes `need_secrets=False`: it may be unable to read them."""
     try:
-        document = tomllib.loads(secrets.read_text(path)) if path else {}
-        return _Reader(path, need_secrets).config(document)
-    except OSError as error:
-        raise SetupError(f"{path}: cannot read it: {error.strerror}; name a config file with --config") from None
-    except UnicodeError:
-        raise SetupError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"{path}: it is not valid TOML: {error}; correct that line") from None
+        return _Reader(path, need_secrets).config(_document(path) if path else {})
     except BadKey as error:
         raise SetupError(f"{path}: {error}" if path and "LDP_GATEWAY_" not in error.key else str(error)) from None
+    except OSError as error:
+        raise SetupError(f"{path}: cannot read it: {error.strerror}; name a config file with --config") from None
+
+
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(secrets.read_text(path))
+    except UnicodeError:
+        raise SetupError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:  # a number with too many digits is no TOMLDecodeError
+        raise SetupError(f"{path}: it is not valid TOML: {error}; correct that line") from None
+    except RecursionError:
+        raise SetupError(f"{path}: its lists or tables are nested too deeply; look for stray brackets") from None
 
 
 class _Reader:
