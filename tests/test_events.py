@@ -89,7 +89,12 @@ async def test_every_watcher_gets_heartbeats_live_text_and_the_end(launch, agent
     assert (await watch(gateway, session)).status == 429
     for _ in range(3):
         assert (await responses[0].content.readuntil(b"\n\n")).startswith(b":")
-    await gateway.submit("say('live'); cancelled.wait()", session=session)
+    responses.pop().close()  # a submit counts against the same limit
+
+    async def submitted():
+        return (await gateway.submit("say('live'); cancelled.wait()", session=session)).status == 200
+
+    await until(submitted)
     readers = [data_of(response) for response in responses]
     for reader in readers:
         assert [(await anext(reader))["kind"] for _ in range(3)][-1] == "text"
