@@ -62,7 +62,7 @@ async def test_a_new_user_can_follow_the_readme(tmp_path, independent_agent, cap
             printed.setdefault(verb, []).append(out.decode())
 
         assert printed.pop("send") == ["hello\n", "no directive\n"]  # which is the fake model's haiku
-        assert re.search(r"(?m)^codex .*healthy", printed.pop("delegates")[0])
+        assert re.findall(r"(?m)^(\w+) +acp", printed.pop("delegates")[0]) == ["codex", "echo"]
         assert "typed into the chat" in printed.pop("chat")[0]
         page, _, code = printed.pop("console")[0].strip().partition("#code=")
         async with aiohttp.ClientSession(raise_for_status=True) as http:

@@ -1,0 +1,65 @@
+"""A store that a release wrote, for later releases to open. Run it, when releasing, to keep this version's."""
+
+import asyncio
+import json
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from gateway import __version__
+from tests.support.agents import ScriptedAgent
+from tests.support.gateway import GatewayProcess
+from tests.support.waiting import until
+
+FOLDER = Path(__file__).parents[1] / "stores"
+_TEN_YEARS = 315_360_000
+# So that nothing in it grows too old.
+LIMITS = {"retention_days": 36_500, "queue_secs": _TEN_YEARS}
+
+
+def load(dump, store):
+    store.parent.mkdir()
+    with closing(sqlite3.connect(store)) as connection:
+        connection.executescript(dump.read_text())
+
+
+async def _fill(gateway):
+    """Returns what it answered, by route, about the work that has ended."""
+    await gateway.post("/v1/sessions", {"id": "ended", "title": "Ended", "seed": "a seed", "labels": ["kept"]})
+    asking = await gateway.submit(
+        "say('asked'); ask(); end(usage={'inputTokens': 3, 'outputTokens': 4})", id="completed", session="ended"
+    )
+    await gateway.answer(await gateway.question(), decision="allow")
+    await gateway.ended(asking)
+    await gateway.post("/v1/tasks/completed/feedback", {"score": 1})
+    await gateway.run("say('no'); end('refusal')", id="failed", session="ended")
+    await gateway.post("/v1/sessions/ended/close")
+    routes = ["tasks/completed", "tasks/failed", "sessions/ended", "sessions/ended/events", "sessions/ended/messages"]
+    routes += [f"{listed}?session=ended" for listed in ("questions", "audit", "usage")]
+    answers = {route: await gateway.get(f"/v1/{route}") for route in routes}
+
+    running = await gateway.submit("say('begun'); cancelled.wait()", id="running")
+    await until(lambda: gateway.said(running["session"], "begun"))
+    await gateway.submit("say('ran later')", id="queued", session=running["session"])
+    return answers
+
+
+async def _keep(scratch):
+    gateway = GatewayProcess(scratch, {"worker": ScriptedAgent(scratch).settings()}, LIMITS)
+    async with gateway.http:
+        try:
+            answers = await _fill(await gateway.start())
+        finally:
+            await gateway.stop(9)
+    with closing(sqlite3.connect(scratch / "state/gateway.db")) as store:
+        stamps = [(name, *store.execute(f"PRAGMA {name}").fetchone()) for name in ("application_id", "user_version")]
+        lines = [*(f"PRAGMA {name} = {value};" for name, value in stamps), *store.iterdump()]
+    FOLDER.mkdir(exist_ok=True)
+    (FOLDER / f"{__version__}.sql").write_text("\n".join(lines) + "\n")
+    (FOLDER / f"{__version__}.json").write_text(json.dumps(answers, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(_keep(Path(folder)))
