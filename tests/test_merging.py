@@ -1,7 +1,7 @@
 import asyncio
+import shlex
 import shutil
 import subprocess
-import sys
 from contextlib import suppress
 
 import aiohttp
@@ -68,16 +68,14 @@ async def test_merges_into_one_project_take_turns(studio, repo):
     assert (len(list(repo.path.glob("[0-5].txt"))), repo.git("status", "--short")) == (6, "")
 
 
-KILLING_GIT = """#!{python} -IS
-import os, sys
-if os.path.exists({fuse!r}):
-    with open({fuse!r}, "r+") as fuse:
-        left = int(fuse.read())
-        fuse.seek(0), fuse.truncate(), fuse.write(str(left - 1))
-    if left == 0:
-        os.kill(os.getppid(), 9)
-        open({fuse!r} + ".step", "w").write(" ".join(sys.argv))
-os.execv({git!r}, sys.argv)
+# In sh, as it runs thousands of times.
+KILLING_GIT = """#!/bin/sh
+if [ -e {fuse} ]; then
+    read -r left <{fuse}
+    echo $((left - 1)) >{fuse}
+    [ "$left" != 0 ] || kill -9 $PPID
+fi
+exec {git} "$@"
 """
 
 
@@ -87,7 +85,7 @@ async def test_a_kill_at_each_step_of_a_merge_is_settled_at_the_next_start(studi
     """The gateway's git kills it at its first call, then at its second, and so on, until a merge gets through."""
     fuse, git = tmp_path / "fuse", studio.folder / "bin/git"
     git.unlink()
-    git.write_text(KILLING_GIT.format(python=sys.executable, fuse=str(fuse), git=shutil.which("git")))
+    git.write_text(KILLING_GIT.format(fuse=shlex.quote(str(fuse)), git=shlex.quote(shutil.which("git"))))
     git.chmod(0o755)
     outcomes, answer = [], None
     while answer is None:
