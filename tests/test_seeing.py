@@ -58,7 +58,11 @@ async def test_metrics_count_what_happened_under_bounded_labels(launch, delegate
     found = await gateway.metrics()
     assert {name: found.get(name) for name in expected} == expected
     assert found["commit_seconds_count"] >= 6 and found["oldest_queued_seconds"] > 0
-    assert found["loop_lag_seconds_count"] > 0
+
+    async def loop_was_timed():
+        return (await gateway.metrics())["loop_lag_seconds_count"]
+
+    await until(loop_was_timed)
     steps = (await gateway.get("/v1/activity?delegate=peer"))["items"]
     assert [sum(step[name] or 0 for step in steps) for name in ("completed", "failed", "cost_usd")] == [2, 1, 0.5]
     assert (await gateway.get("/v1/activity", who="bob"))["items"] == []

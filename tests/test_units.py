@@ -115,14 +115,13 @@ async def test_a_sandboxed_agent_reads_no_secret_or_state_and_still_commits_and_
 async def test_a_node_agent_and_git_work_within_the_units_limits(tmp_path, tmp_path_factory, independent_agent, repo):
     settings = independent_agent("codex", permissions="allow")
     settings["command"][1] = "-rn"  # it is no longer root when it makes its network namespace
-    (scratch := tmp_path / "tmp").mkdir()
     wrapper = as_the_unit_confines(tmp_path, folder := tmp_path_factory.mktemp("gw"))
     read_clock = "print(ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)), flush=True)"
     forbidden = f"import ctypes, socket; {read_clock}; socket.socket(socket.AF_PACKET)"
     tried = subprocess.run([*wrapper, sys.executable, "-c", forbidden], capture_output=True, text=True)
     assert (tried.stdout, "not supported by protocol" in tried.stderr) == ("-1\n", True)
 
-    env = {"TMPDIR": str(scratch)}
+    env = {"TMPDIR": str(folder)}  # a short path, as a socket goes there
     async with WrappedGateway(folder, {"codex": settings}, env=env, projects=repo.as_project) as gateway:
         await gateway.start(*wrapper)
         session = await gateway.post("/v1/sessions", {"project": "app"})

@@ -67,7 +67,7 @@ async def test_a_request_is_signed_as_rfc_9421_says_and_cannot_be_replayed_or_st
     for changed in (
         {},
         {**headers, "Signature": "junk"},
-        {**headers, "Host": "elsewhere"},
+        {**headers, "Host": "localhost:1"},
         {**headers, "Signature-Input": "é"},
     ):
         refusal = await back.post("/ldp/messages", data=data, headers=changed, who=None)
