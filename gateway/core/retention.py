@@ -7,7 +7,7 @@ from contextlib import suppress
 import structlog
 
 from gateway.config.schema import Config
-from gateway.links.acp.delegate import scratch_folder
+from gateway.links.acp import folders
 from gateway.model import clock
 from gateway.store import retention
 from gateway.store.database import Database, StoreUnavailable
@@ -55,6 +55,6 @@ class Retention:
 
     async def _trim(self, session: str, cutoff: float) -> bool | None:
         if gone := await self._database.write(retention.trim, session, cutoff):
-            with suppress(OSError):  # only if it is empty: what an agent left there may be somebody's work
-                await asyncio.to_thread(scratch_folder(self._config.gateway.workspace_dir, "sessions", session).rmdir)
+            folder = folders.scratch_folder(self._config.gateway.workspace_dir, "sessions", session)
+            await asyncio.to_thread(folders.remove_if_empty, folder)  # what an agent left there may be somebody's work
         return gone
