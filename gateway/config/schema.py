@@ -236,6 +236,7 @@ class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
     tokens: TokenReports | None = None
     settle_secs: SecsOrZero | None = None
     context: Context = "session"
+    warm: Annotated[int, Meta(ge=0)] = 0
     idle_secs: Secs = 1800
     idempotent: bool = False
     quality: Score | None = None

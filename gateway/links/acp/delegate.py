@@ -1,25 +1,30 @@
 """An ACP agent as a delegate: starting it on demand, and lending its sessions."""
 
 import asyncio
-import hashlib
 import os
-import re
 import shutil
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Literal
+
+import structlog
 
 from gateway import metrics
 from gateway.config.agents import KNOWN_AGENTS, UNKNOWN_AGENT, AgentProfile, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
+from gateway.links.acp import folders
 from gateway.links.acp.connection import AgentGone
 from gateway.links.acp.pool import ProcessPool
-from gateway.links.acp.session import AcpSession, Opening
+from gateway.links.acp.session import AcpSession
+from gateway.links.acp.spares import Spares
 from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Place, Recall
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
 from protocol.acp.jsonrpc import RpcError
 from protocol.ldp import Capability
+
+log = structlog.get_logger()
 
 _BASE_ENV = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
 _FIXED_AT_START = ("command", "agent", "env", "pass_env", "cwd", "tools", "tokens", "mode")
@@ -41,7 +46,9 @@ class AcpDelegate(Delegate):
         self._sessions: dict[str, AcpSession] = {}
         self._outdated: set[AcpSession] = set()  # started under earlier settings, and still busy
         self._stopping: dict[str, asyncio.Task[None]] = {}
+        self._spares = Spares(pool, workspace_dir, self._spawn, self._prepare_spare, lambda: self.configured)
         self.configure(settings)
+        self._spares.start_over(settings)
 
     def configure(self, settings: AcpDelegateSettings) -> None:
         super().configure(settings)
@@ -54,6 +61,8 @@ class AcpDelegate(Delegate):
             self._profile = _profile_of(settings)
             self._outdated.update(self._sessions.values())
             self.standing.forgive()
+        if settings != before:
+            self._spares.start_over(settings)
         for session in list(self._sessions.values()):
             session.settings = settings
             if session in self._outdated and not session.running:
@@ -71,27 +80,18 @@ class AcpDelegate(Delegate):
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 
     async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
-        warm = self._sessions.get(scope_of(task))
-        if warm and task.context == "session" and warm.conversation.frame != task.frame:
-            warm.retire()
-            warm = None
-        metrics.count(metrics.LINKS, self.name, "hit" if warm else "miss")
-        cwd = Path(place.workspace) if place.workspace else self._cwd(task)
-        session = warm or await self._spawn(task, cwd)
-        self._pool.wake(session)
-        session.running = 1
-        try:
-            await self._prepare(session, None if warm else Opening(cwd, place.tool_servers), recall)
-        except BaseException as fault:
-            session.retire()
-            if isinstance(fault, NotSent) and not isinstance(fault, LinkChanged):
-                metrics.count(metrics.HANDSHAKES, self.name, "failed")
-                self.standing.mark_down(fault.error.message, DOUBT_SECS)
-            raise
-        self.standing.seems_up("healthy")
-        if not warm:
-            metrics.count(metrics.HANDSHAKES, self.name, "ok")
-        session.task_count += 1
+        live = self._sessions.get(scope_of(task))
+        if live and task.context == "session" and live.conversation.frame != task.frame:
+            live.retire()
+            live = None
+        metrics.count(metrics.LINKS, self.name, "hit" if live else "miss")
+        if live:
+            with self._lending(live, task), self._judging():
+                async with self._getting_ready(live):
+                    await live.ensure_mode()
+            return live
+        session = await self._open_spare(task, recall, place) or await self._open_new(task, recall, place)
+        metrics.count(metrics.HANDSHAKES, self.name, "ok")
         return session
 
     async def refresh(self) -> None:
@@ -108,7 +108,7 @@ class AcpDelegate(Delegate):
     async def close(self) -> None:
         for session in list(self._sessions.values()):
             session.retire()
-        await asyncio.gather(*self._stopping.values())
+        await asyncio.gather(self._spares.close(), *self._stopping.values())
 
     def _missing(self) -> str | None:
         if not shutil.which(self._command[0], path=self._environment().get("PATH")):
@@ -117,17 +117,71 @@ class AcpDelegate(Delegate):
             return f"the folder {cwd} does not exist; create it, or correct `cwd`"
         return None
 
-    async def _spawn(self, task: Task, cwd: Path) -> AcpSession:
-        scope = scope_of(task)
-        if stopping := self._stopping.get(scope):  # two processes must never hold one conversation
+    async def _open_spare(self, task: Task, recall: Recall, place: Place) -> AcpSession | None:
+        """Not for a task that has a folder already: the agent's command may confine it to the one it began in."""
+        if not self._spares or place.workspace:
+            return None
+        await self._until_stopped(task)
+        scratch = self._scratch_folder(task)
+        has_folder = not self._settings.cwd and await asyncio.to_thread(os.path.lexists, scratch)
+        if has_folder or not self._spares:
+            return None
+        spare = self._spares.take()
+        try:
+            with self._lending(spare.session, task):
+                await spare.move_in(scratch)
+                async with self._getting_ready(spare.session):
+                    await spare.session.open(place.tool_servers, await recall())
+        except (NotSent, OSError) as fault:  # only a new start can tell whether the agent is at fault
+            log.warning("spare_unusable", delegate=self.name, problem=str(fault))
+            return None
+        return spare.session
+
+    async def _open_new(self, task: Task, recall: Recall, place: Place) -> AcpSession:
+        await self._until_stopped(task)
+        given = Path(place.workspace) if place.workspace else self._settings.cwd
+        session = await self._spawn(task.caller, lambda: given or folders.make(self._scratch_folder(task)))
+        with self._lending(session, task), self._judging():
+            async with self._getting_ready(session):
+                await session.open(place.tool_servers, await recall())
+        return session
+
+    async def _until_stopped(self, task: Task) -> None:
+        """Two processes must never hold one conversation."""
+        if stopping := self._stopping.get(scope_of(task)):
             await asyncio.shield(stopping)
-        await self._pool.places.take(task.caller)
-        session = AcpSession(task, self._settings, self._limits, self._secrets(), self._changed)
+
+    @contextmanager
+    def _lending(self, session: AcpSession, task: Task) -> Iterator[None]:
+        """The session is the task's, and is stopped unless the block makes it ready."""
+        session.assign(task)
+        self._sessions[scope_of(task)] = session
+        self._pool.wake(session)
+        try:
+            yield
+        except BaseException:
+            session.retire()
+            raise
+        self.standing.seems_up("healthy")
+        session.task_count += 1
+
+    @contextmanager
+    def _judging(self) -> Iterator[None]:
+        try:
+            yield
+        except NotSent as fault:
+            if not isinstance(fault, LinkChanged):
+                metrics.count(metrics.HANDSHAKES, self.name, "failed")
+                self.standing.mark_down(fault.error.message, DOUBT_SECS)
+            raise
+
+    async def _spawn(self, caller: str, make_folder: Callable[[], Path]) -> AcpSession:
+        await self._pool.places.take(caller)
+        session = AcpSession(self._settings, self._limits, self._secrets(), self._changed)
         session.profile, environment = self._profile, self._environment()
         try:
-            if not (self._settings.cwd or task.in_workspace):
-                await asyncio.to_thread(cwd.mkdir, 0o700, parents=True, exist_ok=True)
-            await session.connection.process.start(self._command, environment, cwd, self._lease)
+            session.cwd = await asyncio.to_thread(make_folder)
+            await session.connection.process.start(self._command, environment, session.cwd, self._lease)
         except BaseException as fault:
             self._pool.places.give_back()
             if isinstance(fault, OSError):
@@ -135,23 +189,29 @@ class AcpDelegate(Delegate):
                     failure(Code.UNAVAILABLE, f"agent {self.name} could not be started: {fault}"), 0
                 ) from None
             raise
-        self._sessions[scope] = session
         return session
 
-    async def _prepare(self, session: AcpSession, opening: Opening | None, recall: Recall) -> None:
-        """Make a new process, which comes with its `opening`, or a warm one ready for a prompt."""
+    async def _prepare_spare(self, session: AcpSession) -> None:
+        async with self._getting_ready(session):
+            if not self.tools:  # which are granted to one conversation, and can be given only as a session opens
+                await session.open([], None)
+
+    @asynccontextmanager
+    async def _getting_ready(self, session: AcpSession) -> AsyncIterator[None]:
+        """The steps before a prompt: the handshake if it is new, then the block. None of their faults sends a task."""
+        is_new = not session.is_initialized
         try:
             async with asyncio.timeout(self._limits.agent_start_secs):
-                if opening is None:
-                    return await session.ensure_mode()
-                reported_name = await session.initialize()
-                if self._profile is UNKNOWN_AGENT:
-                    self._profile = recognise(reported_name)
-                if session.profile.env != self._profile.env:  # it was started before we knew what makes it ask
-                    raise LinkChanged(failure(Code.UNAVAILABLE, f"agent {self.name} was restarted, set up to ask"))
-                return await session.open(self._profile, opening, await recall())
+                if is_new:
+                    reported_name = await session.initialize()
+                    if self._profile is UNKNOWN_AGENT:
+                        self._profile = recognise(reported_name)
+                    if session.profile.env != self._profile.env:  # it was started before we knew what makes it ask
+                        raise LinkChanged(failure(Code.UNAVAILABLE, f"agent {self.name} was restarted, set up to ask"))
+                    session.profile = self._profile
+                yield
         except AgentGone as gone:
-            raise (NotSent if opening else LinkChanged)(gone.error) from None
+            raise (NotSent if is_new else LinkChanged)(gone.error) from None
         except RpcError as error:
             raise NotSent(session.connection.failure_of(error)) from None
         except TimeoutError:
@@ -161,8 +221,8 @@ class AcpDelegate(Delegate):
     def _changed(self, session: AcpSession) -> None:
         scope = session.conversation.scope
         if self._sessions.get(scope) is not session:
-            return
-        if session.connection.ended:
+            self._spares.ended(session)
+        elif session.connection.ended:
             del self._sessions[scope]
             self._outdated.discard(session)
             self._stopping[scope] = stopping = self._pool.stop(session)
@@ -172,12 +232,10 @@ class AcpDelegate(Delegate):
         else:
             session.retire()
 
-    def _cwd(self, task: Task) -> Path:
-        if self._settings.cwd:
-            return self._settings.cwd
+    def _scratch_folder(self, task: Task) -> Path:
         if task.context == "caller":
-            return scratch_folder(self._workspace_dir, "callers", task.caller)
-        return scratch_folder(self._workspace_dir, "sessions", task.session)
+            return folders.scratch_folder(self._workspace_dir, "callers", task.caller)
+        return folders.scratch_folder(self._workspace_dir, "sessions", task.session)
 
     def _environment(self) -> dict[str, str]:
         passed = {name: os.environ[name] for name in (*_BASE_ENV, *self._settings.pass_env) if name in os.environ}
@@ -187,12 +245,6 @@ class AcpDelegate(Delegate):
         """The values that it is given beyond the base set, less those too short to be keys, and paths."""
         given = [value for name, value in self._environment().items() if name not in _BASE_ENV]
         return [value for value in given if len(value) >= 8 and not value.startswith("/")]
-
-
-def scratch_folder(workspace_dir: Path, kind: Literal["callers", "sessions"], owner: str) -> Path:
-    """Callers choose their ids, so an id lends the folder's name only a harmless prefix."""
-    prefix = re.sub(r"[^A-Za-z0-9]", "_", owner[:8])
-    return workspace_dir / kind / f"{prefix}-{hashlib.sha256(owner.encode()).hexdigest()[:24]}"
 
 
 def _profile_of(settings: AcpDelegateSettings) -> AgentProfile:

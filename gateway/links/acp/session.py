@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from gateway import __version__
 from gateway.background import Background, parse_aside
-from gateway.config.agents import UNKNOWN_AGENT, AgentProfile
+from gateway.config.agents import UNKNOWN_AGENT
 from gateway.config.schema import APP, AcpDelegateSettings, Limits
 from gateway.links.acp import questions
 from gateway.links.acp.connection import AgentGone, Connection, Pending
@@ -29,28 +29,23 @@ from protocol.jsontext import salvage
 _MAX_SETTLES = 10
 
 
-class Opening(NamedTuple):
-    cwd: Path
-    tool_servers: list[dict[str, Any]]
-
-
 class AcpSession(Link):
     def __init__(
         self,
-        task: Task,
         settings: AcpDelegateSettings,
         limits: Limits,
         secrets: Sequence[str],
         on_change: Callable[["AcpSession"], None],
     ) -> None:
         """`on_change` hears when the session is released, and when its agent is gone."""
-        frame = task.frame if task.context == "session" else 0
-        super().__init__(task.caller, Conversation(scope_of(task), frame, ""), remembers=task.context != "task")
+        super().__init__("", Conversation("", 0, ""), remembers=False)  # nobody's, until `assign`
         self.settings = settings
         self.connection = Connection(
             settings.name, limits, self._on_call, lambda: on_change(self), self._on_unreadable, secrets
         )
         self.profile = UNKNOWN_AGENT
+        self.cwd = Path()
+        self.retired = False  # its end was our doing
         self._limits = limits
         self._on_change = on_change
         self._initialized: dict[str, Any] = {}
@@ -71,6 +66,17 @@ class AcpSession(Link):
     def facts(self) -> AgentFacts:
         return AgentFacts(self.settings.name, self._model, self._commands)
 
+    @property
+    def is_initialized(self) -> bool:
+        return bool(self._initialized)
+
+    def assign(self, task: Task) -> None:
+        """It is the task's until `release`, and its conversation's for good."""
+        self.running = 1
+        frame = task.frame if task.context == "session" else 0
+        self.caller, self.remembers = task.caller, task.context != "task"
+        self.conversation = replace(self.conversation, scope=scope_of(task), frame=frame)
+
     async def initialize(self) -> str:
         """Returns the name that the agent gives itself."""
         self._initialized = await self.connection.request("initialize", messages.initialize(APP, __version__))
@@ -80,9 +86,11 @@ class AcpSession(Link):
         self._agent = salvage(messages.AgentInfo, self._initialized.get("agentInfo"))
         return self._agent.name
 
-    async def open(self, profile: AgentProfile, opening: Opening, stored: Conversation | None) -> None:
-        self.profile, self._has_tools = profile, bool(opening.tool_servers)
-        place = {"cwd": str(opening.cwd), "mcpServers": opening.tool_servers}
+    async def open(self, tool_servers: list[dict[str, Any]], stored: Conversation | None) -> None:
+        if self.conversation.upstream_id and not (tool_servers or stored):  # a spare has opened just such a session
+            return await self.ensure_mode()
+        self.blank, self._has_tools = False, bool(tool_servers)
+        place = {"cwd": str(self.cwd), "mcpServers": tool_servers}
         opened = await self._reopen(stored, place) if stored else None
         if opened is None:
             self.blank = True
@@ -95,7 +103,7 @@ class AcpSession(Link):
         self._mode = None  # agents forget it on load, whatever they report
         if not opened.get("modes"):
             self._mode_option = messages.config_option(opened, "mode").get("id")
-        await self.ensure_mode()
+        return await self.ensure_mode()
 
     async def ensure_mode(self) -> None:
         mode = self.profile.mode if self.settings.mode is None else self.settings.mode
@@ -156,6 +164,7 @@ class AcpSession(Link):
         self._on_change(self)
 
     def retire(self) -> None:
+        self.retired |= not self.connection.ended
         self.connection.end(Code.INTERRUPTED, "was stopped")
 
     def _request(self, method: str, **params: object) -> Pending:
