@@ -88,6 +88,7 @@ async def serve(config: Config) -> None:
     chores.start(_tick())
     async with running(config, _FOLDER_WAIT_SECS, passed) as node:
         node.folder.announce(node.urls[0])
+        await node.gateway.delegates.pool.allow_spares(config.gateway.workspace_dir)
         gc.freeze()  # what exists by now lives for good, so the collector need not walk it again
         gc.set_threshold(20_000)  # most of a task's objects are gone before the collector would look
         log.info("ready", urls=node.urls, id=node.gateway.id, version=__version__, state=str(config.gateway.state_dir))
@@ -95,6 +96,7 @@ async def serve(config: Config) -> None:
         reloading = chores.start(_reload_on(hangup, node, passed))
         await stops.acquire()
         reloading.cancel()
+        node.gateway.delegates.pool.allows_spares = False
         log.info("draining", tasks=len(node.gateway.runs))
         service.notify("STOPPING=1")
         endings = [chores.start(node.gateway.drain()), chores.start(stops.acquire())]
