@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+from tests.support.waiting import alive
+
 HERE = Path(__file__).parent
 
 
@@ -27,6 +29,9 @@ class ScriptedAgent:
 
     def pids(self):
         return [message["pid"] for message in self.got("initialize")]
+
+    def living(self):
+        return [pid for pid in self.pids() if alive(pid)]
 
 
 def sdk_agent(**more):
