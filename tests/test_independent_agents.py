@@ -49,6 +49,34 @@ async def test_a_denied_write_does_not_happen(launch, independent_agent, name, t
         assert "scripted failure" in task["error"]["message"]
 
 
+@pytest.mark.parametrize("name", real_agents.NAMES)
+async def test_a_spare_asks_and_its_conversation_outlives_a_kill(launch, independent_agent, name):
+    gateway = await launch(independent_agent(name, warm=1), limits={"agent_processes": 1})
+    await until(lambda: gateway.logged("spare_ready"))
+    [folder] = (gateway.folder / "work/sessions").iterdir()
+    first = await gateway.submit(f"MARK-first [[write {folder}/one.txt]]")
+    await gateway.answer(await gateway.question(), decision="allow")
+    await gateway.ended(first)
+    assert [path.resolve() for path in folder.parent.glob("*/one.txt")] == [folder / "one.txt"] * 2  # and by its link
+
+    await gateway.restart()
+    recalled = await gateway.run("[[recall]]", session=first["session"])
+    assert recalled["output"]["text"] == "marks: MARK-first"
+    assert not any("rebuilt" in warning for warning in recalled["warnings"])
+
+
+@pytest.mark.parametrize("name", real_agents.NAMES)
+async def test_a_spare_opens_a_second_session_for_tools(launch, independent_agent, name):
+    presets = {"asking": {"tools": ["ask_human"]}}
+    gateway = await launch(independent_agent(name, warm=1), limits={"agent_processes": 1}, presets=presets)
+    await until(lambda: gateway.logged("spare_ready"))
+    session = (await gateway.post("/v1/sessions", {"preset": "asking"}))["id"]
+    task = await gateway.submit('[[mcp ask_human {"question": "Which name?"}]]', session=session)
+    await gateway.answer(await gateway.question(), text="add-login")
+    assert "add-login" in (await gateway.ended(task))["output"]["text"]
+    assert not gateway.logged("spare_unusable")
+
+
 # Other modules have the like for the agents that run in CI. Unless the rest are asked for, these tests do not exist.
 if real_agents.OPTED_IN:
 
