@@ -6,7 +6,7 @@ from gateway.config.agents import KNOWN_AGENTS
 from gateway.config.schema import AcpDelegateSettings, Config, LdpDelegateSettings
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
-from gateway.links.acp.session import AcpSession
+from gateway.links.acp.session import MODE_FIX, AcpSession
 from gateway.links.ldp.delegate import LdpDelegate
 from gateway.links.link import Delegate, Link, LinkChanged, NotSent, Place
 from gateway.model import clock
@@ -77,7 +77,7 @@ async def try_agent(
 
 def _asking(subject: str, settings: AcpDelegateSettings, session: AcpSession) -> Finding:
     profile = session.profile
-    if mode := profile.mode if settings.mode is None else settings.mode:
+    if mode := session.wanted_mode:
         return Finding(subject, "asking", "ok", f"it is in mode {mode}")
     if profile.env:
         return Finding(subject, "asking", "ok", f"it is told to by {', '.join(profile.env)}")
@@ -85,8 +85,7 @@ def _asking(subject: str, settings: AcpDelegateSettings, session: AcpSession) ->
         return Finding(subject, "asking", "ok", "it need not ask")
     if not settings.mode_warning:
         return Finding(subject, "asking", "ok", "not tried, as it has no `mode` and `mode_warning` is off")
-    fix = "set its `mode` or `agent`, or `mode_warning = false`"
-    return Finding(subject, "asking", "warning", "it has no known mode, so it may act without asking", fix)
+    return Finding(subject, "asking", "warning", "it has no known mode, so it may act without asking", MODE_FIX)
 
 
 async def _open(delegate: Delegate) -> Link:

@@ -18,8 +18,8 @@ _MAX_DEPTH = 200  # far beyond real messages, and well within what can be encode
 class RpcError(Exception):
     def __init__(self, error: object) -> None:
         self.code = jsontext.dig(error, "code")
-        self.data = jsontext.dig(error, "data")
-        detail = "" if self.data is None else f": {jsontext.encode(self.data).decode():.1000}"
+        data = jsontext.dig(error, "data")
+        detail = "" if data is None else f": {jsontext.encode(data).decode():.1000}"
         super().__init__(f"{jsontext.dig(error, 'message') or error!s:.1000} (code {self.code!s:.20}){detail}")
 
 

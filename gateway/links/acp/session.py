@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from gateway import __version__
 from gateway.background import Background, parse_aside
-from gateway.config.agents import UNKNOWN_AGENT
+from gateway.config.agents import UNKNOWN_AGENT, AgentProfile
 from gateway.config.schema import APP, AcpDelegateSettings, Limits
 from gateway.links.acp import questions
 from gateway.links.acp.connection import AgentGone, Connection, Pending
@@ -27,12 +27,14 @@ from protocol.acp import jsonrpc, messages
 from protocol.jsontext import salvage
 
 _MAX_SETTLES = 10
+MODE_FIX = "set its `mode` or `agent`, or `mode_warning = false`"
 
 
 class AcpSession(Link):
     def __init__(
         self,
         settings: AcpDelegateSettings,
+        profile: AgentProfile,
         limits: Limits,
         secrets: Sequence[str],
         on_change: Callable[["AcpSession"], None],
@@ -43,7 +45,7 @@ class AcpSession(Link):
         self.connection = Connection(
             settings.name, limits, self._on_call, lambda: on_change(self), self._on_unreadable, secrets
         )
-        self.profile = UNKNOWN_AGENT
+        self.profile = profile
         self.cwd = Path()
         self.retired = False  # its end was our doing
         self._limits = limits
@@ -69,6 +71,10 @@ class AcpSession(Link):
     @property
     def is_initialized(self) -> bool:
         return bool(self._initialized)
+
+    @property
+    def wanted_mode(self) -> str | None:
+        return self.profile.mode if self.settings.mode is None else self.settings.mode
 
     def assign(self, task: Task) -> None:
         """It is the task's until `release`, and its conversation's for good."""
@@ -106,7 +112,7 @@ class AcpSession(Link):
         return await self.ensure_mode()
 
     async def ensure_mode(self) -> None:
-        mode = self.profile.mode if self.settings.mode is None else self.settings.mode
+        mode = self.wanted_mode
         if not mode or mode == self._mode:
             return
         try:
@@ -123,7 +129,7 @@ class AcpSession(Link):
         text = await parse_aside(len(job.task.input), lambda: ldp.as_text(job.task.input))
         if self.connection.ended:
             raise LinkChanged(self.connection.ended)
-        self._warn_of_limits(job)
+        self._warn_if_unguarded(job)
         self._prompt = prompt = Prompt(job.journal, self.profile)
         blocks = [{"type": "text", "text": part} for part in ([job.briefing, text] if job.briefing else [text])]
         traced = {"_meta": {"traceparent": job.traceparent}} if job.traceparent else {}
@@ -187,12 +193,12 @@ class AcpSession(Link):
         self.lost = lost
         return None
 
-    def _warn_of_limits(self, job: Job) -> None:
+    def _warn_if_unguarded(self, job: Job) -> None:
         settings = self.settings
         unguarded = self.profile is UNKNOWN_AGENT and not settings.mode and settings.permissions != "allow"
         if unguarded and settings.mode_warning:
-            fix = "set its `mode` or `agent`, or `mode_warning = false`"
-            job.journal.warn("UNKNOWN_AGENT", f"agent {settings.name} is not known and may act without asking; {fix}")
+            problem = f"agent {settings.name} is not known and may act without asking"
+            job.journal.warn("UNKNOWN_AGENT", f"{problem}; {MODE_FIX}")
 
     async def _settle(self, prompt: Prompt) -> None:
         """Some agents write their last chunk just after their response."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import structlog
 from gateway.background import Background
 from gateway.config.schema import AcpDelegateSettings
 from gateway.links.acp import folders
+from gateway.links.acp.launcher import Launcher
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import AcpSession
 from gateway.links.link import NotSent
@@ -38,18 +39,13 @@ class Spare(NamedTuple):
 
 class Spares:
     def __init__(
-        self,
-        pool: ProcessPool,
-        workspace_dir: Path,
-        spawn: Callable[[str, Callable[[], Path]], Awaitable[AcpSession]],
-        prepare: Callable[[AcpSession], Awaitable[None]],
-        is_configured: Callable[[], bool],
+        self, launcher: Launcher, pool: ProcessPool, workspace_dir: Path, is_configured: Callable[[], bool]
     ) -> None:
+        self._launcher = launcher
         self._pool = pool
         self._workspace_dir = workspace_dir
-        self._spawn = spawn
-        self._prepare = prepare
         self._is_configured = is_configured
+        self._settings: AcpDelegateSettings | None = None
         self._spares: dict[AcpSession, Spare] = {}  # oldest first
         self._pause_secs = 0.0
         self._not_before = 0.0
@@ -59,7 +55,10 @@ class Spares:
     def __bool__(self) -> bool:
         return bool(self._spares)
 
-    def start_over(self, settings: AcpDelegateSettings) -> None:
+    def configure(self, settings: AcpDelegateSettings) -> None:
+        if settings == self._settings:
+            return
+        self._settings = settings
         self._drop_all()
         self._pause_secs = self._not_before = 0
         if settings.warm:
@@ -105,7 +104,7 @@ class Spares:
         cwd = settings.cwd or folders.new_spare(self._workspace_dir)
         folder = None if settings.cwd else cwd
         try:
-            session = await self._spawn("", lambda: folders.reserve(folder) if folder else cwd)
+            session = await self._launcher.spawn("", lambda: folders.reserve(folder) if folder else cwd)
         except BaseException as fault:
             if folder:
                 await asyncio.to_thread(folders.discard, folder)
@@ -120,7 +119,9 @@ class Spares:
 
     async def _get_ready(self, session: AcpSession) -> None:
         try:
-            await self._prepare(session)
+            async with self._launcher.getting_ready(session):
+                if not session.settings.tools:  # they are granted to one conversation, as its session opens
+                    await session.open([], None)
         except NotSent as fault:
             if not session.connection.ended:
                 self._back_off(session.settings.name, fault.error.message)
