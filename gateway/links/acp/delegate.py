@@ -1,28 +1,26 @@
-"""An ACP agent as a delegate: starting it on demand, and lending its sessions."""
+"""An ACP agent as a delegate: finding each conversation its process, and lending it to tasks."""
 
 import asyncio
-import hashlib
 import os
-import re
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+
+import structlog
 
 from gateway import metrics
-from gateway.config.agents import KNOWN_AGENTS, UNKNOWN_AGENT, AgentProfile, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
-from gateway.links.acp.connection import AgentGone
+from gateway.links.acp import folders
+from gateway.links.acp.launcher import Launcher
 from gateway.links.acp.pool import ProcessPool
-from gateway.links.acp.session import AcpSession, Opening
+from gateway.links.acp.session import AcpSession
+from gateway.links.acp.spares import Spares
 from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Place, Recall
-from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
-from protocol.acp.jsonrpc import RpcError
 from protocol.ldp import Capability
 
-_BASE_ENV = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
-_FIXED_AT_START = ("command", "agent", "env", "pass_env", "cwd", "tools", "tokens", "mode")
+log = structlog.get_logger()
 
 
 class AcpDelegate(Delegate):
@@ -32,28 +30,24 @@ class AcpDelegate(Delegate):
         self, settings: AcpDelegateSettings, limits: Limits, pool: ProcessPool, lease: int, workspace_dir: Path
     ) -> None:
         super().__init__(settings.name)
-        self._settings = settings
-        self._limits = limits
         self._pool = pool
-        self._lease = lease
         self._workspace_dir = workspace_dir
-        self._profile = _profile_of(settings)
+        self._launcher = Launcher(settings, limits, pool, lease, self._changed)
         self._sessions: dict[str, AcpSession] = {}
         self._outdated: set[AcpSession] = set()  # started under earlier settings, and still busy
         self._stopping: dict[str, asyncio.Task[None]] = {}
+        self._spares = Spares(self._launcher, pool, workspace_dir, lambda: self.configured)
         self.configure(settings)
 
     def configure(self, settings: AcpDelegateSettings) -> None:
         super().configure(settings)
-        before, self._settings = self._settings, settings
         description = f"ACP agent {settings.name}"
         self.skills = {skill: Capability(skill, description) for skill in settings.skills or [settings.name]}
         self.context, self.tools = settings.context, settings.tools
-        self._command = settings.command or _profile_of(settings).command
-        if any(getattr(before, key) != getattr(settings, key) for key in _FIXED_AT_START):
-            self._profile = _profile_of(settings)
+        if self._launcher.configure(settings):
             self._outdated.update(self._sessions.values())
             self.standing.forgive()
+        self._spares.configure(settings)
         for session in list(self._sessions.values()):
             session.settings = settings
             if session in self._outdated and not session.running:
@@ -63,31 +57,22 @@ class AcpDelegate(Delegate):
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 
     async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
-        warm = self._sessions.get(scope_of(task))
-        if warm and task.context == "session" and warm.conversation.frame != task.frame:
-            warm.retire()
-            warm = None
-        metrics.count(metrics.LINKS, self.name, "hit" if warm else "miss")
-        cwd = Path(place.workspace) if place.workspace else self._cwd(task)
-        session = warm or await self._spawn(task, cwd)
-        self._pool.wake(session)
-        session.running = 1
-        try:
-            await self._prepare(session, None if warm else Opening(cwd, place.tool_servers), recall)
-        except BaseException as fault:
-            session.retire()
-            if isinstance(fault, NotSent) and not isinstance(fault, LinkChanged):
-                metrics.count(metrics.HANDSHAKES, self.name, "failed")
-                self.standing.mark_down(fault.error.message, DOUBT_SECS)
-            raise
-        self.standing.seems_up("healthy")
-        if not warm:
-            metrics.count(metrics.HANDSHAKES, self.name, "ok")
-        session.task_count += 1
+        live = self._sessions.get(scope_of(task))
+        if live and task.context == "session" and live.conversation.frame != task.frame:
+            live.retire()
+            live = None
+        metrics.count(metrics.LINKS, self.name, "hit" if live else "miss")
+        if live:
+            with self._lending(live, task), self._judging():
+                async with self._launcher.getting_ready(live):
+                    await live.ensure_mode()
+            return live
+        session = await self._open_spare(task, recall, place) or await self._open_new(task, recall, place)
+        metrics.count(metrics.HANDSHAKES, self.name, "ok")
         return session
 
     async def refresh(self) -> None:
-        if problem := await asyncio.to_thread(self._missing):
+        if problem := await asyncio.to_thread(self._launcher.missing):
             self.standing.mark_down(problem)
         elif self.standing.problem:  # only a start can tell, so let a task try
             self.standing.seems_up("unknown")
@@ -100,61 +85,71 @@ class AcpDelegate(Delegate):
     async def close(self) -> None:
         for session in list(self._sessions.values()):
             session.retire()
-        await asyncio.gather(*self._stopping.values())
+        await asyncio.gather(self._spares.close(), *self._stopping.values())
 
-    def _missing(self) -> str | None:
-        if not shutil.which(self._command[0], path=self._environment().get("PATH")):
-            return f"the program {self._command[0]} was not found; install it, or correct `command`"
-        if (cwd := self._settings.cwd) and not cwd.is_dir():
-            return f"the folder {cwd} does not exist; create it, or correct `cwd`"
-        return None
-
-    async def _spawn(self, task: Task, cwd: Path) -> AcpSession:
-        scope = scope_of(task)
-        if stopping := self._stopping.get(scope):  # two processes must never hold one conversation
-            await asyncio.shield(stopping)
-        await self._pool.places.take(task.caller)
-        session = AcpSession(task, self._settings, self._limits, self._secrets(), self._changed)
-        session.profile, environment = self._profile, self._environment()
+    async def _open_spare(self, task: Task, recall: Recall, place: Place) -> AcpSession | None:
+        """Not for a task that has a folder already: the agent's command may confine it to the one it began in."""
+        if not self._spares or place.workspace:
+            return None
+        await self._until_stopped(task)
+        scratch = self._scratch_folder(task)
+        has_folder = not self._launcher.settings.cwd and await asyncio.to_thread(os.path.lexists, scratch)
+        if has_folder or not self._spares:
+            return None
+        spare = self._spares.take()
         try:
-            if not (self._settings.cwd or task.in_workspace):
-                await asyncio.to_thread(cwd.mkdir, 0o700, parents=True, exist_ok=True)
-            await session.connection.process.start(self._command, environment, cwd, self._lease)
-        except BaseException as fault:
-            self._pool.places.give_back()
-            if isinstance(fault, OSError):
-                raise NotSent(
-                    failure(Code.UNAVAILABLE, f"agent {self.name} could not be started: {fault}"), 0
-                ) from None
-            raise
-        self._sessions[scope] = session
+            with self._lending(spare.session, task):
+                await spare.move_in(scratch)
+                async with self._launcher.getting_ready(spare.session):
+                    await spare.session.open(place.tool_servers, await recall())
+        except (NotSent, OSError) as fault:  # only a new start can tell whether the agent is at fault
+            log.warning("spare_unusable", delegate=self.name, problem=str(fault))
+            return None
+        return spare.session
+
+    async def _open_new(self, task: Task, recall: Recall, place: Place) -> AcpSession:
+        await self._until_stopped(task)
+        given = Path(place.workspace) if place.workspace else self._launcher.settings.cwd
+        session = await self._launcher.spawn(task.caller, lambda: given or folders.make(self._scratch_folder(task)))
+        with self._lending(session, task), self._judging():
+            async with self._launcher.getting_ready(session):
+                await session.open(place.tool_servers, await recall())
         return session
 
-    async def _prepare(self, session: AcpSession, opening: Opening | None, recall: Recall) -> None:
-        """Make a new process, which comes with its `opening`, or a warm one ready for a prompt."""
+    async def _until_stopped(self, task: Task) -> None:
+        """Two processes must never hold one conversation."""
+        if stopping := self._stopping.get(scope_of(task)):
+            await asyncio.shield(stopping)
+
+    @contextmanager
+    def _lending(self, session: AcpSession, task: Task) -> Iterator[None]:
+        """The session is the task's, and is stopped unless the block makes it ready."""
+        session.assign(task)
+        self._sessions[scope_of(task)] = session
+        self._pool.wake(session)
         try:
-            async with asyncio.timeout(self._limits.agent_start_secs):
-                if opening is None:
-                    return await session.ensure_mode()
-                reported_name = await session.initialize()
-                if self._profile is UNKNOWN_AGENT:
-                    self._profile = recognise(reported_name)
-                if session.profile.env != self._profile.env:  # it was started before we knew what makes it ask
-                    raise LinkChanged(failure(Code.UNAVAILABLE, f"agent {self.name} was restarted, set up to ask"))
-                return await session.open(self._profile, opening, await recall())
-        except AgentGone as gone:
-            raise (NotSent if opening else LinkChanged)(gone.error) from None
-        except RpcError as error:
-            raise NotSent(session.connection.failure_of(error)) from None
-        except TimeoutError:
-            late = f"was not ready in {self._limits.agent_start_secs:g} s (limits.agent_start_secs); does it speak ACP?"
-            raise NotSent(failure(Code.UNAVAILABLE, f"agent {self.name} {late}")) from None
+            yield
+        except BaseException:
+            session.retire()
+            raise
+        self.standing.seems_up("healthy")
+        session.task_count += 1
+
+    @contextmanager
+    def _judging(self) -> Iterator[None]:
+        try:
+            yield
+        except NotSent as fault:
+            if not isinstance(fault, LinkChanged):
+                metrics.count(metrics.HANDSHAKES, self.name, "failed")
+                self.standing.mark_down(fault.error.message, DOUBT_SECS)
+            raise
 
     def _changed(self, session: AcpSession) -> None:
         scope = session.conversation.scope
         if self._sessions.get(scope) is not session:
-            return
-        if session.connection.ended:
+            self._spares.ended(session)
+        elif session.connection.ended:
             del self._sessions[scope]
             self._outdated.discard(session)
             self._stopping[scope] = stopping = self._pool.stop(session)
@@ -164,28 +159,7 @@ class AcpDelegate(Delegate):
         else:
             session.retire()
 
-    def _cwd(self, task: Task) -> Path:
-        if self._settings.cwd:
-            return self._settings.cwd
+    def _scratch_folder(self, task: Task) -> Path:
         if task.context == "caller":
-            return scratch_folder(self._workspace_dir, "callers", task.caller)
-        return scratch_folder(self._workspace_dir, "sessions", task.session)
-
-    def _environment(self) -> dict[str, str]:
-        passed = {name: os.environ[name] for name in (*_BASE_ENV, *self._settings.pass_env) if name in os.environ}
-        return passed | self._profile.env | {name: secret.value for name, secret in self._settings.env.items()}
-
-    def _secrets(self) -> list[str]:
-        """The values that it is given beyond the base set, less those too short to be keys, and paths."""
-        given = [value for name, value in self._environment().items() if name not in _BASE_ENV]
-        return [value for value in given if len(value) >= 8 and not value.startswith("/")]
-
-
-def scratch_folder(workspace_dir: Path, kind: Literal["callers", "sessions"], owner: str) -> Path:
-    """Callers choose their ids, so an id lends the folder's name only a harmless prefix."""
-    prefix = re.sub(r"[^A-Za-z0-9]", "_", owner[:8])
-    return workspace_dir / kind / f"{prefix}-{hashlib.sha256(owner.encode()).hexdigest()[:24]}"
-
-
-def _profile_of(settings: AcpDelegateSettings) -> AgentProfile:
-    return KNOWN_AGENTS[settings.agent] if settings.agent else UNKNOWN_AGENT
+            return folders.scratch_folder(self._workspace_dir, "callers", task.caller)
+        return folders.scratch_folder(self._workspace_dir, "sessions", task.session)
