@@ -6,20 +6,30 @@ Each imports only what it needs, because their start times are compared.
 import sys
 
 SECRET = "benchmark-secret"
-SKILL = "work"
+SKILL, HELD_SKILL = "work", "hold"
 
 
 def serve(routes, port):
     import uvloop
     from aiohttp import web
 
-    app = web.Application()
+    app = web.Application(client_max_size=2**24)
     app.add_routes(routes)
-    web.run_app(app, host="127.0.0.1", port=port, access_log=None, print=None, loop=uvloop.new_event_loop())
+    web.run_app(
+        app,
+        host="127.0.0.1",
+        port=port,
+        access_log=None,
+        print=None,
+        backlog=4096,
+        shutdown_timeout=0.1,
+        loop=uvloop.new_event_loop(),
+    )
 
 
 def delegate(port):
-    """Echoes at once, so that the relay is what is measured."""
+    """Echoes at once, so that the relay is what is measured. A task for `HELD_SKILL` never ends."""
+    import asyncio
     from datetime import UTC, datetime
 
     from aiohttp import web
@@ -27,7 +37,9 @@ def delegate(port):
     from protocol import jsontext, ldp
 
     gate = ldp.Gate(SECRET.encode())
-    card = ldp.IdentityCard("ldp:delegate:echo", "Echo", capabilities=(ldp.Capability(SKILL),))
+    card = ldp.IdentityCard(
+        "ldp:delegate:echo", "Echo", capabilities=(ldp.Capability(SKILL), ldp.Capability(HELD_SKILL))
+    )
     provenance = jsontext.raw(ldp.Provenance(card.delegate_id, "1", ldp.SEMANTIC_FRAME))
 
     async def identity(request):
@@ -37,6 +49,8 @@ def delegate(port):
         asked = ldp.read_envelope(await request.read())
         match asked.body:
             case ldp.TaskSubmit():
+                if asked.body.skill == HELD_SKILL:
+                    await asyncio.Event().wait()
                 body = ldp.TaskResult(asked.body.task_id, asked.body.input, provenance)
             case ldp.SessionPropose():
                 body = ldp.SessionAccept(asked.session_id, ldp.SEMANTIC_FRAME)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -68,13 +67,36 @@ class SingleFlight(Generic[T]):
             flight.exception()  # everyone may have left; that is no fault to report
 
 
-class Signal(asyncio.Event):
-    async def within(self, secs: float | None) -> bool:
-        """Wait that long for it at most, and say whether it came."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(secs):
-                await self.wait()
-        return self.is_set()
+class Signal:
+    """An `asyncio.Event` whose wait has a time limit. Each task waits on two, and `asyncio.timeout` costs far more."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._waiters: dict[asyncio.Future[None], None] = {}  # in order
+
+    def set(self) -> None:
+        self.is_set = True
+        for waiter in self._waiters:
+            _end_wait(waiter)
+
+    async def wait(self, secs: float | None = None) -> bool:
+        """Say whether it came."""
+        if not self.is_set:
+            loop = asyncio.get_running_loop()
+            self._waiters[waiter := loop.create_future()] = None
+            timer = None if secs is None else loop.call_later(secs, _end_wait, waiter)
+            try:
+                await waiter
+            finally:
+                del self._waiters[waiter]
+                if timer:
+                    timer.cancel()
+        return self.is_set
+
+
+def _end_wait(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
 
 
 async def parse_aside(size: int, parse: Callable[[], T]) -> T:

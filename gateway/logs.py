@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from structlog.typing import EventDict, Processor
 
 _MAX_WAITING_LINES = 50_000
 _GATHER_SECS = 0.02
+_encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
 class _Writer:
@@ -60,8 +62,12 @@ class _FromStdlib(logging.Handler):
         structlog.get_logger().warning(record.getMessage().partition("\n")[0], logger=record.name, error=kind)
 
 
-def _as_json(_logger: object, _level: str, entry: EventDict) -> str:
-    return msgspec.json.encode(entry, enc_hook=repr).decode()
+def _as_json(_logger: object, level: str, entry: EventDict) -> str:
+    """One step in place of structlog's four, as each task logs a line."""
+    if "exc_info" in entry:
+        entry = structlog.processors.format_exc_info(None, level, entry)
+    entry["level"], entry["timestamp"] = "error" if level == "exception" else level, datetime.now(UTC)
+    return _encode(entry).decode()
 
 
 def _as_plain_text(_logger: object, _level: str, entry: EventDict) -> dict[str, Any]:
@@ -74,12 +80,15 @@ def _as_plain_text(_logger: object, _level: str, entry: EventDict) -> dict[str, 
 
 
 def configure(level: str) -> None:
-    processors: list[Processor] = [structlog.processors.add_log_level, structlog.processors.format_exc_info]
+    processors: list[Processor] = [_as_json]
     if sys.stderr.isatty():
-        processors += [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _as_plain_text]
-        processors.append(structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback))
-    else:
-        processors += [structlog.processors.TimeStamper("iso"), _as_json]
+        processors = [
+            structlog.processors.add_log_level,
+            structlog.processors.format_exc_info,
+            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
+            _as_plain_text,
+            structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback),
+        ]
     writer = _Writer()
     structlog.configure(
         processors,

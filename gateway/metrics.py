@@ -16,8 +16,10 @@ enabled = True
 
 TASKS = Counter("ldp_gateway_tasks", "Tasks that have ended.", ["delegate", "state", "code"])
 TASK_SECS = Histogram("ldp_gateway_task_seconds", "From acceptance to the end.", ["delegate"], buckets=_LONG)
-ADDED_SECS = Histogram(
-    "ldp_gateway_added_seconds", "A task's time spent being stored, started and ended by the gateway.", buckets=_BRIEF
+OVERHEAD_SECS = Histogram(
+    "ldp_gateway_overhead_seconds",
+    "A task's time spent being stored, started and ended by the gateway.",
+    buckets=_BRIEF,
 )
 TOKENS = Counter("ldp_gateway_tokens", "Tokens that delegates have reported.", ["delegate"])
 COST = Counter("ldp_gateway_cost_usd", "Cost that delegates have reported.", ["delegate"])

@@ -1,8 +1,10 @@
 """Random ids."""
 
 import os
+import re
 
 _PER_DRAW = 256
+_GROUPS = re.compile("(.{8})(.{4})(.{4})(.{4})(.{12})")
 _unused: list[str] = []
 
 os.register_at_fork(after_in_child=_unused.clear)
@@ -10,11 +12,15 @@ os.register_at_fork(after_in_child=_unused.clear)
 
 def new_id() -> str:
     """A version 4 UUID. Each task needs three, and a system call for each showed in profiles."""
-    try:
-        digits = _unused.pop()
-    except IndexError:
-        drawn = os.urandom(16 * _PER_DRAW).hex()
-        digits, *rest = (drawn[at : at + 32] for at in range(0, len(drawn), 32))
-        _unused.extend(rest)
-    variant = "89ab"[int(digits[16], 16) & 3]
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
+    while True:
+        try:
+            return _unused.pop()
+        except IndexError:
+            _unused.extend(_draw())
+
+
+def _draw() -> list[str]:
+    drawn = bytearray(os.urandom(16 * _PER_DRAW))
+    drawn[6::16] = bytes(byte & 0x0F | 0x40 for byte in drawn[6::16])
+    drawn[8::16] = bytes(byte & 0x3F | 0x80 for byte in drawn[8::16])
+    return list(map("-".join, _GROUPS.findall(drawn.hex())))

@@ -79,11 +79,15 @@ async def test_a_queued_task_goes_to_another_delegate_when_its_own_has_no_node(j
     assert (free["output"], free["attempts"][0]["error"]["code"]) == ({"echo": "free"}, "NODE_AWAY")
 
 
-async def test_a_paused_node_wakes_stops_its_agent_and_writes_nothing(join, agent, tmp_path):
+async def test_a_pause_costs_a_node_its_tasks_only_if_it_outlasts_the_lease(join, agent, tmp_path):
     paused = await join("paused", agent.settings())
     task = await paused.submit(f"say('early'); wait_for({str(tmp_path / 'go')!r}); say('late')")
     await until(lambda: paused.said(task["session"], "early"))
     other = await join("other", agent.settings())
+    paused.process.send_signal(signal.SIGSTOP)
+    await asyncio.sleep(1)  # a third of its lease
+    paused.process.send_signal(signal.SIGCONT)
+    assert (await other.get(f"/v1/tasks/{task['id']}", wait=3))["state"] == "running"
     paused.process.send_signal(signal.SIGSTOP)
     try:
         settled = await other.ended(task)

@@ -53,6 +53,7 @@ LIMITS = {
     "requests_per_caller": Row(check.open_streams, value=5),
     "connections": Row(check.idle_connections, value=6),
     "retention_days": "test_retention.test_old_work_is_forgotten_but_nothing_unfinished_unmerged_or_in_conversation",
+    "lease_secs": "test_cluster_faults.test_a_pause_costs_a_node_its_tasks_only_if_it_outlasts_the_lease",
     "workspaces_per_caller": Row(check.open_workspaces, value=2),
     "continuations": "test_mcp.test_continue_as_goes_on_in_a_fresh_frame_and_cannot_do_so_for_ever",
     "drain_secs": Wait(check.task_at_shutdown),

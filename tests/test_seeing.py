@@ -41,7 +41,7 @@ async def test_metrics_count_what_happened_under_bounded_labels(launch, delegate
     expected = {
         "tasks_total//peer/completed": 2,
         "tasks_total/OTHER/peer/failed": 1,
-        "added_seconds_count": 3,
+        "overhead_seconds_count": 3,
         "link_cache_total/peer/hit": 2,
         "link_cache_total/peer/miss": 1,
         "handshakes_total/peer/ok": 1,

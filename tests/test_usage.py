@@ -15,7 +15,7 @@ ON_CHUNKS = "say('a'); [say('', _meta={'usage': {'inputTokens': 50, 'outputToken
     ("settings", "turns", "total"),
     [
         ({}, [report(100), report(100)], 200),
-        ({"tokens": "cumulative"}, [report(100), report(200)], 200),
+        ({"token_reports": "cumulative"}, [report(100), report(200)], 200),
         ({"agent": "qwen"}, [ON_CHUNKS, ON_CHUNKS], 200),
         ({}, ["say('a')", "say('b')"], None),
     ],

@@ -17,7 +17,7 @@ class AgentProfile(Struct, frozen=True, kw_only=True):
     reported_name: str = ""  # in its reply to `initialize`
     mode: str | None = None  # the mode in which it asks before acting
     env: dict[str, str] = field(default_factory=dict)  # what makes it ask, if a mode does not
-    tokens: TokenReports = "turn"
+    token_reports: TokenReports = "turn"
     failure_meta: tuple[str, ...] = ()  # a path in `_meta`, then the value there that marks a failed turn
     settle_secs: float = 0.1
 
@@ -37,9 +37,9 @@ KNOWN_AGENTS = {
         command=("opencode", "acp"),
         reported_name="opencode",
         env={"OPENCODE_PERMISSION": '{"edit":"ask","bash":"ask","webfetch":"ask"}'},
-        tokens="last_call",
+        token_reports="last_call",
     ),
-    "qwen": AgentProfile(command=("qwen", "--acp"), reported_name="qwen-code", mode="default", tokens="chunks"),
+    "qwen": AgentProfile(command=("qwen", "--acp"), reported_name="qwen-code", mode="default", token_reports="chunks"),
     "echo": AgentProfile(
         command=(sys.executable, "-I", "-S", str(Path(__file__).parent.parent / "echo_agent.py")),
         reported_name="ldp-gateway-echo",

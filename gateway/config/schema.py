@@ -233,7 +233,7 @@ class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
     mode: str | None = None
     tools: tuple[ToolName, ...] = ()
     mode_warning: bool = True
-    tokens: TokenReports | None = None
+    token_reports: TokenReports | None = None
     settle_secs: SecsOrZero | None = None
     context: Context = "session"
     warm: Annotated[int, Meta(ge=0)] = 0

@@ -45,7 +45,7 @@ class Feeds:
             with suppress(StoreUnavailable):
                 if await holds():
                     return
-            await change.within(deadline - time.monotonic())
+            await change.wait(deadline - time.monotonic())
 
     async def make_up_for_lost_hints(self) -> None:
         """Wake those whose sessions have moved on, and those who wait on anything but a session."""
@@ -115,7 +115,7 @@ class Feeds:
             del stretch, chosen  # an idle watcher holds no events
             if ended or final or (closing and caught_up):
                 return
-            while caught_up and not await change.within(self._limits.heartbeat_secs):
+            while caught_up and not await change.wait(self._limits.heartbeat_secs):
                 yield []
 
     async def _read(self, session: str, after: int) -> events.Stretch:

@@ -44,7 +44,7 @@ class Intake:
                 if self._node.peers.shared and not self._runs.draining:
                     await self._resume(claimed := await self._claim())
             if len(claimed) < claims.BATCH:
-                await change.within(_POLL_SECS)
+                await change.wait(_POLL_SECS)
 
     async def _claim(self) -> list[claims.Claim]:
         if not await self._database.read(claims.any_for, self._claimant()):

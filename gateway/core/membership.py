@@ -146,7 +146,7 @@ class Membership:
                 if trusted and any(peer.holder and peer.overdue for peer in self._node.peers.others):
                     for name in await database.write(nodes.reap, self._node.holder):
                         log.warning("node_lost", node=name)
-            await change.within(self._beat_secs)
+            await change.wait(self._beat_secs)
 
 
 def _status(peer: Peer, tasks: int) -> NodeStatus:

@@ -55,7 +55,7 @@ async def wait_until_closed(node: Node, asked: Question) -> Question:
             question, secs_left = None, 0
         if question and question.state != QuestionState.OPEN:
             return question
-        await change.within(secs_left if secs_left > 0 else STORE_RETRY_SECS)
+        await change.wait(secs_left if secs_left > 0 else STORE_RETRY_SECS)
 
 
 def how_closed(question: Question) -> str:

@@ -7,6 +7,7 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
+from gateway.background import Signal
 from gateway.core import briefing, failover, moves, places, stranded
 from gateway.core.journal import Journal
 from gateway.core.node import STORE_RETRY_SECS, Node
@@ -38,8 +39,8 @@ class Run:
         self._seat = Seat(node.lanes, task, delegate)
         self.journal = Journal(node, task, self._seat.placing, self.abandon)
         self.terms = Terms(self.journal)
-        self.stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.finished = asyncio.Event()
+        self.decided, self.finished = Signal(), Signal()  # the first, once it is stored or refused
+        self.refusal: Exception | None = None
         if self.terms:
             self.journal.on_usage = self._check_spending
         self._node = node
@@ -78,10 +79,9 @@ class Run:
         try:
             await self._accept(entry)
         except Exception as error:
-            self.stored.set_exception(error)
-            return self._let_go()
-        self.stored.set_result(None)
-        return await self._see_through(self._attempts)
+            self.refusal = error
+        self.decided.set()
+        return self._let_go() if self.refusal else await self._see_through(self._attempts)
 
     async def resume(self) -> None:
         """Take up a task that an earlier holder left."""
@@ -143,14 +143,19 @@ class Run:
 
     async def _attempts(self) -> None:
         while not self.task.ended:
+            span = None
             try:
                 if self._link:
-                    outcome = await self._traced_send(self._link)
+                    span = Span("attempt", self.traceparent, outward=True)
+                    outcome = await self._send(self._link, span.traceparent)
+                    span.end(outcome.error.code if outcome.error else None, {"delegate": self.task.delegate})
                     self._learn_from(outcome)
                     await self._end(self.task, outcome)
                 else:
                     await self._start()
             except (NotSent, MaybeSent) as fault:
+                if span:
+                    span.end(fault.error.code, {"delegate": self.task.delegate})
                 await self._after_fault(fault, self._conversation())
 
     async def _start(self) -> None:
@@ -213,17 +218,6 @@ class Run:
         if task.state == TaskState.QUEUED:
             return self._patience.queue_deadline((now - task.created_at).total_seconds())
         return self._patience.run_deadline((now - task.attempts[-1].started_at).total_seconds())
-
-    async def _traced_send(self, link: Link) -> Outcome:
-        span, error = Span("attempt", self.traceparent, outward=True), None
-        try:
-            error = (outcome := await self._send(link, span.traceparent)).error
-            return outcome
-        except (NotSent, MaybeSent) as fault:
-            error = fault.error
-            raise
-        finally:
-            span.end(error.code if error else None, {"delegate": self.task.delegate})
 
     async def _send(self, link: Link, traceparent: str | None) -> Outcome:
         task, attempt = self.task, self.task.attempts[-1]

@@ -47,7 +47,7 @@ class Runs:
     def holding(self, task: Task) -> Run | None:
         """Not a run that is still storing what may prove to be a repeat."""
         run = self.get(task.caller, task.id)
-        return run if run and run.stored.done() else None
+        return run if run and run.decided.is_set else None
 
     async def accept(self, task: Task, delegate: Delegate, entry: Entry) -> Task:
         """Store a task, and run it here or leave it for the right node to claim."""
@@ -63,14 +63,16 @@ class Runs:
         self._check_room(self._per_caller[task.caller], queued)
         run = Run(self._node, task, delegate)
         self._start(run, run.begin(entry))
-        await asyncio.shield(run.stored)
+        await run.decided.wait()
+        if run.refusal:
+            raise run.refusal
         return replace(run.task, input=task.input)
 
     async def resume(self, task: Task, delegate: Delegate, stop: LdpError | None) -> Run:
         while repeat := self.get(task.caller, task.id):  # which the store is about to refuse
             await repeat.finished.wait()
         run = Run(self._node, task, delegate)
-        run.stored.set_result(None)
+        run.decided.set()
         if stop:
             run.stop(stop)
         if self.draining:

@@ -1,6 +1,5 @@
 """The verbs on tasks."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -93,10 +92,9 @@ class Tasks:
         if task.ended or not secs:
             return task
         deadline, shared = time.monotonic() + secs, self._node.peers.shared
-        if run := self._runs.holding(task):
-            await self._runs.wait([run], secs)
-            if run.task.ended or not (shared and run.finished.is_set()):
-                return replace(run.task, input=task.input)
+        run = self._runs.holding(task)
+        if run and (not await run.finished.wait(secs) or run.task.ended or not shared):
+            return replace(run.task, input=task.input)
         if shared:
             has_ended = partial(self._database.read, tasks.has_ended, task)
             await self._node.feeds.until(end_of(task.session, task.id), has_ended, deadline - time.monotonic())
@@ -173,15 +171,15 @@ class Tasks:
             created_at=clock.now(),
         )
         while twin := self._runs.get(caller.name, task_id):
-            await asyncio.wait([twin.stored])
-            if not twin.stored.exception():
+            await twin.decided.wait()
+            if not twin.refusal:
                 raise steps.AlreadyStored
         self._node.allowances.admit(caller)
         return await self._runs.accept(task, delegate, replace(entry, mark=arrival.mark) if arrival.mark else entry)
 
     async def _find(self, caller: str, task_id: str) -> Task | None:
-        if (run := self._runs.get(caller, task_id)) and not run.stored.done():
-            await asyncio.wait([run.stored])
+        if run := self._runs.get(caller, task_id):
+            await run.decided.wait()
         return await self._database.read(tasks.find, caller, task_id)
 
 

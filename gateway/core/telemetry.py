@@ -37,7 +37,7 @@ class Telemetry:
         self.span.end(code, {**facts, "skill": task.skill, "attempts": len(task.attempts)})
         metrics.count(metrics.TASKS, delegate, state, "" if not code else code if code in Code.__members__ else "OTHER")
         metrics.observe(metrics.TASK_SECS, (task.ended_at - task.created_at).total_seconds(), delegate)
-        metrics.observe(metrics.ADDED_SECS, self._own_secs)
+        metrics.observe(metrics.OVERHEAD_SECS, self._own_secs)
         if usage and usage.total_tokens:
             metrics.count(metrics.TOKENS, delegate, amount=usage.total_tokens)
         if usage and usage.cost_usd:

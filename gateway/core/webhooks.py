@@ -78,7 +78,7 @@ class Webhooks:
                         taken = await self._database.write(notices.take, name, _AT_ONCE, secs + _IDLE_SECS)
                         problems = await asyncio.gather(*(self._deliver(http, webhook, *one) for one in taken))
                 if not problems:
-                    await change.within(_IDLE_SECS)
+                    await change.wait(_IDLE_SECS)
                 elif all(problems):  # it is down, so its backlog must not keep us busy
                     if not rest_secs:
                         log.warning("webhook_failing", webhook=name, problem=problems[0])

@@ -105,7 +105,8 @@ class Auth:
         scheme, _, token = header.partition(" ")
         caller = self._by_token.get(_digest(token.strip())) or (passes and self._sign_ins.bearer_of(token.strip()))
         if scheme.lower() != "bearer" or not caller:
-            raise Refusal(Code.UNAUTHENTICATED, "the bearer token is not known")
+            hint = "" if passes else ", or is a console's pass, which this route does not take"
+            raise Refusal(Code.UNAUTHENTICATED, f"the bearer token is not known{hint}")
         return caller
 
     def _nobody(self, request: web.Request, fix: str) -> Caller:

@@ -29,13 +29,16 @@ def describe(routes: Sequence[Route]) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas, queries[route.query])
-    return {
+    document = {
         "openapi": "3.1.0",
         "info": {"title": "ldp-gateway", "version": __version__},
         "security": [{"bearer": []}],
         "paths": paths,
         "components": {"schemas": components, "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
     }
+    # Generated clients take their class names from the schemas.
+    named: dict[str, Any] = msgspec.json.decode(re.sub(rb"\bPage_(\w+)_\b", rb"\1Page", msgspec.json.encode(document)))
+    return named
 
 
 def _operation(route: Route, schemas: dict[Any, Any], query: dict[str, Any]) -> dict[str, Any]:

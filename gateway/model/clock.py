@@ -1,8 +1,7 @@
 from datetime import UTC, datetime
+from functools import partial
 
-
-def now() -> datetime:
-    return datetime.now(UTC)
+now = partial(datetime.now, UTC)
 
 
 def midnight() -> datetime:

@@ -56,6 +56,8 @@ class SqliteDatabase(GroupCommits):
         try:
             sqlite_file.migrate(path)
             self._writer = _Connection(path)
+            # A statement with many rows keeps a journal of its own, which need not touch the disk.
+            self._writer.raw.executescript("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8192")
         except (sqlite3.Error, OSError) as error:
             raise SetupError(f"{path}: cannot open the store: {error}; check the file and its disk") from None
         self._write_thread = ThreadPoolExecutor(1, "store-write")

@@ -11,7 +11,7 @@ from gateway import __version__
 from gateway.background import Background
 from gateway.core.gateway import Gateway
 from gateway.core.grants import Grant
-from gateway.model.codes import Code, Refusal
+from gateway.model.codes import Code, Refusal, SetupError
 from gateway.store.database import StoreUnavailable
 from gateway.tools.catalogue import TOOLS
 from protocol import jsontext
@@ -31,7 +31,10 @@ async def serving(gateway: Gateway) -> AsyncIterator[None]:
     def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connections.start(_Connection(gateway, writer).serve(reader))
 
-    server = await asyncio.start_unix_server(connected, path)
+    try:
+        server = await asyncio.start_unix_server(connected, path)
+    except OSError as error:
+        raise SetupError(f"cannot make a socket in {path.parent}: {error}; set TMPDIR to a short path") from None
     try:
         path.chmod(0o600)
         yield

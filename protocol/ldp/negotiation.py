@@ -21,7 +21,7 @@ def fallback_chain(mode: str) -> tuple[str, ...]:
 
 
 def lower_mode(one: str, other: str) -> str:
-    return max(one, other, key=MODES.index)
+    return one if one == other else max(one, other, key=MODES.index)
 
 
 def convert(payload: Raw, source: str, target: str) -> Raw:

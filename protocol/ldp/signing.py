@@ -10,6 +10,16 @@ from protocol.ldp.envelope import Envelope
 from protocol.ldp.errors import BadSignature, InvalidMessage, StaleMessage
 
 ALGORITHM = "hmac-sha256"
+_SIGNED_FIELDS: dict[type[wire.Body], tuple[str, ...]] = {
+    wire.TaskSubmit: ("task_id", "skill"),
+    wire.TaskResult: ("task_id",),
+    wire.TaskUpdate: ("task_id",),
+    wire.TaskFailed: ("task_id",),
+    wire.TaskCancel: ("task_id",),
+    wire.Hello: ("delegate_id",),
+    wire.SessionAccept: ("session_id",),
+    wire.SessionReject: ("reason",),
+}
 
 
 def signature_of(envelope: Envelope, secret: bytes) -> str:
@@ -30,19 +40,7 @@ def _keyed(secret: bytes) -> hmac.HMAC:
 
 
 def _signed_key(body: wire.Body) -> str:
-    match body:
-        case wire.TaskSubmit():
-            return f"{body.task_id}|{body.skill}"
-        case wire.TaskResult() | wire.TaskUpdate() | wire.TaskFailed() | wire.TaskCancel():
-            return body.task_id
-        case wire.Hello():
-            return body.delegate_id
-        case wire.SessionAccept():
-            return body.session_id or ""
-        case wire.SessionReject():
-            return body.reason or ""
-        case _:
-            return ""
+    return "|".join([getattr(body, name) or "" for name in _SIGNED_FIELDS.get(type(body), ())])
 
 
 class Gate:

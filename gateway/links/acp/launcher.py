@@ -18,7 +18,7 @@ from protocol.acp.jsonrpc import RpcError
 from protocol.ldp import LdpError
 
 _BASE_ENV = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
-_FIXED_AT_START = ("command", "agent", "env", "pass_env", "cwd", "tools", "tokens", "mode")
+_FIXED_AT_START = ("command", "agent", "env", "pass_env", "cwd", "tools", "token_reports", "mode")
 
 
 class Launcher:

@@ -178,7 +178,7 @@ class AcpSession(Link):
 
     def _start_conversation(self, upstream_id: str, totals: Usage) -> None:
         self.conversation = replace(self.conversation, upstream_id=upstream_id, totals=totals)
-        self._meter = Meter(self.settings.tokens or self.profile.tokens, totals)
+        self._meter = Meter(self.settings.token_reports or self.profile.token_reports, totals)
 
     async def _reopen(self, stored: Conversation, place: dict[str, Any]) -> dict[str, Any] | None:
         self._start_conversation(stored.upstream_id, stored.totals)

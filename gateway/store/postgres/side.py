@@ -70,8 +70,8 @@ class Side:
             with suppress(StoreUnavailable):
                 await self._use(self._notify, reconnect=True)
             await asyncio.sleep(_RETRY_SECS if self.away else _GATHER_SECS)
-            await self._wake.within(0 if self.away else _PING_SECS)
-            self._wake.clear()
+            await self._wake.wait(0 if self.away else _PING_SECS)
+            self._wake = Signal()
 
     async def _use(self, work: Callable[[Wire], Any], reconnect: bool = False) -> Any:
         if self.away and not reconnect:
