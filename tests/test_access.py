@@ -26,6 +26,9 @@ ROUTES = {
     "GET /readyz": (PUBLIC, None),
     "GET /metrics": (PUBLIC, None),
     "GET /v1/openapi.json": (PUBLIC, None),
+    "GET /console": (PUBLIC, None),
+    "GET /console/": (PUBLIC, None),
+    "GET /console/{name}": (PUBLIC, None),
     "GET /.well-known/ldp-identity": (PUBLIC, None),
     "GET /ldp/identity": (PUBLIC, None),
     "GET /ldp/capabilities": (PUBLIC, None),
@@ -102,7 +105,8 @@ async def gateway(launch, agent, repo, tmp_path):
     callers = CALLERS | {"alice": CALLERS["alice"] | {"budget": {"max_cost_usd": 5}}}
     env = {"PYTHONPATH": str(tmp_path)}
     gateway = await launch(agent.settings(), projects=repo.as_project, callers=callers, env=env)
-    await gateway.post(f"/v1/sessions/{(await gateway.post('/v1/sessions', {}))['id']}/close")
+    audited = await gateway.post("/v1/sessions", {"project": "app"})  # closing one with no workspace leaves no entry
+    await gateway.post(f"/v1/sessions/{audited['id']}/close")
     await gateway.post("/v1/sessions", {"id": IDS["sessions"], "project": "app", "title": MARK})
     script = f"open('file', 'w').write('{MARK}'); say('{MARK}'); end(usage=dict(totalTokens={TOKENS}))"
     await gateway.run(script, session=IDS["sessions"])
@@ -128,7 +132,7 @@ def routes(gateway, *rules):
         method, path = route.split()
         if rule in rules:
             id = gateway.ids[path.split("/")[2]] if "{id}" in path else None
-            yield method, path.format(id=id, name="file"), body, id
+            yield method, path.format(id=id, name="file" if id else "main.js"), body, id
 
 
 async def test_the_tables_are_whole_and_every_route_keeps_its_rule(gateway, tmp_path):

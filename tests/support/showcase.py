@@ -117,7 +117,7 @@ async def showcase(folder):
             stack.push_async_callback((fake := await FakeDelegate().start()).stop)
             quality = {"quality_score": claim, "latency_p50_ms": 900, "cost_per_call_usd": 0.02}
             fake.card["capabilities"] = [{"name": "review", "quality": quality}]
-            fake.on["TASK_SUBMIT"] = _review
+            fake.on["TASK_SUBMIT"] = partial(_review, name)
             delegates[name] = fake.settings()
         budget = {"max_cost_usd": 2, "max_tokens": 200_000}
         callers = {**CALLERS, "root": {**CALLERS["root"], "budget": budget}}
@@ -128,11 +128,11 @@ async def showcase(folder):
         yield Showcase(gateway, await _fill(await gateway.start()))
 
 
-def _review(message):
+def _review(name, message):
     if "billing" in message["body"]["input"]:
         return failed(message, "DELEGATE_FAILED")
     verdict = "Looks right. One remark: `retry()` swallows the last error."
-    return result(message, verdict, produced_by="ldp:delegate:reviewer", tokens_used=2100, cost_usd=0.03)
+    return result(message, verdict, produced_by=f"ldp:delegate:{name}", tokens_used=2100, cost_usd=0.03)
 
 
 async def _fill(gateway):

@@ -11,8 +11,9 @@ let clockOffset = 0;
 export const now = () => Date.now() + clockOffset;
 
 export class Problem extends Error {
-  constructor(code, detail, status = 0) {
+  constructor(code, detail, status = 0, files = []) {
     super(detail);
+    this.files = files;
     this.code = code;
     this.status = status;
   }
@@ -47,7 +48,7 @@ export async function request(route, { method = "GET", body, token = currentPass
     throw new Problem("UNREACHABLE", `The gateway does not answer (HTTP ${response.status} on the way to it).`);
   }
   if (response.status === 401 && token && token === currentPass()) keepPass(null);
-  throw new Problem(problem.code, problem.detail, response.status);
+  throw new Problem(problem.code, problem.detail, response.status, problem.files);
 }
 
 async function json(route, options) {

@@ -10,7 +10,10 @@ const PAGE_ITEMS = 30;
 export const Shared = createContext();
 export const useShared = () => useContext(Shared);
 
-export const isOutage = (problem) => problem?.code === "UNREACHABLE" || problem?.status === 503;
+const passesByItself = (problem) => problem?.code === "UNREACHABLE" || problem?.status === 503;
+
+/** The whole gateway is out, rather than the one node that holds a workspace. */
+export const isOutage = (problem) => passesByItself(problem) && problem.code !== "NODE_AWAY";
 
 /**
  * Load when `inputs` change, again `every` so many ms while the tab is seen (or `always`), and after an outage.
@@ -29,7 +32,7 @@ export function useResource(load, inputs, { every, always } = {}) {
         );
         if (stop.signal.aborted) return;
         setState((before) => ({ ...before, ...next }));
-        const pause = isOutage(next.problem) ? RETRY_MS : every;
+        const pause = passesByItself(next.problem) ? RETRY_MS : every;
         if (!pause) return;
         do await rest(pause, stop.signal);
         while (document.hidden && !always && !stop.signal.aborted);

@@ -5,6 +5,7 @@ import { html, useState } from "../lib/html.js";
 import { setQuery } from "../lib/router.js";
 import { Icon } from "./icons.js";
 
+const NAMED_FILES = 8;
 const TONES = {
   good: ["completed", "healthy", "up", "added", "allowed", "answered"],
   active: ["running", "working", "merging", "merged", "modified"],
@@ -64,6 +65,13 @@ export function Fold({ summary, open: startsOpen = false, kind = "", children })
 
 export function Code({ value }) {
   return html`<pre class="code">${revealed(value)}</pre>`;
+}
+
+export function FileNames({ files }) {
+  return html`<ul>
+    ${files.slice(0, NAMED_FILES).map((name) => html`<li><code>${revealed(name)}</code></li>`)}
+    ${files.length > NAMED_FILES && html`<li>and ${files.length - NAMED_FILES} more</li>`}
+  </ul>`;
 }
 
 /** Pairs of a name and a value; those with no value are left out. */

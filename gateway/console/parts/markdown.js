@@ -1,21 +1,47 @@
 // Markdown as elements. Only marked's lexer is used: raw HTML stays text, and an image is a link at most.
-import { html, useMemo } from "../lib/html.js";
-import { Lexer } from "../vendor/marked.js";
+import { html, useMemo, useRef } from "../lib/html.js";
+import { Lexer, Tokenizer } from "../vendor/marked.js";
 import { Code, Table } from "./basics.js";
 
 const MOST_CHARS = 200_000;
+const MOST_MS = 400;
 const SAFE_SCHEMES = ["http:", "https:", "mailto:"];
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", "#39": "'", nbsp: "\u00a0" };
 
 export function Markdown({ text }) {
-  return useMemo(() => html`<div class="markdown">${parsed(text) ?? html`<p class="verbatim">${text}</p>`}</div>`, [text]);
+  const givenUp = useRef(null); // a text that is still growing is not tried again with each chunk
+  return useMemo(() => {
+    const content = givenUp.current && text.startsWith(givenUp.current) ? null : parsed(text);
+    if (!content) givenUp.current = text;
+    return html`<div class="markdown">${content ?? html`<p class="verbatim">${text}</p>`}</div>`;
+  }, [text]);
+}
+
+/** Unclosed emphasis takes marked quadratic time. It tries `space` before each block, and `escape` before each span. */
+class HurriedTokenizer extends Tokenizer {
+  #deadline = performance.now() + MOST_MS;
+
+  #checkTime() {
+    if (performance.now() > this.#deadline) throw new RangeError("out of time");
+  }
+
+  space(source) {
+    this.#checkTime();
+    return super.space(source);
+  }
+
+  escape(source) {
+    this.#checkTime();
+    return super.escape(source);
+  }
 }
 
 function parsed(text) {
   try {
-    return text.length > MOST_CHARS ? null : elements(Lexer.lex(text, { gfm: true, breaks: true }));
+    if (text.length > MOST_CHARS) return null;
+    return elements(Lexer.lex(text, { gfm: true, breaks: true, tokenizer: new HurriedTokenizer() }));
   } catch {
-    return null; // nested deeper than the stack
+    return null; // too slow, or nested deeper than the stack
   }
 }
 

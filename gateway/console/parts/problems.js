@@ -2,6 +2,7 @@
 import { sentence } from "../lib/format.js";
 import { isOutage } from "../lib/hooks.js";
 import { html, useErrorBoundary } from "../lib/html.js";
+import { FileNames } from "./basics.js";
 
 const NEXT_STEPS = {
   UNREACHABLE: "Check that it is running, then try again.",
@@ -16,6 +17,7 @@ const NEXT_STEPS = {
   QUESTION_CLOSED: "There is nothing more to do.",
   STALE_REVISION: "Nothing was merged. Load the new changes, and review them.",
   MERGE_CONFLICT: "Nothing was merged. Ask the agent to merge the base and resolve the conflicts, then review again.",
+  NODE_AWAY: "Its files are on that node alone. Wait for it to come back, or ask an operator to start it.",
   INVALID_CURSOR: "Reload the page.",
   INTERRUPTED: "Some of the work may be done, so check before you send it again.",
   AGENT_AUTH_REQUIRED: "Log the agent in on the gateway's host, then send it again.",
@@ -27,6 +29,7 @@ export function Trouble({ problem, retry, live = true }) {
   if (!problem) return null;
   return html`<div class="notice bad" role=${live ? "alert" : null}>
     <p><strong>${sentence(problem.message)}</strong></p>
+    ${problem.code === "MERGE_CONFLICT" && html`<${FileNames} files=${problem.files ?? []} />`}
     <p>${Object.hasOwn(NEXT_STEPS, problem.code) && `${NEXT_STEPS[problem.code]} `}<code>${problem.code}</code></p>
     ${retry && html`<button type="button" onClick=${retry}>Try again</button>`}
   </div>`;

@@ -1,20 +1,13 @@
 // Ending a session: merging its work, or closing it.
 import { get, path, post } from "../lib/api.js";
-import { plural, revealed } from "../lib/format.js";
+import { plural } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html, useState } from "../lib/html.js";
-import { Field, Notice } from "../parts/basics.js";
+import { Field, FileNames, Notice } from "../parts/basics.js";
 import { Dialog } from "../parts/dialog.js";
+import { Trouble } from "../parts/problems.js";
 
-const NAMED_FILES = 8;
 const WOULD_LOSE_WORK = ["DIRTY_WORKTREE", "UNMERGED_COMMITS"];
-
-export function FileNames({ files }) {
-  return html`<ul>
-    ${files.slice(0, NAMED_FILES).map((name) => html`<li><code>${revealed(name)}</code></li>`)}
-    ${files.length > NAMED_FILES && html`<li>and ${files.length - NAMED_FILES} more</li>`}
-  </ul>`;
-}
 
 export function Merge({ session, diff, onStale, onClose }) {
   const { base, dirty } = session.workspace;
@@ -47,18 +40,19 @@ export function Close({ session, onClose }) {
   const submit = () =>
     post(path`sessions/${session.id}/close`, { force }).catch((problem) => {
       if (WOULD_LOSE_WORK.includes(problem.code)) setRefused(true);
-      work.reload();
+      if (problem.code !== "NODE_AWAY") work.reload();
       throw problem;
     });
   return html`<${Dialog}
     title="Close this session?"
     verb=${force ? "Discard work and close" : "Close session"}
     danger=${force}
-    disabled=${!work.data && !work.problem}
+    disabled=${work.problem ? work.problem.code === "NODE_AWAY" : !work.data}
     onSubmit=${submit}
     onClose=${onClose}
   >
     <p>Its unfinished tasks are cancelled and its agent stops. The conversation stays, and you can resume it.</p>
+    ${work.problem?.code === "NODE_AWAY" && html`<${Trouble} problem=${work.problem} />`}
     ${force &&
     html`<${Notice} tone="bad">
       <p><strong>Its work has not been merged into ${base}, and will be discarded.</strong></p>

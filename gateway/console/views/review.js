@@ -4,11 +4,11 @@ import { joined, plural, revealed, sentence } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html, useMemo, useState } from "../lib/html.js";
 import { filesIn } from "../lib/patch.js";
-import { Badge, Empty, Fold, Notice, Section } from "../parts/basics.js";
+import { Badge, Empty, FileNames, Fold, Notice, Section } from "../parts/basics.js";
 import { DiffLines } from "../parts/diff.js";
 import { Loaded } from "../parts/problems.js";
 import { Artifacts } from "./artifacts.js";
-import { FileNames, Merge } from "./closing.js";
+import { Merge } from "./closing.js";
 import { KeptWork } from "./turn.js";
 
 const LINES_OPEN_AT_FIRST = 1500;
@@ -38,11 +38,12 @@ async function workOf(id, hasDiff) {
 
 function Work({ session, reload, openDialog }) {
   const work = useResource(() => workOf(session.id, Boolean(session.workspace.branch)), []);
-  const [merging, setMerging] = useState(false);
+  // The dialog keeps the work that it was opened on, even if a slow refresh lands behind it.
+  const [merging, setMerging] = useState(null);
   const [stale, setStale] = useState(null);
   const busy = session.activity === "busy" || session.activity === "waiting";
   const endMerge = () => {
-    setMerging(false);
+    setMerging(null);
     reload();
   };
   return html`<${Loaded} resource=${work}>
@@ -54,7 +55,7 @@ function Work({ session, reload, openDialog }) {
           <div class="buttons">
             <button onClick=${work.reload}>Refresh</button>
             ${session.state === "open" && html`<button onClick=${() => openDialog("Close")}>Close…</button>`}
-            ${diff && html`<button class="primary" disabled=${!hasWork || busy} onClick=${() => setMerging(true)}>Merge…</button>`}
+            ${diff && html`<button class="primary" disabled=${!hasWork || busy} onClick=${() => setMerging(work.data)}>Merge…</button>`}
           </div>
         </div>
         ${busy && html`<${Notice}>The agent is still at work. To merge, wait for its turn to end, or cancel it.<//>`}
@@ -64,7 +65,7 @@ function Work({ session, reload, openDialog }) {
         ${proposals.length > 0 && html`<${Section} title="Proposals"><ul class="card rows">${proposals.map(proposal)}</ul><//>`}
         ${diff && html`<${Changes} key=${diff.revision} diff=${diff} />`}
         <${Artifacts} key="${seen.head} ${diff?.revision}" session=${session.id} quietIfNone=${Boolean(diff)} />
-        ${merging && html`<${Merge} session=${seen} diff=${diff} onStale=${() => setStale(work.data)} onClose=${endMerge} />`}`;
+        ${merging && html`<${Merge} session=${merging.session} diff=${merging.diff} onStale=${() => setStale(merging)} onClose=${endMerge} />`}`;
     }}
   <//>`;
 }

@@ -15,7 +15,9 @@ import { Continue, Details, Fork, Rename, Resume } from "./session-dialogs.js";
 const DIALOGS = { Details, Rename, Fork, Continue, Resume, Close };
 
 export function Session({ id, tab }) {
-  const resource = useResource(() => get(path`sessions/${id}`), [id], { every: 10_000 });
+  const reviewing = tab === "review";
+  // A conversation hears of changes from its stream, and a review has none.
+  const resource = useResource(() => get(path`sessions/${id}`), [id], { every: reviewing ? 3000 : 10_000 });
   const delegates = useResource(() => all("delegates"), []).data ?? [];
   const [dialog, setDialog] = useState(null);
   const { data: session, reload } = resource;
@@ -23,7 +25,6 @@ export function Session({ id, tab }) {
     return resource.problem && html`<${Page} title="Session" back="#/sessions"><${Loaded} resource=${resource} /><//>`;
   }
   const { workspace } = session;
-  const reviewing = tab === "review";
   const shared = { session, delegates, reload, openDialog: setDialog };
   const closeDialog = () => {
     setDialog(null);
@@ -33,13 +34,13 @@ export function Session({ id, tab }) {
     <header class="session-head">
       <div class="page-head">
         <a class="button quiet square" href="#/sessions" aria-label="Back"><${Icon} name="back" /></a>
-        <div class="grow">
+        <div class="grow session-name">
           <h1 class="clipped">${titleOf(session)}</h1>
-          <small class="source clipped">
+          <${SessionBadge} session=${session} />
+          <small class="clipped">
             ${joined(session.delegate, session.project, session.preset, workspace?.node && `on ${workspace.node}`, usageLine(session.usage))}
           </small>
         </div>
-        <${SessionBadge} session=${session} />
         <${Actions} session=${session} onChoice=${setDialog} />
       </div>
       ${(workspace || session.project) &&

@@ -42,7 +42,7 @@ function Outcome({ task }) {
     <${Output} task=${task} />
     ${!task.ended_at && html`<p class="muted">It has not ended yet.</p>`}
     <${Trouble} problem=${task.error} live=${false} />
-    ${task.warnings.map((warning) => html`<${Notice}>${sentence(warning)}<//>`)}
+    ${task.warnings?.map((warning) => html`<${Notice}>${sentence(warning)}<//>`)}
     <div class="turn-foot">
       <a href=${sessionLink(task.session)}>Open its session</a>
       ${task.origin && html`<a href=${taskLink(task.origin.task, task.caller)}>The task whose agent made it</a>`}
@@ -65,7 +65,7 @@ function Feedback({ task, onGiven }) {
 function Chain({ task: { caller, hops, delegate, provenance, state } }) {
   const [here, ...later] = provenance?.lineage ?? [];
   const producer = provenance?.produced_by || delegate;
-  const model = provenance?.model_version !== "unknown" && provenance?.model_version;
+  const model = provenance?.model_version && provenance.model_version !== "unknown" && `model ${provenance.model_version}`;
   const stops = [
     ...(hops.length ? hops.map((name) => ["gateway", name, "Earlier gateway"]) : [["person", caller, "Caller"]]),
     ["gateway", here?.delegate_id ?? "ldp-gateway", "This gateway"],

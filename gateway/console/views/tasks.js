@@ -25,8 +25,8 @@ export function Tasks({ query }) {
         <small class="clipped">
           ${joined(
             task.caller !== me.name && task.caller,
-            task.skill === task.delegate ? task.skill : `${task.skill} by ${task.delegate}`,
             task.state === "failed" && task.error.code,
+            task.skill === task.delegate ? task.skill : `${task.skill} by ${task.delegate}`,
             span(task.started_at, task.ended_at),
             usageLine(task.usage),
           )}

@@ -19,7 +19,7 @@ export function TurnView({ turn, caller }) {
     const { blocks } = turn;
     const streamed = blocks.some(({ kind }) => kind === "text");
     const told = blocks.filter(({ kind }) => kind === "warning").map(({ message }) => message);
-    const untold = task?.warnings.filter((message) => !told.includes(message)) ?? [];
+    const untold = task?.warnings?.filter((message) => !told.includes(message)) ?? [];
     const asked = blocks.find(({ kind, data }) => kind === "question" && data.state === "open");
     const shown = blocks.filter(({ kind, data }) => kind !== "tool_call" || data.id !== asked?.data.tool_call?.id);
     return html`<div class="turn">
