@@ -1,11 +1,16 @@
 """Real Chromium on a gateway's console."""
 
+import os
 import shutil
 from contextlib import asynccontextmanager
 
-from playwright.async_api import async_playwright
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.support.real_agents import INSTALLED
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+AXE = INSTALLED / "axe/node_modules/axe-core/axe.min.js"
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 780}, "is_mobile": True, "has_touch": True}
 # It leads to loopback, as a site's own name does when the site points it there. No other name resolves.
@@ -18,6 +23,13 @@ _FLAGS = [
     "--no-proxy-server",
     f"--host-resolver-rules=MAP *{FOREIGN_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+expect.set_options(timeout=30_000)
+
+
+def require(present, otherwise):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(otherwise)
 
 
 @asynccontextmanager
@@ -41,6 +53,32 @@ def faults_of(context):
     context.on("console", note)
     context.on("weberror", lambda fault: faults.append(fault.error.stack or fault.error.message))
     return faults
+
+
+async def watched_page():
+    """For a fixture: a page whose test fails on any fault that the test does not take out of `page.faults`."""
+    require(CHROMIUM, "Chromium is not on PATH")
+    async with chromium() as browser:
+        context = await browser.new_context(**DESKTOP)
+        faults, page = faults_of(context), await context.new_page()
+        page.faults = faults
+        yield page
+        assert not faults
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+async def send(page, text):
+    await page.get_by_label("Message", exact=True).fill(text)
+    await button(page, "Send").click()
+    await expect(page.get_by_label("Message", exact=True)).to_have_value("")
+
+
+async def confirm(page, verb):
+    await button(page.get_by_role("dialog"), verb).click()
+    await expect(page.get_by_role("dialog")).to_have_count(0)
 
 
 async def sign_in(page, gateway, who="alice", url=None):
