@@ -24,8 +24,11 @@ async def test_every_view_fits_and_has_no_serious_axe_finding(page, tmp_path):
     require(AXE.exists(), "axe-core is not installed; run .ci/install-browser")
     found = {}
 
+    looks = [(PHONE, "dark"), (DESKTOP, "light")]
+
     async def check(view):
-        for size, scheme in ((PHONE, "dark"), (DESKTOP, "light")):
+        looks.reverse()  # which saves a layout, as each view starts where the last one ended
+        for size, scheme in looks:
             await page.set_viewport_size(size["viewport"])
             await page.emulate_media(color_scheme=scheme)
             found[view, scheme] = await page.evaluate(_SERIOUS_FINDINGS) + await page.evaluate(_TOO_WIDE)

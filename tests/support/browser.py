@@ -20,6 +20,10 @@ _FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-gpu",
+    # Parts of the window, which take longer to start than the console does.
+    "--disable-features=InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,"
+    "SpareRendererForSitePerProcess,HttpsUpgrades,OptimizationHints,MediaRouter,Translate",
     "--no-proxy-server",
     f"--host-resolver-rules=MAP *{FOREIGN_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]

@@ -1,0 +1,106 @@
+"""How the time to open a session in the console grows with its length, and what the console weighs. Needs Chromium."""
+
+import asyncio
+import gzip
+import shutil
+import urllib.request
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import harness
+from events import AGENT
+from peers import SECRET
+from playwright.async_api import async_playwright
+
+import gateway
+from gateway.client import Client
+
+ROUNDS = 15
+# Each shape's sessions, by their events, as (turns, chunks). A turn is three events more than its chunks.
+SHAPES = {
+    "turns of 50 events": {100: (2, 47), 10_000: (200, 47)},
+    "one turn": {100: (1, 97), 10_000: (1, 9997)},
+}
+
+# From the start of navigation to the frame after the one that has every turn's prompt and the last chunk.
+STOPWATCH = """window.opened = new Promise((resolve) => {
+    const look = () => {
+        const prompts = [...document.querySelectorAll(".said")];
+        const whole = prompts.length && prompts.every((prompt) => prompt.querySelector(".verbatim"));
+        const ended = whole && document.querySelector(".turn:last-child > .markdown")?.textContent.includes(%r);
+        requestAnimationFrame(ended ? () => resolve(performance.now()) : look);
+    };
+    look();
+});"""
+
+
+async def session_of(client, events, turns, chunks):
+    """Its id, and its last chunk."""
+    session = (await client.create_session()).id
+    for _ in range(turns):
+        task = await client.submit("tick", f"{chunks} 0", session=session, wait=60)
+    assert (await client.session(session)).head == events
+    return session, task.output["text"].split()[-1]
+
+
+async def opening_ms(context, url, session, last_chunk):
+    page = await context.new_page()
+    await page.add_init_script(STOPWATCH % last_chunk)
+    await page.goto(f"{url}/console#/sessions/{session}", wait_until="commit")
+    ms = await asyncio.wait_for(page.evaluate("opened"), 60)
+    await page.close()
+    return ms
+
+
+async def measure(url):
+    """Median milliseconds by shape and size, interleaved, each in a new tab of a browser that has the assets cached."""
+    async with Client(url, SECRET) as client, async_playwright() as playwright:
+        sessions = {
+            (shape, events): await session_of(client, events, *turns)
+            for shape, sizes in SHAPES.items()
+            for events, turns in sizes.items()
+        }
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        context = await browser.new_context()
+        page = await context.new_page()
+        await page.goto(f"{url}/console#code={(await client.sign_in_link()).code}")
+        await page.get_by_role("heading", name="Inbox").wait_for()
+        await page.close()
+        times = {key: [] for key in sessions}
+        for _ in range(ROUNDS):
+            for key, session in sessions.items():
+                times[key].append(await opening_ms(context, url, *session))
+        await browser.close()
+    return {key: median(values) for key, values in times.items()}
+
+
+def compressed_kib(url):
+    """Every file that the page can load, as the gateway sends it."""
+    folder, total = Path(gateway.__file__).with_name("console"), 0
+    for path in folder.rglob("*"):
+        if path.suffix in (".html", ".js", ".css", ".svg"):
+            address = f"{url}/console/{path.relative_to(folder).as_posix()}"
+            with urllib.request.urlopen(urllib.request.Request(address, headers={"Accept-Encoding": "gzip"})) as reply:
+                body = reply.read()
+            assert gzip.decompress(body) == path.read_bytes()
+            total += len(body)
+    return total / 1024
+
+
+def main():
+    with TemporaryDirectory() as folder, harness.gateway(Path(folder), AGENT) as server:
+        times, kib = asyncio.run(measure(server.url)), compressed_kib(server.url)
+    for (shape, events), ms in times.items():
+        print(f"{events} events in {shape}: opens in {ms:.0f} ms")
+    harness.judge(
+        *(
+            (f"opening {shape}, at 10,000 events / at 100", times[shape, 10_000] / times[shape, 100], 2)
+            for shape in SHAPES
+        ),
+        ("compressed assets, KiB", kib, 300),
+    )
+
+
+if __name__ == "__main__":
+    main()
