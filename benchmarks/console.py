@@ -23,16 +23,19 @@ SHAPES = {
     "one turn": {100: (1, 97), 10_000: (1, 9997)},
 }
 
-# From the start of navigation to the frame after the one that has every turn's prompt and the last chunk.
-STOPWATCH = """window.opened = new Promise((resolve) => {
-    const look = () => {
-        const prompts = [...document.querySelectorAll(".said")];
-        const whole = prompts.length && prompts.every((prompt) => prompt.querySelector(".verbatim"));
-        const ended = whole && document.querySelector(".turn:last-child > .markdown")?.textContent.includes(%r);
-        requestAnimationFrame(ended ? () => resolve(performance.now()) : look);
-    };
-    look();
-});"""
+# From following a session's link to the frame after the one that has every turn's prompt and the last chunk.
+# The page is already loaded, as loading it would add the same time to both sizes and flatter their ratio.
+STOPWATCH = """async ([session, lastChunk]) => {
+    const frame = () => new Promise(requestAnimationFrame);
+    const isOpen = () =>
+        document.querySelector(".turn:last-child > .markdown")?.textContent.includes(lastChunk) &&
+        [...document.querySelectorAll(".said")].every((prompt) => prompt.querySelector(".verbatim"));
+    const began = performance.now();
+    location.hash = `/sessions/${session}`;
+    while (!isOpen()) await frame();
+    await frame();
+    return performance.now() - began;
+}"""
 
 
 async def session_of(client, events, turns, chunks):
@@ -44,17 +47,14 @@ async def session_of(client, events, turns, chunks):
     return session, task.output["text"].split()[-1]
 
 
-async def opening_ms(context, url, session, last_chunk):
-    page = await context.new_page()
-    await page.add_init_script(STOPWATCH % last_chunk)
-    await page.goto(f"{url}/console#/sessions/{session}", wait_until="commit")
-    ms = await asyncio.wait_for(page.evaluate("opened"), 60)
-    await page.close()
-    return ms
+async def opening_ms(page, session):
+    await page.get_by_role("link", name="Inbox").click()
+    await page.get_by_role("heading", name="Inbox").wait_for()
+    return await asyncio.wait_for(page.evaluate(STOPWATCH, list(session)), 60)
 
 
 async def measure(url):
-    """Median milliseconds by shape and size, interleaved, each in a new tab of a browser that has the assets cached."""
+    """Median milliseconds by shape and size, interleaved."""
     async with Client(url, SECRET) as client, async_playwright() as playwright:
         sessions = {
             (shape, events): await session_of(client, events, *turns)
@@ -62,15 +62,12 @@ async def measure(url):
             for events, turns in sizes.items()
         }
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-        context = await browser.new_context()
-        page = await context.new_page()
+        page = await browser.new_page()
         await page.goto(f"{url}/console#code={(await client.sign_in_link()).code}")
-        await page.get_by_role("heading", name="Inbox").wait_for()
-        await page.close()
         times = {key: [] for key in sessions}
         for _ in range(ROUNDS):
             for key, session in sessions.items():
-                times[key].append(await opening_ms(context, url, *session))
+                times[key].append(await opening_ms(page, session))
         await browser.close()
     return {key: median(values) for key, values in times.items()}
 

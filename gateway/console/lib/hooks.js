@@ -26,7 +26,7 @@ export function useResource(load, inputs, { every, always } = {}) {
     const stop = new AbortController();
     (async () => {
       while (!stop.signal.aborted) {
-        const next = await load().then(
+        const next = await load(stop.signal).then(
           (data) => ({ data, problem: null }),
           (problem) => ({ problem }),
         );

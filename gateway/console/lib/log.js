@@ -52,13 +52,14 @@ export class Log {
   }
 
   /** An answer comes as many small events, and Markdown that starts midway reads wrongly. */
-  async completeFirstTurn() {
+  async completeFirstTurn(signal) {
     const task = this.events.find((event) => event.task)?.task;
     const begins = (event) => event.task === task && event.kind === "task_accepted";
     if (!task || !this.hasEarlier || this.events.some(begins)) return;
     let found = [];
     while (found.length < MOST_TO_COMPLETE_A_TURN && !found.some(begins)) {
       const stretch = await this.#before((found[0] ?? this.events[0]).seq, EARLIER_EVENTS, false);
+      if (signal?.aborted) return;
       if (!stretch.length) break;
       found = [...stretch, ...found];
     }

@@ -50,7 +50,7 @@ function useLog(session, reloadSession) {
     });
   }, []);
   const opening = useResource(() => log.open(session.head).then(() => true), []);
-  useResource(async () => opening.data && log.completeFirstTurn(), [opening.data]);
+  useResource(async (signal) => opening.data && log.completeFirstTurn(signal), [opening.data]);
   // A closed session's stream is seldom asked for, so a resume starts it afresh.
   useEffect(() => {
     const stop = new AbortController();
