@@ -67,9 +67,9 @@ function Nodes() {
         <strong class="clipped">${node.name}</strong>
         <${Badge} word=${node.state} />
         <small>
-          ${joined(`version ${node.version}`, plural(node.tasks, "unfinished task"), node.delegates.join(", "))} · started <${Ago} at=${node.started_at} />
+          ${joined(plural(node.tasks, "unfinished task"), node.delegates.join(", "))}<br />
+          Version ${node.version} · started <${Ago} at=${node.started_at} /> · seen <${Ago} at=${node.seen_at} />
         </small>
-        <small>seen <${Ago} at=${node.seen_at} /></small>
       </div>
     </li>`;
   return html`<${Section} title="Nodes">
