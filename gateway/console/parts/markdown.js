@@ -5,6 +5,7 @@ import { Code, Table } from "./basics.js";
 
 const MOST_CHARS = 200_000;
 const MOST_MS = 400;
+const UNTIMED_CHARS = 2000; // too few to be slow, so a stall of the machine must not spoil them
 const SAFE_SCHEMES = ["http:", "https:", "mailto:"];
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", "#39": "'", nbsp: "\u00a0" };
 
@@ -39,7 +40,8 @@ class HurriedTokenizer extends Tokenizer {
 function parsed(text) {
   try {
     if (text.length > MOST_CHARS) return null;
-    return elements(Lexer.lex(text, { gfm: true, breaks: true, tokenizer: new HurriedTokenizer() }));
+    const tokenizer = text.length > UNTIMED_CHARS ? new HurriedTokenizer() : new Tokenizer();
+    return elements(Lexer.lex(text, { gfm: true, breaks: true, tokenizer }));
   } catch {
     return null; // too slow, or nested deeper than the stack
   }
