@@ -186,25 +186,34 @@ async def test_a_task_tells_where_it_went_and_takes_feedback(page, launch, deleg
 
     await page.get_by_role("link", name="Delegates").click()
     await expect(page.get_by_role("row", name="Observed")).to_contain_text("75%")
-    [node] = (await outer.get("/v1/nodes", who="root"))["items"]
-    await expect(page.locator("section", has_text="Nodes").locator("li")).to_contain_text(f"{node['name']}Up")
     await page.get_by_role("link", name="Usage").click()
     await expect(page.locator(".totals dd").first).to_have_text("1")
     await expect(page.get_by_role("img", name="Tasks over time").locator("canvas")).to_be_visible()
 
 
-async def test_a_workspace_whose_node_is_away_says_so_until_it_is_back(page, studio):
-    """The refusal is put in on the way, as a gateway by itself never gives it."""
-    await studio.post("/v1/sessions", {"id": "far", "project": "app"})
-    await visit(await sign_in(page, studio), "/sessions/far/review")
-    await expect(page.get_by_text("No changes yet")).to_be_visible()
-    away = {"code": "NODE_AWAY", "detail": "the node north is away"}
-    await page.route("**/diff", lambda route: route.fulfill(status=503, json=away))
-    await button(page, "Refresh").click()
-    await expect(page.get_by_role("alert")).to_contain_text(re.compile("north is away.*Wait for it to come back"))
+async def test_nodes_are_named_and_one_that_is_away_is_waited_for(page, join, agent, delegate, repo):
+    north = await join("north", agent.settings(), projects=repo.as_project)
+    await north.post("/v1/sessions", {"id": "far", "project": "app"}, who="root")
+    task = await north.run("open('found.txt', 'w').write('ice')", session="far", who="root")
+    south = await join("south", delegates={"other": delegate.settings()})
+    await visit(await sign_in(page, south, "root"), f"/tasks/{task['id']}")
+    await expect(page.locator("section", has_text="Attempts")).to_contain_text("on north")
+    await visit(page, "/sessions/far/review")
+    await expect(page.locator(".session-name")).to_contain_text("on north")
+    await expect(page.locator(".line.added .text")).to_have_text("ice")
+
+    await north.stop()
+    await visit(page, "/delegates")
+    nodes = page.locator("section", has_text="Nodes").locator("li")
+    await expect(nodes).to_contain_text(["northAway", "southUp"])
+    waiting = await south.submit("pass", session="far", who="root")
+    await visit(page, f"/tasks/{waiting['id']}")
+    await expect(page.locator(".notice")).to_contain_text("whose node is away")
+    await visit(page, "/sessions/far/review")
+    await expect(page.get_by_role("alert")).to_contain_text(re.compile("node north.*Wait for the node"))
     await choose_action(page, "Close…")
-    await expect(page.get_by_role("dialog")).to_contain_text("north is away")
+    await expect(page.get_by_role("dialog")).to_contain_text("NODE_AWAY")
     await expect(button(page, "Close session")).to_be_disabled()
-    await page.unroute("**/diff")
-    await expect(button(page, "Close session")).to_be_enabled()
-    await expect(page.get_by_text("NODE_AWAY")).to_have_count(0)
+    await north.start()
+    await expect(button(page, "Discard work and close")).to_be_enabled()
+    await expect(page.locator(".line.added .text")).to_have_text("ice")

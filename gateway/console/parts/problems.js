@@ -17,7 +17,7 @@ const NEXT_STEPS = {
   QUESTION_CLOSED: "There is nothing more to do.",
   STALE_REVISION: "Nothing was merged. Load the new changes, and review them.",
   MERGE_CONFLICT: "Nothing was merged. Ask the agent to merge the base and resolve the conflicts, then review again.",
-  NODE_AWAY: "Its files are on that node alone. Wait for it to come back, or ask an operator to start it.",
+  NODE_AWAY: "Wait for the node to come back, or ask an operator to start it.",
   INVALID_CURSOR: "Reload the page.",
   INTERRUPTED: "Some of the work may be done, so check before you send it again.",
   AGENT_AUTH_REQUIRED: "Log the agent in on the gateway's host, then send it again.",
