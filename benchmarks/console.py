@@ -17,6 +17,7 @@ import gateway
 from gateway.client import Client
 
 ROUNDS = 15
+FLAGS = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 # Each shape's sessions, by their events, as (turns, chunks). A turn is three events more than its chunks.
 SHAPES = {
     "turns of 50 events": {100: (2, 47), 10_000: (200, 47)},
@@ -61,7 +62,7 @@ async def measure(url):
             for shape, sizes in SHAPES.items()
             for events, turns in sizes.items()
         }
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         page = await browser.new_page()
         await page.goto(f"{url}/console#code={(await client.sign_in_link()).code}")
         times = {key: [] for key in sessions}
