@@ -22,12 +22,12 @@ INPUT = jsontext.raw({"task_type": "echo", "instruction": "x" * 987})
 GATE = ldp.Gate(SECRET.encode())
 
 
-async def exchange(http, url, body, session, signer=None):
+async def exchange(http, url, body, session, signer=None, headers=None):
     message = ldp.new_envelope(
         body, sender="load", to=url, now=datetime.now(UTC), session_id=session, payload_mode=ldp.SEMANTIC_FRAME
     )
     url, data = url + "/ldp/messages", GATE.seal(message)
-    async with http.post(url, data=data, headers=signer and signer.request("POST", url, data)) as response:
+    async with http.post(url, data=data, headers=signer.request("POST", url, data) if signer else headers) as response:
         return ldp.read_envelope(await response.read()).body
 
 

@@ -66,7 +66,8 @@ def _multiply(store, sessions, tasks_each):
         random_id = "lower(hex(randomblob(18)))"
         source = f"counts, sessions AS model WHERE model.number = 1 AND n < {sessions}"
         copy("sessions", source, id=random_id, head=str(3 * tasks_each))
-        source = f"sessions CROSS JOIN counts, tasks AS model WHERE model.number = 1 AND sessions.number > 1 AND n < {tasks_each}"
+        source = "sessions CROSS JOIN counts, tasks AS model WHERE model.number = 1 AND sessions.number > 1"
+        source += f" AND n < {tasks_each}"
         copy("tasks", source, id=random_id, session="sessions.id", first_seq="3 * n + 1", last_seq="3 * n + 3")
         sql.execute("CREATE TEMP TABLE first AS SELECT * FROM events WHERE seq <= 3")
         source = "tasks CROSS JOIN first AS model WHERE tasks.session != model.session"
@@ -94,16 +95,20 @@ def payload(folder, tables):
 
 
 def waiting(folder, tables, count=10_000):
-    """The dearest way to wait: each task has its caller's connection open, and one to its delegate."""
+    """Each has a connection to its delegate. So many of their callers wait as the limit on open files allows."""
+    callers = min(count, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4 - 100)
+    print(f"{callers:,} of the {count:,} callers keep their connections open")
 
     async def hold(gateway):
         async with relay.client() as http:
             session, waits, idle = await relay.open_session(http, gateway), [], gateway.process.num_fds()
-            while len(waits) < count:
-                for _ in range(500):
-                    submit = ldp.TaskSubmit(str(uuid4()), HELD_SKILL, relay.INPUT)
+            for number in range(1, count + 1):
+                submit = ldp.TaskSubmit(str(uuid4()), HELD_SKILL, relay.INPUT)
+                if number <= count - callers:
+                    await relay.exchange(http, gateway.url, submit, session, headers={"Prefer": "wait=0"})
+                else:
                     waits.append(asyncio.create_task(relay.exchange(http, gateway.url, submit, session)))
-                while gateway.process.num_fds() < idle + 2 * len(waits) - 1:
+                while number % 500 == 0 and gateway.process.num_fds() < idle + number + len(waits) - 1:
                     assert not any(wait.done() for wait in waits), next(filter(asyncio.Task.done, waits)).result()
                     await asyncio.sleep(0.1)
             mib = gateway.mib()
