@@ -26,12 +26,8 @@ class Telemetry:
 
     def ended(self, task: Task) -> None:
         assert task.ended_at
-        code, state, delegate, usage = (
-            task.error.code if task.error else None,
-            task.state.value,
-            task.delegate,
-            task.usage,
-        )
+        code, state = task.error.code if task.error else None, str(task.state)
+        delegate, usage = task.delegate, task.usage
         facts = {"task": task.id, "session": task.session, "caller": task.caller, "delegate": delegate, "state": state}
         log.info("task_ended", **facts, code=code)
         self.span.end(code, {**facts, "skill": task.skill, "attempts": len(task.attempts)})

@@ -63,7 +63,7 @@ async def read_json(request: web.Request, decoder: Decoder[T], limits: Limits) -
 
 
 def wait_secs(request: web.Request, default: float = 0) -> float:
-    preference = _PREFER_WAIT.search(request.headers.get("Prefer", ""))
+    preference = _PREFER_WAIT.search(header) if (header := request.headers.get("Prefer")) else None
     return min(float(preference[1]), _LONGEST_WAIT_SECS) if preference else default
 
 

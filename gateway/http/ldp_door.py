@@ -128,7 +128,7 @@ class LdpDoor:
 
     async def _answer(self, request: web.Request, envelope: ldp.Envelope, sender: Sender) -> ldp.Body:
         sessions, tasks, caller = self._gateway.sessions, self._gateway.tasks, sender.caller
-        if isinstance(body := envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
+        if isinstance(body := envelope.body, (ldp.TaskSubmit, ldp.TaskUpdate)):
             usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
             secs = wait_secs(request, usual if isinstance(body, ldp.TaskSubmit) else 0)
             task = await self._task_of(request, body, envelope, sender)

@@ -14,6 +14,8 @@ from gateway.model.states import TaskState, is_final
 from gateway.model.usage import Usage
 from protocol.ldp import Contract, LdpError, Provenance
 
+_FINAL = frozenset(filter(is_final, TaskState))
+
 DelegateKind = Literal["ldp", "acp"]
 
 
@@ -72,7 +74,7 @@ class Task(Struct, frozen=True, kw_only=True):
 
     @property
     def ended(self) -> bool:
-        return is_final(self.state)
+        return self.state in _FINAL
 
     @property
     def result(self) -> Any:

@@ -13,6 +13,8 @@ Work = Callable[[Sql], Coroutine[Any, Any, Any]]
 Result = tuple[Any, Exception | None]
 _Write = tuple[Any, Any, asyncio.Future[Any]]  # a transaction for many and an item of it, or None and a `Work`
 
+_CROWD, _LOOK_SECS, _GATHER_SECS = 4, 0.001, 0.02
+
 
 class Spoiled(Exception):
     """One of a group failed after it had written, or in a batch, so the whole group was rolled back."""
@@ -52,7 +54,18 @@ class GroupCommits(ABC):
             for write in group:
                 batches.setdefault(write[0] or write[1], []).append(write)
             await self._settle(list(batches.values()))
+            if len(group) > _CROWD:
+                await self._gather()
         self._committing = None
+
+    async def _gather(self) -> None:
+        """While the event loop has no time to spare, a commit would only slow it, and a larger group costs less."""
+        deadline = time.perf_counter() + _GATHER_SECS
+        while len(self._waiting) < self._most and time.perf_counter() < deadline:
+            before = time.thread_time()
+            await asyncio.sleep(_LOOK_SECS)
+            if time.thread_time() - before < _LOOK_SECS / 3:
+                return
 
     async def _settle(self, batches: list[list[_Write]]) -> None:
         """A spoiled group is taken apart, first into its items and then into halves, until the fault stands alone."""

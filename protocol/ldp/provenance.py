@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from msgspec import UNSET, Raw, Struct, UnsetType
+from msgspec import UNSET, MsgspecError, Raw, Struct, UnsetType
+from msgspec.json import Decoder
 
 from protocol import jsontext
 from protocol.ldp.identity import Amount, Count, Score
@@ -37,12 +38,18 @@ class Provenance(Struct):
     lineage: tuple[Hop, ...] = ()
 
 
+_PROVENANCE = Decoder(Provenance)
+
+
 def read_provenance(value: Raw, sent_mode: str = TEXT) -> Provenance:
     """Keep every valid field: a result is not thrown away for a flaw in its provenance.
 
     A producer can have used a lower mode than `sent_mode` but no higher one, whatever its SDK's default says.
     """
-    provenance = jsontext.salvage(Provenance, jsontext.loose(value))
+    try:
+        provenance = _PROVENANCE.decode(value)
+    except (MsgspecError, UnicodeError, RecursionError):
+        provenance = jsontext.salvage(Provenance, jsontext.loose(value))
     stated = provenance.payload_mode_used
     provenance.payload_mode_used = lower_mode(stated, sent_mode) if stated in MODES else sent_mode
     return provenance

@@ -188,7 +188,7 @@ class LdpSession(Link):
         )
 
     def _about(self, body: Request, reply: ldp.Body) -> Reply:
-        if not isinstance(reply, ldp.TaskResult | ldp.TaskFailed | ldp.TaskUpdate):
+        if not isinstance(reply, Reply):
             raise self._transport.bad_reply(f"{reply.type} does not answer {body.type}")
         if reply.task_id != body.task_id:
             raise self._transport.bad_reply("it is about another task")

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from functools import partial
 from typing import TYPE_CHECKING
 
 import aiohttp
@@ -15,6 +14,7 @@ from gateway import __version__
 from gateway.background import parse_aside
 from gateway.config.keys import PrivateKey, client_context
 from gateway.config.schema import LdpDelegateSettings, Limits
+from gateway.links.ldp.http import Http, NotConnected, NotHttp, Response
 from gateway.links.link import MaybeSent, NotSent
 from gateway.model import clock
 from gateway.model.codes import NEVER_STARTED, Code, SetupError, failure
@@ -28,9 +28,7 @@ if TYPE_CHECKING:
 _CARD_PATHS = ("/.well-known/ldp-identity", "/ldp/identity")
 _CARD_BYTES = 2**20
 _PROBLEM_BYTES = 2**16
-# Below the 5 s after which uvicorn drops a connection: a drop under a request leaves its task in doubt.
-_KEEPALIVE_SECS = 2
-_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_FAULTS = (NotConnected, aiohttp.ClientError, OSError)
 
 
 class HttpRefusal(NotSent):
@@ -82,13 +80,10 @@ class Transport:
             tls = client_context(settings.tls_ca, settings.tls_cert, settings.tls_key)
         except ValueError as error:
             raise SetupError(f"delegates.{settings.name}: {error}") from None
-        self._messages = URL(self.url + "/ldp/messages")
-        self._headers = {"Content-Type": "application/json", "User-Agent": f"ldp-gateway/{__version__}"}
+        headers = {"Content-Type": "application/json", "User-Agent": f"ldp-gateway/{__version__}"}
         if settings.token:
-            self._headers["Authorization"] = f"Bearer {settings.token.value}"
-        self._http: aiohttp.ClientSession = before._http if before else _new_http()
-        timeout = aiohttp.ClientTimeout(connect=limits.connect_secs)
-        self._open = partial(self._http.request, ssl=tls or True, timeout=timeout, allow_redirects=False)
+            headers["Authorization"] = f"Bearer {settings.token.value}"
+        self._http: Http = Http(self.url, headers, tls, limits.connect_secs, before._http if before else None)
 
     async def close(self) -> None:
         await self._http.close()
@@ -103,18 +98,21 @@ class Transport:
         self, body: ldp.Body, to: str, session: str = "", mode: str = ldp.TEXT, headers: Mapping[str, str] | None = None
     ) -> ldp.Body:
         data = self._seal(body, to, session, mode)
-        return await self._admit(await self._request("POST", self._messages, self._limits.output_bytes, data, headers))
+        return await self._admit(
+            await self._request("POST", "/ldp/messages", self._limits.output_bytes, data, headers or {})
+        )
 
     async def stream(
         self, body: ldp.Body, to: str, session: str, mode: str, headers: Mapping[str, str]
     ) -> AsyncGenerator[ldp.Body]:
-        url, data, limit = self.url + "/ldp/stream", self._seal(body, to, session, mode), self._limits.output_bytes
+        data, limit = self._seal(body, to, session, mode), self._limits.output_bytes
         try:
-            async with self._open(
-                "POST", url, data=data, headers={**self._headers, **headers, "Accept": sse.MEDIA_TYPE}
+            with await self._http.request(
+                "POST", "/ldp/stream", {**headers, "Accept": sse.MEDIA_TYPE}, data
             ) as response:
-                if response.status >= 300 or response.content_type != sse.MEDIA_TYPE:
-                    yield await self._admit(await self._body(response, limit))
+                media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+                if response.status >= 300 or media_type != sse.MEDIA_TYPE:
+                    yield await self._admit(await self._body(response, limit, headers))
                     return
                 reader = sse.Reader(limit)
                 async for chunk in response.content.iter_any():
@@ -123,7 +121,7 @@ class Transport:
                             yield await self._admit(message)
         except LineTooLong:
             raise self._too_large(limit) from None
-        except (aiohttp.ClientError, OSError) as error:
+        except _FAULTS as error:
             raise self._fault(error) from None
 
     def _seal(self, body: ldp.Body, to: str, session: str, mode: str) -> bytes:
@@ -149,35 +147,31 @@ class Transport:
         return MaybeSent(failure(Code.BAD_REPLY, f"{self._name} sent a reply that cannot be used: {cause}"))
 
     async def _card_at(self, path: str) -> ldp.IdentityCard:
-        data = await self._request("GET", URL(self.url + path), _CARD_BYTES)
+        data = await self._request("GET", path, _CARD_BYTES, b"", {})
         try:
             return await parse_aside(len(data), lambda: ldp.read_card(data, self._limits.json_depth))
         except ldp.InvalidMessage as error:
             raise self.bad_reply(str(error)) from None
 
-    async def _request(
-        self, method: str, url: URL, limit: int, data: bytes | None = None, headers: Mapping[str, str] | None = None
-    ) -> bytes:
-        headers = {**self._headers, **headers} if headers else self._headers
+    async def _request(self, method: str, path: str, limit: int, data: bytes, headers: Mapping[str, str]) -> bytes:
         if signer := self._signer:
-            signed = await parse_aside(len(data or b""), lambda: signer.request(method, str(url), data or b""))
-            headers = {**headers, **signed}
+            url = str(URL(self.url + path))
+            headers = {**headers, **await parse_aside(len(data), lambda: signer.request(method, url, data))}
         try:
-            async with self._open(method, url, data=data, headers=headers) as response:
-                return await self._body(response, limit)
-        except (aiohttp.ClientError, OSError) as error:
+            with await self._http.request(method, path, headers, data) as response:
+                return await self._body(response, limit, headers)
+        except _FAULTS as error:
             raise self._fault(error) from None
 
-    async def _body(self, response: aiohttp.ClientResponse, limit: int) -> bytes:
+    async def _body(self, response: Response, limit: int, asked: Mapping[str, str]) -> bytes:
         status = response.status
         if 300 <= status < 400:
             raise self.bad_reply(f"HTTP {status} is a redirect, which is never followed; set `url` to its target")
-        body = await (_read(response, limit) if status < 300 else self._read_problem(response))
+        body = await (response.read(limit) if status < 300 else self._read_problem(response))
         if body is None:
             raise self._too_large(limit)
         if verifier := self._verifier:
             try:
-                asked = response.request_info.headers
                 await parse_aside(len(body), lambda: verifier.reply(status, response.headers, body, asked))
             except ldp.BadSignature as error:
                 # A forged refusal must not get a task sent again, so it proves no more than a broken connection.
@@ -187,10 +181,10 @@ class Transport:
             raise self._refusal(response, jsontext.loose(Raw(body or b"null")))
         return body
 
-    async def _read_problem(self, response: aiohttp.ClientResponse) -> bytes:
+    async def _read_problem(self, response: Response) -> bytes:
         with suppress(aiohttp.ClientError, TimeoutError):
             async with asyncio.timeout(self._limits.connect_secs):
-                return await _read(response, _PROBLEM_BYTES) or b""
+                return await response.read(_PROBLEM_BYTES) or b""
         return b""
 
     def _too_large(self, limit: int) -> MaybeSent:
@@ -198,15 +192,15 @@ class Transport:
         return MaybeSent(failure(Code.TOO_LARGE, f"{self._name} sent more than {limit} bytes{name}"))
 
     def _fault(self, error: Exception) -> Exception:
-        if isinstance(error, _NOT_CONNECTED):
+        if isinstance(error, NotConnected):
             self._on_unreachable(problem := f"cannot connect to {self._name}: {error}")
             return NotSent(failure(Code.UNAVAILABLE, problem), 0)
-        if isinstance(error, aiohttp.ClientResponseError):
+        if isinstance(error, NotHttp):
             return self.bad_reply("it is not HTTP")
         message = f"the connection to {self._name} broke ({error!s:.200}); it may have done the work"
         return HttpFault(failure(Code.INTERRUPTED, message))
 
-    def _refusal(self, response: aiohttp.ClientResponse, problem: object) -> Exception:
+    def _refusal(self, response: Response, problem: object) -> Exception:
         status = response.status
         code, detail = _cause(problem)
         message = f"{self._name} answered HTTP {status}" + (f": {detail:.500}" if detail else "")
@@ -218,21 +212,6 @@ class Transport:
             error = ldp.LdpError(code, error.category, message, "error", code in self.never_started)
         retry_after = _seconds_in(response.headers.get("Retry-After", ""))
         return HttpRefusal(error, retry_after if error.retryable or status in (408, 429) else None, status)
-
-
-def _new_http() -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECS)
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-
-
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
-    """The body, or None as soon as it passes `limit`."""
-    chunks, size = [], 0
-    while chunk := await response.content.readany():
-        if (size := size + len(chunk)) > limit:
-            return None
-        chunks.append(chunk)
-    return b"".join(chunks)
 
 
 def _seconds_in(retry_after: str) -> float:
