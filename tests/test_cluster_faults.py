@@ -80,12 +80,12 @@ async def test_a_queued_task_goes_to_another_delegate_when_its_own_has_no_node(j
 
 
 async def test_a_pause_costs_a_node_its_tasks_only_if_it_outlasts_the_lease(join, agent, tmp_path):
-    paused = await join("paused", agent.settings())
+    paused = await join("paused", agent.settings(), limits={"lease_secs": 4})
     task = await paused.submit(f"say('early'); wait_for({str(tmp_path / 'go')!r}); say('late')")
     await until(lambda: paused.said(task["session"], "early"))
     other = await join("other", agent.settings())
     paused.process.send_signal(signal.SIGSTOP)
-    await asyncio.sleep(1)  # a third of its lease
+    await asyncio.sleep(1)  # well within its lease
     paused.process.send_signal(signal.SIGCONT)
     assert (await other.get(f"/v1/tasks/{task['id']}", wait=3))["state"] == "running"
     paused.process.send_signal(signal.SIGSTOP)
@@ -181,4 +181,4 @@ async def test_three_nodes_under_load_lose_and_double_nothing(join, postgres, de
         assert runs[task["input"]] == 1 if task["state"] == "completed" else task["error"]["code"] == "INTERRUPTED"
     logs = [event for session in sessions for event in await nodes[2].events(session, "task_ended")]  # gapless
     assert sorted(event["task"] for event in logs) == sorted(acknowledged)
-    print(Counter(task["state"] for task in outcomes))
+    print(Counter(task["state"] for task in outcomes))  # for the manual, with `-s`

@@ -117,7 +117,8 @@ class GatewayProcess:
     async def exited(self):
         status = await self.process.wait()
         await self._reading
-        assert not [entry for entry in self.log if entry.get("level") == "error" or entry["event"] == "not_json"]
+        faults = [entry for entry in self.log if entry.get("level") == "error" or entry["event"] == "not_json"]
+        assert not faults, faults
         return status
 
     async def restart(self, number=signal.SIGKILL):
