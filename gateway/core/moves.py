@@ -1,5 +1,6 @@
 """A task's next state and the events that say so. Nothing here waits."""
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway import __version__
@@ -23,7 +24,7 @@ Move = tuple[Task, list[NewEvent]]
 
 
 def accepted(task: Task) -> list[NewEvent]:
-    return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame})]
+    return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame}, task.input)]
 
 
 def started(task: Task, conversation: Conversation, node: str | None) -> Move:
@@ -94,7 +95,9 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
     usage = _sum(task.usage, outcome.usage)
     if outcome.usage and outcome.usage != turn.usage:
         events.append(event(Kind.USAGE, outcome.usage))
-    events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error)}))
+    result = error.partial_output if error else output
+    payload = result if result is None or isinstance(result, Raw) else jsontext.raw(result)
+    events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error)}, payload))
     if usage and task.usage and outcome.provenance:  # a gateway before us must see all attempts' usage
         outcome.provenance.tokens_used, outcome.provenance.cost_usd = usage.total_tokens, usage.cost_usd
     ending = replace(

@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from gateway.model import clock
 from gateway.model.questions import Question
@@ -44,10 +44,11 @@ class NewEvent(Struct, frozen=True):
     at: datetime
     data: bytes
     opens: Question | None = None
+    payload: Raw | None = None  # stored beside it, and not shown to watchers
 
 
-def event(kind: Kind, data: object) -> NewEvent:
-    return NewEvent(kind, clock.now(), jsontext.encode(data), data if isinstance(data, Question) else None)
+def event(kind: Kind, data: object, payload: Raw | None = None) -> NewEvent:
+    return NewEvent(kind, clock.now(), jsontext.encode(data), data if isinstance(data, Question) else None, payload)
 
 
 class Event(Struct, frozen=True):

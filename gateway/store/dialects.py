@@ -11,7 +11,7 @@ from msgspec import Raw
 from gateway.model.codes import SetupError
 from gateway.store.database import Row
 
-_MOST_ROWS = 64
+_MOST_ROWS, _MOST_BYTES = 64, 2**20
 
 
 def migrations() -> list[str]:
@@ -54,12 +54,12 @@ def postgres_schema(migration: str) -> str:
     return re.sub(rf"\b({'|'.join(_POSTGRES_TYPES)})\b", lambda found: _POSTGRES_TYPES[found[0]], migration)
 
 
-def in_bulk(statement: str, rows: Sequence[Row], most_bytes: int | None = None) -> Iterator[tuple[str, list[object]]]:
+def in_bulk(statement: str, rows: Sequence[Row]) -> Iterator[tuple[str, list[object]]]:
     """Statements that take many rows each. Their sizes are powers of two, so that few have to be prepared."""
     start = 0
     while left := len(rows) - start:
         size = min(1 << left.bit_length() - 1, _MOST_ROWS)
-        while most_bytes and size > 1 and _weight(rows[start : start + size]) > most_bytes:
+        while size > 1 and _weight(rows[start : start + size]) > _MOST_BYTES:
             size //= 2
         yield _repeated(statement, size), list(chain.from_iterable(rows[start : start + size]))
         start += size
@@ -71,4 +71,5 @@ def _repeated(statement: str, times: int) -> str:
 
 
 def _weight(rows: Sequence[Row]) -> int:
-    return sum(len(value) for row in rows for value in row if type(value) in (bytes, Raw))
+    """Whatever can be large comes last in a row."""
+    return sum([len(value) for row in rows for value in row[-2:] if type(value) in (bytes, Raw)])

@@ -37,12 +37,15 @@ async def make_room(sql: Sql, session: str, count: int, at: datetime) -> int:
 
 
 def numbered(session: str, task: str | None, events: Sequence[NewEvent], after: int) -> list[Row]:
-    return [(session, seq, str(e.kind), task, e.at.timestamp(), e.data) for seq, e in enumerate(events, after + 1)]
+    return [
+        (session, seq, str(one.kind), task, one.at.timestamp(), one.data, one.payload)
+        for seq, one in enumerate(events, after + 1)
+    ]
 
 
 async def insert(sql: Sql, rows: Sequence[Row]) -> None:
     """Store `numbered` events, for which room has been made."""
-    await sql.change_many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+    await sql.change_many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
     for session in {row[0] for row in rows}:
         sql.announce(session)
 

@@ -85,8 +85,7 @@ async def _batch(sql: Sql, session: str, cutoff: float) -> _Batch | None:
     if not whole and (record.own_context or record.workspace):
         return None
     rows = await sql.rows(
-        """SELECT number, first_seq, record, length(input) + coalesce(length(output), 0)
-           FROM tasks WHERE session = ? ORDER BY number LIMIT ?""",
+        "SELECT number, first_seq, record, length(record) FROM tasks WHERE session = ? ORDER BY number LIMIT ?",
         *(session, _TASKS + 1),
     )
 
@@ -97,7 +96,8 @@ async def _batch(sql: Sql, session: str, cutoff: float) -> _Batch | None:
     old = list(takewhile(may_go, ((row[0], tasks.RECORD.decode(row[2])) for row in fit_page(rows, _TASKS)[0])))
     kept_from = rows[len(old)][1] if len(rows) > len(old) else head + 1
     oldest = await sql.rows(
-        "SELECT seq, at, length(data) FROM events WHERE session = ? AND seq < ? ORDER BY seq LIMIT ?",
+        """SELECT seq, at, length(data) + coalesce(length(payload), 0)
+           FROM events WHERE session = ? AND seq < ? ORDER BY seq LIMIT ?""",
         *(session, kept_from, _ROWS + 1),
     )
     events = list(takewhile(lambda row: whole or row[1] < cutoff, fit_page(oldest, _ROWS)[0]))

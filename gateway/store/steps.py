@@ -16,7 +16,6 @@ from gateway.store.database import WORK, Row, Sql, end_of
 from gateway.store.notices import Notice
 from gateway.store.sessions import Entry
 from gateway.store.tasks import record_of
-from protocol import jsontext
 
 CLAIM_SECS = 2.0  # for which an unheld task is kept for the nodes that can run it
 UNRESERVE = "reserved = CASE WHEN state = 'running' THEN reserved END"  # what one has spent still counts
@@ -25,16 +24,16 @@ _FENCE = "caller = ? AND id = ? AND holder = ? AND attempt = ? AND state = ?"
 
 _ACCEPT = """
     INSERT INTO tasks (
-        caller, id, session, state, delegate, frame, first_seq, lane, scope, holder, attempt, parent, record, input)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING"""
+        caller, id, session, state, delegate, frame, first_seq, lane, scope, holder, attempt, parent, record)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING"""
 # SQLite cannot name these columns. The first five are the fence, and `|| ''` keeps PostgreSQL on the unique index.
 _ADVANCE = """
     UPDATE tasks SET state = column6, delegate = column7, lane = column8, scope = column9, holder = column10,
-        attempt = column11, record = column13, output = column14,
+        attempt = column11, record = column13,
         last_seq = (SELECT head FROM sessions WHERE id = tasks.session) + column12,
         reserved = CASE WHEN column6 = 'running' THEN reserved END
     FROM (VALUES (?, ?, ?, CAST(? AS BIGINT), ?,
-        ?, ?, ?, ?, ?, CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS BLOB), CAST(? AS BLOB))) AS moved
+        ?, ?, ?, ?, ?, CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS BLOB))) AS moved
     WHERE caller = column1 AND id = column2 AND holder || '' = column3 AND attempt = column4 AND state = column5"""
 
 
@@ -84,7 +83,7 @@ async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
                 (
                     *(task.caller, task.id, task.session, str(task.state), task.delegate, task.frame, seq + 1),
                     *(placing.lane, placing.scope, step.holder, len(task.attempts), task.origin and task.origin.task),
-                    *(record_of(task), task.input),
+                    record_of(task),
                 )
             )
             events += log.numbered(task.session, task.id, step.events, seq)
@@ -127,17 +126,16 @@ async def advance(sql: Sql, moves: Sequence[tuple[Task, Step]]) -> None:
         steps.append(step := await _withdraw_questions(sql, before, step) if step.withdraw else step)
         added[task.session] = count = added.get(task.session, 0) + len(step.events)
         holder, last_seq = (None, count) if task.ended else (step.holder, None)
-        output = None if (result := task.result) is None else jsontext.encode(result)
         rows.append(
             (
                 *_fence(before, step.holder),
                 *(str(task.state), task.delegate, placing.lane, placing.scope, holder, len(task.attempts), last_seq),
-                *(record_of(task), output),
+                record_of(task),
             )
         )
     if await sql.change_many(_ADVANCE, rows) < len(rows):
-        ending = "SELECT record, output FROM tasks WHERE caller = ? AND id = ? AND holder IS NULL"
-        if len(rows) > 1 or await sql.rows(ending, *rows[0][:2]) != [rows[0][-2:]]:
+        ending = "SELECT record FROM tasks WHERE caller = ? AND id = ? AND holder IS NULL"
+        if len(rows) > 1 or await sql.rows(ending, *rows[0][:2]) != [rows[0][-1:]]:
             raise FenceLost
         return
     await _append(sql, steps)

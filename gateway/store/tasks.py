@@ -13,6 +13,11 @@ from gateway.store.database import Sql, marks_for, newest_first
 from protocol import jsontext
 
 RECORD = Decoder(Task)
+# Payloads lie in the log, which is never rewritten, so that moving a task on costs the same whatever its size.
+_OF_EVENT = "(SELECT {} FROM events WHERE events.session = tasks.session AND seq = tasks.{})"
+_INPUT, _OUTPUT = _OF_EVENT.format("payload", "first_seq"), _OF_EVENT.format("payload", "last_seq")
+_WHOLE = f"record, {_INPUT}, {_OUTPUT}"
+_SIZE = " + ".join(f"coalesce({_OF_EVENT.format('length(payload)', seq)}, 0)" for seq in ("first_seq", "last_seq"))
 
 
 async def rate(sql: Sql, task: Task, score: float) -> float | None:
@@ -31,12 +36,12 @@ async def has_ended(sql: Sql, task: Task) -> bool:
 
 
 async def find(sql: Sql, caller: str, task: str) -> Task | None:
-    rows = await sql.rows("SELECT record, input, output FROM tasks WHERE caller = ? AND id = ?", caller, task)
+    rows = await sql.rows(f"SELECT {_WHOLE} FROM tasks WHERE caller = ? AND id = ?", caller, task)
     return _task(*rows[0]) if rows else None
 
 
 async def input_of(sql: Sql, task: Task) -> Raw:
-    [(payload,)] = await sql.rows("SELECT input FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    [(payload,)] = await sql.rows(f"SELECT {_INPUT} FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
     return Raw(payload)
 
 
@@ -62,7 +67,7 @@ async def ended_before(
 ) -> tuple[int, Task] | None:
     """The nearest ended task of the frame before `number`, with its own number."""
     rows = await sql.rows(
-        """SELECT frame, number, record, input, output FROM tasks WHERE session = ? AND number < ?
+        f"""SELECT frame, number, {_WHOLE} FROM tasks WHERE session = ? AND number < ?
            AND (frame < ? OR (holder IS NULL AND frame = ? AND coalesce(?, delegate) = delegate))
            ORDER BY number DESC LIMIT 1""",
         *(session, number, frame, frame, delegate),
@@ -74,8 +79,7 @@ async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int
     """`filters` is by column."""
     unfinished = filters.get("state") in (TaskState.QUEUED, TaskState.RUNNING)
     also = " AND number IN (SELECT number FROM tasks WHERE holder IS NOT NULL)" if unfinished else ""
-    size = "length(input) + coalesce(length(output), 0)"
-    rows, more = await newest_first(sql, "tasks", "record, input, output", size, filters, before, limit, also)
+    rows, more = await newest_first(sql, "tasks", _WHOLE, _SIZE, filters, before, limit, also)
     return Page([_task(*row) for row in rows], more)
 
 

@@ -49,8 +49,6 @@ CREATE TABLE tasks (
     reserved  BLOB,             -- what it has spent so far, while it holds back some of its caller's budget
     attempt   INTEGER NOT NULL,
     record    BLOB NOT NULL,
-    input     BLOB NOT NULL,
-    output    BLOB,             -- the partial output, if it did not complete
     UNIQUE (caller, id)
 );
 CREATE INDEX tasks_of_caller ON tasks (caller, number);
@@ -69,6 +67,7 @@ CREATE TABLE events (
     task    TEXT,
     at      REAL NOT NULL,
     data    BLOB NOT NULL,
+    payload BLOB,               -- on a task's first its input, and on its last its output, whole or partial
     PRIMARY KEY (session, seq)
 );
 

@@ -14,7 +14,6 @@ Wire: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
 CONNECT_SECS = 5
 TAKE_LOCKS = "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key"
-_BULK_BYTES = 2**20
 _ESCAPE = "\ufffe"
 # The classes of SQLSTATE that speak of the server or the connection, and not of what was asked.
 _OUTAGES = ("08", "25", "28", "3D", "42501", "53", "55", "57", "58", "XX")
@@ -39,7 +38,7 @@ class PostgresSql:
         return count
 
     async def change_many(self, statement: str, rows: Sequence[Row]) -> int:
-        return sum([await self.change(one, *values) for one, values in dialects.in_bulk(statement, rows, _BULK_BYTES)])
+        return sum([await self.change(one, *values) for one, values in dialects.in_bulk(statement, rows)])
 
     async def lock(self, *keys: str) -> None:
         if not self.locked.issuperset(keys):
