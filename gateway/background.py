@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 log = structlog.get_logger()
 
+_RESTART_SECS = 1
 _PARSER = ThreadPoolExecutor(1, "parse")  # more threads would only take more of the interpreter from the loop
 
 
@@ -25,6 +26,19 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._finished)
         return task
+
+    def keep(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Start work that has no end. A fault in it is logged, and it is started again."""
+
+        async def again_and_again() -> None:
+            while True:
+                try:
+                    await loop()
+                except Exception:
+                    log.exception("background_fault")
+                await asyncio.sleep(_RESTART_SECS)
+
+        self.start(again_and_again())
 
     async def finish(self, within_secs: float = 0) -> None:
         """Wait that long, then cancel what is left."""

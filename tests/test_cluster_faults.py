@@ -9,6 +9,7 @@ from itertools import count
 
 import aiohttp
 
+from gateway.store.postgres import connection
 from tests.support.delegate import result, update
 from tests.support.waiting import alive, until
 from tests.test_budgets import contract
@@ -182,3 +183,35 @@ async def test_three_nodes_under_load_lose_and_double_nothing(join, postgres, de
     logs = [event for session in sessions for event in await nodes[2].events(session, "task_ended")]  # gapless
     assert sorted(event["task"] for event in logs) == sorted(acknowledged)
     print(Counter(task["state"] for task in outcomes))  # for the manual, with `-s`
+
+
+async def test_a_busy_heir_still_settles_a_dead_nodes_task(join, agent):
+    doomed, heir = await asyncio.gather(
+        *(join(name, agent.settings(max_concurrent=1, context="task")) for name in "ab")
+    )
+    orphan, own = [await node.submit("cancelled.wait()") for node in (doomed, heir)]
+    await until(lambda: len(agent.prompts()) == 2)
+    await doomed.stop(signal.SIGKILL)
+    assert (await heir.ended(orphan))["error"]["code"] == "INTERRUPTED"
+    assert (await heir.get(f"/v1/tasks/{own['id']}"))["state"] == "running"
+
+
+async def test_a_draining_node_lets_its_idle_conversations_go(join, agent):
+    draining = await join("a", agent.settings(), limits={"drain_secs": 600})
+    session = (await draining.run("say('one')"))["session"]
+    await draining.reaches(await draining.submit("cancelled.wait()"), "running")
+    other = await join("b", agent.settings())
+    draining.process.terminate()
+    await until(lambda: draining.logged("draining"))
+    assert (await other.run("say('two')", session=session))["attempts"][0]["node"] == "b"
+    assert await state_of(other, "a") == "draining"
+
+
+async def test_a_writer_that_stalls_after_preparing_a_statement_loses_its_locks(join, database_url, delegate):
+    node = await join("a", delegate.settings())
+    session = (await node.post("/v1/sessions"))["id"]
+    stalled = await connection.connect(database_url, connection.WRITER, 1)
+    await stalled.execute("BEGIN")
+    await connection.PostgresSql(stalled).lock(session)
+    await stalled.prepare("SELECT 1")
+    assert ((await node.run(1, session=session))["state"], stalled.is_closed()) == ("completed", True)

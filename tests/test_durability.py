@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from gateway.store.folder import StateFolder
-from tests.support.delegate import result, update
+from tests.support.delegate import failed, result, update
 from tests.support.gateway import run_command
 from tests.support.waiting import until
 
@@ -147,3 +147,26 @@ async def test_a_daemon_waits_for_a_command_that_holds_its_folder(relay):
     await until(lambda: relay.process is not stopped and relay.logged("waiting_for_state_folder"))
     command.release()
     assert (await (await starting).get("/readyz")).status == 200
+
+
+async def test_a_running_task_is_settled_even_if_an_older_one_is_queued_in_its_lane(launch, agent, delegate):
+    refuse = asyncio.Event()
+
+    async def refuse_when_told(message):
+        await refuse.wait()
+        return failed(message, "UNAVAILABLE")
+
+    delegate.on["TASK_SUBMIT"] = refuse_when_told
+    delegates = {"far": delegate.settings(), "coder": agent.settings(skills=["code"])}
+    gateway = await launch(delegates=delegates)
+    older = await gateway.submit("say('older')")
+    gateway.config["delegates"]["coder"]["skills"] = ["code", "work"]
+    await gateway.reload()
+    await gateway.reaches(
+        newer := await gateway.submit("cancelled.wait()", "code", session=older["session"]), "running"
+    )
+    refuse.set()
+    await gateway.reaches(older, "queued")
+    await gateway.restart()
+    assert (await gateway.ended(newer))["error"]["code"] == "INTERRUPTED"
+    assert (await gateway.ended(older))["output"]["text"] == "older"

@@ -241,3 +241,16 @@ async def test_what_is_safe_is_sent_again_under_a_new_id(launch, delegate, first
     assert task["state"] == "completed"
     assert [attempt["sent"] for attempt in task["attempts"]] == ["idempotent" in settings, True]
     assert len({submit["body"]["task_id"] for submit in delegate.got("TASK_SUBMIT")}) == 2
+
+
+async def test_a_body_that_breaks_its_framing_midway_ends_the_task(relay, delegate):
+    async def bad_chunk(_):
+        response = web.StreamResponse()
+        await response.prepare(delegate.last_request)
+        await response.write(b"{")
+        await relay.get("/healthz")  # by when the gateway has read that much
+        delegate.last_request.transport.write(b"zz\r\n")
+        await asyncio.Event().wait()
+
+    delegate.on["TASK_SUBMIT"] = bad_chunk
+    assert "badly framed" in (await relay.run(1))["error"]["message"]

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -33,7 +34,6 @@ from gateway.core.tasks import Tasks
 from gateway.core.webhooks import Webhooks
 from gateway.core.workspaces import Workspaces
 from gateway.model import clock
-from gateway.model.codes import Refusal
 from gateway.model.states import TaskState
 from gateway.store import settings
 from gateway.store.database import Database, SharedDatabase, StoreUnavailable
@@ -101,14 +101,13 @@ class Gateway:
         await self.membership.start()
         await self.allowances.configure()
         await self._intake.recover()
-        with suppress(Refusal):  # without git, a merge stays unsettled until its session is next used
-            await self.lifecycle.sweep()
-        self._sweeper.start(self._sweep())
-        self._sweeper.start(self._intake.run())
+        await self.lifecycle.sweep()
+        self._sweeper.keep(self._sweep)
+        self._sweeper.keep(self._intake.run)
         if self.peers.name:
-            self._sweeper.start(self.feeds.make_up_for_lost_hints())
-            self._sweeper.start(self._node.errands.serve(self.peers.name, self._node.background))
-        self._sweeper.start(Retention(self.config, self._node.database).run())
+            self._sweeper.keep(self.feeds.make_up_for_lost_hints)
+            self._sweeper.keep(partial(self._node.errands.serve, self.peers.name, self._node.background))
+        self._sweeper.keep(Retention(self.config, self._node.database).run)
         self._webhooks.configure()
 
     async def reloaded(self) -> None:
@@ -161,7 +160,7 @@ class Gateway:
             if bool(database.problem) != bool(problem):
                 problem = database.problem
                 log.warning("store_failing" if problem else "store_recovered", problem=problem)
-            with suppress(StoreUnavailable, Refusal):
+            with suppress(StoreUnavailable):
                 if database.problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
                     await database.write(settings.put, "probe", new_id())
                 await self._save_what_was_learnt()

@@ -58,7 +58,8 @@ class Intake:
         return claims.Claimant(self._node.peers.name or "", self._node.holder, [one.name for one in self._delegates])
 
     async def _resume(self, claimed: list[claims.Claim]) -> list[Run]:
-        delegates = self._delegates
+        """A task that was running has the first turn in its lane, whatever its age."""
+        delegates, claimed = self._delegates, sorted(claimed, key=lambda one: one.task.state != TaskState.RUNNING)
         return [
             await self._runs.resume(task, (delegates.named if can_run else delegates.absent)(task.delegate), stop)
             for task, stop, can_run in claimed

@@ -188,11 +188,10 @@ class Journal:
             del self._pending[:count]
 
     async def release(self, secs: float) -> None:
-        """Leave the task to another node. If the store cannot be told, that waits until this one has left."""
-        with suppress(StoreUnavailable, steps.FenceLost):
-            await self._checkpoint()
-            async with self._writing:
-                await self._node.database.write(steps.release, self.task, self._holder, secs)
+        """Leave the task to another node."""
+        await self._checkpoint()
+        async with self._writing:
+            await self._node.database.write(steps.release, self.task, self._holder, secs)
 
     async def _acknowledge(self) -> None:
         *earlier, attempt = self.task.attempts

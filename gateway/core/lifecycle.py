@@ -128,10 +128,11 @@ class Lifecycle:
 
     async def sweep(self) -> None:
         if self._unsettled:
-            self._unsettled = False
-            for session_id in await self._database.read(merges.unsettled, self._peers.name):
+            unsettled, self._unsettled = await self._database.read(merges.unsettled, self._peers.name), False
+            for session_id in unsettled:
                 async with self._workspaces.lock("session", session_id):
-                    await self._settle_stored(session_id)
+                    with suppress(Refusal):  # without git, it stays unsettled until it is next used
+                        await self._settle_stored(session_id)
         while due := await self._database.read(sessions.due, clock.now()):
             await asyncio.gather(*map(self._expire, due))
 
@@ -159,8 +160,12 @@ class Lifecycle:
         return await self._sessions.visible(caller, session_id) if await self._settle_stored(record.id) else record
 
     async def _settle_stored(self, session_id: str) -> bool:
-        if cut_short := await self._database.read(merges.in_progress, session_id):
-            await self._settle(*cut_short)
+        try:
+            if cut_short := await self._database.read(merges.in_progress, session_id):
+                await self._settle(*cut_short)
+        except StoreUnavailable:
+            self._unsettled = True
+            raise
         return cut_short is not None
 
     async def _settle(self, record: SessionRecord, plan: MergePlan | None) -> None:

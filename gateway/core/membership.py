@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Literal
 
 import structlog
@@ -41,8 +42,8 @@ class Membership:
     async def start(self) -> None:
         if database := self._shared:
             await self._join(database)
-            self._background.start(self._keep_lease(database))
-            self._background.start(self._watch_others(database))
+            self._background.keep(partial(self._keep_lease, database))
+            self._background.keep(partial(self._watch_others, database))
 
     async def close(self) -> None:
         await self._background.finish()

@@ -5,9 +5,12 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from gateway.config.schema import Limits
+from gateway.core.journal import Journal
 from gateway.core.node import STORE_RETRY_SECS
 from gateway.core.terms import Terms
+from gateway.model import clock
 from gateway.model.codes import Code, failure
+from gateway.model.states import TaskState
 from gateway.store.database import StoreUnavailable
 from protocol.ldp import LdpError
 
@@ -15,6 +18,7 @@ T = TypeVar("T")
 
 RESTARTED = failure(Code.INTERRUPTED, "the gateway stopped while the task ran; some or all of its work may be done")
 CONTRACT_OVERDUE = "the contract's deadline passed"
+_RAN_TOO_LONG, _WAITED_TOO_LONG = "it ran for {:g} s (limits.task_secs)", "it waited {:g} s (limits.queue_secs)"
 
 
 class Stopped(Exception):
@@ -29,11 +33,12 @@ class LeftInStore(Exception):
 class Patience:
     """Only waits are ever interrupted, and never a commit that moves the task."""
 
-    def __init__(self, limits: Limits, terms: Terms) -> None:
+    def __init__(self, limits: Limits, journal: Journal, terms: Terms) -> None:
         self.stop: LdpError | None = None
         self.parked = False  # it is to start nothing more
         self.abandoned = False  # this node may hold it no longer
         self._limits = limits
+        self._journal = journal
         self._terms = terms
         self._waiting: asyncio.Timeout | None = None
 
@@ -41,14 +46,18 @@ class Patience:
         if self._waiting and not self._waiting.expired():
             self._waiting.reschedule(0)
 
-    def queue_deadline(self, waited_secs: float = 0) -> tuple[float, str]:
-        """The seconds left, and what to say when they are up."""
-        limit = self._limits.queue_secs
-        return self._sooner(limit - waited_secs, f"it waited {limit:g} s (limits.queue_secs)", running=False)
-
-    def run_deadline(self, ran_secs: float) -> tuple[float, str]:
-        limit = self._limits.task_secs
-        return self._sooner(limit - ran_secs, f"it ran for {limit:g} s (limits.task_secs)", running=True)
+    def time_left(self) -> tuple[float, str]:
+        """The seconds that the task has left as it is now, queued or running, and what to say when they are up."""
+        task = self._journal.task
+        if running := task.state == TaskState.RUNNING:
+            since, limit, overdue = task.attempts[-1].started_at, self._limits.task_secs, _RAN_TOO_LONG
+        else:
+            since = (task.attempts and task.attempts[-1].ended_at) or task.created_at
+            limit, overdue = self._limits.queue_secs, _WAITED_TOO_LONG
+        secs, contract_secs = limit - (clock.now() - since).total_seconds(), self._terms.secs_left(running=running)
+        if contract_secs is not None and contract_secs <= secs:
+            return contract_secs, CONTRACT_OVERDUE
+        return secs, overdue.format(limit)
 
     async def insist(self, use_store: Callable[[], Awaitable[T]]) -> T:
         """What has happened must be stored, so wait for the store to come back."""
@@ -61,7 +70,7 @@ class Patience:
                 await asyncio.sleep(STORE_RETRY_SECS)
 
     async def while_queued(self, wait: Callable[[], Awaitable[T]]) -> T:
-        secs, overdue = self.queue_deadline()
+        secs, overdue = self.time_left()
         try:
             if not (self.stop or self.parked):
                 return await self.until_stopped(wait, secs)
@@ -77,7 +86,3 @@ class Patience:
                 return await wait()
         finally:
             self._waiting = None
-
-    def _sooner(self, secs: float, overdue: str, running: bool) -> tuple[float, str]:
-        contract_secs = self._terms.secs_left(running=running)
-        return (secs, overdue) if contract_secs is None or secs < contract_secs else (contract_secs, CONTRACT_OVERDUE)

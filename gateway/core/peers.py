@@ -1,6 +1,7 @@
 """Which nodes share the store, and what each has. On SQLite there are none, and everything is here."""
 
 import random
+import time
 
 from gateway.config.schema import Caller, Config
 from gateway.model.codes import Code, Refusal
@@ -16,7 +17,9 @@ class Peers:
 
     @property
     def others(self) -> list[Peer]:
-        return [peer for peer in self.by_name.values() if peer.name != self.name]
+        """Not those that have been away for longer than a task would wait."""
+        oldest = time.time() - self._config.limits.queue_secs
+        return [one for one in self.by_name.values() if one.name != self.name and (one.holder or one.seen_at > oldest)]
 
     def is_here(self, node: str | None) -> bool:
         return not self.shared or node in (None, self.name)

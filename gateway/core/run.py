@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -49,7 +50,7 @@ class Run:
         self._briefing = ""
         self._heard = 0
         self._retries = Retries(node.limits.retry_secs)
-        self._patience = Patience(node.limits, self.terms)
+        self._patience = Patience(node.limits, self.journal, self.terms)
 
     @property
     def task(self) -> Task:
@@ -113,15 +114,16 @@ class Run:
                 await self._end(self.task, Outcome(error=_BUG))
         except LeftInStore:
             if self._node.peers.shared:
-                await self.journal.release(stranded.secs_to_next_look(self.task, self._time_left()[0]))
+                secs = stranded.secs_to_next_look(self.task, self._patience.time_left()[0])
+                with suppress(LeftInStore, steps.FenceLost):  # the end of this node's lease then releases it
+                    await self._patience.insist(lambda: self.journal.release(secs))
         except steps.FenceLost:
             log.warning("fence_lost", task=self.task.id, session=self.task.session)
         finally:
             self._let_go()
 
     async def _recover(self) -> None:
-        await self._seat.take_turn()
-        await self._seat.take_place()
+        await self._seat.take_what_is_free()  # it has run, or is running, so there is nothing to wait for
         task, attempt = self.task, self.task.attempts[-1]
         self.journal.turn = await self._patience.insist(
             lambda: self._node.database.read(events.turn_of, task.session, task.id)
@@ -196,7 +198,7 @@ class Run:
 
     async def _leave_to_others(self) -> None:
         """This node cannot run it. It returns only if the task has a new delegate, or was running and is lost."""
-        task, (secs_left, overdue) = self.task, self._time_left()
+        task, (secs_left, overdue) = self.task, self._patience.time_left()
         queued, hosts = task.state == TaskState.QUEUED, await stranded.hosts_of(self._node, task)
         if not hosts:
             if queued:
@@ -212,12 +214,6 @@ class Run:
                     return await self._move_to(*other, None, None)
             await stranded.warn_once(self.journal, why)
         raise LeftInStore
-
-    def _time_left(self) -> tuple[float, str]:
-        task, now = self.task, clock.now()
-        if task.state == TaskState.QUEUED:
-            return self._patience.queue_deadline((now - task.created_at).total_seconds())
-        return self._patience.run_deadline((now - task.attempts[-1].started_at).total_seconds())
 
     async def _send(self, link: Link, traceparent: str | None) -> Outcome:
         task, attempt = self.task, self.task.attempts[-1]
@@ -235,7 +231,7 @@ class Run:
             traceparent,
             self.journal,
         )
-        secs, overdue = self._time_left()
+        secs, overdue = self._patience.time_left()
         try:
             return await self._patience.until_stopped(lambda: link.send(job), secs)
         except TimeoutError:

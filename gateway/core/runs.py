@@ -17,7 +17,6 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
 from gateway.store import steps
-from gateway.store.database import UNHELD
 from gateway.store.sessions import Entry
 from protocol.ldp import LdpError
 
@@ -54,7 +53,7 @@ class Runs:
         if self.draining:
             raise Refusal(Code.UNAVAILABLE, "the gateway is shutting down")
         if self._node.peers.shared and needs_claiming(task, delegate):
-            step = steps.Step(UNHELD, task, moves.accepted(task), placing_of(task, delegate))
+            step = steps.Step("", task, moves.accepted(task), placing_of(task, delegate))
             await self._node.database.write(steps.accept_unheld, step, entry, self._check_room)
             return task
         siblings = self._by_session.get(task.session, ())

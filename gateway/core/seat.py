@@ -49,6 +49,12 @@ class Seat:
             await self.delegate.places.take(self._caller)
             self._has_place = True
 
+    async def take_what_is_free(self) -> None:
+        if self._turn and not self._turn.locked():
+            await self.take_turn()
+        if not self.delegate.places.is_full:
+            await self.take_place()
+
     def leave(self) -> None:
         self.delegate.load -= 1
         if self._has_place:

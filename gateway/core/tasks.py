@@ -115,7 +115,7 @@ class Tasks:
             await self._runs.stop([run], reason)
         elif stored:
             return await self.wait(task, self._runs.stopping_secs)
-        if not (task := await self.get(caller, task_id, owner)).ended:
+        if not ((task := await self.get(caller, task_id, owner)).ended or stored):
             raise Refusal(Code.UNAVAILABLE, "the cancel could not be stored yet; send it again")
         return task
 
@@ -180,7 +180,12 @@ class Tasks:
     async def _find(self, caller: str, task_id: str) -> Task | None:
         if run := self._runs.get(caller, task_id):
             await run.decided.wait()
-        return await self._database.read(tasks.find, caller, task_id)
+        try:
+            return await self._database.read(tasks.find, caller, task_id)
+        except StoreUnavailable:
+            if run and not run.refusal and run.task.input is not None:  # UNAVAILABLE would say that it never started
+                return run.task
+            raise
 
 
 def _complete(contract: ldp.Contract) -> ldp.Contract:

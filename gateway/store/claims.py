@@ -17,8 +17,8 @@ _PLACE = """coalesce(
      WHERE homes.scope = tasks.scope AND homes.delegate = tasks.delegate AND nodes.holder IS NOT NULL),
     ?)"""
 # Only one node at a time holds tasks of a lane, which keeps them in order.
-_LANE_IS_FREE = """(lane IS NULL OR lane NOT IN (
-    SELECT lane FROM tasks AS held WHERE holder IS NOT NULL AND lane IS NOT NULL AND holder NOT IN ('', ?)))"""
+_LANE_IS_FREE = """NOT EXISTS (
+    SELECT 1 FROM tasks AS held WHERE held.lane = tasks.lane AND held.holder > '' AND held.holder != ?)"""
 
 
 class Claimant(NamedTuple):

@@ -11,7 +11,6 @@ Row = tuple[Any, ...]
 PAGE_BYTES = 4 * 2**20
 # Announced like a session, whose id cannot hold a newline.
 WORK, NOTICES, NODES = "\nwork", "\nnotices", "\nnodes"
-UNHELD = ""  # the holder of a task that waits for a node to claim it
 
 
 class StoreUnavailable(Exception):

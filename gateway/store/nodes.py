@@ -58,9 +58,14 @@ async def unfinished_by_holder(sql: Sql) -> dict[str, int]:
     return dict(await sql.rows("SELECT holder, count(*) FROM tasks WHERE holder IS NOT NULL GROUP BY 1"))
 
 
+async def release_everything(sql: Sql) -> None:
+    """While no node runs. Each then has a minute to start, before its tasks are taken to be stranded."""
+    await sql.change("UPDATE tasks SET holder = '', due_at = clock() + 60 WHERE holder IS NOT NULL")
+
+
 async def inherit(sql: Sql, node: str) -> None:
     """Make a copied store fit for sharing. Workspaces from before there were nodes are on this one."""
-    await sql.change("UPDATE tasks SET holder = '', due_at = clock() + 60 WHERE holder IS NOT NULL")
+    await release_everything(sql)
     for (stored,) in await sql.rows("SELECT record FROM sessions WHERE node = ''"):
         record = sessions.RECORD.decode(stored)
         assert record.workspace
@@ -68,7 +73,8 @@ async def inherit(sql: Sql, node: str) -> None:
 
 
 async def _describe(sql: Sql, name: str, record: NodeRecord) -> None:
-    offered = [offer.name for offer in record.delegates]
+    """Its conversations are free to move, if it drains or no longer has their delegates."""
+    offered = [offer.name for offer in record.delegates if not record.draining]
     await sql.change("UPDATE nodes SET record = ? WHERE name = ?", jsontext.encode(record), name)
     await sql.change(f"DELETE FROM homes WHERE node = ? AND delegate NOT IN ({marks_for(offered)})", name, *offered)
     sql.announce(NODES)

@@ -105,9 +105,9 @@ async def accept_unheld(sql: Sql, step: Step, entry: Entry, check_room: Callable
     task = step.task
     await sql.lock(task.session)
     [counts] = await sql.rows(
-        """SELECT count(*), count(*) FILTER (WHERE session = ? AND state = 'queued')
-           FROM tasks WHERE holder IS NOT NULL AND caller || '' = ?""",  # which keeps it off the index of all its tasks
-        *(task.session, task.caller),
+        """SELECT (SELECT count(*) FROM tasks WHERE due_at IS NOT NULL AND holder IS NOT NULL AND caller = ?),
+               (SELECT count(*) FROM tasks WHERE holder IS NOT NULL AND session = ? AND state = 'queued')""",
+        *(task.caller, task.session),
     )
     check_room(*counts)
     await accept(sql, [(step, entry)])

@@ -126,6 +126,9 @@ class AcpDelegate(Delegate):
         """The session is the task's, and is stopped unless the block makes it ready."""
         session.assign(task)
         self._sessions[scope_of(task)] = session
+        if self._launcher.outdates(session.settings):  # by a reload during its start
+            self._outdated.add(session)
+        session.settings = self._launcher.settings
         self._pool.wake(session)
         try:
             yield

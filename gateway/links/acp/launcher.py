@@ -40,9 +40,12 @@ class Launcher:
     def configure(self, settings: AcpDelegateSettings) -> bool:
         """Says whether the agents that it has started are now out of date."""
         before, self.settings = self.settings, settings
-        if outdates := any(getattr(before, key) != getattr(settings, key) for key in _FIXED_AT_START):
+        if outdates := self.outdates(before):
             self._profile = _profile_of(settings)
         return outdates
+
+    def outdates(self, started_with: AcpDelegateSettings) -> bool:
+        return any(getattr(started_with, key) != getattr(self.settings, key) for key in _FIXED_AT_START)
 
     def missing(self) -> str | None:
         if not shutil.which(program := self._command()[0], path=self._environment().get("PATH")):

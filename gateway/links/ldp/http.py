@@ -31,11 +31,18 @@ class Response:
     def __init__(self, connection: Connection, message: RawResponseMessage, content: aiohttp.StreamReader) -> None:
         self.status, self.headers, self.content = message.code, message.headers, content
         self._connection = connection
+        self._closed = connection.protocol.closed if connection.protocol and not content.is_eof() else None
+        if self._closed:
+            self._closed.add_done_callback(self._cut_short)
 
     def __enter__(self) -> "Response":
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._closed:
+            self._closed.remove_done_callback(self._cut_short)
+            self._closed.remove_done_callback(_overlook)
+            self._closed.add_done_callback(_overlook)
         transport = self._connection.transport
         if transport and transport.get_write_buffer_size():  # it was refused before all of it had gone
             transport.abort()
@@ -50,6 +57,11 @@ class Response:
             if (size := size + len(chunk)) > limit:
                 return None
         return b"".join(chunks)
+
+    def _cut_short(self, closed: asyncio.Future[None]) -> None:
+        """After a bad chunk aiohttp closes the connection, but leaves the body's reader waiting."""
+        if not (self.content.is_eof() or self.content.exception()):
+            self.content.set_exception(aiohttp.ClientPayloadError("its body is badly framed"))
 
 
 class Http:
@@ -91,6 +103,11 @@ class Http:
         except BaseException as error:
             connection.close()
             raise NotHttp() if isinstance(error, HttpProcessingError) else error from None
+
+
+def _overlook(closed: asyncio.Future[None]) -> None:
+    if not closed.cancelled():
+        closed.exception()  # or asyncio would log that nobody had looked
 
 
 def _lines(headers: Mapping[str, str]) -> str:

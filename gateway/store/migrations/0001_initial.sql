@@ -56,6 +56,8 @@ CREATE INDEX tasks_of_session ON tasks (session, number);
 CREATE INDEX tasks_unfinished ON tasks (session) WHERE holder IS NOT NULL;
 CREATE INDEX tasks_unheld ON tasks (number) WHERE holder = '';
 CREATE INDEX tasks_to_stop ON tasks (holder) WHERE stop IS NOT NULL AND holder IS NOT NULL;
+CREATE INDEX tasks_ever_unheld ON tasks (caller) WHERE due_at IS NOT NULL AND holder IS NOT NULL;
+CREATE INDEX tasks_in_lane ON tasks (lane, holder) WHERE lane IS NOT NULL AND holder IS NOT NULL;
 CREATE INDEX tasks_reserving ON tasks (caller) WHERE reserved IS NOT NULL;
 CREATE INDEX tasks_of_parent ON tasks (caller, parent) WHERE parent IS NOT NULL;
 CREATE UNIQUE INDEX one_task_per_lane ON tasks (lane) WHERE state = 'running' AND lane IS NOT NULL;

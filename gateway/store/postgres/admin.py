@@ -31,7 +31,7 @@ async def connected(url: str) -> AsyncIterator[Wire]:
     """Whatever goes wrong becomes a `SetupError`."""
     try:
         try:
-            wire = await connection.connect(url)
+            wire = await connection.connect(url, connection.ADMIN)
         except ValueError:  # whose text may quote a password
             raise SetupError(f"{_STORE}: the URL cannot be read; percent-encode its user and password") from None
         try:
@@ -109,7 +109,7 @@ async def _refuse_if_in_use(wire: Wire, why: str) -> None:
     if live := await wire.fetch("SELECT name FROM nodes WHERE holder IS NOT NULL AND seen_at + lease_secs > clock()"):
         raise SetupError(f"{_STORE} is in use by {', '.join(name for (name,) in live)}; stop every node, as {why}")
     await wire.execute("UPDATE nodes SET seen_at = seen_at - lease_secs, holder = NULL WHERE holder IS NOT NULL")
-    await wire.execute("UPDATE tasks SET holder = '' WHERE holder IS NOT NULL")
+    await nodes.release_everything(PostgresSql(wire))
 
 
 async def _copy_out(wire: Wire, target: Path, version: int) -> None:

@@ -12,11 +12,12 @@ from gateway.store.database import Row
 
 Wire: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
-CONNECT_SECS = 5
+CONNECT_SECS, _STATEMENT_SECS = 5, 60
+WRITER, READER, ADMIN = "ldp-gateway", "ldp-gateway reader", "ldp-gateway admin"
 TAKE_LOCKS = "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key"
 _ESCAPE = "\ufffe"
 # The classes of SQLSTATE that speak of the server or the connection, and not of what was asked.
-_OUTAGES = ("08", "25", "28", "3D", "42501", "53", "55", "57", "58", "XX")
+_OUTAGES = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58", "XX")
 
 
 class PostgresSql:
@@ -55,17 +56,19 @@ def lock_numbers(keys: set[str]) -> list[int]:
     return sorted(int.from_bytes(digest, signed=True) for digest in digests)
 
 
-def options(patience_secs: float = 0) -> dict[str, Any]:
+def options(name: str, patience_secs: float = 0) -> dict[str, Any]:
     """A client that stalls in a transaction for `patience_secs` loses it, and its locks with it."""
     settings = {
-        "application_name": "ldp-gateway",
+        "application_name": name,
         "default_transaction_isolation": "read committed",
         "idle_in_transaction_session_timeout": str(int(patience_secs * 1000)),
+        "lock_timeout": str(int(patience_secs * 3000)),
         # Every statement has an index, and a plan made while a table was empty must not outlive that.
         "enable_seqscan": "off",
         "jit": "off",
     }
-    return {"timeout": CONNECT_SECS, "server_settings": settings, "statement_cache_size": 256}
+    limits = {"timeout": CONNECT_SECS, "command_timeout": _STATEMENT_SECS if patience_secs else None}
+    return {**limits, "server_settings": settings, "statement_cache_size": 256}
 
 
 async def prepare(wire: Wire) -> None:
@@ -74,8 +77,8 @@ async def prepare(wire: Wire) -> None:
         await wire.execute("SET synchronous_commit = on")
 
 
-async def connect(url: str, patience_secs: float = 0) -> Wire:
-    wire: Wire = await asyncpg.connect(url, **options(patience_secs))
+async def connect(url: str, name: str, patience_secs: float = 0) -> Wire:
+    wire: Wire = await asyncpg.connect(url, **options(name, patience_secs))
     try:
         await prepare(wire)
     except BaseException:

@@ -45,7 +45,7 @@ class PostgresDatabase(GroupCommits):
             max_size=_READERS,
             init=connection.prepare,
             reset=_leave_as_is,
-            **connection.options(self._patience_secs),
+            **connection.options(connection.READER, self._patience_secs),
         )
 
     @property
@@ -141,7 +141,7 @@ class PostgresDatabase(GroupCommits):
     async def _connect(self) -> int:
         """Returns the number of this writer's last commit."""
         try:
-            self._writer = writer = await connection.connect(self._url, self._patience_secs)
+            self._writer = writer = await connection.connect(self._url, connection.WRITER, self._patience_secs)
             return int(await writer.fetchval(_LAST_COMMIT, self._name))
         except Exception as error:
             self._drop_writer()
@@ -193,8 +193,8 @@ async def _apply(work: Work, sql: PostgresSql) -> Result:
         return None, error  # it refused before it wrote, so the rest of the group is unharmed
 
 
-class _Keys(Exception):
-    pass
+class _Keys(BaseException):
+    """No fault, so nothing on its way out may take it for one."""
 
 
 class _Probe:
@@ -218,9 +218,10 @@ class _Probe:
 def _keys_of(work: Work) -> tuple[str, ...]:
     try:
         work(_Probe()).send(None)
-    except Exception as stopped:
-        cause = stopped.cause if isinstance(stopped, Spoiled) else stopped
-        return cause.args if isinstance(cause, _Keys) else ()
+    except _Keys as keys:
+        return keys.args
+    except Exception:
+        return ()
     raise RuntimeError("a transaction awaited something other than its connection")
 
 

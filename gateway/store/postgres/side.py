@@ -16,6 +16,10 @@ _CHANNEL, _SEPARATOR = "ldp_gateway", "\x1f"
 _PAYLOAD_BYTES = 7500  # of NOTIFY's 8000
 _PING_SECS, _RETRY_SECS = 1, 0.2
 _GATHER_SECS = 0.01  # under load, one notification tells of several commits
+_END_STALLED = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE application_name = $1 AND datname = current_database() AND usename = current_user
+        AND state = 'active' AND wait_event_type = 'Client' AND state_change < now() - make_interval(secs => $2)"""
 
 
 class Side:
@@ -38,7 +42,8 @@ class Side:
 
     async def start(self) -> None:
         await self._connect()
-        self._background.start(self._keep())
+        self._background.keep(self._keep)
+        self._background.keep(self._end_stalled_writers)
 
     async def close(self) -> None:
         await self._background.finish()
@@ -73,6 +78,13 @@ class Side:
             await self._wake.wait(0 if self.away else _PING_SECS)
             self._wake = Signal()
 
+    async def _end_stalled_writers(self) -> None:
+        """The server's own timeout overlooks a client that has stopped between preparing a statement and running it."""
+        while True:
+            await asyncio.sleep(_PING_SECS)
+            with suppress(StoreUnavailable):
+                await self._use(lambda wire: wire.execute(_END_STALLED, connection.WRITER, self._patience_secs))
+
     async def _use(self, work: Callable[[Wire], Any], reconnect: bool = False) -> Any:
         if self.away and not reconnect:
             raise StoreUnavailable(self.away)
@@ -91,7 +103,7 @@ class Side:
                 raise StoreUnavailable(self.away) from None
 
     async def _connect(self) -> Wire:
-        self._wire = wire = await connection.connect(self._url, self._patience_secs)
+        self._wire = wire = await connection.connect(self._url, connection.WRITER, self._patience_secs)
         async with asyncio.timeout(connection.CONNECT_SECS):
             await wire.add_listener(_CHANNEL, self._notified)
         wire.add_termination_listener(lambda _: self._wake.set())
