@@ -31,7 +31,7 @@ class Response:
     def __init__(self, connection: Connection, message: RawResponseMessage, content: aiohttp.StreamReader) -> None:
         self.status, self.headers, self.content = message.code, message.headers, content
         self._connection = connection
-        self._closed = connection.protocol.closed if connection.protocol and not content.is_eof() else None
+        self._closed = None if connection.protocol is None or content.is_eof() else connection.protocol.closed
         if self._closed:
             self._closed.add_done_callback(self._cut_short)
 
