@@ -22,7 +22,7 @@ from gateway.config.schema import Caller, Config
 from gateway.config.secrets import ensure_local_secret
 from gateway.core.gateway import Gateway
 from gateway.http import server
-from gateway.model.codes import SetupError
+from gateway.model.codes import NotYet, SetupError
 from gateway.store import settings
 from gateway.store.database import StoreUnavailable
 from gateway.store.folder import FolderBusy, StateFolder, announced_url
@@ -66,8 +66,9 @@ async def running(
             stack.push_async_callback(gateway.close)
             await gateway.start()
         except (StoreUnavailable, OSError) as error:
-            where = "gateway.database" if shared and isinstance(error, StoreUnavailable) else config.gateway.state_dir
-            raise SetupError(f"cannot write in {where}: {error}; check its disk and owner") from None
+            if shared and isinstance(error, StoreUnavailable):
+                raise NotYet(f"gateway.database: cannot write in PostgreSQL: {error}; check the server") from None
+            raise SetupError(f"cannot write in {config.gateway.state_dir}: {error}; check its disk and owner") from None
         http = server.Server(gateway, listeners)
         doors.push_async_callback(http.close)
         await http.start()

@@ -196,9 +196,11 @@ async def test_a_sqlite_store_moves_in_whole_and_comes_out_again_as_a_backup(pos
     queued = await studio.submit("say('later')", session=session["id"])
     studio.config["gateway"] |= {"database": database_url, "node": "a"}
     studio.write_config()
+    assert "move-store" in (await command("check"))[1]
     assert "another ldp-gateway is using" in (await command("move-store"))[2]
     log = await studio.events(session["id"])
     await studio.stop(signal.SIGKILL)
+    assert "move-store" in (await run_command("serve", "--config", studio.config_path, home=studio.folder))[2]
     status, out, err = await command("move-store")
     assert (status, json.loads(out)["rows"]["tasks"], (studio.folder / "state/gateway.db").exists()) == (0, 3, False), (
         err

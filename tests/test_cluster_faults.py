@@ -8,9 +8,11 @@ from contextlib import suppress
 from itertools import count
 
 import aiohttp
+import psutil
 
 from gateway.store.postgres import connection
 from tests.support.delegate import result, update
+from tests.support.gateway import free_port, run_command
 from tests.support.waiting import alive, until
 from tests.test_budgets import contract
 
@@ -215,3 +217,23 @@ async def test_a_writer_that_stalls_after_preparing_a_statement_loses_its_locks(
     await connection.PostgresSql(stalled).lock(session)
     await stalled.prepare("SELECT 1")
     assert ((await node.run(1, session=session))["state"], stalled.is_closed()) == ("completed", True)
+
+
+async def test_a_frozen_database_hangs_no_request_and_a_start_without_one_may_be_tried_again(join, postgres, delegate):
+    node = await join("a", delegate.settings())
+    task, server = await node.run(1), psutil.Process(postgres.process.pid)
+    server.suspend()
+    frozen = [server, *server.children()]
+    try:
+        for process in frozen:
+            process.suspend()
+        (await node.get(f"/v1/tasks/{task['id']}")).refused(503, "UNAVAILABLE")
+        await until(lambda: node.logged("store_failing"))
+    finally:
+        for process in frozen:
+            process.resume()
+    await until(lambda: is_ready(node))
+    await node.stop()
+    node.config["gateway"]["database"] = f"postgresql://test@127.0.0.1:{free_port()}/none"
+    node.write_config()
+    assert (await run_command("serve", "--config", node.config_path, home=node.folder))[0] == 1

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gateway.cli.terminal import BAD_USAGE, fail, note
+from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
 from gateway.config.load import find_config, load_config
 from gateway.config.schema import Config
-from gateway.model.codes import SetupError
+from gateway.model.codes import NotYet, SetupError
 
 SECRETS = "secrets"  # the folder beside the config that `init` fills, and the system unit's credentials come from
 
@@ -61,4 +61,4 @@ def exit_on_setup_error() -> Iterator[None]:
     try:
         yield
     except SetupError as error:
-        fail(str(error), BAD_USAGE)
+        fail(str(error), WORK_FAILED if isinstance(error, NotYet) else BAD_USAGE)

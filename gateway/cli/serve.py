@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from gateway.cli.command import ConfigPath
-from gateway.cli.terminal import BAD_USAGE, fail
 
 
 class LogLevel(StrEnum):
@@ -28,11 +27,9 @@ def serve(
     import uvloop
 
     from gateway import app, logs
+    from gateway.cli.host import exit_on_setup_error
     from gateway.config.load import find_config, load_config
-    from gateway.model.codes import SetupError
 
     logs.configure(log_level)
-    try:
+    with exit_on_setup_error():
         uvloop.run(app.serve(load_config(find_config(config))))
-    except SetupError as error:
-        fail(str(error), BAD_USAGE)

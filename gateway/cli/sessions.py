@@ -106,7 +106,9 @@ async def close(
     force: Annotated[bool, typer.Option("--force", help="Give up unmerged work; a git ref keeps it.")] = False,
 ) -> None:
     """Close a session, which cancels its unfinished tasks and removes its worktree."""
-    report(console, await console.client.close_session(id, force=force))
+    report(console, session := await console.client.close_session(id, force=force))
+    if session.project and session.workspace:
+        note(f"its worktree is still on node {session.workspace.node}; close it again when that is back")
 
 
 VERBS = (new, show, events, export, fork, continue_, resume, close, diff, changes, artifacts, merge)

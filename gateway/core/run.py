@@ -202,7 +202,8 @@ class Run:
         queued, hosts = task.state == TaskState.QUEUED, await stranded.hosts_of(self._node, task)
         if not hosts:
             if queued:
-                raise NotSent(failure(Code.NO_DELEGATE, f"delegate {task.delegate} is no longer configured"))
+                where = " where its workspace is" if task.in_workspace and self._node.peers.shared else ""
+                raise NotSent(failure(Code.NO_DELEGATE, f"delegate {task.delegate} is no longer configured{where}"))
             return None
         if secs_left <= 0:
             raise Stopped(failure(Code.DEADLINE_EXCEEDED, overdue))
@@ -318,7 +319,11 @@ class Run:
         task, last = moves.ended(task, outcome, self.journal.turn)
         conversation, facts = conversation or self._conversation(), self._link.facts if self._link else None
         used = moves.used(task, outcome.usage, outcome.provenance)
-        await self._patience.insist(lambda: self.journal.advance(task, last, conversation, facts, used))
+        try:
+            await self._patience.insist(lambda: self.journal.advance(task, last, conversation, facts, used))
+        except LeftInStore:
+            log.warning("outcome_not_stored", task=task.id, session=task.session, state=str(task.state))
+            raise
         self.terms.settle(outcome.usage, ran=task.error is None)
         self._node.reports.count(task)
         self._telemetry.own_work_ends()

@@ -19,7 +19,7 @@ class AbsentDelegate(Delegate):
             self.id, self.context, self.idempotent = offer.id, offer.context, offer.idempotent
             self.quality, self.skills, self.routes = offer.quality, offer.skills, offer.routes
             self.standing.problem = problem or offer.problem
-            self.standing.health = "down" if self.standing.problem else "healthy"
+            self.standing.health = "down" if self.standing.problem else offer.health
 
     async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
         raise NotSent(failure(Code.NO_DELEGATE, f"delegate {self.name} is no longer configured"))
@@ -44,5 +44,6 @@ def offer_of(delegate: Delegate) -> Offer:
         quality=delegate.quality,
         skills=dict(delegate.skills),
         routes=dict(delegate.routes),
+        health=delegate.standing.health,
         problem=delegate.standing.problem,
     )

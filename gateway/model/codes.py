@@ -98,3 +98,7 @@ class Refusal(Exception):
 
 class SetupError(Exception):
     """The gateway cannot start as it is set up. The text names the cause and the fix."""
+
+
+class NotYet(SetupError):
+    """What the gateway needs is away, so the same start may work later."""

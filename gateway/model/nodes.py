@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from gateway.model.api import Health
 from gateway.model.sessions import Context
 from gateway.model.tasks import DelegateKind
 from protocol.ldp import Capability
@@ -20,6 +21,7 @@ class Offer(Struct, frozen=True, kw_only=True):
     quality: float | None
     skills: dict[str, Capability]
     routes: dict[str, tuple[str, ...]]
+    health: Health
     problem: str | None
 
 

@@ -33,7 +33,9 @@ class StateFolder:
         except BlockingIOError:
             os.close(self._lock)
             os.close(self.lease)
-            raise FolderBusy(f"another ldp-gateway is using {path}; stop it, or set gateway.state_dir") from None
+            raise FolderBusy(
+                f"another ldp-gateway is using {path}; stop it, or give this one another gateway.state_dir"
+            ) from None
         os.ftruncate(self._lock, 0)
 
     async def wait_for_leftovers(self) -> None:

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 from gateway.config.schema import Config
 from gateway.store.folder import database_in
-from gateway.store.whole import postgres_url
+from gateway.store.whole import postgres_url, refuse_unmoved_store
 
 _ID = "SELECT value FROM settings WHERE name = 'id'"
 
@@ -15,6 +15,7 @@ async def stored_id(config: Config) -> str | None:
     if url := postgres_url(config):
         from gateway.store.postgres import admin
 
+        refuse_unmoved_store(config)
         async with admin.connected(url) as wire:
             return await wire.fetchval(_ID) if await admin.format_of(wire) else None
     address = f"{database_in(config.gateway.state_dir).absolute().as_uri()}?mode=ro"

@@ -5,16 +5,12 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
-import structlog
-
 from gateway.config.schema import Config
-from gateway.model.codes import SetupError
+from gateway.model.codes import NotYet, SetupError
 from gateway.store import sqlite_file
 from gateway.store.database import Database, SharedDatabase
 from gateway.store.folder import StateFolder, database_in
 from gateway.store.sqlite import SqliteDatabase
-
-log = structlog.get_logger()
 
 
 async def open_store(config: Config) -> tuple[Database, SharedDatabase | None]:
@@ -25,11 +21,13 @@ async def open_store(config: Config) -> tuple[Database, SharedDatabase | None]:
     from gateway.store.postgres import admin
     from gateway.store.postgres.database import PostgresDatabase
 
-    if file.exists():
-        log.warning("sqlite_store_unused", file=str(file), fix="`ldp-gateway move-store` copies it to PostgreSQL")
+    refuse_unmoved_store(config)
     await admin.migrate(url, file)
     database = PostgresDatabase(url, config.limits.lease_secs)
-    await database.start()
+    try:
+        await database.start()
+    except OSError as error:
+        raise NotYet(f"gateway.database: cannot use PostgreSQL: {error}; check the server") from None
     return database, database
 
 
@@ -64,6 +62,13 @@ async def move_to_postgres(config: Config) -> dict[str, int]:
         rows = sqlite_file.count_rows(folder.database)
         sqlite_file.set_aside(folder.database, "moved")
     return rows
+
+
+def refuse_unmoved_store(config: Config) -> None:
+    """Its task ids would be unknown to PostgreSQL, and could run again."""
+    if (file := database_in(config.gateway.state_dir)).exists():
+        fix = "copy it in with `ldp-gateway move-store`, or move it away to start without it"
+        raise SetupError(f"gateway.database is set, but there is a SQLite store at {file}; {fix}")
 
 
 def postgres_url(config: Config) -> str | None:

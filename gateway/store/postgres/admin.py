@@ -8,7 +8,7 @@ from pathlib import Path
 
 import asyncpg
 
-from gateway.model.codes import SetupError
+from gateway.model.codes import NotYet, SetupError
 from gateway.store import dialects, nodes, sqlite_file
 from gateway.store.database import Row
 from gateway.store.postgres import connection
@@ -40,7 +40,9 @@ async def connected(url: str) -> AsyncIterator[Wire]:
             wire.terminate()
     except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         cause = connection.describe(error)
-        raise SetupError(f"{_STORE}: cannot use PostgreSQL: {cause}; check the URL, the server and the role") from None
+        passes = isinstance(error, OSError) or str(getattr(error, "sqlstate", "")).startswith(("08", "53", "57"))
+        problem = f"{_STORE}: cannot use PostgreSQL: {cause}; check the URL, the server and the role"
+        raise (NotYet if passes else SetupError)(problem) from None
 
 
 async def format_of(wire: Wire) -> int:

@@ -39,6 +39,7 @@ class PostgresDatabase(GroupCommits):
         self._side = Side(url, self._patience_secs, lambda topic: self.on_change(topic), self._lost)
         self._writer: Wire | None = None
         self._name, self._serial = new_id(), 0
+        self._reading: set[Wire] = set()
         self._readers = asyncpg.create_pool(
             url,
             min_size=0,
@@ -148,15 +149,18 @@ class PostgresDatabase(GroupCommits):
             raise StoreUnavailable(describe(error)) from None
 
     async def _read(self, work: Work, again: bool = True) -> Any:
-        if self._side.away:
-            raise StoreUnavailable(self._side.away)
         try:
-            async with (
-                asyncio.timeout(_READ_SECS),
-                self._readers.acquire() as wire,
-                wire.transaction(isolation="repeatable_read", readonly=True),
-            ):
-                return await work(PostgresSql(cast(Wire, wire)))
+            if self._side.away:
+                raise StoreUnavailable(self._side.away)
+            async with self._readers.acquire(timeout=_READ_SECS) as borrowed:
+                if self._side.away:
+                    raise StoreUnavailable(self._side.away)
+                self._reading.add(wire := cast(Wire, borrowed))
+                try:
+                    async with wire.transaction(isolation="repeatable_read", readonly=True):
+                        return await work(PostgresSql(wire))
+                finally:
+                    self._reading.discard(wire)
         except Exception as error:
             if not is_outage(error):
                 raise
@@ -169,6 +173,9 @@ class PostgresDatabase(GroupCommits):
         """The server is gone, and nobody should wait on a connection to it."""
         self.problem = problem
         self._drop_writer()
+        while self._reading:
+            with suppress(asyncpg.InterfaceError):  # the pool has already taken it back
+                self._reading.pop().terminate()
         self._refuse_waiting(problem)
 
     def _refuse_waiting(self, problem: str) -> None:

@@ -30,7 +30,7 @@ class Side:
         self._heard = heard
         self._lost = lost
         self._wire: Wire | None = None
-        self._since = 0.0
+        self._since, self._backend = 0.0, 0
         self._using = asyncio.Lock()
         self._topics: set[str] = set()
         self._wake = Signal()
@@ -104,6 +104,7 @@ class Side:
 
     async def _connect(self) -> Wire:
         self._wire = wire = await connection.connect(self._url, connection.WRITER, self._patience_secs)
+        self._backend = wire.get_server_pid()
         async with asyncio.timeout(connection.CONNECT_SECS):
             await wire.add_listener(_CHANNEL, self._notified)
         wire.add_termination_listener(lambda _: self._wake.set())
@@ -118,7 +119,7 @@ class Side:
         )
 
     def _notified(self, wire: Any, sender: int, channel: str, payload: object) -> None:
-        if sender != wire.get_server_pid():
+        if sender != self._backend:
             for topic in str(payload).split(_SEPARATOR):
                 self._heard(topic)
 
