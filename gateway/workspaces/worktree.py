@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gateway.config.schema import Project
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import WorkspaceRecord
-from gateway.workspaces.git import Git, failed, shown
+from gateway.workspaces.git import Git, shown
 
 # Git trips over another worktree's half-written records, so those are read and written in turn.
 _records_locks = defaultdict[str, threading.Lock](threading.Lock)
@@ -93,22 +93,18 @@ class Worktree:
     def create(self, parent: "Worktree | None" = None) -> "Worktree":
         """Check out a new branch: from the base, or from `parent` with its uncommitted files."""
         start, tree = (parent.head(), parent.snapshot()) if parent else (self.base_commit(), None)
-        with self.records_lock:
-            branch = self._free_branch()
-            added = self.repository.run(
-                "worktree", "add", "--quiet", "--no-checkout", "-b", branch, "--", str(self.path), start
-            )
-        made = Worktree(self.git, replace(self.record, branch=branch))
         try:
-            if added.status:  # git has made the branch by then, and leaves it
-                raise failed("worktree", added)
-            made.git("read-tree", "-u", "--reset", tree or start)
+            with self.records_lock:
+                self.repository("worktree", "add", "--quiet", "--no-checkout", "--detach", "--", str(self.path), start)
+            self.git("read-tree", "-u", "--reset", tree or start)
             if tree:
-                made.git("reset", "--quiet")
+                self.git("reset", "--quiet")
+            with self.records_lock:  # last, so that a failure or a crash leaves no branch without a worktree
+                self.git("switch", "--quiet", "--create", branch := self._free_branch())
         except Refusal:
-            made.remove()
+            self.remove(with_branch=False)
             raise
-        return made
+        return Worktree(self.git, replace(self.record, branch=branch))
 
     def rebuild(self) -> bool:
         """Bring back a deleted folder; False if there was no need."""
@@ -159,14 +155,15 @@ class Worktree:
         # Looked up rather than remembered, as a try before a crash may have made them.
         return ref if self.repository.commit_of(ref) else None, str(kept_folder) if kept_folder.exists() else None
 
-    def remove(self) -> None:
+    def remove(self, with_branch: bool = True) -> None:
         # Renamed first, so that a crash cannot leave half a worktree, which would look like deletions to merge.
         trash = self.path.with_suffix(".trash")
         if self.path.exists():
             self.path.rename(trash)
         with self.records_lock:
             shutil.rmtree(self._own_dir, ignore_errors=True)
-            self.repository.run("branch", "--delete", "--force", "--", str(self.record.branch))  # unless it is in use
+            if with_branch:  # unless it is in use
+                self.repository.run("branch", "--delete", "--force", "--", str(self.record.branch))
         shutil.rmtree(trash, ignore_errors=True)
 
     def _lacking(self, *holders: str | None) -> list[str]:
