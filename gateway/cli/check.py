@@ -77,8 +77,7 @@ async def _try_peers(config: Config) -> list[Finding]:
         made_id = await stored_id(config)
         store = [Finding("gateway.database", "connect", "ok", "PostgreSQL answers")] if config.gateway.database else []
     except SetupError as error:
-        problem, _, fix = str(error).rpartition("; ")
-        made_id, store = None, [Finding.failure("gateway.database", "connect", problem, fix)]
+        made_id, store = None, [Finding.failure("gateway.database", "connect", str(error), "correct gateway.database")]
     sender = config.gateway.id or made_id or _ID_BEFORE_FIRST_START
     pool = ProcessPool(config.limits)
     # A folder and a lease of its own, as the gateway's may be in use.

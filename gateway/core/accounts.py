@@ -77,7 +77,7 @@ class Account:
     def _may_start(self, task: str, waits: bool, balance: Balance) -> bool:
         if self._reached(balance, Usage()):
             return False
-        if not waits or task in balance.running or not self._all_running(balance):
+        if not waits or task in balance.running or not balance.running:
             return True
         dearest = balance.spending.dearest  # until something is known of what a task costs, one runs alone
         return dearest is not None and not self._reached(balance, dearest)

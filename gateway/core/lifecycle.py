@@ -49,7 +49,7 @@ class Lifecycle:
     async def close(self, caller: Caller, session_id: str, force: bool = False) -> Session:
         """Take no more tasks, cancel the unfinished ones, end its agents and remove its worktree."""
         record = await self._sessions.visible(caller, session_id)
-        host = record.workspace.node if record.workspace else None
+        host = record.workspace_node
         if not self._peers.is_up(host) and (force or not record.project):
             host = None  # its files stay on that node, until it is closed again
         return await self._close_on(host, caller, record.id, force)
@@ -58,7 +58,7 @@ class Lifecycle:
         if request.commit is not None and (not request.commit.strip() or "\0" in request.commit):
             raise Refusal(Code.INVALID_MESSAGE, "a commit message cannot be empty or hold a NUL")
         record = await self._sessions.visible(caller, session_id)
-        return await self._merge_on(record.workspace.node if record.workspace else None, caller, record.id, request)
+        return await self._merge_on(record.workspace_node, caller, record.id, request)
 
     async def _resume(self, caller: Caller, session_id: str, delegate: str | None) -> Session:
         async with self._workspaces.lock("session", session_id):

@@ -50,8 +50,7 @@ class Reviews:
             offset, version = offset + len(piece), found
 
     async def _host(self, caller: Caller, session_id: str) -> str | None:
-        workspace = (await self._sessions.visible(caller, session_id)).workspace
-        return workspace.node if workspace else None
+        return (await self._sessions.visible(caller, session_id)).workspace_node
 
     async def _diff(self, caller: Caller, session_id: str) -> Diff:
         record, warning = await self._restored(caller, session_id)

@@ -16,7 +16,7 @@ _LONGEST_UNSEEN_SECS = 60
 async def hosts_of(node: Node, task: Task) -> list[str]:
     """The other nodes that could run it, be they up or away."""
     session = await node.database.read(sessions.find, task.session) if task.in_workspace else None
-    return node.peers.others_with(task.delegate, session.workspace.node if session and session.workspace else None)
+    return node.peers.others_with(task.delegate, session.workspace_node if session else None)
 
 
 def why_it_waits(task: Task, hosts: list[str]) -> str:

@@ -21,4 +21,16 @@ class Finding(Struct, frozen=True):
         return cls(subject, step, "failed", problem, usual_fix)
 
 
-_FIXES = ("check ", "correct ", "create ", "give ", "if it ", "install ", "log in ", "set ")
+_FIXES = (
+    "check ",
+    "copy ",
+    "correct ",
+    "create ",
+    "give ",
+    "if it ",
+    "install ",
+    "log in ",
+    "percent-encode ",
+    "set ",
+    "upgrade ",
+)

@@ -68,6 +68,10 @@ class SessionRecord(_Described, frozen=True, kw_only=True):
         """An LDP client sends unrelated tasks down one session, and one delegate must not see another's."""
         return self.origin == "api" or self.own_context
 
+    @property
+    def workspace_node(self) -> str | None:
+        return self.workspace.node if self.workspace else None
+
     def context_with(self, usual: Context) -> Context:
         return "session" if usual == "caller" and self.own_context else usual
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gateway.model.tasks import Task
 from gateway.store import steps, stops, tasks
-from gateway.store.database import WORK, Row, Sql, marks_for
+from gateway.store.database import WORK, Row, Sql, placeholders
 from protocol.ldp import LdpError
 
 BATCH = 200
@@ -76,7 +76,7 @@ async def homes_of(sql: Sql, scope: str) -> set[str]:
 
 async def _open_to(sql: Sql, claimant: Claimant, limit: str) -> list[Row]:
     """What it can run, and what has been stopped or has waited long enough for a node that can."""
-    can_run = f"(delegate IN ({marks_for(claimant.delegates)}) AND {_PLACE} = ?)"
+    can_run = f"(delegate IN ({placeholders(claimant.delegates)}) AND {_PLACE} = ?)"
     who = *claimant.delegates, claimant.node, claimant.node
     return await sql.rows(
         f"""SELECT number, scope, delegate, record, stop, {can_run} FROM tasks WHERE holder = ''

@@ -47,7 +47,7 @@ class Database(Protocol):
     on_change: Callable[[str], None]  # a hint, which may be lost on its way from another node
 
     def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        """Commit durably, in the order of the calls. It may run more than once before that."""
+        """Commit durably, no later than the writes after it. It may run more than once before that."""
 
     def write_together(self, transaction: Transaction[[Sequence[T]], None], item: T) -> Awaitable[None]:
         """As `write`, but the items that wait for one commit may go to one call, which takes all or raises."""
@@ -85,8 +85,8 @@ def fit_page(sized: Sequence[Row], limit: int, most_bytes: int = PAGE_BYTES) -> 
     return sized, False
 
 
-def marks_for(values: Sequence[object]) -> str:
-    """What goes inside `IN (...)`."""
+def placeholders(values: Sequence[object]) -> str:
+    """What goes inside `IN (...)` or `VALUES (...)`."""
     return ", ".join("?" * len(values)) or "''"
 
 

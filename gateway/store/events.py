@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from gateway.model.events import Event, NewEvent
 from gateway.model.turn import Turn
-from gateway.store.database import Row, Sql, fit_page, marks_for
+from gateway.store.database import Row, Sql, fit_page, placeholders
 from protocol import jsontext
 
 _ASKED = 100
@@ -71,7 +71,7 @@ async def heads(sql: Sql, sessions: Sequence[str]) -> dict[str, int]:
     found = dict[str, int]()
     for start in range(0, len(sessions), _ASKED):
         some = [*sessions[start : start + _ASKED], *[""] * _ASKED][:_ASKED]  # padded, so that one statement serves
-        found.update(await sql.rows(f"SELECT id, head FROM sessions WHERE id IN ({marks_for(some)})", *some))
+        found.update(await sql.rows(f"SELECT id, head FROM sessions WHERE id IN ({placeholders(some)})", *some))
     return found
 
 

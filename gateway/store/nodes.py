@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.model.nodes import NodeRecord, Peer
 from gateway.store import claims, sessions
-from gateway.store.database import NODES, Sql, marks_for
+from gateway.store.database import NODES, Sql, placeholders
 from protocol import jsontext
 
 _record = lru_cache(512)(Decoder(NodeRecord).decode)  # they are read every second, and seldom change
@@ -76,7 +76,7 @@ async def _describe(sql: Sql, name: str, record: NodeRecord) -> None:
     """Its conversations are free to move, if it drains or no longer has their delegates."""
     offered = [offer.name for offer in record.delegates if not record.draining]
     await sql.change("UPDATE nodes SET record = ? WHERE name = ?", jsontext.encode(record), name)
-    await sql.change(f"DELETE FROM homes WHERE node = ? AND delegate NOT IN ({marks_for(offered)})", name, *offered)
+    await sql.change(f"DELETE FROM homes WHERE node = ? AND delegate NOT IN ({placeholders(offered)})", name, *offered)
     sql.announce(NODES)
 
 

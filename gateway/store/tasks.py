@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.model.api import Page
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
-from gateway.store.database import Sql, marks_for, newest_first
+from gateway.store.database import Sql, newest_first, placeholders
 from protocol import jsontext
 
 RECORD = Decoder(Task)
@@ -53,7 +53,7 @@ async def latest(sql: Sql, session: str) -> Task | None:
 
 async def conversing(sql: Sql, session: str, delegates: Sequence[str], *, or_queued: bool, but: str = "") -> str | None:
     """Which of `delegates` the session last sent a task to, other than `but`, if that was in a conversation."""
-    among, before = marks_for(delegates), 2**62
+    among, before = placeholders(delegates), 2**62
     select = f"SELECT number, record FROM tasks WHERE session = ? AND number < ? AND id != ? AND delegate IN ({among})"
     while rows := await sql.rows(f"{select} ORDER BY number DESC LIMIT 1", session, before, but, *delegates):
         before, task = rows[0][0], RECORD.decode(rows[0][1])

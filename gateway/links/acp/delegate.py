@@ -124,7 +124,7 @@ class AcpDelegate(Delegate):
     @contextmanager
     def _lending(self, session: AcpSession, task: Task) -> Iterator[None]:
         """The session is the task's, and is stopped unless the block makes it ready."""
-        session.assign(task)
+        session.assign(task, self.remembers(task))
         self._sessions[scope_of(task)] = session
         if self._launcher.outdates(session.settings):  # by a reload during its start
             self._outdated.add(session)

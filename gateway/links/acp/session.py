@@ -76,11 +76,11 @@ class AcpSession(Link):
     def wanted_mode(self) -> str | None:
         return self.profile.mode if self.settings.mode is None else self.settings.mode
 
-    def assign(self, task: Task) -> None:
+    def assign(self, task: Task, remembers: bool) -> None:
         """It is the task's until `release`, and its conversation's for good."""
         self.running = 1
         frame = task.frame if task.context == "session" else 0
-        self.caller, self.remembers = task.caller, task.context != "task"
+        self.caller, self.remembers = task.caller, remembers
         self.conversation = replace(self.conversation, scope=scope_of(task), frame=frame)
 
     async def initialize(self) -> str:

@@ -10,7 +10,7 @@ import asyncpg
 
 from gateway.model.codes import NotYet, SetupError
 from gateway.store import dialects, nodes, sqlite_file
-from gateway.store.database import Row
+from gateway.store.database import Row, placeholders
 from gateway.store.postgres import connection
 from gateway.store.postgres.connection import PostgresSql, Wire
 
@@ -119,7 +119,7 @@ async def _copy_out(wire: Wire, target: Path, version: int) -> None:
         sqlite_file.upgrade(file, 0, version)
         file.execute("BEGIN")
         for table, columns in _tables(file):
-            insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+            insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({placeholders(columns)})"
             async for row in _fetch(wire, table, columns):
                 file.execute(insert, row)
             await _compare(wire, file, table, columns)
