@@ -145,19 +145,14 @@ class Run:
 
     async def _attempts(self) -> None:
         while not self.task.ended:
-            span = None
             try:
                 if self._link:
-                    span = Span("attempt", self.traceparent, outward=True)
-                    outcome = await self._send(self._link, span.traceparent)
-                    span.end(outcome.error.code if outcome.error else None, {"delegate": self.task.delegate})
+                    outcome = await self._traced_send(self._link)
                     self._learn_from(outcome)
                     await self._end(self.task, outcome)
                 else:
                     await self._start()
             except (NotSent, MaybeSent) as fault:
-                if span:
-                    span.end(fault.error.code, {"delegate": self.task.delegate})
                 await self._after_fault(fault, self._conversation())
 
     async def _start(self) -> None:
@@ -215,6 +210,17 @@ class Run:
                     return await self._move_to(*other, None, None)
             await stranded.warn_once(self.journal, why)
         raise LeftInStore
+
+    async def _traced_send(self, link: Link) -> Outcome:
+        span, error = Span("attempt", self.traceparent, outward=True), None
+        try:
+            error = (outcome := await self._send(link, span.traceparent)).error
+            return outcome
+        except (NotSent, MaybeSent) as fault:
+            error = fault.error
+            raise
+        finally:
+            span.end(error.code if error else None, {"delegate": self.task.delegate})
 
     async def _send(self, link: Link, traceparent: str | None) -> Outcome:
         task, attempt = self.task, self.task.attempts[-1]
