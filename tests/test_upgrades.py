@@ -1,7 +1,10 @@
 """Stores from earlier releases, and the way to a later one and back."""
 
+import asyncio
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -54,3 +57,24 @@ async def test_a_migration_backs_up_first_and_the_older_release_can_go_back_to_t
     await relay.start()
     assert await relay.ended(before) == before
     (await relay.ended(after)).refused(404, "TASK_NOT_FOUND")
+
+
+async def test_postgres_is_migrated_once_after_a_backup_and_not_under_a_running_node(join, delegate, tmp_path):
+    shutil.copytree(Path(package.__file__).parent, later := tmp_path / "gateway")
+    (later / "store/migrations/9999_later.sql").write_text("CREATE TABLE later (number INTEGER);")
+    nodes = one, other = await asyncio.gather(*(join(name, delegate.settings()) for name in "ab"))
+    before = await one.run("before")
+    await one.stop()
+    serve = "serve", "--config", one.config_path
+    assert "in use by b" in (await run_command(*serve, home=one.folder, PYTHONPATH=str(tmp_path)))[2]
+
+    await other.stop()
+    for node in nodes:
+        node.env["PYTHONPATH"] = str(tmp_path)
+    await asyncio.gather(*(node.start() for node in nodes))
+    assert (await other.ended(before), (await one.run("after"))["state"]) == (before, "completed")
+    [backup] = [file for node in nodes for file in node.folder.glob("state/gateway.format-*.db")]
+    with closing(sqlite3.connect(backup)) as copy:
+        assert copy.execute("SELECT id FROM tasks").fetchall() == [(before["id"],)]
+    await one.stop()
+    assert "is newer" in (await run_command(*serve, home=one.folder))[2]
