@@ -6,7 +6,7 @@ from statistics import mean
 import harness
 
 from gateway.config.schema import Config
-from gateway.core.router import Router
+from gateway.core.dispatch.router import Router
 from gateway.links.link import Delegate
 from protocol.ldp import Capability, Quality
 

@@ -20,8 +20,8 @@ import psutil
 import uvloop
 from peers import SECRET
 
+from gateway.agents.known import KNOWN_AGENTS
 from gateway.client import Client
-from gateway.config.agents import KNOWN_AGENTS
 from protocol.acp import jsonrpc, messages
 from protocol.jsontext import dig
 

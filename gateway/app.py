@@ -21,13 +21,13 @@ from gateway.config.load import load_config
 from gateway.config.schema import Caller, Config
 from gateway.config.secrets import ensure_local_secret
 from gateway.core.gateway import Gateway
+from gateway.doors.agent_tools import server as tools
 from gateway.http import server
 from gateway.model.codes import NotYet, SetupError
 from gateway.store import settings
-from gateway.store.database import StoreUnavailable
-from gateway.store.folder import FolderBusy, StateFolder, announced_url
-from gateway.store.whole import open_store
-from gateway.tools import server as tools
+from gateway.store.admin import open_store
+from gateway.store.engine.database import StoreUnavailable
+from gateway.store.engine.folder import FolderBusy, StateFolder, announced_url
 from protocol.ids import new_id
 
 log = structlog.get_logger()

@@ -10,7 +10,7 @@ from itertools import count
 import aiohttp
 import psutil
 
-from gateway.store.postgres import connection
+from gateway.store.engine.postgres import connection
 from tests.support.delegate import result, update
 from tests.support.gateway import free_port, run_command
 from tests.support.waiting import alive, until

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from gateway.store.folder import StateFolder
+from gateway.store.engine.folder import StateFolder
 from tests.support.delegate import failed, result, update
 from tests.support.gateway import run_command
 from tests.support.waiting import until

@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from gateway.config.schema import Config, GatewaySettings
 from gateway.config.secrets import Secret
-from gateway.core import moves
+from gateway.core.runner import transitions
 from gateway.links.link import Outcome
 from gateway.model import clock
 from gateway.model.codes import Code, failure
@@ -22,9 +22,12 @@ from gateway.model.states import IllegalMove, QuestionState, TaskState
 from gateway.model.tasks import Task
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine, Usage
-from gateway.store import claims, events, questions, sessions, steps, tasks, usage
-from gateway.store.database import Conflict
-from gateway.store.whole import open_store
+from gateway.store.accounting import usage
+from gateway.store.admin import open_store
+from gateway.store.cluster import claims
+from gateway.store.engine.database import Conflict
+from gateway.store.sessions import events, sessions
+from gateway.store.tasks import questions, tasks, writes
 
 SESSION = SessionRecord(id="s", caller="c", origin="api", idle_secs=3600, created_at=clock.now())
 LINK = Conversation("session/s", 0, "upstream")
@@ -76,18 +79,18 @@ class Store(RuleBasedStateMachine):
 
     def move(self, view, task, new_events, legal, used=None):
         holder, before = view
-        step = steps.Step(
-            holder, task, new_events, steps.Placing(self.lanes[task.id]), used=used, withdraw=task.state != "running"
+        step = writes.Step(
+            holder, task, new_events, writes.Placing(self.lanes[task.id]), used=used, withdraw=task.state != "running"
         )
         lane = self.lanes[task.id]
         rivals = [one for one in self.tasks.values() if one.state == "running" and self.lanes[one.id] == lane]
         if not (legal and self.holds(*view)) or (task.state == "running" and lane and rivals):
-            with pytest.raises((steps.FenceLost, IllegalMove, Conflict)):
-                self.write(steps.advance, [(before, step)])
+            with pytest.raises((writes.FenceLost, IllegalMove, Conflict)):
+                self.write(writes.advance, [(before, step)])
             return view
-        self.write(steps.advance, [(before, step)])
+        self.write(writes.advance, [(before, step)])
         if task.ended:
-            self.write(steps.advance, [(before, step)])  # the same ending again
+            self.write(writes.advance, [(before, step)])  # the same ending again
         withdrawn = [key for key, (owner, state) in self.asked.items() if (owner, state) == (task.id, "open")]
         self.asked |= dict.fromkeys(withdrawn, (task.id, "withdrawn"))
         self.tasks[task.id], self.head = task, self.head + len(new_events) + len(withdrawn)
@@ -96,10 +99,10 @@ class Store(RuleBasedStateMachine):
     @rule(target=views, id=st.sampled_from("abcd"), lane=st.sampled_from(["lane", None]))
     def accept(self, id, lane):
         task = new_task(id)
-        step = steps.Step(self.holder, task, moves.accepted(task), steps.Placing(lane))
-        call = steps.accept, [(step, sessions.Entry(SESSION))]
+        step = writes.Step(self.holder, task, transitions.accepted(task), writes.Placing(lane))
+        call = writes.accept, [(step, sessions.Entry(SESSION))]
         if id in self.tasks:
-            with pytest.raises(steps.AlreadyStored):
+            with pytest.raises(writes.AlreadyStored):
                 self.write(*call)
         else:
             self.write(*call)
@@ -108,20 +111,20 @@ class Store(RuleBasedStateMachine):
 
     @rule(target=views, view=views.filter(lambda view: view[1].state != "running"))
     def start(self, view):
-        return self.move(view, *moves.started(view[1], LINK, None), legal=view[1].state == "queued")
+        return self.move(view, *transitions.started(view[1], LINK, None), legal=view[1].state == "queued")
 
     @rule(target=views, view=views.filter(lambda view: view[1].state == "running"))
     def requeue(self, view):
-        unsent = moves.attempt_failed(view[1], failure(Code.UNAVAILABLE, "down"), sent=False)
-        return self.move(view, *moves.requeued(unsent, Turn(), None), legal=True)
+        unsent = transitions.attempt_failed(view[1], failure(Code.UNAVAILABLE, "down"), sent=False)
+        return self.move(view, *transitions.requeued(unsent, Turn(), None), legal=True)
 
     @rule(target=views, view=views, code=st.sampled_from([None, Code.CANCELLED, Code.INTERRUPTED]))
     def end(self, view, code):
         before, spent = view[1], Usage(total_tokens=1)
         turn = self.read(events.turn_of, "s", before.id)
-        task, last = moves.ended(before, Outcome(error=code and failure(code, "x"), usage=spent), turn)
+        task, last = transitions.ended(before, Outcome(error=code and failure(code, "x"), usage=spent), turn)
         legal = before.state == "running" or (before.state == "queued" and code is not None)
-        return self.move(view, task, last, legal, moves.used(task, spent, None))
+        return self.move(view, task, last, legal, transitions.used(task, spent, None))
 
     @rule(view=views.filter(lambda view: view[1].state == "running"))
     def ask(self, view):
@@ -129,13 +132,13 @@ class Store(RuleBasedStateMachine):
         now, key = clock.now(), str(len(self.asked))
         whose = {"caller": "c", "session": "s", "task": task.id, "delegate": "d"}
         question = Question(id=key, kind="input", text="?", created_at=now, expires_at=now + timedelta(1), **whose)
-        step = steps.Step(holder, task, [event(Kind.TOOL_CALL, {"id": key}), event(Kind.QUESTION_OPENED, question)])
+        step = writes.Step(holder, task, [event(Kind.TOOL_CALL, {"id": key}), event(Kind.QUESTION_OPENED, question)])
         if self.holds(*view):
-            self.write(steps.checkpoint, step)
+            self.write(writes.checkpoint, step)
             self.asked[key], self.head = (task.id, "open"), self.head + 2
         else:
-            with pytest.raises(steps.FenceLost):
-                self.write(steps.checkpoint, step)
+            with pytest.raises(writes.FenceLost):
+                self.write(writes.checkpoint, step)
 
     @rule(key=st.sampled_from("012"))
     def answer(self, key):
@@ -193,7 +196,9 @@ async def database(open_database):
 
 
 def accept(database, task):
-    return database.write_together(steps.accept, (steps.Step("h", task, moves.accepted(task)), sessions.Entry(SESSION)))
+    return database.write_together(
+        writes.accept, (writes.Step("h", task, transitions.accepted(task)), sessions.Entry(SESSION))
+    )
 
 
 def test_any_order_of_verbs(request, open_database):
@@ -215,12 +220,12 @@ async def test_tasks_that_end_together_each_get_their_own_ending_unless_one_has_
     await asyncio.gather(*(accept(database, task) for task in queued))
 
     def end(task, holder="h"):
-        ended, last = moves.ended(task, Outcome(error=failure(Code.CANCELLED, task.id)), Turn())
-        return database.write_together(steps.advance, (task, steps.Step(holder, ended, last)))
+        ended, last = transitions.ended(task, Outcome(error=failure(Code.CANCELLED, task.id)), Turn())
+        return database.write_together(writes.advance, (task, writes.Step(holder, ended, last)))
 
     await asyncio.gather(*map(end, queued[:67]))
     results = await asyncio.gather(end(queued[67]), end(queued[68], "stale"), end(queued[69]), return_exceptions=True)
-    assert [type(result) for result in results] == [type(None), steps.FenceLost, type(None)]
+    assert [type(result) for result in results] == [type(None), writes.FenceLost, type(None)]
     log = (await database.read(events.after, "s", 0, 1000)).events
     assert [entry.seq for entry in log] == list(range(1, 140))
     for task in (*queued[:68], queued[69]):

@@ -20,7 +20,7 @@ from gateway.config.address import Address
 from gateway.config.keys import client_context
 from gateway.config.schema import Config
 from gateway.model.codes import Code, SetupError
-from gateway.store.folder import FolderBusy, announced_url
+from gateway.store.engine.folder import FolderBusy, announced_url
 
 T = TypeVar("T")
 

@@ -14,14 +14,14 @@ from gateway.cli.terminal import note, print_json, print_table
 from gateway.config.schema import Config
 from gateway.config.secrets import UNREADABLE
 from gateway.model.codes import SetupError
-from gateway.store import whole
+from gateway.store import admin
 
 
 def backup(
     file: Annotated[Path, typer.Argument(help="A new file.")], config: ConfigPath = None, json: Json = False
 ) -> None:
     """Copy the store to a file. The gateway may be running."""
-    _copy(lambda loaded: whole.back_up(loaded, file), config, json, f"saved in {file}")
+    _copy(lambda loaded: admin.back_up(loaded, file), config, json, f"saved in {file}")
 
 
 def restore(
@@ -34,12 +34,12 @@ def restore(
     A replaced SQLite store is kept beside it, and a PostgreSQL database must be empty.
     Tasks that were unfinished in the backup end INTERRUPTED, and are not rerun.
     """
-    _copy(lambda loaded: whole.restore(loaded, file), config, json, f"restored from {file}")
+    _copy(lambda loaded: admin.restore(loaded, file), config, json, f"restored from {file}")
 
 
 def move_store(config: ConfigPath = None, json: Json = False) -> None:
     """Copy the state folder's SQLite store into gateway.database, and check the copy. Stop the gateway first."""
-    _copy(whole.move_to_postgres, config, json, "copied into gateway.database, and checked")
+    _copy(admin.move_to_postgres, config, json, "copied into gateway.database, and checked")
 
 
 def _copy(

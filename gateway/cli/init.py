@@ -9,9 +9,9 @@ from typing import Annotated
 import platformdirs
 import typer
 
+from gateway.agents.known import KNOWN_AGENTS, installed_agents
 from gateway.cli.host import SECRETS
 from gateway.cli.terminal import BAD_USAGE, fail, note, safe
-from gateway.config.agents import KNOWN_AGENTS, installed_agents
 from gateway.config.schema import APP
 
 _SECRET_FILES = ("admin.token", "client.token", "client.secret")

@@ -12,9 +12,9 @@ import msgspec
 import platformdirs
 from msgspec import Struct, inspect
 
+from gateway.agents.known import installed_agents
 from gateway.config import environment, secrets
 from gateway.config.address import Address
-from gateway.config.agents import installed_agents
 from gateway.config.keys import PrivateKey, PublicKey
 from gateway.config.presets import Preset
 from gateway.config.schema import (

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import platformdirs
 from msgspec import Meta, Struct, field
 
+from gateway.agents.known import KNOWN_AGENTS, TokenReports
 from gateway.config.address import Address
-from gateway.config.agents import KNOWN_AGENTS, TokenReports
 from gateway.config.keys import PrivateKey, PublicKey
 from gateway.config.presets import BUILT_IN, Preset, ToolName
 from gateway.config.secrets import UNREADABLE, Secret

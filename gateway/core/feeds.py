@@ -12,8 +12,8 @@ from gateway.config.schema import Limits
 from gateway.model.api import Page
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Event, Kind
-from gateway.store import events
-from gateway.store.database import Database, StoreUnavailable
+from gateway.store.engine.database import Database, StoreUnavailable
+from gateway.store.sessions import events
 
 _STRETCH_EVENTS = 500
 _LEAST_WAIT_SECS = 0.05

@@ -10,33 +10,33 @@ import structlog
 from gateway import metrics
 from gateway.background import Background
 from gateway.config.schema import Config
-from gateway.core.agent_tools import AgentTools
-from gateway.core.allowances import Allowances
-from gateway.core.delegates import Delegates
-from gateway.core.errands import Errands
+from gateway.core.access.quotas import Allowances
+from gateway.core.access.sign_in import SignIns
+from gateway.core.access.tool_grants import Grants
+from gateway.core.cluster.lease import Membership
+from gateway.core.cluster.peers import Peers
+from gateway.core.cluster.remote_calls import Errands
+from gateway.core.dispatch.delegates import Delegates
 from gateway.core.feeds import Feeds
-from gateway.core.forks import Forks
-from gateway.core.grants import Grants
-from gateway.core.intake import Intake
-from gateway.core.lifecycle import Lifecycle
-from gateway.core.membership import Membership
 from gateway.core.node import Node
-from gateway.core.peers import Peers
-from gateway.core.questions import Questions
-from gateway.core.reports import Reports
-from gateway.core.retention import Retention
-from gateway.core.reviews import Reviews
-from gateway.core.runs import Runs
-from gateway.core.seat import Lanes
-from gateway.core.sessions import Sessions
-from gateway.core.sign_in import SignIns
-from gateway.core.tasks import Tasks
-from gateway.core.webhooks import Webhooks
+from gateway.core.runner.active import Runs
+from gateway.core.runner.intake import Intake
+from gateway.core.runner.slots import Lanes
+from gateway.core.upkeep.retention import Retention
+from gateway.core.upkeep.webhooks import Webhooks
+from gateway.core.verbs.agent_tools import AgentTools
+from gateway.core.verbs.forks import Forks
+from gateway.core.verbs.lifecycle import Lifecycle
+from gateway.core.verbs.questions import Questions
+from gateway.core.verbs.reports import Reports
+from gateway.core.verbs.reviews import Reviews
+from gateway.core.verbs.sessions import Sessions
+from gateway.core.verbs.tasks import Tasks
 from gateway.core.workspaces import Workspaces
 from gateway.model import clock
 from gateway.model.states import TaskState
 from gateway.store import settings
-from gateway.store.database import Database, SharedDatabase, StoreUnavailable
+from gateway.store.engine.database import Database, SharedDatabase, StoreUnavailable
 from protocol.ids import new_id
 
 log = structlog.get_logger()

@@ -4,16 +4,16 @@ from msgspec import Struct
 
 from gateway.background import Background
 from gateway.config.schema import Config, Limits
-from gateway.core.allowances import Allowances
-from gateway.core.errands import Errands
+from gateway.core.access.quotas import Allowances
+from gateway.core.access.tool_grants import Grants
+from gateway.core.cluster.peers import Peers
+from gateway.core.cluster.remote_calls import Errands
+from gateway.core.dispatch.router import Router
 from gateway.core.feeds import Feeds
-from gateway.core.grants import Grants
-from gateway.core.peers import Peers
-from gateway.core.reports import Reports
-from gateway.core.router import Router
-from gateway.core.seat import Lanes
+from gateway.core.runner.slots import Lanes
+from gateway.core.verbs.reports import Reports
 from gateway.core.workspaces import Workspaces
-from gateway.store.database import Database
+from gateway.store.engine.database import Database
 
 STORE_RETRY_SECS = 0.25
 

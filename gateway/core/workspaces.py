@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gateway.config.presets import Preset
 from gateway.config.schema import Config
-from gateway.core.peers import Peers
+from gateway.core.cluster.peers import Peers
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import SessionRecord
 from gateway.model.workspaces import Workspace, WorkspaceRecord

@@ -1,1 +1,1 @@
-"""The HTTP doors. They translate to the verbs of `core` and decide nothing else."""
+"""The server that the HTTP doors share: connections, authentication and limits."""

@@ -14,7 +14,7 @@ from gateway.http.connections import connection_of
 from gateway.http.hosts import is_foreign
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
-from gateway.store.marks import Mark
+from gateway.store.nonces import Mark
 from protocol import ldp
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Auth:
 
     async def sign_reply(self, request: web.Request, response: web.StreamResponse) -> None:
         if keys := self._config.gateway.private_key:
-            from gateway.http import signed_replies  # slow to import, and most gateways never need it
+            from gateway.doors.ldp import signed_replies  # slow to import, and most gateways never need it
 
             await signed_replies.sign(keys, request, response, request.get(_VERIFIED_WHOLE, False))
 

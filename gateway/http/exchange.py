@@ -20,7 +20,7 @@ from gateway.http.connections import connection_of
 from gateway.http.hosts import check_host
 from gateway.model.api import Problem
 from gateway.model.codes import Code, Refusal
-from gateway.store.database import StoreUnavailable
+from gateway.store.engine.database import StoreUnavailable
 from protocol import jsontext, ldp
 
 T = TypeVar("T")

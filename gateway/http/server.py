@@ -12,10 +12,11 @@ from aiohttp import web
 from gateway.config.address import Address
 from gateway.config.keys import server_context
 from gateway.core.gateway import Gateway
-from gateway.http import api, exchange
+from gateway.doors.ldp.door import LdpDoor
+from gateway.doors.v1 import api
+from gateway.http import exchange
 from gateway.http.auth import Auth
 from gateway.http.connections import Connection, Connections
-from gateway.http.ldp_door import LdpDoor
 from gateway.model.codes import SetupError
 
 _BACKLOG = 4096

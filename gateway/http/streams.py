@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 
 from aiohttp import web
 
-from gateway.store.database import StoreUnavailable
+from gateway.store.engine.database import StoreUnavailable
 from protocol import sse
 
 _HEADERS = {"Content-Type": sse.MEDIA_TYPE, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}

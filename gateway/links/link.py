@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from gateway.fairness import Places
-from gateway.links.health import Standing
+from gateway.links.breaker import Standing
 from gateway.model import clock
 from gateway.model.api import LinkStatus
 from gateway.model.events import Kind

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gateway.config.agents import KNOWN_AGENTS
+from gateway.agents.known import KNOWN_AGENTS
 from gateway.config.schema import AcpDelegateSettings, Config, LdpDelegateSettings
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool

@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing, suppress
 
 from gateway.config.schema import Config
-from gateway.store.folder import database_in
-from gateway.store.whole import postgres_url, refuse_unmoved_store
+from gateway.store.admin import postgres_url, refuse_unmoved_store
+from gateway.store.engine.folder import database_in
 
 _ID = "SELECT value FROM settings WHERE name = 'id'"
 
@@ -13,7 +13,7 @@ _ID = "SELECT value FROM settings WHERE name = 'id'"
 async def stored_id(config: Config) -> str | None:
     """The id that the gateway made for itself at its first start. Raises `SetupError` if PostgreSQL is of no use."""
     if url := postgres_url(config):
-        from gateway.store.postgres import admin
+        from gateway.store.engine.postgres import admin
 
         refuse_unmoved_store(config)
         async with admin.connected(url) as wire:

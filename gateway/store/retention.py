@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from gateway.model.sessions import session_scope
 from gateway.model.tasks import Task
-from gateway.store import sessions, tasks
-from gateway.store.database import Sql, fit_page
+from gateway.store.engine.database import Sql, fit_page
+from gateway.store.sessions import sessions
+from gateway.store.tasks import tasks
 
 _SESSIONS, _TASKS, _ROWS = 25, 100, 500
 _NOTICE_SECS = 86_400

@@ -1,6 +1,6 @@
 """Values that the gateway makes once and keeps."""
 
-from gateway.store.database import Sql
+from gateway.store.engine.database import Sql
 
 
 async def get_or_set(sql: Sql, name: str, value: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 import structlog
 
 from gateway.config.schema import Limits
-from gateway.links.acp.process import AgentProcess
 from gateway.model.codes import Code, failure
+from gateway.processes.process import AgentProcess
 from protocol.acp import jsonrpc, messages
 from protocol.ldp import LdpError
 from protocol.lines import LineTooLong

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from gateway.config.agents import KNOWN_AGENTS, UNKNOWN_AGENT, AgentProfile, recognise
+from gateway.agents.known import KNOWN_AGENTS, UNKNOWN_AGENT, AgentProfile, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp.connection import AgentGone
 from gateway.links.acp.pool import ProcessPool

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.config.agents import TokenReports
+from gateway.agents.known import TokenReports
 from gateway.model.usage import Usage
 from protocol.acp.messages import Cost, TokenUsage
 from protocol.jsontext import dig, salvage

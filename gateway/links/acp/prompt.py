@@ -4,7 +4,7 @@ import asyncio
 import re
 from typing import Any
 
-from gateway.config.agents import AgentProfile
+from gateway.agents.known import AgentProfile
 from gateway.links.link import Journal
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from gateway import __version__
+from gateway.agents.known import UNKNOWN_AGENT, AgentProfile
 from gateway.background import Background, parse_aside
-from gateway.config.agents import UNKNOWN_AGENT, AgentProfile
 from gateway.config.schema import APP, AcpDelegateSettings, Limits
 from gateway.links.acp import questions
 from gateway.links.acp.connection import AgentGone, Connection, Pending

@@ -1,0 +1,1 @@
+"""What callers and agents may do and spend."""

@@ -1,0 +1,78 @@
+"""Callers' rate limits and daily budgets."""
+
+import asyncio
+import math
+import time
+from datetime import timedelta
+
+from gateway.config.schema import Caller, Config
+from gateway.core.access.budgets import Account
+from gateway.core.feeds import Feeds
+from gateway.model import clock
+from gateway.model.codes import Code, Refusal
+from gateway.model.reports import BudgetStatus
+from gateway.store import settings
+from gateway.store.accounting import budgets
+from gateway.store.engine.database import Database
+from protocol.ldp import Budget
+
+
+class Allowances:
+    def __init__(self, config: Config, database: Database, feeds: Feeds) -> None:
+        self.accounts: dict[str, Account] = {}
+        self._config = config
+        self._database = database
+        self._feeds = feeds
+        self._busy_until: dict[str, float] = {}  # when each caller's bucket will be full again
+        self._unsaved: set[str] = set()
+
+    async def configure(self) -> None:
+        accounts = {}
+        for caller in self._config.callers:
+            if caller.budget:
+                accounts[caller.name] = self.accounts.get(caller.name) or await self._open(caller.name, caller.budget)
+            if rate := caller.rate_per_sec:
+                stored = await self._database.read(settings.get, f"rate/{caller.name}")
+                until = self._busy_until.get(caller.name, float(stored or 0))
+                self._busy_until[caller.name] = min(until, time.time() + _burst_secs(rate))
+        for name, account in self.accounts.items():
+            budget = (kept := self._config.caller(name)) and kept.budget
+            account.change_to(budget or Budget())
+        self.accounts = accounts
+
+    async def save(self) -> None:
+        while self._unsaved:
+            name = self._unsaved.pop()
+            await self._database.write(settings.put, f"rate/{name}", str(self._busy_until[name]))
+
+    async def exchange(self) -> None:
+        await asyncio.gather(*(account.exchange() for account in self.accounts.values()))
+
+    def status(self, caller: Caller) -> list[BudgetStatus]:
+        return [
+            BudgetStatus(name, account.budget, account.spent, clock.midnight() + timedelta(days=1))
+            for name, account in self.accounts.items()
+            if caller.may_see(name)
+        ]
+
+    def admit(self, caller: Caller) -> None:
+        """Count a new task, or refuse it."""
+        if (account := self.accounts.get(caller.name)) and (error := account.exhausted()):
+            secs = (clock.midnight() + timedelta(days=1) - clock.now()).total_seconds()
+            raise Refusal(Code.BUDGET_EXCEEDED, error.message, retry_after=math.ceil(secs))
+        if rate := caller.rate_per_sec:
+            now = time.time()
+            until = max(self._busy_until.get(caller.name, 0), now) + 1 / rate
+            if (early := until - now - _burst_secs(rate)) > 1e-3:
+                detail = f"this caller may send {rate:g} tasks a second (rate_per_sec)"
+                raise Refusal(Code.RATE_LIMITED, detail, retry_after=math.ceil(early))
+            self._busy_until[caller.name] = until
+            self._unsaved.add(caller.name)
+
+    async def _open(self, caller: str, budget: Budget) -> Account:
+        balance = await self._database.write(budgets.recount, caller)
+        return Account(caller, budget, balance, self._database, self._feeds)
+
+
+def _burst_secs(rate: float) -> float:
+    return max(1, 1 / rate)

@@ -1,0 +1,40 @@
+"""Credentials for the agents' tools. Each names one conversation and its tools, and dies with the gateway."""
+
+import os
+import secrets
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.core.access import signed_tokens
+from protocol.acp.messages import TOOL_SERVER
+
+_BRIDGE = str(Path(__file__).parents[2] / "doors/agent_tools/bridge.py")
+
+
+class Grant(Struct, frozen=True):
+    delegate: str
+    scope: str
+    tools: tuple[str, ...]
+
+
+class Grants:
+    def __init__(self) -> None:
+        self._key = secrets.token_bytes(32)
+        # Not in the state folder, which agents may be kept out of, and short enough for a socket's name.
+        self.socket = Path(tempfile.gettempdir(), f"ldp-gateway-{secrets.token_hex(8)}.sock")
+
+    def server_for(self, grant: Grant) -> dict[str, Any]:
+        """An entry for `mcpServers`."""
+        return {
+            "name": TOOL_SERVER,
+            "command": sys.executable,
+            "args": ["-I", "-S", _BRIDGE, os.fspath(self.socket)],
+            "env": [{"name": "LDP_GATEWAY_GRANT", "value": signed_tokens.seal(grant, self._key)}],
+        }
+
+    def read(self, credential: bytes) -> Grant | None:
+        return signed_tokens.unseal(credential, Grant, lambda _: self._key)

@@ -1,0 +1,1 @@
+"""The delegates, and choosing one for a task."""

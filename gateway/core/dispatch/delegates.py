@@ -1,0 +1,204 @@
+"""The configured delegates: keeping their cards fresh, and presenting them as one."""
+
+import asyncio
+from collections.abc import Iterator
+from random import Random
+
+from msgspec.structs import replace
+
+from gateway import __version__
+from gateway.background import Background
+from gateway.config.schema import APP, Caller, Config, DelegateSettings, LdpDelegateSettings
+from gateway.core.cluster.peers import Peers
+from gateway.core.dispatch.router import Router
+from gateway.links.absent import AbsentDelegate, offer_of
+from gateway.links.acp.delegate import AcpDelegate
+from gateway.links.acp.pool import ProcessPool
+from gateway.links.ldp.delegate import LdpDelegate
+from gateway.links.link import Delegate
+from gateway.model.api import DelegateStatus
+from gateway.model.codes import Code, Refusal
+from gateway.model.nodes import Offer
+from gateway.model.routes import Route
+from gateway.model.sessions import Conversation, SessionRecord
+from gateway.store.engine.database import Database
+from gateway.store.tasks import tasks
+from protocol import jsontext
+from protocol.ldp import Capability, IdentityCard, Quality, extension
+
+_FIRST_RECHECK_SECS, _LAST_RECHECK_SECS = 0.25, 5.0
+_DISCOVERY_WAIT_SECS = 1
+_LISTED_LINKS = 100
+
+
+class Delegates:
+    def __init__(self, config: Config, gateway_id: str, database: Database, peers: Peers, lease: int) -> None:
+        self._config = config
+        self._gateway_id = gateway_id
+        self._database = database
+        self._peers = peers
+        self._background = Background()
+        self._lease = lease
+        self.pool = ProcessPool(config.limits)
+        self._known: dict[str, Delegate] = {}  # also those that were removed, while tasks still have them
+        self._own: list[Delegate] = []
+        self._all: list[Delegate] = []  # with those that only other nodes have
+        self.router = Router(config, self._all, Random())
+        self._looked_at = 0.0
+
+    async def start(self) -> None:
+        await self.router.load(self._database)
+        await self.configure()
+
+    async def configure(self) -> None:
+        for delegate in self._known.values():
+            delegate.configured = False
+        self._own = list(map(self._configured, self._config.delegates))
+        self.see_peers()
+        self.pool.resized()
+        await self._discover(self._own)
+
+    def see_peers(self) -> None:
+        theirs = {offer.name for peer in self._peers.others for offer in peer.record.delegates}
+        self._all[:] = [*self._own, *map(self.absent, sorted(theirs - {one.name for one in self._own}))]
+
+    def offers(self) -> list[Offer]:
+        return list(map(offer_of, self._own))
+
+    def absent(self, name: str) -> Delegate:
+        """As the fittest of the other nodes has it."""
+        offered = [(peer, one) for peer in self._peers.others for one in peer.record.delegates if one.name == name]
+        if not offered:
+            return AbsentDelegate(name)
+        peer, offer = min(offered, key=lambda pair: (pair[0].holder is None, pair[1].problem is not None))
+        return AbsentDelegate(name, offer, None if peer.holder else f"its node is away: {peer.name}")
+
+    async def stop_agents(self) -> None:
+        agents = [one for one in self._known.values() if one.kind == "acp"]
+        stopping = [one.close_link(link.conversation.scope, None) for one in agents for link in one.links()]
+        await asyncio.gather(*filter(None, stopping))
+
+    async def close(self) -> None:
+        await self._background.finish()
+        await asyncio.gather(*(delegate.close() for delegate in self._known.values()))
+
+    def __iter__(self) -> Iterator[Delegate]:
+        """This node's own."""
+        return iter(self._own)
+
+    def named(self, name: str) -> Delegate:
+        return next((delegate for delegate in self._all if delegate.name == name), None) or AbsentDelegate(name)
+
+    def check_exists(self, name: str | None) -> None:
+        if name is not None and all(delegate.name != name for delegate in self._all):
+            raise self.router.refusal("", name, ())
+
+    async def choose(
+        self, skill: str, named: str | None, session: SessionRecord, hops: tuple[str, ...] = ()
+    ) -> tuple[Delegate, Route]:
+        if not (able := self.router.able(skill, named, hops)):
+            await self._look_again()
+            if not (able := self.router.able(skill, named, hops)):
+                raise self.router.refusal(skill, named, hops)
+        if workspace := session.workspace:
+            if not (able := [one for one in able if not self._peers.lacks(workspace.node, one.name)]):
+                problem = f"this session's workspace is on node {workspace.node}, which has no such delegate or skill"
+                raise Refusal(Code.NO_DELEGATE, problem)
+            able = [delegate for delegate in able if delegate.kind == "acp"] or able  # only an agent can work there
+        if len(able) > 1:
+            names, current = [delegate.name for delegate in able], session.delegate
+            if current not in names and any(session.context_with(one.context) == "session" for one in able):
+                current = await self._database.read(tasks.conversing, session.id, names, or_queued=True)
+            if current in names:
+                return self.named(current), Route("the session's conversation is there")
+        return self.router.choose(skill, able, named is not None)
+
+    async def _look_again(self) -> None:
+        """A skill may be newer than our cards. Asking for one that nobody has must not flood the delegates."""
+        now = asyncio.get_running_loop().time()
+        everyone = now > self._looked_at + _DISCOVERY_WAIT_SECS
+        self._looked_at = now if everyone else self._looked_at
+        await self._discover([one for one in self._own if not one.skills or (everyone and one.kind == "ldp")])
+
+    async def close_links(self, scope: str, stored: dict[str, Conversation]) -> None:
+        stopping = [delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._known.values()]
+        await asyncio.shield(asyncio.gather(*filter(None, stopping)))
+
+    def live_scopes(self) -> set[str]:
+        return {link.conversation.scope for delegate in self._all for link in delegate.links()}
+
+    def card(self, endpoint: str) -> IdentityCard:
+        skills, routes = dict[str, Capability](), dict[str, tuple[str, ...]]()
+        for delegate in self._all:
+            for name, skill in delegate.skills.items():
+                route = delegate.routes.get(name, ())
+                if name not in routes or len(route) < len(routes[name]):
+                    quality = replace(skill.quality or Quality(), supports_streaming=True)
+                    skills[name], routes[name] = replace(skill, quality=quality), route
+        through = jsontext.encode({name: route for name, route in routes.items() if route}).decode()
+        return IdentityCard(
+            delegate_id=self._gateway_id,
+            name=APP,
+            description="Relays each task to a delegate that has its skill",
+            model_family=APP,
+            model_version=__version__,
+            trust_domain=self._config.gateway.trust,
+            capabilities=tuple(skills.values()),
+            endpoint=endpoint,
+            metadata={extension.CARD_KEY: str(extension.VERSION), extension.ROUTES_KEY: through},
+        )
+
+    def status(self, caller: Caller) -> list[DelegateStatus]:
+        statuses = []
+        for delegate in self._all:
+            skills = [skill for skill in delegate.skills if caller.may_use(skill)]
+            links = [link for link in delegate.links() if caller.may_see(link.caller)]
+            if skills or caller.skills is None or caller.operator:
+                status = DelegateStatus(
+                    name=delegate.name,
+                    kind=delegate.kind,
+                    skills=skills,
+                    context=delegate.context,
+                    health=delegate.standing.health,
+                    resting_secs=round(delegate.standing.resting_secs, 1),
+                    running=delegate.load,
+                    standing={skill: self.router.standing(delegate, skill) for skill in skills},
+                    problem=delegate.standing.problem if caller.operator else None,
+                    active_sessions=len(links),
+                    sessions=[link.status() for link in links[:_LISTED_LINKS]],
+                )
+                statuses.append(status)
+        return statuses
+
+    def _configured(self, settings: DelegateSettings) -> Delegate:
+        key, config = f"{type(settings).__name__}/{settings.name}", self._config
+        if delegate := self._known.get(key):
+            delegate.configure(settings)
+            return delegate
+        self._known[key] = delegate = (
+            LdpDelegate(settings, config, self._gateway_id)
+            if isinstance(settings, LdpDelegateSettings)
+            else AcpDelegate(settings, config.limits, self.pool, self._lease, config.gateway.workspace_dir)
+        )
+        self._background.start(self._look_after(key, delegate))
+        return delegate
+
+    async def _discover(self, delegates: list[Delegate]) -> None:
+        """Wait a moment for them; a slow one is picked up when it answers."""
+        if delegates:
+            asking = [self._background.start(delegate.refresh()) for delegate in delegates]
+            await asyncio.wait(asking, timeout=_DISCOVERY_WAIT_SECS)
+
+    async def _look_after(self, key: str, delegate: Delegate) -> None:
+        """Keep its card fresh, and close it once it is removed and has no task left."""
+        pause, since_refresh = _FIRST_RECHECK_SECS, 0.0
+        while delegate.configured or delegate.load:
+            await asyncio.sleep(pause)
+            since_refresh += pause
+            if delegate.standing.problem or since_refresh >= self._config.limits.card_secs:
+                await delegate.refresh()
+                since_refresh = 0
+            delegate.links()  # listing them lets the expired ones go
+            pause = min(pause * 1.5, _LAST_RECHECK_SECS) if delegate.standing.problem else 1
+        del self._known[key]
+        await delegate.close()

@@ -1,0 +1,1 @@
+"""Taking each task to its one ending. Start with `run.py`."""

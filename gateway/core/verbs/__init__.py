@@ -1,0 +1,1 @@
+"""What a caller can ask for. Every door translates to these."""

@@ -1,0 +1,110 @@
+"""Starting a fresh context: in a new session, or within the same one."""
+
+from gateway.config.schema import Caller
+from gateway.core.dispatch.delegates import Delegates
+from gateway.core.node import Node
+from gateway.core.verbs.ids import check_ids
+from gateway.core.verbs.sessions import Sessions
+from gateway.core.verbs.tasks import Arrival, Tasks
+from gateway.model.api import ContinueRequest, ForkRequest, TaskRequest
+from gateway.model.codes import Code, Refusal
+from gateway.model.history import transcript
+from gateway.model.sessions import Frame, Parent, Said, Session, SessionRecord
+from gateway.model.tasks import Origin, Task
+from gateway.store.sessions import history, sessions
+from protocol import jsontext
+from protocol.ids import new_id
+
+_SUMMARISE = (
+    "Summarise the conversation above for someone who will carry on its work without having seen it. Keep its goals, "
+    "decisions, names, paths and open questions. Use no tools, do none of its work, and reply with the summary alone."
+)
+
+
+class Forks:
+    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, tasks: Tasks) -> None:
+        self._node = node
+        self._delegates = delegates
+        self._sessions = sessions
+        self._tasks = tasks
+        self._fork_on = node.errands.portable("fork", self._fork)
+
+    async def fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
+        check_ids(self._node.limits.id_chars, id=request.id)
+        parent = await self._sessions.visible(caller, parent_id)
+        self._delegates.check_exists(request.delegate)
+        self._sessions.check_project(caller, parent.project)
+        return await self._fork_on(self._sessions.host_for(parent, request.delegate), caller, parent.id, request)
+
+    async def _fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
+        parent = await self._sessions.get(caller, parent_id)
+        told, head = await self._node.database.read(history.for_fork, parent.id, self._node.limits.context_bytes)
+        child = self._sessions.draft(
+            caller,
+            request.id,
+            parent=Parent(parent.id, head, request.mode),
+            project=parent.project,
+            preset=parent.preset,
+            delegate=request.delegate or parent.delegate,
+            title=parent.title,
+            labels=parent.labels,
+            instructions=parent.instructions,
+            own_context=True,
+        )
+        seed = [*told.seed, *told.turns]
+        if told.cut:
+            seed.insert(0, Said("system", "The oldest part of this conversation is left out (limits.context_bytes)."))
+        if told.still_running:
+            seed.append(Said("system", "A turn had not ended when this conversation was forked, and is left out."))
+
+        async def store(ready: SessionRecord) -> bool:
+            if request.mode == "summary" and seed:
+                await self._summarise(caller, ready, seed, parent.skill)
+                return True
+            return await self._node.database.write(sessions.create, ready, Frame(0, seed))
+
+        # A merge must not remove its files while they are copied.
+        async with self._node.workspaces.lock("session", parent.id):
+            return await self._sessions.open(child, await self._sessions.visible(caller, parent.id), store)
+
+    async def continue_(
+        self,
+        caller: Caller,
+        session_id: str,
+        request: ContinueRequest,
+        delegate: str | None = None,
+        origin: Origin | None = None,
+        traceparent: str | None = None,
+    ) -> Task:
+        session = await self._sessions.get(caller, session_id)
+        seed = self._sessions.read_seed(request.seed)
+        skill = request.skill or self._skill(caller, session.delegate, session.skill)
+        order = TaskRequest(skill, request.input, request.id, session.id, delegate)
+
+        async def enter(cached: bool) -> sessions.Entry:
+            record = await self._sessions.owned(caller, session.id)
+            return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
+
+        task = await self._tasks.submit(caller, order, Arrival(origin=origin, traceparent=traceparent), enter)
+        if not task.frame or (await self._node.database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
+            raise Refusal(Code.TASK_ID_CONFLICT, f"task {task.id!r} exists, and did not start a frame with this seed")
+        return task
+
+    async def _summarise(self, caller: Caller, child: SessionRecord, seed: list[Said], skill: str | None) -> None:
+        """The summary is the child's first task, alone in frame 0, and its text seeds frame 1."""
+        prompt = jsontext.raw(f"<conversation>\n{transcript(seed)}\n</conversation>\n\n{_SUMMARISE}")
+        order = TaskRequest(self._skill(caller, child.delegate, skill), prompt, f"summary-{new_id()}")
+
+        async def enter(cached: bool) -> sessions.Entry:
+            if not cached:
+                raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {child.id!r} belongs to another session")
+            return sessions.Entry(child, new=True, frame=Frame(1, seed, order.id))
+
+        await self._tasks.submit(caller, order, Arrival(), enter)
+
+    def _skill(self, caller: Caller, delegate: str | None, last: str | None) -> str:
+        """The last skill used, unless the session has moved to a delegate without it."""
+        offered = [skill for skill in self._delegates.named(delegate or "").skills if caller.may_use(skill)]
+        if skill := last if last in offered or not offered else offered[0]:
+            return skill
+        raise Refusal(Code.INVALID_MESSAGE, "this session has used no skill and has no delegate; name one")

@@ -1,0 +1,105 @@
+"""Looking at a session's work."""
+
+import os
+from collections.abc import AsyncIterator
+from itertools import islice
+
+from msgspec.structs import replace
+
+from gateway.config.schema import Caller
+from gateway.core.node import Node
+from gateway.core.verbs.sessions import Sessions
+from gateway.model.api import Page, Proposals
+from gateway.model.codes import Code, Refusal
+from gateway.model.workspaces import Artifact, Diff, WorkspaceRecord
+from gateway.workspaces import files, review
+
+_PIECE_BYTES = 2**20
+
+
+class Reviews:
+    def __init__(self, node: Node, sessions: Sessions) -> None:
+        self._limits = node.limits
+        self._workspaces = node.workspaces
+        self._sessions = sessions
+        self._diff_on = node.errands.portable("diff", self._diff)
+        self._proposals_on = node.errands.portable("proposals", self._proposals)
+        self._artifacts_on = node.errands.portable("artifacts", self._artifacts)
+        self._piece_on = node.errands.portable("piece", self._piece)
+
+    async def diff(self, caller: Caller, session_id: str) -> Diff:
+        return await self._diff_on(await self._host(caller, session_id), caller, session_id)
+
+    async def proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
+        return await self._proposals_on(await self._host(caller, session_id), caller, session_id, start, limit)
+
+    async def artifacts(self, caller: Caller, session_id: str, start: int, limit: int) -> Page[Artifact]:
+        """The files of a plain folder, or those that were changed in a worktree."""
+        return await self._artifacts_on(await self._host(caller, session_id), caller, session_id, start, limit)
+
+    async def artifact(self, caller: Caller, session_id: str, name: str) -> AsyncIterator[bytes]:
+        """At least one piece, and all of them from one version of the file."""
+        host, offset, version = await self._host(caller, session_id), 0, None
+        while True:
+            piece, found = await self._piece_on(host, caller, session_id, name, offset)
+            if version not in (None, found):
+                raise Refusal(Code.STALE_REVISION, "the file changed while it was being read")
+            yield piece
+            if len(piece) < _PIECE_BYTES:
+                return
+            offset, version = offset + len(piece), found
+
+    async def _host(self, caller: Caller, session_id: str) -> str | None:
+        return (await self._sessions.visible(caller, session_id)).workspace_node
+
+    async def _diff(self, caller: Caller, session_id: str) -> Diff:
+        record, warning = await self._restored(caller, session_id)
+        if not record.git_dir:
+            raise Refusal(Code.NO_WORKSPACE, "this session has no project, and so no diff; see its artifacts")
+        worktree = self._workspaces.worktree(record)
+        return replace(
+            await self._workspaces.aside(lambda: review.diff(worktree, self._limits.diff_bytes)), warning=warning
+        )
+
+    async def _proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
+        record, _ = await self._restored(caller, session_id)
+
+        def read() -> Proposals:
+            from gateway.workspaces import proposals  # YAML is slow to import, and most gateways never need it
+
+            found, outside = proposals.find(record.path), []
+            if record.git_dir:
+                worktree = self._workspaces.worktree(record)
+                outside = review.outside(worktree, review.changed_files(worktree))
+            more = str(start + limit) if len(found) > start + limit else None
+            return Proposals(found[start : start + limit], more, outside_files=outside)
+
+        return await self._workspaces.aside(read)
+
+    async def _artifacts(self, caller: Caller, session_id: str, start: int, limit: int) -> Page[Artifact]:
+        record, _ = await self._restored(caller, session_id)
+
+        def read() -> Page[Artifact]:
+            worktree = self._workspaces.worktree(record) if record.git_dir else None
+            names = review.changed_files(worktree) if worktree else files.names_in(record.path)
+            servable = filter(None, (files.artifact(record.path, name) for name in names))
+            found = list(islice(servable, start, start + limit + 1))
+            return Page(found[:limit], str(start + limit) if len(found) > limit else None)
+
+        return await self._workspaces.aside(read)
+
+    async def _piece(self, caller: Caller, session_id: str, name: str, offset: int) -> tuple[bytes, str]:
+        record, _ = await self._restored(caller, session_id)
+
+        def read() -> tuple[bytes, str]:
+            with files.open_inside(record.path, name) as file:
+                piece, status = os.pread(file.fileno(), _PIECE_BYTES, offset), os.fstat(file.fileno())
+            return piece, f"{status.st_ino}/{status.st_mtime_ns}"
+
+        return await self._workspaces.aside(read)
+
+    async def _restored(self, caller: Caller, session_id: str) -> tuple[WorkspaceRecord, str | None]:
+        async with self._workspaces.lock("session", session_id):  # so as not to bring back one that a merge is removing
+            session = await self._sessions.visible(caller, session_id)
+            self._sessions.check_project(caller, session.project)
+            return await self._sessions.restored(session)

@@ -1,0 +1,240 @@
+"""The verbs on sessions."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from cachetools import LRUCache
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+
+from gateway.config.presets import NO_PRESET, Preset
+from gateway.config.schema import Caller, Config
+from gateway.core.dispatch.delegates import Delegates
+from gateway.core.node import Node
+from gateway.core.runner.active import Runs
+from gateway.core.verbs.ids import check_ids, id_fault
+from gateway.core.workspaces import described
+from gateway.model import clock
+from gateway.model.api import Page, Seed, SessionChanges, SessionRequest
+from gateway.model.codes import Code, Refusal
+from gateway.model.events import Kind, event
+from gateway.model.history import Message, size_of
+from gateway.model.sessions import Frame, Said, Session, SessionRecord, session_scope
+from gateway.model.workspaces import WorkspaceRecord
+from gateway.store.engine.database import StoreUnavailable
+from gateway.store.sessions import events, history, sessions, views
+from protocol import jsontext
+from protocol.ids import new_id
+from protocol.ldp.handshake import DEFAULT_TTL_SECS, Proposal, expiry_grace
+
+_API_IDLE_SECS = 3600
+_NEVER_SECS = 1e12
+_STATUS_SECS = 3
+_DESCRIPTION_BYTES = 16 * 1024
+_CACHE_BYTES = 16 * 2**20
+
+
+class Sessions:
+    def __init__(self, node: Node, config: Config, delegates: Delegates, runs: Runs) -> None:
+        self._node = node
+        self._database = node.database
+        self._config = config
+        self._delegates = delegates
+        self._runs = runs
+        self._records = LRUCache[str, SessionRecord](_CACHE_BYTES, lambda record: len(jsontext.encode(record)) + 1000)
+        self._create_on = node.errands.portable("create", self._create)
+        self._status_on = node.errands.portable("status", node.workspaces.status, _STATUS_SECS)
+
+    def draft(
+        self, caller: Caller, id: str | None = None, origin: Literal["ldp", "api"] = "api", **facts: Any
+    ) -> SessionRecord:
+        """A session that is not stored yet."""
+        facts.setdefault("idle_secs", _API_IDLE_SECS)
+        now = clock.now()
+        # Retention frees an id, and a cached record must not pass for that of its next owner.
+        facts["revision"] = int(now.timestamp() * 1e6)
+        return SessionRecord(id=id or new_id(), caller=caller.name, origin=origin, created_at=now, **facts)
+
+    async def accept_proposal(self, caller: Caller, proposed_id: str, proposal: Proposal) -> str:
+        """Open an inbound LDP session, under the proposed id unless that is taken or unfit."""
+        limits, ttl_secs = self._node.limits, proposal.ttl_secs
+        if distrust := proposal.distrust(self._config.gateway.trust, caller.trust_domain):
+            raise Refusal(Code.SESSION_REJECTED, distrust)
+        if ttl_secs and ttl_secs > limits.session_ttl_max_secs:
+            raise Refusal(Code.SESSION_REJECTED, f"the longest TTL here is {limits.session_ttl_max_secs:g} s")
+        secs = ttl_secs or min(DEFAULT_TTL_SECS, limits.session_ttl_max_secs)
+        fit_id = None if id_fault(proposed_id, limits.id_chars) else proposed_id
+        session = self.draft(caller, fit_id, "ldp", idle_secs=secs + expiry_grace(secs))
+        while not await self._database.write(sessions.create, session):
+            session = replace(session, id=new_id())
+        self._records[session.id] = session
+        return session.id
+
+    async def create(self, caller: Caller, request: SessionRequest) -> Session:
+        check_ids(self._node.limits.id_chars, id=request.id)
+        _check_description(request.title, request.labels)
+        self.check_project(caller, request.project)
+        self._delegates.check_exists(request.delegate)
+        needs_one = request.project or self.preset(request.preset).workspace != "none"
+        host = self._node.peers.host_for(request.project, request.delegate) if needs_one else None
+        return await self._create_on(host, caller, request)
+
+    def host_for(self, session: SessionRecord, delegate: str | None) -> str | None:
+        """The node with its workspace, or the one that should make its next."""
+        if session.workspace:
+            return session.workspace.node
+        return self._node.peers.host_for(session.project, delegate or session.delegate) if session.project else None
+
+    async def _create(self, caller: Caller, request: SessionRequest) -> Session:
+        seed = self.read_seed(request.seed, request.instructions)
+        session = self.draft(
+            caller,
+            request.id,
+            project=request.project,
+            preset=request.preset,
+            delegate=request.delegate,
+            title=request.title,
+            labels={} if request.labels is None else request.labels,
+            instructions=request.instructions,
+            own_context=bool(request.instructions),
+        )
+        frame = Frame(0, seed) if seed else None
+        return await self.open(session, None, lambda ready: self._database.write(sessions.create, ready, frame))
+
+    async def open(
+        self, draft: SessionRecord, parent: SessionRecord | None, store: Callable[[SessionRecord], Awaitable[bool]]
+    ) -> Session:
+        """Give a new session its preset and workspace, then `store` it. A known id gives the session that has it."""
+        workspaces, preset = self._node.workspaces, self.preset(draft.preset)
+        async with workspaces.lock("new", draft.id):
+            if is_new := not await self._database.read(sessions.find, draft.id):
+                limit = self._node.limits.workspaces_per_caller
+                needs_one = draft.project or preset.workspace != "none"
+                if needs_one and await self._database.read(sessions.count_lasting, draft.caller, _NEVER_SECS) >= limit:
+                    raise Refusal(Code.RATE_LIMITED, f"{limit} workspaces are open (limits.workspaces_per_caller)")
+                copied = (await self.restored(parent))[0] if parent and parent.workspace else None
+                workspace = await workspaces.create(draft, preset, copied)
+                ready = replace(
+                    draft,
+                    workspace=workspace,
+                    preset_instructions=preset.instructions,
+                    tools=preset.tools,
+                    own_context=draft.own_context or bool(workspace or draft.preset),
+                    idle_secs=_NEVER_SECS if workspace else draft.idle_secs,
+                )
+                try:
+                    is_new = await store(ready)  # another node may have been quicker
+                except (Refusal, StoreUnavailable):
+                    await workspaces.discard(workspace)
+                    raise
+                if not is_new:
+                    await workspaces.discard(workspace)
+        found = await self.view(draft.id, known_clean=is_new and not parent)
+        if _made_from(found) != _made_from(draft):
+            raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {draft.id!r} belongs to another session")
+        return found
+
+    def read_seed(self, seed: Seed | None, instructions: str | None = None) -> list[Said]:
+        messages = [] if not seed else [Said("user", seed)] if isinstance(seed, str) else seed
+        if size_of(messages) + len((instructions or "").encode()) > (limit := self._node.limits.context_bytes):
+            raise Refusal(Code.TOO_LARGE, f"the seed and instructions pass {limit} bytes (limits.context_bytes)")
+        return messages
+
+    async def visible(self, caller: Caller, session_id: str, *, cached: bool = False) -> SessionRecord:
+        session = self._records.get(session_id) if cached else None
+        if session is None and (session := await self._database.read(sessions.find, session_id)):
+            self._records[session_id] = session
+        if session is None:
+            self._records.pop(session_id, None)
+        if session is None or not caller.may_see(session.caller):
+            raise Refusal(Code.SESSION_NOT_FOUND, f"this caller has no session {session_id!r:.300}")
+        return session
+
+    async def owned(self, caller: Caller, session_id: str, *, cached: bool = False) -> SessionRecord:
+        session = await self.visible(caller, session_id, cached=cached)
+        if session.caller != caller.name:
+            raise Refusal(Code.FORBIDDEN, f"only {session.caller} can add to this session; fork it instead")
+        self.check_project(caller, session.project)
+        return session
+
+    async def get(self, caller: Caller, session_id: str) -> Session:
+        return await self.view((await self.visible(caller, session_id)).id)
+
+    async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Session]:
+        page = await self._database.read(views.page, caller.narrow(filters), cursor, limit)
+        live = self._delegates.live_scopes()
+        return Page(await asyncio.gather(*(self._complete(*stored, live) for stored in page.items)), page.next)
+
+    async def messages(
+        self, caller: Caller, session_id: str, frame: int | None, cursor: tuple[int, int], limit: int
+    ) -> Page[Message]:
+        session = await self.visible(caller, session_id)
+        if frame is not None and frame > session.frame:
+            raise Refusal(Code.NOT_FOUND, f"this session's frames are 0 to {session.frame}")
+        return await self._database.read(history.messages, session, frame, cursor, limit)
+
+    async def change(self, caller: Caller, session_id: str, changes: SessionChanges) -> Session:
+        session = await self.visible(caller, session_id)
+        given = {name: value for name, value in asdict(changes).items() if value is not UNSET}
+        _check_description(*given.values())
+        await self._database.write(sessions.amend, session.id, **given)
+        return await self.view(session.id)
+
+    async def attest(self, caller: Caller, session_id: str, claim: object, evidence: object) -> None:
+        session = await self.owned(caller, session_id)
+        attestation = event(Kind.ATTESTATION, {"claim": claim, "evidence": evidence})
+        await self._database.write(sessions.add, session.id, [attestation])
+
+    async def restored(self, session: SessionRecord) -> tuple[WorkspaceRecord, str | None]:
+        """Its workspace, and a warning if somebody had deleted it, so that it had to be rebuilt."""
+        if session.workspace is None:
+            gone = "its worktree was removed when it was closed" if session.project else "it has no project or preset"
+            raise Refusal(Code.NO_WORKSPACE, f"this session has no workspace: {gone}")
+        if message := await self._node.workspaces.restore(session.workspace):
+            warning = event(Kind.WARNING, {"code": "WORKSPACE_REBUILT", "message": message})
+            await self._database.write(events.append, session.id, None, [warning])
+            if not self._runs.of_session(session.id):  # an idle agent is still in the deleted folder
+                await self._delegates.close_links(session_scope(session.id), {})
+        return session.workspace, message
+
+    def preset(self, name: str | None) -> Preset:
+        presets = self._config.all_presets()
+        if name is not None and name not in presets:
+            raise Refusal(Code.PRESET_NOT_FOUND, f"there is no preset {name!r:.300}; there are: {', '.join(presets)}")
+        return NO_PRESET if name is None else presets[name]
+
+    def check_project(self, caller: Caller, name: str | None) -> None:
+        if name is None:
+            return
+        if name not in (usable := self._node.peers.projects_of(caller)):
+            known = ", ".join(usable) or "none"
+            raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {name!r:.300}; it has: {known}")
+
+    async def view(self, session_id: str, *, known_clean: bool = False) -> Session:
+        stored = await self._database.read(views.view, session_id)
+        return await self._complete(*stored, self._delegates.live_scopes(), known_clean)
+
+    async def _complete(
+        self, session: Session, workspace: WorkspaceRecord | None, live: set[str], known_clean: bool = False
+    ) -> Session:
+        if session.activity == "asleep" and session_scope(session.id) in live:
+            session = replace(session, activity="idle")
+        if workspace is None:
+            return session
+        try:
+            status = described(workspace) if known_clean else await self._status_on(workspace.node, workspace)
+        except Refusal as refusal:
+            status = replace(described(workspace), problem=refusal.detail)
+        return replace(session, workspace=status)
+
+
+def _made_from(session: Session | SessionRecord) -> object:
+    """What a repeated request must agree in; the rest can have been changed since."""
+    parent = session.parent and (session.parent.session, session.parent.mode)
+    return session.caller, session.project, session.preset, session.instructions, parent
+
+
+def _check_description(*parts: object) -> None:
+    if len(jsontext.encode(parts)) > _DESCRIPTION_BYTES:
+        raise Refusal(Code.TOO_LARGE, f"a session's title and labels may take {_DESCRIPTION_BYTES} bytes")

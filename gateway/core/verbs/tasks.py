@@ -1,0 +1,196 @@
+"""The verbs on tasks."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway import traces
+from gateway.background import parse_aside
+from gateway.config.schema import Caller
+from gateway.core.dispatch.delegates import Delegates
+from gateway.core.node import Node
+from gateway.core.runner.active import Runs
+from gateway.core.verbs.ids import check_ids
+from gateway.core.verbs.sessions import Sessions
+from gateway.model import clock
+from gateway.model.api import Page, TaskRequest
+from gateway.model.codes import Code, Refusal, failure
+from gateway.model.states import TaskState
+from gateway.model.tasks import Origin, Task
+from gateway.store import nonces
+from gateway.store.engine.database import StoreUnavailable, end_of
+from gateway.store.nonces import Mark
+from gateway.store.sessions.sessions import Entry, Stale
+from gateway.store.tasks import stop_requests, tasks, writes
+from protocol import jsontext, ldp
+from protocol.ids import new_id
+
+# Says which session a task goes into. It is asked again, with False, if the cached record was out of date.
+Enter = Callable[[bool], Awaitable[Entry]]
+
+
+class Arrival(Struct, frozen=True, kw_only=True):
+    """How a task came."""
+
+    ldp_mode: str | None = None  # if it came over LDP
+    replayed: bool = False
+    mark: Mark | None = None  # of its message, if another node may have seen that
+    origin: Origin | None = None
+    hops: tuple[str, ...] = ()
+    traceparent: str | None = None
+
+
+class Tasks:
+    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: Runs) -> None:
+        self._node = node
+        self._database = node.database
+        self._delegates = delegates
+        self._sessions = sessions
+        self._runs = runs
+
+    async def submit(self, caller: Caller, request: TaskRequest, arrival: Arrival, enter: Enter | None = None) -> Task:
+        """Store a task and start it, or find it if its id is known."""
+        check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
+        task_id, cached, over_ldp = request.id or new_id(), True, arrival.ldp_mode is not None
+        try:
+            if arrival.replayed:
+                raise nonces.replayed()
+            while True:
+                entry = await (enter(cached) if enter else self._entry(caller, request, not over_ldp, cached))
+                try:
+                    return await self._accept(caller, task_id, request, arrival, entry)
+                except Stale:
+                    cached = False
+        except (Refusal, writes.AlreadyStored, StoreUnavailable):
+            # A task that we have is answered whatever would stop a new one.
+            if (known := await self._find(caller.name, task_id)) is None:
+                await self.check_first_time(arrival.mark)  # so that no other node accepts what this one refused
+                raise
+        size = len(request.input) + len(known.input)
+        same_input = await parse_aside(size, lambda: jsontext.same(known.input, request.input))
+        # An LDP client may have opened a new session before it sends again.
+        same_session = over_ldp or request.session in (None, known.session)
+        if not (same_input and same_session and known.skill == request.skill):
+            raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another skill, input or session")
+        return known
+
+    async def check_first_time(self, mark: Mark | None) -> None:
+        if mark and not await self._database.write(nonces.are_new, mark):
+            raise nonces.replayed()
+
+    async def get(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
+        whose = caller.narrow({"caller": caller.name if owner is None else owner})["caller"]
+        if (task := await self._find(whose, task_id)) is None:
+            raise Refusal(Code.TASK_NOT_FOUND, f"there is no task {task_id!r:.300} for this caller")
+        return task
+
+    async def wait(self, task: Task, secs: float) -> Task:
+        """The task once it has ended, or as it is after `secs`."""
+        if task.ended or not secs:
+            return task
+        deadline, shared = time.monotonic() + secs, self._node.peers.shared
+        run = self._runs.holding(task)
+        if run and (not await run.finished.wait(secs) or run.task.ended or not shared):
+            return replace(run.task, input=task.input)
+        if shared:
+            has_ended = partial(self._database.read, tasks.has_ended, task)
+            await self._node.feeds.until(end_of(task.session, task.id), has_ended, deadline - time.monotonic())
+        with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
+            task = await self._find(task.caller, task.id) or task
+        return task
+
+    async def cancel(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
+        """It is still unfinished afterwards only if its node is away; the cancel is then stored for whoever is next."""
+        task = await self.get(caller, task_id, owner)
+        if task.ended:
+            return task
+        reason, stored = failure(Code.CANCELLED, f"cancelled by {caller.name}"), False
+        with suppress(StoreUnavailable):  # the work stops all the same
+            await self._database.write(stop_requests.cancel, task, reason, caller.name)
+            stored = True
+        if run := self._runs.holding(task):
+            await self._runs.stop([run], reason)
+        elif stored:
+            return await self.wait(task, self._runs.stopping_secs)
+        if not ((task := await self.get(caller, task_id, owner)).ended or stored):
+            raise Refusal(Code.UNAVAILABLE, "the cancel could not be stored yet; send it again")
+        return task
+
+    async def rate(self, caller: Caller, task_id: str, owner: str | None, score: float) -> Task:
+        task = await self.get(caller, task_id, owner)
+        if not (task.ended and any(attempt.sent for attempt in task.attempts)):
+            raise Refusal(Code.TASK_NOT_ENDED, "feedback is for a task that has run and ended")
+        self._node.router.rate(task.delegate, task.skill, score, await self._database.write(tasks.rate, task, score))
+        await self._node.router.save(self._database)
+        return replace(task, feedback=score)
+
+    async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Task]:
+        return await self._database.read(tasks.page, caller.narrow(filters), cursor, limit)
+
+    async def _entry(self, caller: Caller, request: TaskRequest, reopen: bool, cached: bool) -> Entry:
+        if request.session is None:
+            return Entry(self._sessions.draft(caller), new=True)
+        return Entry(await self._sessions.owned(caller, request.session, cached=cached), reopen=reopen)
+
+    async def _accept(self, caller: Caller, task_id: str, request: TaskRequest, arrival: Arrival, entry: Entry) -> Task:
+        ldp_mode, origin, hops = arrival.ldp_mode, arrival.origin, arrival.hops
+        if ldp_mode is not None and ldp_mode not in ldp.MODES:
+            raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
+        if not caller.may_use(request.skill):
+            raise Refusal(Code.FORBIDDEN, f"caller {caller.name} may not use the skill {request.skill!r}")
+        frame = entry.frame
+        session = replace(entry.session, own_context=True) if frame else entry.session
+        if self._node.id in hops:
+            raise Refusal(
+                Code.LOOP_DETECTED, f"the task has come round to this gateway again: {' > '.join(hops):.1000}"
+            )
+        if len(hops) + (origin.depth if origin else 0) > (depth := self._node.limits.delegation_depth):
+            raise Refusal(Code.LOOP_DETECTED, f"tasks may be delegated {depth} deep (limits.delegation_depth)")
+        delegate, route = await self._delegates.choose(request.skill, request.delegate, session, hops)
+        task = Task(
+            id=task_id,
+            caller=caller.name,
+            session=session.id,
+            state=TaskState.QUEUED,
+            skill=request.skill,
+            delegate=delegate.name,
+            frame=frame.frame if frame and not frame.summary_task else session.frame,
+            context=session.context_with(delegate.context),
+            in_workspace=session.workspace is not None,
+            origin=origin,
+            route=route,
+            named=request.delegate is not None,
+            hops=hops,
+            traceparent=traces.read_parent(arrival.traceparent),
+            payload_mode=ldp_mode or (ldp.TEXT if jsontext.is_string(request.input) else ldp.SEMANTIC_FRAME),
+            contract=request.contract and _complete(request.contract),
+            input=request.input,
+            created_at=clock.now(),
+        )
+        while twin := self._runs.get(caller.name, task_id):
+            await twin.decided.wait()
+            if not twin.refusal:
+                raise writes.AlreadyStored
+        self._node.allowances.admit(caller)
+        return await self._runs.accept(task, delegate, replace(entry, mark=arrival.mark) if arrival.mark else entry)
+
+    async def _find(self, caller: str, task_id: str) -> Task | None:
+        if run := self._runs.get(caller, task_id):
+            await run.decided.wait()
+        try:
+            return await self._database.read(tasks.find, caller, task_id)
+        except StoreUnavailable:
+            if run and not run.refusal and run.task.input is not None:  # UNAVAILABLE would say that it never started
+                return run.task
+            raise
+
+
+def _complete(contract: ldp.Contract) -> ldp.Contract:
+    """Peers require both."""
+    return replace(
+        contract, contract_id=contract.contract_id or new_id(), created_at=contract.created_at or clock.now()
+    )

@@ -1,0 +1,1 @@
+"""The tools that agents are given: MCP over a Unix socket."""

@@ -1,0 +1,121 @@
+"""Serving the tools. The official SDK is an extra and slow to start, and these few methods are all that is needed."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import msgspec
+
+from gateway import __version__
+from gateway.background import Background
+from gateway.core.access.tool_grants import Grant
+from gateway.core.gateway import Gateway
+from gateway.doors.agent_tools.catalogue import TOOLS
+from gateway.model.codes import Code, Refusal, SetupError
+from gateway.store.engine.database import StoreUnavailable
+from protocol import jsontext
+from protocol.acp import jsonrpc
+from protocol.acp.messages import TOOL_SERVER
+from protocol.lines import LineTooLong
+
+_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_GREETING_SECS = 10
+_CALLS_AT_ONCE = 32
+
+
+@asynccontextmanager
+async def serving(gateway: Gateway) -> AsyncIterator[None]:
+    connections, path = Background(), gateway.grants.socket
+
+    def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connections.start(_Connection(gateway, writer).serve(reader))
+
+    try:
+        server = await asyncio.start_unix_server(connected, path)
+    except OSError as error:
+        raise SetupError(f"cannot make a socket in {path.parent}: {error}; set TMPDIR to a short path") from None
+    try:
+        path.chmod(0o600)
+        yield
+    finally:
+        server.close()
+        await connections.finish()
+        path.unlink(missing_ok=True)
+
+
+class _Connection:
+    def __init__(self, gateway: Gateway, writer: asyncio.StreamWriter) -> None:
+        self._gateway = gateway
+        self._writer = writer
+        self._calls = Background()
+        self._room = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    async def serve(self, reader: asyncio.StreamReader) -> None:
+        peer = jsonrpc.Peer[None](self._gateway.config.limits.body_bytes)
+        try:
+            with suppress(TimeoutError, OSError, ValueError, LineTooLong):
+                async with asyncio.timeout(_GREETING_SECS):
+                    grant = self._gateway.grants.read((await reader.readline()).strip())
+                while grant and (data := await reader.read(65536)):
+                    for call in peer.feed(data):
+                        if isinstance(call, jsonrpc.Call) and call.id is not None:
+                            await self._room.acquire()
+                            self._calls.start(self._reply(call, grant))
+            await self._calls.finish(within_secs=1)
+        finally:
+            self._calls.cancel()
+            self._writer.close()
+
+    async def _reply(self, call: jsonrpc.Call, grant: Grant) -> None:
+        try:
+            answer = await self._answer(call, grant)
+            if not self._writer.is_closing():
+                self._writer.write(jsonrpc.method_not_found(call) if answer is None else jsonrpc.result(call, answer))
+                with suppress(ConnectionError):
+                    await self._writer.drain()
+        finally:
+            self._room.release()
+
+    async def _answer(self, call: jsonrpc.Call, grant: Grant) -> dict[str, Any] | None:
+        match call.method:
+            case "initialize":
+                wanted = call.params.get("protocolVersion")
+                return {
+                    "protocolVersion": wanted if wanted in _VERSIONS else _VERSIONS[0],
+                    "capabilities": {"tools": {}},
+                    "serverInfo": {"name": TOOL_SERVER, "version": __version__},
+                }
+            case "ping":
+                return {}
+            case "tools/list":
+                return {"tools": [_describe(name) for name in grant.tools]}
+            case "tools/call":
+                return await self._call(call.params.get("name"), call.params.get("arguments") or {}, grant)
+        return None
+
+    async def _call(self, name: object, arguments: object, grant: Grant) -> dict[str, Any]:
+        tools = self._gateway.agent_tools
+        try:
+            if name not in grant.tools:
+                raise Refusal(Code.FORBIDDEN, f"this session's tools are {', '.join(grant.tools)}")
+            if isinstance(arguments, dict):  # some models write null for what they leave out
+                arguments = {key: value for key, value in arguments.items() if value is not None}
+            tool = msgspec.convert(arguments, TOOLS[str(name)])
+            text = jsontext.encode(await tool.run(tools, tools.running(grant.delegate, grant.scope))).decode()
+        except (Refusal, msgspec.ValidationError, StoreUnavailable) as error:
+            code = (
+                error.code
+                if isinstance(error, Refusal)
+                else Code.UNAVAILABLE
+                if isinstance(error, StoreUnavailable)
+                else Code.INVALID_MESSAGE
+            )
+            return {"content": [{"type": "text", "text": f"{code}: {error}"}], "isError": True}
+        return {"content": [{"type": "text", "text": text}], "isError": False}
+
+
+def _describe(name: str) -> dict[str, Any]:
+    shape = TOOLS[name]
+    schema = msgspec.json.schema(shape)["$defs"][shape.__name__]
+    return {"name": name, "description": " ".join(schema.pop("description").split()), "inputSchema": schema}

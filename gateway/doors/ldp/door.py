@@ -1,0 +1,209 @@
+"""The gateway as an LDP delegate."""
+
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+from aiohttp import web
+
+from gateway.background import parse_aside
+from gateway.config.schema import Caller
+from gateway.core.gateway import Gateway
+from gateway.core.verbs.tasks import Arrival
+from gateway.doors.v1.route import Position, convert
+from gateway.http.auth import NO_SIGNING, Auth, Sender
+from gateway.http.connections import connection_of
+from gateway.http.exchange import read_body, reply, wait_secs
+from gateway.http.streams import stream
+from gateway.model import clock
+from gateway.model.api import TaskRequest
+from gateway.model.codes import Code, Refusal, failure
+from gateway.model.events import Event, Kind
+from gateway.model.questions import Answer, Question
+from gateway.model.tasks import Task
+from gateway.store import nonces
+from gateway.store.engine.database import StoreUnavailable
+from protocol import jsontext, ldp, sse
+from protocol.ldp import extension, handshake
+
+
+class LdpDoor:
+    def __init__(self, gateway: Gateway, auth: Auth) -> None:
+        self._gateway = gateway
+        self._auth = auth
+        self._limits = gateway.config.limits
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/ldp/messages", self._message),
+            web.post("/ldp/stream", self._stream),
+            web.get("/.well-known/ldp-identity", self._identity),
+            web.get("/ldp/identity", self._identity),
+            web.get("/ldp/capabilities", self._capabilities),
+        ]
+
+    def _card(self, request: web.Request) -> ldp.IdentityCard:
+        host = request.host.encode(errors="replace").decode()
+        return self._gateway.delegates.card(self._gateway.config.gateway.public_url or f"{request.scheme}://{host}")
+
+    async def _identity(self, request: web.Request) -> web.Response:
+        return reply(self._card(request))
+
+    async def _capabilities(self, request: web.Request) -> web.Response:
+        return reply(handshake.manifest(self._card(request)).capabilities)
+
+    async def _message(self, request: web.Request) -> web.Response:
+        envelope, data = await self._read(request)
+        if isinstance(envelope.body, ldp.Hello) and not (envelope.signature or "Signature" in request.headers):
+            gate, answer = NO_SIGNING, self._manifest(request)
+        else:
+            sender = await self._auth.ldp_sender(request, envelope, data)
+            connection_of(request).serve(sender.caller, watching=isinstance(envelope.body, ldp.TaskUpdate))
+            gate, answer = sender.gate, await self._answer(request, envelope, sender)
+        return web.Response(body=gate.seal(self._addressed(answer, envelope)), content_type="application/json")
+
+    async def _stream(self, request: web.Request) -> web.StreamResponse:
+        (envelope, data), feeds = await self._read(request), self._gateway.feeds
+        sender = await self._auth.ldp_sender(request, envelope, data)
+        caller, gate = sender.caller, sender.gate
+        if caller.public_key:
+            raise Refusal(Code.METHOD_NOT_ALLOWED, "a stream cannot be signed whole; use /ldp/messages")
+        if not isinstance(envelope.body, ldp.TaskSubmit | ldp.TaskUpdate):
+            raise Refusal(Code.INVALID_MESSAGE, "only TASK_SUBMIT and TASK_UPDATE can be streamed")
+
+        def piece(answer: ldp.Body) -> bytes:
+            return sse.frame(gate.seal(self._addressed(answer, envelope)))
+
+        async def pieces(task: Task) -> AsyncGenerator[bytes]:
+            if not task.ended:
+                start = await feeds.start_of(task.session, None, task.id)
+                async for events in feeds.follow(task.session, start or 0, task.id):
+                    yield b"".join(
+                        [piece(_update_for(task, event)) for event in events if event.kind != Kind.TASK_ENDED]
+                    )
+                task = await self._gateway.tasks.get(caller, task.id)
+            yield piece(await self._state_of(task))
+
+        connection_of(request).serve(caller, watching=True)
+        return await stream(request, pieces(await self._task_of(request, envelope.body, envelope, sender)))
+
+    async def _read(self, request: web.Request) -> tuple[ldp.Envelope, bytes]:
+        data = await read_body(request, self._limits)
+        return await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth)), data
+
+    async def _task_of(
+        self, request: web.Request, body: ldp.TaskSubmit | ldp.TaskUpdate, envelope: ldp.Envelope, sender: Sender
+    ) -> Task:
+        if isinstance(body, ldp.TaskUpdate):
+            await self._refuse_replay(sender)
+            return await self._gateway.tasks.get(sender.caller, body.task_id)
+        contract = ldp.read_contract(body.contract)
+        order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
+        arrival = Arrival(
+            ldp_mode=envelope.payload_mode,
+            replayed=sender.replayed,
+            mark=sender.mark,
+            hops=extension.ids_in(extension.unpack(body.gateway).get("hops")),
+            traceparent=request.headers.get("traceparent"),
+        )
+        return await self._gateway.tasks.submit(sender.caller, order, arrival)
+
+    async def _refuse_replay(self, sender: Sender) -> None:
+        if sender.replayed:
+            raise nonces.replayed()
+        await self._gateway.tasks.check_first_time(sender.mark)
+
+    def _manifest(self, request: web.Request) -> ldp.Body:
+        return handshake.manifest(self._card(request))
+
+    def _addressed(self, answer: ldp.Body, asked: ldp.Envelope) -> ldp.Envelope:
+        session = answer.session_id if isinstance(answer, ldp.SessionAccept) else asked.session_id
+        return ldp.new_envelope(
+            answer,
+            sender=self._gateway.id,
+            to=asked.sender,
+            now=clock.now(),
+            session_id=session or "",
+            payload_mode=ldp.negotiate([asked.payload_mode]),
+        )
+
+    async def _answer(self, request: web.Request, envelope: ldp.Envelope, sender: Sender) -> ldp.Body:
+        sessions, tasks, caller = self._gateway.sessions, self._gateway.tasks, sender.caller
+        if isinstance(body := envelope.body, (ldp.TaskSubmit, ldp.TaskUpdate)):
+            usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
+            secs = wait_secs(request, usual if isinstance(body, ldp.TaskSubmit) else 0)
+            task = await self._task_of(request, body, envelope, sender)
+            added = extension.unpack(body.gateway) if isinstance(body, ldp.TaskUpdate) else {}
+            if "answer" in added:
+                await self._take_answer(caller, str(added.get("question")), convert(added["answer"], Answer, "answer"))
+            if "after" in added:
+                return await self._news_of(caller, task, convert(added["after"], Position, "after"), secs)
+            return await self._state_of(await tasks.wait(task, secs))
+        await self._refuse_replay(sender)
+        match body:
+            case ldp.TaskCancel():
+                return await self._state_of(await tasks.cancel(caller, body.task_id))
+            case ldp.Hello():
+                return self._manifest(request)
+            case ldp.SessionPropose():
+                return await self._propose(caller, envelope.session_id, handshake.read_proposal(body))
+            case ldp.Attestation():
+                await sessions.attest(caller, envelope.session_id, body.claim, body.evidence)
+                return body
+            case ldp.SessionClose():
+                await self._gateway.lifecycle.close(caller, envelope.session_id)
+                return ldp.SessionClose("acknowledged")
+            case _:
+                raise Refusal(Code.INVALID_MESSAGE, f"{body.type} is a reply, and cannot be sent to a delegate")
+
+    async def _propose(self, caller: Caller, proposed_id: str, proposal: handshake.Proposal) -> ldp.Body:
+        try:
+            session = await self._gateway.sessions.accept_proposal(caller, proposed_id, proposal)
+        except Refusal as refusal:
+            return ldp.SessionReject(refusal.detail, jsontext.raw(failure(refusal.code, refusal.detail)))
+        return ldp.SessionAccept(session, proposal.mode)
+
+    async def _take_answer(self, caller: Caller, question: str, answer: Answer) -> None:
+        try:
+            await self._gateway.questions.answer(caller, question, answer)
+        except Refusal as refusal:
+            if refusal.code != Code.QUESTION_CLOSED:  # which its events tell
+                raise
+
+    async def _news_of(self, caller: Caller, task: Task, after: int, secs: float) -> ldp.Body:
+        """The task's events after a cursor, as soon as there are any, and its outcome once there are no more."""
+        events = await self._gateway.feeds.next_of_task(task.session, task.id, after, secs)
+        if events is None or [event.kind for event in events] == [Kind.TASK_ENDED]:
+            return await self._state_of(await self._gateway.tasks.get(caller, task.id))
+        return await self._update(task, [event for event in events if event.kind != Kind.TASK_ENDED])
+
+    async def _state_of(self, task: Task) -> ldp.Body:
+        if task.error:
+            return ldp.TaskFailed(task.id, jsontext.raw(task.error))
+        if task.ended:
+            return ldp.TaskResult(task.id, task.output, jsontext.raw(task.provenance))
+        return await self._update(task, [])
+
+    async def _update(self, task: Task, events: list[Event]) -> ldp.TaskUpdate:
+        questions: list[Question] = []
+        with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
+            questions = await self._gateway.questions.open_for(task)
+        message = _waiting_for(questions[0].id, questions[0].text) if questions else task.state.value
+        return ldp.TaskUpdate(task.id, None, message, extension.pack(questions=questions, events=events))
+
+
+def _update_for(task: Task, event: Event) -> ldp.TaskUpdate:
+    """A peer that knows only LDP reads `message`, and our gateways read the event."""
+    data, message = jsontext.loads(event.data), event.kind
+    if event.kind == Kind.TEXT:
+        message = data["text"]
+    elif event.kind == Kind.PROGRESS:
+        message = data["message"]
+    elif event.kind == Kind.QUESTION_OPENED:
+        message = _waiting_for(data["id"], data["text"])
+    return ldp.TaskUpdate(
+        task.id, data.get("progress") if event.kind == Kind.PROGRESS else None, message, extension.pack(events=[event])
+    )
+
+
+def _waiting_for(question: str, text: str) -> str:
+    return f"waiting for a person to answer question {question}: {text:.500}"

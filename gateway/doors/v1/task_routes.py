@@ -1,0 +1,77 @@
+"""The /v1 routes of tasks and questions."""
+
+from msgspec import Struct
+
+from gateway.core.verbs.tasks import Arrival
+from gateway.doors.v1.route import Call, Listing, NoQuery, Routes
+from gateway.model.api import Feedback, Page, TaskBody
+from gateway.model.questions import Answer, Question
+from gateway.model.states import QuestionState, TaskState
+from gateway.model.tasks import Task
+
+routes = Routes()
+
+
+class Whose(Struct):
+    caller: str | None = None
+
+
+class TaskFilter(Listing):
+    caller: str | None = None
+    session: str | None = None
+    state: TaskState | None = None
+
+
+class QuestionFilter(Listing):
+    caller: str | None = None
+    session: str | None = None
+    state: QuestionState | None = None
+
+
+@routes("POST", "/v1/tasks")
+async def submit_task(call: Call[NoQuery, TaskBody]) -> Task:
+    """Hand over a task. With no session, it gets a new one."""
+    arrival = Arrival(traceparent=call.request.headers.get("traceparent"))
+    return await call.gateway.tasks.submit(call.caller, call.body, arrival)
+
+
+@routes("GET", "/v1/tasks")
+async def list_tasks(call: Call[TaskFilter, None]) -> Page[Task]:
+    """List tasks, newest first."""
+    return await call.gateway.tasks.page(call.caller, call.query.filters(), call.query.cursor, call.query.limit)
+
+
+@routes("GET", "/v1/tasks/{id}")
+async def get_task(call: Call[Whose, None]) -> Task:
+    """Read a task."""
+    return await call.gateway.tasks.get(call.caller, call.id, call.query.caller)
+
+
+@routes("POST", "/v1/tasks/{id}/cancel")
+async def cancel_task(call: Call[Whose, None]) -> Task:
+    """Cancel a task, unless it has ended."""
+    return await call.gateway.tasks.cancel(call.caller, call.id, call.query.caller)
+
+
+@routes("POST", "/v1/tasks/{id}/feedback")
+async def rate_task(call: Call[Whose, Feedback]) -> Task:
+    """Say how good a task's result was, from 0 to 1. Routing learns from it."""
+    return await call.gateway.tasks.rate(call.caller, call.id, call.query.caller, call.body.score)
+
+
+@routes("GET", "/v1/questions")
+async def list_questions(call: Call[QuestionFilter, None]) -> Page[Question]:
+    """List questions, newest first."""
+    return await call.gateway.questions.page(call.caller, call.query.filters(), call.query.cursor, call.query.limit)
+
+
+@routes("GET", "/v1/questions/{id}")
+async def get_question(call: Call[NoQuery, None]) -> Question:
+    """Read a question."""
+    return await call.gateway.questions.get(call.caller, call.id)
+
+
+@routes("POST", "/v1/questions/{id}/answer")
+async def answer_question(call: Call[NoQuery, Answer]) -> Question:
+    """Answer a question. The first answer wins."""
+    return await call.gateway.questions.answer(call.caller, call.id, call.body)

@@ -1,0 +1,1 @@
+"""Starting and ending the programs that the gateway runs."""

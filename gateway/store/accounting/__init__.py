@@ -1,0 +1,1 @@
+"""What was used, spent, done and learnt."""

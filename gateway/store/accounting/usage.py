@@ -1,0 +1,47 @@
+"""The ledger of what was used."""
+
+from datetime import datetime
+
+from msgspec.structs import astuple
+
+from gateway.model.tasks import Task
+from gateway.model.usage import LedgerLine, Usage
+from gateway.store.engine.database import Row, Sql, matching
+
+# Summed as floats, which no delegate's figures can overflow.
+_SUMS = ", ".join(f"SUM(CAST({column} AS DOUBLE PRECISION))" for column in Usage.__struct_fields__)
+
+
+async def record(sql: Sql, task: Task, line: LedgerLine, at: datetime) -> None:
+    await sql.change(
+        "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        *(line.caller, task.session, task.id, line.delegate, line.source, line.model, at.timestamp()),
+        *astuple(line.usage),
+    )
+
+
+async def of_session(sql: Sql, session: str) -> Usage | None:
+    return _usage((await sql.rows(f"SELECT {_SUMS} FROM usage WHERE session = ?", session))[0]) or None
+
+
+async def spent_since(sql: Sql, caller: str, since: datetime) -> tuple[Usage, Usage | None]:
+    """The total, and the most that one attempt has used."""
+    select = "FROM usage WHERE caller = ? AND at >= ?"
+    [figures] = await sql.rows(f"SELECT {_SUMS}, {_SUMS.replace('SUM', 'MAX')} {select}", caller, since.timestamp())
+    return _usage(figures[:5]), _usage(figures[5:]) or None
+
+
+async def ledger(sql: Sql, filters: dict[str, str], since: datetime | None) -> list[LedgerLine]:
+    """`filters` is by column."""
+    rows = await sql.rows(
+        f"SELECT caller, delegate, source, model, {_SUMS} FROM usage WHERE {matching(filters)} at >= ? "
+        "GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4 NULLS FIRST",
+        *filters.values(),
+        since.timestamp() if since else 0,
+    )
+    return [LedgerLine(row[0], row[1], row[2], row[3], _usage(row[4:])) for row in rows]
+
+
+def _usage(sums: Row) -> Usage:
+    tokens = [None if count is None else int(count) for count in sums[:4]]
+    return Usage(tokens[0], tokens[1], tokens[2], tokens[3], sums[4] and round(sums[4], 9))

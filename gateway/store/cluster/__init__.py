@@ -1,0 +1,1 @@
+"""What nodes that share a store keep in it for each other."""

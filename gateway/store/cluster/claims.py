@@ -1,0 +1,90 @@
+"""Tasks that no node holds, and who may take them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gateway.model.tasks import Task
+from gateway.store.engine.database import WORK, Row, Sql, placeholders
+from gateway.store.tasks import stop_requests, tasks, writes
+from protocol.ldp import LdpError
+
+BATCH = 200
+
+# The node with its workspace; else the living one that has its conversation; else any.
+_PLACE = """coalesce(
+    (SELECT node FROM sessions WHERE id = tasks.session),
+    (SELECT node FROM homes JOIN nodes ON nodes.name = homes.node
+     WHERE homes.scope = tasks.scope AND homes.delegate = tasks.delegate AND nodes.holder IS NOT NULL),
+    ?)"""
+# Only one node at a time holds tasks of a lane, which keeps them in order.
+_LANE_IS_FREE = """NOT EXISTS (
+    SELECT 1 FROM tasks AS held WHERE held.lane = tasks.lane AND held.holder > '' AND held.holder != ?)"""
+
+
+class Claimant(NamedTuple):
+    node: str
+    holder: str
+    delegates: Sequence[str]
+
+
+class Claim(NamedTuple):
+    task: Task  # without its input
+    stop: LdpError | None
+    can_run: bool  # if not, the claimant only ends it, sends it elsewhere, or says why it waits
+
+
+async def adopt_all(sql: Sql, holder: str) -> list[Claim]:
+    """Take over every unfinished task, oldest first, in a store that no other node uses."""
+    rows = await sql.rows(
+        f"UPDATE tasks SET holder = ?, {writes.UNRESERVE} WHERE holder IS NOT NULL RETURNING number, record, stop",
+        holder,
+    )
+    return [_claim(record, stop, True) for _, record, stop in sorted(rows)]
+
+
+async def any_for(sql: Sql, claimant: Claimant) -> bool:
+    return bool(await sql.rows("SELECT 1 FROM tasks WHERE holder = '' LIMIT 1") and await _open_to(sql, claimant, "1"))
+
+
+async def take(sql: Sql, claimant: Claimant) -> list[Claim]:
+    """Oldest first. The conversations of those that it can run are at home on the claimant from now on."""
+    await sql.lock(WORK)
+    rows = await _open_to(sql, claimant, f"{BATCH} FOR UPDATE SKIP LOCKED")
+    await sql.change_many(
+        """UPDATE tasks SET holder = taken.column2 FROM (VALUES (CAST(? AS BIGINT), ?)) AS taken
+           WHERE number = taken.column1""",
+        [(row[0], claimant.holder) for row in rows],
+    )
+    await sql.change_many(
+        "INSERT INTO homes VALUES (?, ?, ?) ON CONFLICT (scope, delegate) DO UPDATE SET node = excluded.node",
+        list({(scope, delegate, claimant.node) for _, scope, delegate, _, _, can_run in rows if scope and can_run}),
+    )
+    return [_claim(*row[3:]) for row in rows]
+
+
+async def release_all(sql: Sql, holder: str) -> None:
+    await sql.change(
+        f"UPDATE tasks SET {writes.RELEASE} WHERE holder IS NOT NULL AND holder = ?",
+        *(writes.CLAIM_SECS, holder),
+    )
+    sql.announce(WORK)
+
+
+async def homes_of(sql: Sql, scope: str) -> set[str]:
+    return {node for (node,) in await sql.rows("SELECT node FROM homes WHERE scope = ?", scope)}
+
+
+async def _open_to(sql: Sql, claimant: Claimant, limit: str) -> list[Row]:
+    """What it can run, and what has been stopped or has waited long enough for a node that can."""
+    can_run = f"(delegate IN ({placeholders(claimant.delegates)}) AND {_PLACE} = ?)"
+    who = *claimant.delegates, claimant.node, claimant.node
+    return await sql.rows(
+        f"""SELECT number, scope, delegate, record, stop, {can_run} FROM tasks WHERE holder = ''
+            AND ((stop IS NOT NULL AND state = 'queued') OR ({_LANE_IS_FREE} AND (due_at <= clock() OR {can_run})))
+            ORDER BY number LIMIT {limit}""",
+        *(*who, claimant.holder, *who),
+    )
+
+
+def _claim(record: bytes, stop: bytes | None, can_run: object) -> Claim:
+    return Claim(tasks.RECORD.decode(record), stop_requests.REASON.decode(stop) if stop else None, bool(can_run))

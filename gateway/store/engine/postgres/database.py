@@ -1,0 +1,236 @@
+"""PostgreSQL behind the `SharedDatabase` interface: one writer that commits in groups, and a few readers."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+import asyncpg
+
+from gateway.store.engine.database import Conflict, P, Row, StoreUnavailable, T, Transaction
+from gateway.store.engine.group_commit import GroupCommits, Result, Spoiled, Work
+from gateway.store.engine.postgres import connection
+from gateway.store.engine.postgres.connection import PostgresSql, Wire, describe, is_outage
+from gateway.store.engine.postgres.control_connection import Side
+from protocol.ids import new_id
+
+_MAX_GROUP = 64  # other nodes wait for a group's locks
+_READERS = 3
+_READ_SECS, _CLOSE_SECS, _RETRY_SECS = 30, 3, 0.2
+_TRIES = 4
+
+# Numbers the commit, takes all the group's locks, and keeps the lease from being taken away before the commit.
+_OPEN = f"""
+    WITH numbered AS (
+        INSERT INTO commits VALUES ($2, $3, clock()) ON CONFLICT (writer) DO UPDATE SET serial = $3, at = clock())
+    SELECT ({connection.TAKE_LOCKS}),
+        $4::text IS NULL OR EXISTS (SELECT 1 FROM nodes WHERE holder = $4 FOR KEY SHARE)"""
+# It waits for a transaction that still has the row, so its answer is final.
+_LAST_COMMIT = """INSERT INTO commits VALUES ($1, 0, clock())
+    ON CONFLICT (writer) DO UPDATE SET at = clock() RETURNING serial"""
+
+
+class PostgresDatabase(GroupCommits):
+    def __init__(self, url: str, lease_secs: float) -> None:
+        super().__init__(_MAX_GROUP)
+        self.holder: str | None = None
+        self._url = url
+        self._patience_secs = lease_secs / 2
+        self._side = Side(url, self._patience_secs, lambda topic: self.on_change(topic), self._lost)
+        self._writer: Wire | None = None
+        self._name, self._serial = new_id(), 0
+        self._reading: set[Wire] = set()
+        self._readers = asyncpg.create_pool(
+            url,
+            min_size=0,
+            max_size=_READERS,
+            init=connection.prepare,
+            reset=_leave_as_is,
+            **connection.options(connection.READER, self._patience_secs),
+        )
+
+    @property
+    def connected_secs(self) -> float:
+        return self._side.connected_secs
+
+    async def start(self) -> None:
+        await self._readers
+        await self._side.start()
+
+    def write_apart(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        return self._side.commit(lambda sql: transaction(sql, *args, **kwargs))
+
+    def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        return self._read(lambda sql: transaction(sql, *args, **kwargs))
+
+    async def close(self) -> None:
+        if committing := self._committing:
+            await asyncio.wait([committing], timeout=_CLOSE_SECS)
+            committing.cancel()
+        await self._side.close()
+        self._drop_writer()
+        self._readers.terminate()
+
+    def _enqueue(self, transaction: Any, item: Any) -> asyncio.Future[Any]:
+        done = super()._enqueue(transaction, item)
+        if self._side.away:  # it must not queue behind a writer that waits to learn what became of its last commit
+            self._refuse_waiting(self._side.away)
+        return done
+
+    async def _commit(self, group: list[Work]) -> tuple[list[Result], set[str]]:
+        keys = {key for work in group for key in _keys_of(work)}
+        for _ in range(_TRIES):
+            try:
+                if self._side.away:
+                    raise StoreUnavailable(self._side.away)
+                results, topics = await self._try(group, keys)
+            except asyncpg.DeadlockDetectedError as error:
+                problem = describe(error)
+            except asyncpg.UniqueViolationError as error:
+                raise Spoiled(Conflict(describe(error))) from None
+            except StoreUnavailable as error:
+                problem = str(error)
+                break
+            except Exception as error:
+                if not is_outage(error):
+                    raise Spoiled(error) from None
+                problem = describe(error)
+                self._drop_writer()
+            else:
+                self.problem = None
+                self._side.tell(topics)
+                return results, topics
+        self.problem = problem
+        return [(None, StoreUnavailable(problem)) for _ in group], set()
+
+    async def _try(self, group: list[Work], keys: set[str]) -> tuple[list[Result], set[str]]:
+        """If this raises, nothing was committed."""
+        if self._writer is None:
+            await self._connect()
+        assert self._writer
+        sql, self._serial = PostgresSql(self._writer), self._serial + 1
+        try:
+            await sql.wire.execute("BEGIN")
+            numbers, sql.locked = connection.lock_numbers(keys), set(keys)
+            [(_, has_lease)] = await sql.wire.fetch(_OPEN, numbers, self._name, self._serial, self.holder)
+            if not has_lease:
+                raise StoreUnavailable("this node's lease has lapsed")
+            results = [await _apply(work, sql) for work in group]
+        except Exception:
+            try:
+                await sql.wire.execute("ROLLBACK")
+            except Exception:
+                self._drop_writer()
+            raise
+        try:
+            await sql.wire.execute("COMMIT")
+        except Exception as error:
+            if not (is_outage(error) and await self._did_commit(describe(error))):
+                raise
+        return results, sql.announced
+
+    async def _did_commit(self, problem: str) -> bool:
+        """The answer to a COMMIT was lost. Nobody may be told either way until the server is back to say."""
+        while True:
+            self._drop_writer()
+            with suppress(StoreUnavailable):
+                return await self._connect() == self._serial
+            self.problem = self.problem or problem
+            self._refuse_waiting(problem)
+            await asyncio.sleep(_RETRY_SECS)
+
+    async def _connect(self) -> int:
+        """Returns the number of this writer's last commit."""
+        try:
+            self._writer = writer = await connection.connect(self._url, connection.WRITER, self._patience_secs)
+            return int(await writer.fetchval(_LAST_COMMIT, self._name))
+        except Exception as error:
+            self._drop_writer()
+            raise StoreUnavailable(describe(error)) from None
+
+    async def _read(self, work: Work, again: bool = True) -> Any:
+        try:
+            if self._side.away:
+                raise StoreUnavailable(self._side.away)
+            async with self._readers.acquire(timeout=_READ_SECS) as borrowed:
+                if self._side.away:
+                    raise StoreUnavailable(self._side.away)
+                self._reading.add(wire := cast(Wire, borrowed))
+                try:
+                    async with wire.transaction(isolation="repeatable_read", readonly=True):
+                        return await work(PostgresSql(wire))
+                finally:
+                    self._reading.discard(wire)
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            await self._readers.expire_connections()
+            if again and not isinstance(error, TimeoutError):
+                return await self._read(work, again=False)
+            raise StoreUnavailable(describe(error)) from None
+
+    def _lost(self, problem: str) -> None:
+        """The server is gone, and nobody should wait on a connection to it."""
+        self.problem = problem
+        self._drop_writer()
+        while self._reading:
+            with suppress(asyncpg.InterfaceError):  # the pool has already taken it back
+                self._reading.pop().terminate()
+        self._refuse_waiting(problem)
+
+    def _refuse_waiting(self, problem: str) -> None:
+        waiting, self._waiting = self._waiting, []
+        for _, _, done in waiting:
+            if not done.cancelled():
+                done.set_exception(StoreUnavailable(problem))
+
+    def _drop_writer(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.terminate()
+
+
+async def _apply(work: Work, sql: PostgresSql) -> Result:
+    changes = sql.changes
+    try:
+        return await work(sql), None
+    except Exception as error:
+        if isinstance(error, asyncpg.PostgresError | Spoiled) or is_outage(error) or sql.changes != changes:
+            raise
+        return None, error  # it refused before it wrote, so the rest of the group is unharmed
+
+
+class _Keys(BaseException):
+    """No fault, so nothing on its way out may take it for one."""
+
+
+class _Probe:
+    """Stops a transaction at its first step. A group takes all its locks in one order, so no two groups deadlock."""
+
+    async def lock(self, *keys: str) -> None:
+        raise _Keys(*keys)
+
+    async def rows(self, statement: str, *values: object) -> list[Row]:
+        raise _Keys
+
+    async def change(self, statement: str, *values: object) -> int:
+        raise _Keys
+
+    async def change_many(self, statement: str, rows: Sequence[Row]) -> int:
+        raise _Keys
+
+    def announce(self, topic: str) -> None: ...
+
+
+def _keys_of(work: Work) -> tuple[str, ...]:
+    try:
+        work(_Probe()).send(None)
+    except _Keys as keys:
+        return keys.args
+    except Exception:
+        return ()
+    raise RuntimeError("a transaction awaited something other than its connection")
+
+
+async def _leave_as_is(wire: object) -> None:
+    """A reader changes no setting, so the pool need not reset it."""

@@ -1,0 +1,1 @@
+"""Sessions: their records, logs, conversations and merges."""

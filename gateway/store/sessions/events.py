@@ -1,0 +1,98 @@
+"""The log of each session."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec import Raw, Struct
+
+from gateway.model.events import Event, NewEvent
+from gateway.model.turn import Turn
+from gateway.store.engine.database import Row, Sql, fit_page, placeholders
+from protocol import jsontext
+
+_ASKED = 100
+_STRETCH_BYTES = 256 * 1024  # what one slow reader may hold, besides one large event
+
+
+class Stretch(Struct, frozen=True):
+    """Consecutive events of a session."""
+
+    events: list[Event]
+    reached: int  # the cursor after them
+    head: int
+    final: bool  # the session is closed for good, and nothing follows these
+
+
+async def append(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent]) -> int:
+    await sql.lock(session)
+    head = await make_room(sql, session, len(events), events[-1].at)
+    await insert(sql, numbered(session, task, events, head - len(events)))
+    return head
+
+
+async def make_room(sql: Sql, session: str, count: int, at: datetime) -> int:
+    """Move the head on, and return it."""
+    move = "UPDATE sessions SET head = head + ?, active_at = ? WHERE id = ? RETURNING head"
+    return int((await sql.rows(move, count, at.timestamp(), session))[0][0])
+
+
+def numbered(session: str, task: str | None, events: Sequence[NewEvent], after: int) -> list[Row]:
+    return [
+        (session, seq, str(one.kind), task, one.at.timestamp(), one.data, one.payload)
+        for seq, one in enumerate(events, after + 1)
+    ]
+
+
+async def insert(sql: Sql, rows: Sequence[Row]) -> None:
+    """Store `numbered` events, for which room has been made."""
+    await sql.change_many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    for session in {row[0] for row in rows}:
+        sql.announce(session)
+
+
+async def after(sql: Sql, session: str, seq: int, limit: int) -> Stretch:
+    found = await sql.rows(
+        """SELECT head, closed_reason IN ('closed', 'merged')
+               AND NOT EXISTS (SELECT 1 FROM tasks WHERE session = sessions.id AND holder IS NOT NULL)
+           FROM sessions WHERE id = ?""",
+        session,
+    )
+    head, closed = found[0] if found else (seq, True)
+    select = "FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
+    sizes = await sql.rows(f"SELECT length(data) {select}", session, seq, limit)
+    fitting, _ = fit_page(sizes, limit, _STRETCH_BYTES)
+    rows = await sql.rows(f"SELECT seq, kind, task, at, data {select}", session, seq, len(fitting))
+    events = [Event(n, kind, task, datetime.fromtimestamp(at, UTC), Raw(data)) for n, kind, task, at, data in rows]
+    reached = events[-1].seq if events else max(seq, head) if limit else seq  # retention may have removed the oldest
+    return Stretch(events, reached, head, bool(closed) and reached >= head)
+
+
+async def heads(sql: Sql, sessions: Sequence[str]) -> dict[str, int]:
+    found = dict[str, int]()
+    for start in range(0, len(sessions), _ASKED):
+        some = [*sessions[start : start + _ASKED], *[""] * _ASKED][:_ASKED]  # padded, so that one statement serves
+        found.update(await sql.rows(f"SELECT id, head FROM sessions WHERE id IN ({placeholders(some)})", *some))
+    return found
+
+
+async def span_of(sql: Sql, session: str, task: str) -> tuple[int, int | None] | None:
+    """The seq of a task's first event, and of its last if it has ended."""
+    rows = await sql.rows(
+        "SELECT first_seq, last_seq FROM tasks WHERE id = ? AND session = ? "
+        "AND caller = (SELECT caller FROM sessions WHERE id = ?)",
+        *(task, session, session),
+    )
+    return (rows[0][0], rows[0][1]) if rows else None
+
+
+async def turn_of(sql: Sql, session: str, task: str) -> Turn:
+    """Fold what is stored of one task."""
+    first, last = await span_of(sql, session, task) or (0, 0)
+    rows = await sql.rows(
+        "SELECT kind, data FROM events WHERE session = ? AND seq BETWEEN ? AND ? AND task = ? ORDER BY seq",
+        *(session, first, 2**62 if last is None else last, task),
+    )
+    turn = Turn()
+    for kind, data in rows:
+        turn.add(kind, jsontext.loads(data))
+    return turn

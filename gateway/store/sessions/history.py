@@ -1,0 +1,167 @@
+"""Reading a session back: for a delegate that needs its context, and for people."""
+
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from gateway.model.api import Page
+from gateway.model.history import History, Message, newest_within, output_text, said_in, size_of
+from gateway.model.sessions import Conversation, Frame, Said, SessionRecord
+from gateway.model.states import TaskState
+from gateway.model.tasks import Task
+from gateway.store.engine.database import PAGE_BYTES, Sql
+from gateway.store.sessions import events, sessions
+from gateway.store.tasks import tasks
+from protocol.ldp import as_text
+
+_END = 2**62
+
+
+async def for_task(sql: Sql, task: Task, conversation: Conversation, blank: bool, budget: int) -> History:
+    """What a conversation has not heard. `blank` says that it is new."""
+    session = await sessions.find(sql, task.session)
+    assert session
+    if task.context == "task":
+        return await _history(sql, session, task.frame, [], budget)
+    [(number,)] = await sql.rows("SELECT number FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    only = None if task.context == "session" and session.is_one_conversation else task.delegate
+    if task.context == "caller":  # shared between sessions, so whether it knows this one shows only in its last turn
+        last = await tasks.ended_before(sql, session.id, task.frame, number, only)
+        blank = last is not None and not _took_part(conversation, last[1])
+    if only and not blank:
+        return History()
+    turns = await _turns(
+        sql,
+        session.id,
+        task.frame,
+        range(0 if blank else conversation.heard, number),
+        only,
+        None if blank else conversation,
+        budget,
+    )
+    if blank:
+        told = await _history(sql, session, task.frame, turns, budget)
+    else:
+        told = History()
+        told.turns, told.cut = newest_within(turns, budget)
+    unfinished = None if only else await _first_unfinished(sql, task.session, task.frame, number, task.delegate)
+    told.heard, told.still_running = unfinished - 1 if unfinished else number, unfinished is not None
+    return told
+
+
+async def for_fork(sql: Sql, session_id: str, budget: int) -> tuple[History, int]:
+    """The current frame, as far as its turns have ended, and the head at which that is so."""
+    session = await sessions.find(sql, session_id)
+    assert session
+    turns = await _turns(sql, session.id, session.frame, range(_END), None, None, budget)
+    [(head,)] = await sql.rows("SELECT head FROM sessions WHERE id = ?", session.id)
+    told = await _history(sql, session, session.frame, turns, budget)
+    told.still_running = await _first_unfinished(sql, session.id, session.frame, _END, "") is not None
+    return told, head
+
+
+async def awaits_summary(sql: Sql, task: Task) -> bool:
+    summary = await _summary(sql, task.caller, await sessions.frame_of(sql, task.session, task.frame))
+    return summary is not None and not summary.ended
+
+
+async def messages(
+    sql: Sql, session: SessionRecord, frame: int | None, cursor: tuple[int, int], limit: int
+) -> Page[Message]:
+    """Oldest first. A cursor is the seq at which a seed or a turn starts, and how many of its messages to skip."""
+    seq, skip = cursor
+    where = "WHERE session = ? AND coalesce(?, frame) = frame"
+    first_task = "coalesce((SELECT number FROM tasks WHERE session = ? AND first_seq >= ? ORDER BY number LIMIT 1), ?)"
+    starts = await sql.rows(
+        f"SELECT first_seq, frame, id FROM tasks {where} AND number >= {first_task} ORDER BY number LIMIT ?",
+        *(session.id, frame, session.id, seq, _END, limit + 1),
+    )
+    starts += await sql.rows(f"SELECT seq, frame, NULL FROM frames {where} AND seq >= ?", session.id, frame, seq)
+    items, size = list[Message](), 0
+    for start, number, task in sorted(starts):
+        found = await _turn_messages(sql, session, task) if task else await _seed_messages(sql, session, number, start)
+        for index in range(skip if start == seq else 0, len(found)):
+            if len(items) == limit or size > PAGE_BYTES:
+                return Page(items, f"{start}.{index}")
+            items.append(found[index])
+            size += len(found[index].text) + len(found[index].thoughts)
+    return Page(items)
+
+
+async def _turns(
+    sql: Sql, session: str, frame: int, numbers: range, only: str | None, unless_in: Conversation | None, budget: int
+) -> list[Said]:
+    """Walk back until the budget is spent."""
+    turns, size, before = list[Said](), 0, numbers.stop
+    while size <= budget and (found := await tasks.ended_before(sql, session, frame, before, only)):
+        before, task = found
+        if before <= numbers.start:
+            break
+        if any(attempt.sent for attempt in task.attempts) and not (unless_in and _took_part(unless_in, task)):
+            said = said_in(task)
+            turns[:0], size = said, size + size_of(said)
+    return turns
+
+
+def _took_part(conversation: Conversation, task: Task) -> bool:
+    return any(attempt.upstream_session == conversation.upstream_id for attempt in task.attempts)
+
+
+async def _first_unfinished(sql: Sql, session: str, frame: int, before: int, not_of: str) -> int | None:
+    rows = await sql.rows(
+        """SELECT number FROM tasks INDEXED BY tasks_unfinished
+           WHERE session = ? AND holder IS NOT NULL AND frame = ? AND number < ? AND delegate != ?""",
+        *(session, frame, before, not_of),
+    )
+    return min((number for (number,) in rows), default=None)
+
+
+async def _history(sql: Sql, session: SessionRecord, number: int, turns: list[Said], budget: int) -> History:
+    frame = await sessions.frame_of(sql, session.id, number)
+    seed = await _seed(sql, session.caller, frame)
+    summary_failed = frame.summary_task is not None and seed is frame.seed
+    turns, turns_cut = newest_within(turns, max(budget // 2, budget - size_of(seed)))
+    seed, seed_cut = newest_within(seed, budget - size_of(turns))
+    instructions = "\n\n".join(filter(None, (session.preset_instructions, session.instructions)))
+    return History(instructions, seed, turns, turns_cut or seed_cut, summary_failed)
+
+
+async def _summary(sql: Sql, caller: str, frame: Frame) -> Task | None:
+    return await tasks.find(sql, caller, frame.summary_task) if frame.summary_task else None
+
+
+async def _seed(sql: Sql, caller: str, frame: Frame) -> list[Said]:
+    summary = await _summary(sql, caller, frame)
+    if summary and summary.state == TaskState.COMPLETED and (text := output_text(summary.output)).strip():
+        return [Said("summary", text)]
+    return frame.seed
+
+
+async def _seed_messages(sql: Sql, session: SessionRecord, number: int, seq: int) -> list[Message]:
+    frame = await sessions.frame_of(sql, session.id, number)
+    if (summary := await _summary(sql, session.caller, frame)) and not summary.ended:
+        return []
+    [(at,)] = await sql.rows("SELECT at FROM events WHERE session = ? AND seq = ?", session.id, seq)
+    moment, seed = datetime.fromtimestamp(at, UTC), await _seed(sql, session.caller, frame)
+    return [Message(role=said.role, text=said.text, frame=number, at=moment) for said in seed]
+
+
+async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list[Message]:
+    task, turn = await tasks.find(sql, session.caller, task_id), await events.turn_of(sql, session.id, task_id)
+    assert task
+    asked = Message(role="user", text=as_text(task.input), frame=task.frame, at=task.created_at, task=task.id)
+    answered = Message(
+        role="assistant",
+        text=turn.text if task.result is None else output_text(task.result),
+        frame=task.frame,
+        at=task.ended_at or task.started_at or task.created_at,
+        task=task.id,
+        delegate=task.delegate,
+        state=task.state,
+        error=task.error and replace(task.error, partial_output=None),
+        thoughts=turn.thoughts,
+        tool_calls=list(turn.tool_calls.values()),
+        plan=turn.plan,
+        warnings=turn.warnings,
+    )
+    return [asked, answered]

@@ -1,0 +1,223 @@
+"""Sessions: opening, using, changing, closing and expiry."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
+from msgspec.structs import replace
+
+from gateway.model import clock
+from gateway.model.codes import Code, Refusal
+from gateway.model.events import Kind, NewEvent, event
+from gateway.model.reports import AuditEntry
+from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionRecord
+from gateway.model.states import SessionState, check_move
+from gateway.model.workspaces import WorkspaceRecord
+from gateway.store.accounting import audit
+from gateway.store.engine.database import Sql
+from gateway.store.nonces import Mark
+from gateway.store.sessions import events as log
+from gateway.store.tasks import stop_requests
+from protocol import jsontext
+from protocol.ids import new_id
+
+RECORD = Decoder(SessionRecord)
+FACTS = Decoder(AgentFacts)
+BUSY = "EXISTS (SELECT 1 FROM tasks WHERE tasks.session = sessions.id AND holder IS NOT NULL)"
+_FRAME = Decoder(Frame)
+_SWEEP_BATCH = 200
+
+
+class Stale(Exception):
+    """The session's record has changed since it was read, or its id has been taken."""
+
+
+class Entry(Struct, frozen=True):
+    """The session that a task goes into, as its sender saw it."""
+
+    session: SessionRecord
+    new: bool = False
+    reopen: bool = False  # if it has expired
+    frame: Frame | None = None  # to start: the task's own, or the one that the task seeds
+    mark: Mark | None = None  # of the message that brought it, if another node may have seen that
+
+
+async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -> bool:
+    """False if the id is taken. A fork with its parent's delegate and no workspace keeps its lineage."""
+    await sql.lock(session.id)
+    at, lineage, facts = session.created_at.timestamp(), session.id, None
+    if session.parent and not session.workspace:
+        [inherited] = await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session.parent.session)
+        if inherited[1] and FACTS.decode(inherited[1]).delegate == session.delegate:
+            lineage, facts = inherited
+    created = await sql.change(
+        """INSERT INTO sessions
+               (id, caller, project, state, idle_secs, active_at, check_at, revision, lineage, facts, record, node)
+           VALUES (?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+        *(session.id, session.caller, session.project, session.idle_secs, at, at + session.idle_secs),
+        *(session.revision, lineage, facts, jsontext.encode(session), _node_of(session)),
+    )
+    if created and frame:
+        await start_frame(sql, session.id, frame)
+    return created == 1
+
+
+async def find(sql: Sql, session: str) -> SessionRecord | None:
+    rows = await sql.rows("SELECT record FROM sessions WHERE id = ?", session)
+    return RECORD.decode(rows[0][0]) if rows else None
+
+
+async def amend(sql: Sql, session: str, /, **changes: Any) -> None:
+    await sql.lock(session)
+    record = await find(sql, session)
+    assert record
+    record = replace(record, revision=record.revision + 1, **changes)
+    await sql.change(
+        "UPDATE sessions SET revision = ?, record = ?, node = ? WHERE id = ?",
+        *(record.revision, jsontext.encode(record), _node_of(record), session),
+    )
+
+
+async def start_frame(sql: Sql, session: str, frame: Frame) -> None:
+    await amend(sql, session, frame=frame.frame, own_context=True)
+    seq = await log.append(sql, session, None, [event(Kind.FRAME, frame)])
+    await sql.change("INSERT INTO frames VALUES (?, ?, ?)", session, frame.frame, seq)
+
+
+async def frame_of(sql: Sql, session: str, frame: int) -> Frame:
+    rows = await sql.rows(
+        "SELECT data FROM frames JOIN events USING (session, seq) WHERE session = ? AND frame = ?", session, frame
+    )
+    return _FRAME.decode(rows[0][0]) if rows else Frame(frame, [])
+
+
+async def note_agent(sql: Sql, session: str, facts: AgentFacts) -> None:
+    """A provider's prompt cache is of no use to another provider or model, so those start a new lineage."""
+    [(lineage, stored)] = await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session)
+    before = FACTS.decode(stored) if stored else facts
+    if before.delegate == facts.delegate:
+        facts = AgentFacts(facts.delegate, facts.model or before.model, facts.commands or before.commands)
+    if before.delegate != facts.delegate or before.model not in (None, facts.model):
+        lineage = new_id()
+    await sql.change(
+        "UPDATE sessions SET lineage = ?, facts = ? WHERE id = ?", lineage, jsontext.encode(facts), session
+    )
+
+
+async def claim(sql: Sql, entry: Entry, count: int, at: datetime, tasks: int = 0) -> int:
+    """Make room for `count` events from the session's caller, and return the new head. Refuses before it writes."""
+    session, now = entry.session, at.timestamp()
+    rows = await sql.rows(
+        f"""UPDATE sessions SET head = head + ?, iterations = iterations + ?, active_at = ?
+            WHERE id = ? AND revision = ? AND state = 'open' AND (active_at + idle_secs > ? OR ? OR {BUSY})
+            RETURNING head""",
+        *(count, tasks, now, session.id, session.revision, now, entry.reopen),
+    )
+    if rows:
+        return int(rows[0][0])
+    found = await sql.rows("SELECT state, closed_reason, revision FROM sessions WHERE id = ?", session.id)
+    state, reason, revision = found[0] if found else (None, None, None)  # retention may have removed it
+    if revision != session.revision:
+        raise Stale
+    if state == SessionState.MERGING:
+        raise Refusal(Code.SESSION_BUSY, f"session {session.id} is being merged")
+    if reason in ("closed", "merged"):
+        raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was {reason}; resume it, or open a new one")
+    if not entry.reopen:
+        raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was idle for longer than its TTL; open a new one")
+    await _move(sql, session.id, None)
+    return await claim(sql, entry, count, at, tasks)
+
+
+async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
+    """Append a caller's events that belong to no task."""
+    await sql.lock(session)
+    record = await find(sql, session)
+    assert record
+    head = await claim(sql, Entry(record), len(events), events[-1].at)
+    await log.insert(sql, log.numbered(session, None, events, head - len(events)))
+
+
+async def close(sql: Sql, session: SessionRecord, by: str, force: bool) -> None:
+    await sql.lock(session.id)
+    if not await _move(sql, session.id, "closed"):
+        await sql.change(
+            "UPDATE sessions SET closed_reason = 'closed' WHERE id = ? AND closed_reason = 'expired'", session.id
+        )
+        sql.announce(session.id)
+    cancelled = await stop_requests.request(sql, stop_requests.SESSION_CLOSED, "session = ?", session.id)
+    if cancelled or session.workspace or by != session.caller:  # LDP clients close idle sessions all day
+        detail = f"{'forced; ' * force}tasks cancelled: {cancelled}"
+        await audit.record(sql, AuditEntry(clock.now(), by, "close", session.caller, session.id, None, detail))
+
+
+async def resume(sql: Sql, session: str, delegate: str | None, workspace: WorkspaceRecord | None, at: datetime) -> None:
+    await sql.lock(session)
+    if workspace and await sql.rows("SELECT 1 FROM sessions WHERE id = ? AND node IS NOT NULL", session):
+        raise Stale  # another node has given it one
+    await _move(sql, session, None)
+    await sql.change("UPDATE sessions SET active_at = ? WHERE id = ?", at.timestamp(), session)
+    if workspace:
+        await amend(sql, session, workspace=workspace, merged_commit=None)
+        await sql.change("UPDATE sessions SET lineage = ? WHERE id = ?", new_id(), session)
+    if delegate:
+        last = await sql.rows("SELECT delegate FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
+        await move_to(sql, session, delegate, with_context=bool(last) and last != [(delegate,)])
+
+
+async def move_to(sql: Sql, session: str, delegate: str, with_context: bool = True) -> None:
+    await amend(sql, session, delegate=delegate, **({"own_context": True} if with_context else {}))
+    await note_agent(sql, session, AgentFacts(delegate))
+
+
+async def count_lasting(sql: Sql, caller: str, until: float) -> int:
+    """A caller's open sessions that will not expire before `until`."""
+    rows = await sql.rows(
+        """SELECT count(*) FROM sessions INDEXED BY sessions_to_check
+           WHERE state = 'open' AND check_at >= ? AND caller = ?""",
+        *(until, caller),
+    )
+    return int(rows[0][0])
+
+
+async def is_idle(sql: Sql, session: str) -> bool:
+    return not await sql.rows(f"SELECT 1 FROM sessions WHERE id = ? AND {BUSY}", session)
+
+
+async def due(sql: Sql, at: datetime) -> list[str]:
+    """A batch of those that may have been idle for too long."""
+    select = "SELECT id FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT ?"
+    return [session for (session,) in await sql.rows(select, at.timestamp(), _SWEEP_BATCH)]
+
+
+async def expire(sql: Sql, session: str, at: datetime) -> bool:
+    """Close it if it has been idle for too long, or else put off the next look at it."""
+    await sql.lock(session)
+    now = at.timestamp()
+    for active_at, idle_secs, busy in await sql.rows(
+        f"SELECT active_at, idle_secs, {BUSY} FROM sessions WHERE id = ? AND state = 'open'", session
+    ):
+        if (deadline := (now if busy else active_at) + idle_secs) <= now:
+            return await _move(sql, session, "expired")
+        await sql.change("UPDATE sessions SET check_at = ? WHERE id = ?", deadline, session)
+    return False
+
+
+def _node_of(session: SessionRecord) -> str | None:
+    return (session.workspace.node or "") if session.workspace else None
+
+
+async def _move(sql: Sql, session: str, reason: CloseReason | None) -> bool:
+    """Close for `reason`, or with none, reopen. False if it already is so."""
+    before, after = (SessionState.OPEN, SessionState.CLOSED) if reason else (SessionState.CLOSED, SessionState.OPEN)
+    check_move(before, after)
+    moved = await sql.change(
+        "UPDATE sessions SET state = ?, closed_reason = ? WHERE id = ? AND state = ?",
+        *(after.value, reason, session, before.value),
+    )
+    if moved:
+        said = event(Kind.SESSION_CLOSED, {"reason": reason}) if reason else event(Kind.SESSION_REOPENED, {})
+        await log.append(sql, session, None, [said])
+    return bool(moved)

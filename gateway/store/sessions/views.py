@@ -1,0 +1,59 @@
+"""Sessions as callers see them, with all that is derived."""
+
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict
+
+from gateway.model.api import Page
+from gateway.model.sessions import AgentFacts, Session
+from gateway.model.states import SessionState
+from gateway.model.workspaces import WorkspaceRecord
+from gateway.store.accounting import usage
+from gateway.store.engine.database import Sql, newest_first
+from gateway.store.sessions import sessions
+from gateway.store.tasks import tasks
+
+
+async def view(sql: Sql, session: str) -> tuple[Session, WorkspaceRecord | None]:
+    """One with nothing to do is `asleep` here, and has no `workspace`: the store knows neither links nor files."""
+    [(state, reason, head, iterations, active_at, lineage, announced, stored, busy)] = await sql.rows(
+        f"SELECT state, closed_reason, head, iterations, active_at, lineage, facts, record, {sessions.BUSY} "
+        "FROM sessions WHERE id = ?",
+        session,
+    )
+    record, last = sessions.RECORD.decode(stored), await tasks.latest(sql, session)
+    delegate = record.delegate or (last.delegate if last else None)
+    facts = sessions.FACTS.decode(announced) if announced else AgentFacts()
+    if facts.delegate != delegate:
+        facts = AgentFacts()
+    produced = last.provenance if last and last.delegate == delegate else None
+    waiting = await sql.rows("SELECT id FROM questions WHERE state = 'open' AND session = ? ORDER BY number", session)
+    asked = await sql.rows(
+        "SELECT id, task, state FROM questions WHERE session = ? ORDER BY number DESC LIMIT 1", session
+    )
+    described = {name: value for name, value in asdict(record).items() if name in Session.__struct_fields__}
+    seen = Session(
+        **{**described, "delegate": delegate, "workspace": None},
+        state=SessionState(state),
+        closed_reason=reason,
+        activity="waiting" if waiting else "busy" if busy else "asleep",
+        open_questions=[question for (question,) in waiting],
+        timed_out_question=asked[0][0] if last and asked and asked[0][1:] == (last.id, "expired") else None,
+        head=head,
+        iterations=iterations,
+        skill=last.skill if last else None,
+        model=facts.model or (produced.model_version if produced else None),
+        commands=facts.commands,
+        cache_lineage=lineage,
+        usage=await usage.of_session(sql, session),
+        active_at=datetime.fromtimestamp(active_at, UTC),
+    )
+    return seen, record.workspace
+
+
+async def page(
+    sql: Sql, filters: dict[str, str], before: int | None, limit: int
+) -> Page[tuple[Session, WorkspaceRecord | None]]:
+    """`filters` is by column."""
+    rows, more = await newest_first(sql, "sessions", "id", "length(record)", filters, before, limit)
+    return Page([await view(sql, session) for (session,) in rows], more)

@@ -1,0 +1,1 @@
+"""Tasks: reading them, their holders' writes, requests to stop them, and their questions."""

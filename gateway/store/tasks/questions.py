@@ -1,0 +1,66 @@
+"""Questions. The first write that closes one wins."""
+
+from msgspec.json import Decoder
+from msgspec.structs import replace
+
+from gateway.model import clock
+from gateway.model.api import Page
+from gateway.model.events import Kind, event
+from gateway.model.questions import Answer, Question
+from gateway.model.reports import AuditEntry
+from gateway.model.states import QuestionState, check_move
+from gateway.store.accounting import audit
+from gateway.store.engine.database import Sql, newest_first
+from gateway.store.sessions import events as log
+from protocol import jsontext
+
+_RECORD = Decoder(Question)
+
+
+async def insert(sql: Sql, question: Question) -> None:
+    await sql.change(
+        "INSERT INTO questions (id, caller, session, task, state, record) VALUES (?, ?, ?, ?, 'open', ?)",
+        *(question.id, question.caller, question.session, question.task, jsontext.encode(question)),
+    )
+
+
+async def find(sql: Sql, question: str) -> Question | None:
+    rows = await sql.rows("SELECT record FROM questions WHERE id = ?", question)
+    return _RECORD.decode(rows[0][0]) if rows else None
+
+
+async def open_for(sql: Sql, session: str, task: str) -> list[Question]:
+    rows = await sql.rows(
+        "SELECT record FROM questions WHERE state = 'open' AND session = ? AND task = ? ORDER BY number", session, task
+    )
+    return [_RECORD.decode(record) for (record,) in rows]
+
+
+async def close(
+    sql: Sql, asked: Question, state: QuestionState, answer: Answer | None = None, by: str | None = None
+) -> tuple[Question | None, bool]:
+    """The question as it now stands, and whether this call made it so. An answer past the deadline expires it."""
+    await sql.lock(asked.session)
+    question, now = await find(sql, asked.id), clock.now()
+    if question is None or question.state != QuestionState.OPEN:
+        return question, False
+    wanted = state
+    if state == QuestionState.EXPIRED or (state == QuestionState.ANSWERED and now > question.expires_at):
+        state, answer, by = QuestionState.EXPIRED, question.denial, None
+    check_move(question.state, state)
+    question = replace(question, state=state, answer=answer, answered_by=by, closed_at=now)
+    await sql.change(
+        "UPDATE questions SET state = ?, record = ? WHERE id = ?", state.value, jsontext.encode(question), question.id
+    )
+    closed = event(Kind.QUESTION_CLOSED, {"id": question.id, "state": state, "answer": answer, "answered_by": by})
+    await log.append(sql, question.session, question.task, [closed])
+    if by and answer:
+        detail = f"{answer.decision}: {question.text:.500}"
+        await audit.record(sql, AuditEntry(now, by, "answer", question.caller, question.session, question.id, detail))
+    return question, state == wanted
+
+
+async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int) -> Page[Question]:
+    """`filters` is by column."""
+    rows, more = await newest_first(sql, "questions", "record", "length(record)", filters, before, limit)
+    return Page([_RECORD.decode(record) for (record,) in rows], more)

@@ -1,0 +1,44 @@
+"""Asking for tasks to be ended. The request is stored, so it reaches whoever holds a task now or after a crash."""
+
+from msgspec.json import Decoder
+
+from gateway.model import clock
+from gateway.model.codes import Code, failure
+from gateway.model.reports import AuditEntry
+from gateway.model.tasks import Task
+from gateway.store.accounting import audit
+from gateway.store.engine.database import WORK, Sql
+from protocol import jsontext
+from protocol.ldp import LdpError
+
+REASON = Decoder(LdpError)
+SESSION_CLOSED = failure(Code.CANCELLED, "its session was closed")
+_PARENT_CANCELLED = failure(Code.CANCELLED, "the task that made it was cancelled")
+
+
+async def cancel(sql: Sql, task: Task, reason: LdpError, by: str) -> None:
+    await sql.lock(task.session)
+    if await request(sql, reason, "caller = ? AND id = ?", task.caller, task.id):
+        await audit.record(sql, AuditEntry(clock.now(), by, "cancel", task.caller, task.session, task.id))
+
+
+async def cancel_children(sql: Sql, parent: Task) -> None:
+    await request(sql, _PARENT_CANCELLED, "caller = ? AND parent = ?", parent.caller, parent.id)
+
+
+async def request(sql: Sql, reason: LdpError, which: str, *values: object) -> int:
+    count = await sql.change(
+        f"UPDATE tasks SET stop = ? WHERE holder IS NOT NULL AND stop IS NULL AND {which}",
+        *(jsontext.encode(reason), *values),
+    )
+    if count:
+        sql.announce(WORK)
+    return count
+
+
+async def asked_of(sql: Sql, holder: str) -> list[tuple[str, str, LdpError]]:
+    """Each task's caller and id, with the reason."""
+    rows = await sql.rows(
+        "SELECT caller, id, stop FROM tasks WHERE stop IS NOT NULL AND holder IS NOT NULL AND holder = ?", holder
+    )
+    return [(caller, task, REASON.decode(reason)) for caller, task, reason in rows]

@@ -1,0 +1,97 @@
+"""Reading tasks, and rating them."""
+
+from collections.abc import Sequence
+
+from msgspec import Raw
+from msgspec.json import Decoder
+from msgspec.structs import replace
+
+from gateway.model.api import Page
+from gateway.model.states import TaskState
+from gateway.model.tasks import Task
+from gateway.store.engine.database import Sql, newest_first, placeholders
+from protocol import jsontext
+
+RECORD = Decoder(Task)
+# Payloads lie in the log, which is never rewritten, so that moving a task on costs the same whatever its size.
+_OF_EVENT = "(SELECT {} FROM events WHERE events.session = tasks.session AND seq = tasks.{})"
+_INPUT, _OUTPUT = _OF_EVENT.format("payload", "first_seq"), _OF_EVENT.format("payload", "last_seq")
+_WHOLE = f"record, {_INPUT}, {_OUTPUT}"
+_SIZE = " + ".join(f"coalesce({_OF_EVENT.format('length(payload)', seq)}, 0)" for seq in ("first_seq", "last_seq"))
+
+
+async def rate(sql: Sql, task: Task, score: float) -> float | None:
+    """Store a caller's feedback on an ended task, and return what it replaces."""
+    await sql.lock(task.session)
+    [(stored,)] = await sql.rows("SELECT record FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    before = RECORD.decode(stored)
+    rated = jsontext.encode(replace(before, feedback=score))
+    await sql.change("UPDATE tasks SET record = ? WHERE caller = ? AND id = ?", rated, task.caller, task.id)
+    return before.feedback
+
+
+async def has_ended(sql: Sql, task: Task) -> bool:
+    unfinished = "SELECT 1 FROM tasks WHERE caller = ? AND id = ? AND holder IS NOT NULL"
+    return not await sql.rows(unfinished, task.caller, task.id)
+
+
+async def find(sql: Sql, caller: str, task: str) -> Task | None:
+    rows = await sql.rows(f"SELECT {_WHOLE} FROM tasks WHERE caller = ? AND id = ?", caller, task)
+    return _task(*rows[0]) if rows else None
+
+
+async def input_of(sql: Sql, task: Task) -> Raw:
+    [(payload,)] = await sql.rows(f"SELECT {_INPUT} FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    return Raw(payload)
+
+
+async def latest(sql: Sql, session: str) -> Task | None:
+    """A session's newest task, without its payloads."""
+    rows = await sql.rows("SELECT record FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
+    return RECORD.decode(rows[0][0]) if rows else None
+
+
+async def conversing(sql: Sql, session: str, delegates: Sequence[str], *, or_queued: bool, but: str = "") -> str | None:
+    """Which of `delegates` the session last sent a task to, other than `but`, if that was in a conversation."""
+    among, before = placeholders(delegates), 2**62
+    select = f"SELECT number, record FROM tasks WHERE session = ? AND number < ? AND id != ? AND delegate IN ({among})"
+    while rows := await sql.rows(f"{select} ORDER BY number DESC LIMIT 1", session, before, but, *delegates):
+        before, task = rows[0][0], RECORD.decode(rows[0][1])
+        if any(one.sent and one.delegate == task.delegate for one in task.attempts) or (or_queued and not task.ended):
+            return task.delegate if task.context == "session" else None
+    return None
+
+
+async def ended_before(
+    sql: Sql, session: str, frame: int, number: int, delegate: str | None
+) -> tuple[int, Task] | None:
+    """The nearest ended task of the frame before `number`, with its own number."""
+    rows = await sql.rows(
+        f"""SELECT frame, number, {_WHOLE} FROM tasks WHERE session = ? AND number < ?
+           AND (frame < ? OR (holder IS NULL AND frame = ? AND coalesce(?, delegate) = delegate))
+           ORDER BY number DESC LIMIT 1""",
+        *(session, number, frame, frame, delegate),
+    )
+    return (rows[0][1], _task(*rows[0][2:])) if rows and rows[0][0] == frame else None
+
+
+async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int) -> Page[Task]:
+    """`filters` is by column."""
+    unfinished = filters.get("state") in (TaskState.QUEUED, TaskState.RUNNING)
+    also = " AND number IN (SELECT number FROM tasks WHERE holder IS NOT NULL)" if unfinished else ""
+    rows, more = await newest_first(sql, "tasks", _WHOLE, _SIZE, filters, before, limit, also)
+    return Page([_task(*row) for row in rows], more)
+
+
+def record_of(task: Task) -> bytes:
+    error = task.error and replace(task.error, partial_output=None)
+    return jsontext.encode(replace(task, input=None, output=None, error=error))
+
+
+def _task(record: bytes, input: bytes, output: bytes | None) -> Task:
+    task = replace(RECORD.decode(record), input=Raw(input))
+    if output is None:
+        return task
+    if task.error:
+        return replace(task, error=replace(task.error, partial_output=Raw(output)))
+    return replace(task, output=Raw(output))

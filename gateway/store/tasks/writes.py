@@ -1,0 +1,228 @@
+"""A task's writes by its holder, from its acceptance to its end. Those of many tasks share their statements."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.model.events import NewEvent
+from gateway.model.sessions import AgentFacts, Conversation
+from gateway.model.states import QuestionState, TaskState, check_move
+from gateway.model.tasks import Task
+from gateway.model.usage import LedgerLine
+from gateway.store import nonces, outbox
+from gateway.store.accounting import budgets, usage
+from gateway.store.engine.database import WORK, Row, Sql, end_of
+from gateway.store.outbox import Notice
+from gateway.store.sessions import conversations, sessions
+from gateway.store.sessions import events as log
+from gateway.store.sessions.sessions import Entry
+from gateway.store.tasks import questions, stop_requests
+from gateway.store.tasks.tasks import record_of
+
+CLAIM_SECS = 2.0  # for which an unheld task is kept for the nodes that can run it
+UNRESERVE = "reserved = CASE WHEN state = 'running' THEN reserved END"  # what one has spent still counts
+RELEASE = f"holder = '', {UNRESERVE}, due_at = clock() + ?"
+_FENCE = "caller = ? AND id = ? AND holder = ? AND attempt = ? AND state = ?"
+
+_ACCEPT = """
+    INSERT INTO tasks (
+        caller, id, session, state, delegate, frame, first_seq, lane, scope, holder, attempt, parent, record)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING"""
+# SQLite cannot name these columns. The first five are the fence, and `|| ''` keeps PostgreSQL on the unique index.
+_ADVANCE = """
+    UPDATE tasks SET state = column6, delegate = column7, lane = column8, scope = column9, holder = column10,
+        attempt = column11, record = column13,
+        last_seq = (SELECT head FROM sessions WHERE id = tasks.session) + column12,
+        reserved = CASE WHEN column6 = 'running' THEN reserved END
+    FROM (VALUES (?, ?, ?, CAST(? AS BIGINT), ?,
+        ?, ?, ?, ?, ?, CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS BLOB))) AS moved
+    WHERE caller = column1 AND id = column2 AND holder || '' = column3 AND attempt = column4 AND state = column5"""
+
+
+class AlreadyStored(Exception):
+    """The caller has a task with this id."""
+
+
+class FenceLost(Exception):
+    """The task is no longer this holder's, at this attempt and in this state."""
+
+
+class Placing(Struct, frozen=True):
+    """What ties a task to others."""
+
+    lane: str | None = None  # in which tasks run one at a time
+    scope: str | None = None  # of its conversation, if its delegate remembers one
+
+
+class Step(Struct, frozen=True):
+    """One write of a task by its holder, with all that must be committed with it."""
+
+    holder: str
+    task: Task
+    events: Sequence[NewEvent]
+    placing: Placing = Placing()
+    conversation: Conversation | None = None
+    facts: AgentFacts | None = None
+    used: LedgerLine | None = None
+    withdraw: bool = False  # its open questions
+    notices: Sequence[Notice] = ()
+    budgeted: bool = False  # its caller has a budget
+
+
+async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
+    """Store tasks as queued, or as already running if their links are ready."""
+    await sql.lock(*{entry.session.id for _, entry in arrivals})
+    alike = dict[object, tuple[Entry, list[Step]]]()
+    for step, entry in arrivals:
+        key = id(step) if entry.new or entry.frame else (entry.session.id, entry.session.revision, entry.reopen)
+        alike.setdefault(key, (entry, []))[1].append(step)
+    rows, events = list[Row](), list[Row]()
+    for entry, steps in alike.values():
+        seq = await _enter(sql, entry, steps)
+        for step in steps:
+            task, placing = step.task, step.placing
+            rows.append(
+                (
+                    *(task.caller, task.id, task.session, str(task.state), task.delegate, task.frame, seq + 1),
+                    *(placing.lane, placing.scope, step.holder, len(task.attempts), task.origin and task.origin.task),
+                    record_of(task),
+                )
+            )
+            events += log.numbered(task.session, task.id, step.events, seq)
+            seq += len(step.events)
+    if await sql.change_many(_ACCEPT, rows) < len(rows):
+        raise AlreadyStored
+    if not await nonces.are_new(sql, *[entry.mark for _, entry in arrivals if entry.mark]):
+        raise nonces.replayed()
+    await log.insert(sql, events)
+    for step, entry in arrivals:
+        if step.conversation:
+            await conversations.save(sql, step.task.delegate, step.conversation)
+        if entry.frame and entry.frame.frame > step.task.frame:
+            await sessions.start_frame(sql, entry.session.id, entry.frame)
+
+
+async def accept_unheld(sql: Sql, step: Step, entry: Entry, check_room: Callable[[int, int], None]) -> None:
+    """Store a task for any node to claim. `check_room` is given its caller's unfinished and its session's queued."""
+    task = step.task
+    await sql.lock(task.session)
+    [counts] = await sql.rows(
+        """SELECT (SELECT count(*) FROM tasks WHERE due_at IS NOT NULL AND holder IS NOT NULL AND caller = ?),
+               (SELECT count(*) FROM tasks WHERE holder IS NOT NULL AND session = ? AND state = 'queued')""",
+        *(task.caller, task.session),
+    )
+    check_room(*counts)
+    await accept(sql, [(step, entry)])
+    await release(sql, task, step.holder, CLAIM_SECS)
+
+
+async def advance(sql: Sql, moves: Sequence[tuple[Task, Step]]) -> None:
+    """Move tasks on from how they were. The same ending again changes nothing."""
+    budgeted = {budgets.topic_for(step.task.caller) for _, step in moves if step.budgeted}
+    await sql.lock(*{step.task.session for _, step in moves}, *budgeted)
+    steps, rows, added = list[Step](), list[Row](), dict[str, int]()
+    for before, step in moves:
+        task, placing = step.task, step.placing
+        if task.state != before.state or before.ended:
+            check_move(before.state, task.state)
+        steps.append(step := await _withdraw_questions(sql, before, step) if step.withdraw else step)
+        added[task.session] = count = added.get(task.session, 0) + len(step.events)
+        holder, last_seq = (None, count) if task.ended else (step.holder, None)
+        rows.append(
+            (
+                *_fence(before, step.holder),
+                *(str(task.state), task.delegate, placing.lane, placing.scope, holder, len(task.attempts), last_seq),
+                record_of(task),
+            )
+        )
+    if await sql.change_many(_ADVANCE, rows) < len(rows):
+        ending = "SELECT record FROM tasks WHERE caller = ? AND id = ? AND holder IS NULL"
+        if len(rows) > 1 or await sql.rows(ending, *rows[0][:2]) != [rows[0][-1:]]:
+            raise FenceLost
+        return
+    await _append(sql, steps)
+    for step in steps:
+        await _follow_up(sql, step)
+
+
+async def checkpoint(sql: Sql, step: Step) -> None:
+    """Append a running task's events and nothing else."""
+    await sql.lock(step.task.session)
+    if not await _holds(sql, step.task, step.holder):
+        raise FenceLost
+    await _append(sql, [step])
+    if step.notices:
+        await outbox.add(sql, step.notices)
+
+
+async def release(sql: Sql, task: Task, holder: str, secs: float) -> None:
+    """Leave it to a node that can run it. If none has come after `secs`, any node may see to it."""
+    await sql.lock(task.session)
+    await sql.change(f"UPDATE tasks SET {RELEASE} WHERE {_FENCE}", secs, *_fence(task, holder))
+    sql.announce(WORK)
+
+
+async def _enter(sql: Sql, entry: Entry, steps: list[Step]) -> int:
+    """Make room in the session for the tasks' first events, and return the seq before those."""
+    session, first, count = entry.session, steps[0].task, sum(len(step.events) for step in steps)
+    if entry.new and not await sessions.create(sql, session):
+        raise sessions.Stale
+    if entry.frame and entry.frame.frame == first.frame:
+        await sessions.claim(sql, entry, 0, first.created_at)
+        await sessions.start_frame(sql, session.id, entry.frame)
+        entry = Entry(replace(session, revision=session.revision + 1), reopen=True)
+    return await sessions.claim(sql, entry, count, steps[-1].events[-1].at, tasks=len(steps)) - count
+
+
+async def _withdraw_questions(sql: Sql, before: Task, step: Step) -> Step:
+    """They close before the step's last event, which is all that is then left of it."""
+    if not await _holds(sql, before, step.holder):
+        return step
+    await _append(sql, [replace(step, events=step.events[:-1])])
+    for question in await questions.open_for(sql, before.session, before.id):
+        await questions.close(sql, question, QuestionState.WITHDRAWN)
+    return replace(step, events=step.events[-1:])
+
+
+async def _append(sql: Sql, steps: list[Step]) -> None:
+    by_session, rows = dict[str, list[Step]](), list[Row]()
+    for step in steps:
+        if step.events:
+            by_session.setdefault(step.task.session, []).append(step)
+    for session, its_steps in by_session.items():
+        count = sum(len(step.events) for step in its_steps)
+        seq = await log.make_room(sql, session, count, its_steps[-1].events[-1].at) - count
+        for step in its_steps:
+            rows += log.numbered(session, step.task.id, step.events, seq)
+            seq += len(step.events)
+    await log.insert(sql, rows)
+    for question in [event.opens for step in steps for event in step.events if event.opens]:
+        await questions.insert(sql, question)
+
+
+async def _follow_up(sql: Sql, step: Step) -> None:
+    task = step.task
+    if step.conversation:
+        await conversations.save(sql, task.delegate, step.conversation)
+    if step.facts:
+        await sessions.note_agent(sql, task.session, step.facts)
+    if step.used:
+        await usage.record(sql, task, step.used, step.events[-1].at)
+    if step.budgeted and task.state != TaskState.RUNNING:
+        spent = step.used.usage if step.used else None
+        await budgets.settle(sql, task.caller, spent, task.state == TaskState.COMPLETED)
+    if step.notices:
+        await outbox.add(sql, step.notices)
+    if task.state == TaskState.CANCELLED:
+        await stop_requests.cancel_children(sql, task)
+    if task.ended:
+        sql.announce(end_of(task.session, task.id))
+
+
+async def _holds(sql: Sql, task: Task, holder: str) -> bool:
+    return bool(await sql.rows(f"SELECT 1 FROM tasks WHERE {_FENCE}", *_fence(task, holder)))
+
+
+def _fence(task: Task, holder: str) -> Row:
+    return task.caller, task.id, holder, len(task.attempts), str(task.state)
