@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 
-class Places:
+class FairSemaphore:
     """Callers take turns, and each one's tasks keep their order."""
 
     def __init__(self, size: Callable[[], float], on_wait: Callable[[], None] = lambda: None) -> None:
@@ -20,7 +20,7 @@ class Places:
     def is_full(self) -> bool:
         return self.taken >= self._size() or self.waiting > 0
 
-    async def take(self, caller: str) -> None:
+    async def acquire(self, caller: str) -> None:
         if not self.is_full:
             self.taken += 1
             return
@@ -32,13 +32,13 @@ class Places:
             await turn
         except asyncio.CancelledError:
             if not turn.cancelled():
-                self.give_back()
+                self.release()
             with suppress(KeyError, ValueError):
                 self._queues[caller].remove(turn)
                 self.waiting -= 1
             raise
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self.taken -= 1
         self.fill()
 

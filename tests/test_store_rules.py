@@ -80,7 +80,7 @@ class Store(RuleBasedStateMachine):
     def move(self, view, task, new_events, legal, used=None):
         holder, before = view
         step = writes.Step(
-            holder, task, new_events, writes.Placing(self.lanes[task.id]), used=used, withdraw=task.state != "running"
+            holder, task, new_events, writes.LaneKeys(self.lanes[task.id]), used=used, withdraw=task.state != "running"
         )
         lane = self.lanes[task.id]
         rivals = [one for one in self.tasks.values() if one.state == "running" and self.lanes[one.id] == lane]
@@ -99,7 +99,7 @@ class Store(RuleBasedStateMachine):
     @rule(target=views, id=st.sampled_from("abcd"), lane=st.sampled_from(["lane", None]))
     def accept(self, id, lane):
         task = new_task(id)
-        step = writes.Step(self.holder, task, transitions.accepted(task), writes.Placing(lane))
+        step = writes.Step(self.holder, task, transitions.accepted(task), writes.LaneKeys(lane))
         call = writes.accept, [(step, sessions.Entry(SESSION))]
         if id in self.tasks:
             with pytest.raises(writes.AlreadyStored):

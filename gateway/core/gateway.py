@@ -10,16 +10,16 @@ import structlog
 from gateway import metrics
 from gateway.background import Background
 from gateway.config.schema import Config
-from gateway.core.access.quotas import Allowances
+from gateway.core.access.quotas import Quotas
 from gateway.core.access.sign_in import SignIns
-from gateway.core.access.tool_grants import Grants
-from gateway.core.cluster.lease import Membership
+from gateway.core.access.tool_grants import ToolGrants
+from gateway.core.cluster.lease import Lease
 from gateway.core.cluster.peers import Peers
-from gateway.core.cluster.remote_calls import Errands
+from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.feeds import Feeds
 from gateway.core.node import Node
-from gateway.core.runner.active import Runs
+from gateway.core.runner.active import ActiveRuns
 from gateway.core.runner.intake import Intake
 from gateway.core.runner.slots import Lanes
 from gateway.core.upkeep.retention import Retention
@@ -52,10 +52,10 @@ class Gateway:
         self.id = gateway_id
         self.peers = Peers(config)
         self.feeds = Feeds(database, config.limits)
-        self.grants = Grants()
+        self.grants = ToolGrants()
         self.reports = Reports(database)
         self.sign_ins = SignIns(config, database)
-        self.allowances = Allowances(config, database, self.feeds)
+        self.quotas = Quotas(config, database, self.feeds)
         self.delegates = Delegates(config, gateway_id, database, self.peers, lease)
         self._node = node = Node(
             holder=new_id(),
@@ -68,16 +68,16 @@ class Gateway:
             grants=self.grants,
             id=gateway_id,
             router=self.delegates.router,
-            allowances=self.allowances,
+            quotas=self.quotas,
             reports=self.reports,
             lanes=Lanes(),
             peers=self.peers,
-            errands=Errands(config, database, self.feeds, self.peers),
+            remote_calls=RemoteCalls(config, database, self.feeds, self.peers),
         )
         self._sweeper = Background()
         self._webhooks = Webhooks(config, database, self.feeds)
-        self.runs = Runs(node)
-        self.membership = Membership(node, shared, self.delegates, self.runs)
+        self.runs = ActiveRuns(node)
+        self.membership = Lease(node, shared, self.delegates, self.runs)
         self._intake = Intake(node, self.delegates, self.runs, self.membership)
         self.sessions = Sessions(node, config, self.delegates, self.runs)
         self.tasks = Tasks(node, self.delegates, self.sessions, self.runs)
@@ -99,14 +99,14 @@ class Gateway:
     async def start(self) -> None:
         await self.delegates.start()
         await self.membership.start()
-        await self.allowances.configure()
+        await self.quotas.configure()
         await self._intake.recover()
         await self.lifecycle.sweep()
         self._sweeper.keep(self._sweep)
         self._sweeper.keep(self._intake.run)
         if self.peers.name:
             self._sweeper.keep(self.feeds.make_up_for_lost_hints)
-            self._sweeper.keep(partial(self._node.errands.serve, self.peers.name, self._node.background))
+            self._sweeper.keep(partial(self._node.remote_calls.serve, self.peers.name, self._node.background))
         self._sweeper.keep(Retention(self.config, self._node.database).run)
         self._webhooks.configure()
 
@@ -114,7 +114,7 @@ class Gateway:
         self._webhooks.configure()
         await self.delegates.configure()
         await self.membership.publish()
-        await self.allowances.configure()
+        await self.quotas.configure()
 
     def metrics(self) -> bytes:
         runs, now = self.runs.all(), clock.now()
@@ -122,10 +122,10 @@ class Gateway:
         unfinished = Counter({(one.name, state): 0 for one in self.delegates for state in ("queued", "running")})
         unfinished.update((run.task.delegate, run.task.state.value) for run in runs)
         metrics.set_all(metrics.UNFINISHED, dict(unfinished.items()))
-        metrics.set_all(metrics.DELEGATE_UP, {(one.name,): not one.standing.problem for one in self.delegates})
+        metrics.set_all(metrics.DELEGATE_UP, {(one.name,): not one.breaker.problem for one in self.delegates})
         metrics.QUEUE_AGE_SECS.set((now - min(queued, default=now)).total_seconds())
         metrics.OPEN_QUESTIONS.set(sum(len(run.journal.open_questions) for run in runs))
-        metrics.PROCESSES.set(self.delegates.pool.places.taken)
+        metrics.PROCESSES.set(self.delegates.pool.slots.taken)
         metrics.READY.set(not self.problem)
         return metrics.render()
 
@@ -150,7 +150,7 @@ class Gateway:
 
     async def _save_what_was_learnt(self) -> None:
         await self._node.router.save(self._node.database)
-        await self._node.allowances.save()
+        await self._node.quotas.save()
         await self.reports.save()
 
     async def _sweep(self) -> None:
@@ -166,5 +166,5 @@ class Gateway:
                 await self._save_what_was_learnt()
                 if self.peers.shared:
                     await self._node.router.load(database)
-                    await self.allowances.exchange()
+                    await self.quotas.exchange()
                 await self.lifecycle.sweep()

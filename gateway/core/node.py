@@ -4,10 +4,10 @@ from msgspec import Struct
 
 from gateway.background import Background
 from gateway.config.schema import Config, Limits
-from gateway.core.access.quotas import Allowances
-from gateway.core.access.tool_grants import Grants
+from gateway.core.access.quotas import Quotas
+from gateway.core.access.tool_grants import ToolGrants
 from gateway.core.cluster.peers import Peers
-from gateway.core.cluster.remote_calls import Errands
+from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.dispatch.router import Router
 from gateway.core.feeds import Feeds
 from gateway.core.runner.slots import Lanes
@@ -26,11 +26,11 @@ class Node(Struct):
     background: Background
     feeds: Feeds
     workspaces: Workspaces
-    grants: Grants
+    grants: ToolGrants
     id: str
     router: Router
-    allowances: Allowances
+    quotas: Quotas
     lanes: Lanes
     reports: Reports
     peers: Peers
-    errands: Errands
+    remote_calls: RemoteCalls

@@ -14,7 +14,7 @@ from gateway.http.connections import connection_of
 from gateway.http.hosts import is_foreign
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
-from gateway.store.nonces import Mark
+from gateway.store.nonces import Nonce
 from protocol import ldp
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Sender(Struct, frozen=True):
     caller: Caller
     gate: ldp.Gate  # for the reply
     replayed: bool = False
-    mark: Mark | None = None
+    nonce: Nonce | None = None
 
 
 class Auth:
@@ -83,17 +83,17 @@ class Auth:
             fresh = gate.admit(envelope, clock.now())
             if verifier:
                 request[_VERIFIED_WHOLE] = True
-            return Sender(caller, gate, not fresh, self._mark(caller, envelope) if fresh and self._shared else None)
+            return Sender(caller, gate, not fresh, self._nonce(caller, envelope) if fresh and self._shared else None)
         except (ldp.BadSignature, ldp.StaleMessage) as error:
             raise Refusal(Code.UNAUTHENTICATED, str(error)) from None
 
-    def _mark(self, caller: Caller, envelope: ldp.Envelope) -> Mark | None:
+    def _nonce(self, caller: Caller, envelope: ldp.Envelope) -> Nonce | None:
         """The gate remembers only what this node has seen."""
         if not (caller.signing_key or caller.public_key):
             return None
         once = {"id": envelope.message_id, "nonce": envelope.nonce}
         names = tuple(f"{caller.name}\n{kind}\n{value}" for kind, value in once.items() if value)
-        return Mark(names, 2 * self._config.limits.clock_skew_secs) if names else None
+        return Nonce(names, 2 * self._config.limits.clock_skew_secs) if names else None
 
     def _bearer(self, request: web.Request, passes: bool) -> Caller | None:
         """By its token, else by its client certificate."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gateway.links.link import Delegate, Link, NotSent, Place, Recall
+from gateway.links.link import Delegate, Link, NotSent, Recall, Worksite
 from gateway.model.codes import Code, failure
 from gateway.model.nodes import Offer
 from gateway.model.sessions import Conversation
@@ -18,10 +18,10 @@ class AbsentDelegate(Delegate):
         if offer:
             self.id, self.context, self.idempotent = offer.id, offer.context, offer.idempotent
             self.quality, self.skills, self.routes = offer.quality, offer.skills, offer.routes
-            self.standing.problem = problem or offer.problem
-            self.standing.health = "down" if self.standing.problem else offer.health
+            self.breaker.problem = problem or offer.problem
+            self.breaker.health = "down" if self.breaker.problem else offer.health
 
-    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
+    async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
         raise NotSent(failure(Code.NO_DELEGATE, f"delegate {self.name} is no longer configured"))
 
     def links(self) -> Iterable[Link]:
@@ -44,6 +44,6 @@ def offer_of(delegate: Delegate) -> Offer:
         quality=delegate.quality,
         skills=dict(delegate.skills),
         routes=dict(delegate.routes),
-        health=delegate.standing.health,
-        problem=delegate.standing.problem,
+        health=delegate.breaker.health,
+        problem=delegate.breaker.problem,
     )

@@ -12,7 +12,7 @@ _STRIKES = 3
 _FIRST_BREAK_SECS, _LONGEST_BREAK_SECS = 2, 60
 
 
-class Standing:
+class Breaker:
     def __init__(self, name: str) -> None:
         self.health: Health = "unknown"
         self.problem: str | None = None

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from gateway.fairness import Places
-from gateway.links.breaker import Standing
+from gateway.fairness import FairSemaphore
+from gateway.links.breaker import Breaker
 from gateway.model import clock
 from gateway.model.api import LinkStatus
 from gateway.model.events import Kind
@@ -97,7 +97,7 @@ class Job(Struct, frozen=True):
     journal: Journal
 
 
-class Place(Struct, frozen=True):
+class Worksite(Struct, frozen=True):
     """Where an agent works, and with which MCP servers."""
 
     workspace: str | None = None
@@ -163,20 +163,20 @@ class Delegate(ABC):
         self.idempotent = False
         self.quality: float | None = None
         self.max_concurrent = math.inf
-        self.places = Places(lambda: self.max_concurrent)
+        self.slots = FairSemaphore(lambda: self.max_concurrent)
         self.load = 0  # the unfinished tasks that are routed to it
         self.configured = False  # on this node; one that a reload has removed only finishes what it is running
         self.tools: tuple[str, ...] = ()
         self.skills: dict[str, Capability] = {}
         self.routes: dict[str, tuple[str, ...]] = {}  # by skill, the gateways that it comes through
         self.echoes: set[str] = set()  # skills that it offers only because we do
-        self.standing = Standing(name)
+        self.breaker = Breaker(name)
 
     def configure(self, settings: Any) -> None:
         """Take its settings, at the start and at each reload. Running tasks go on as they are."""
         self.configured, self.idempotent, self.quality = True, settings.idempotent, settings.quality
         self.max_concurrent = settings.max_concurrent or math.inf
-        self.places.fill()
+        self.slots.fill()
 
     def remembers(self, task: Task) -> bool:
         return task.context != "task" if self.kind == "acp" else task.context == "session"
@@ -192,7 +192,7 @@ class Delegate(ABC):
         return None
 
     @abstractmethod
-    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
+    async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
         """Lend a link, waiting for a handshake or a process if need be. Raises `NotSent`."""
 
     def rejoin(self, task: Task, attempt: Attempt) -> Link | None:

@@ -8,7 +8,7 @@ from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import MODE_FIX, AcpSession
 from gateway.links.ldp.delegate import LdpDelegate
-from gateway.links.link import Delegate, Link, LinkChanged, NotSent, Place
+from gateway.links.link import Delegate, Link, LinkChanged, NotSent, Worksite
 from gateway.model import clock
 from gateway.model.codes import Code, SetupError
 from gateway.model.findings import Finding
@@ -29,7 +29,7 @@ async def try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender
         return [Finding.failure(subject, "tls", str(error), "correct its `tls_` keys")]
     try:
         await delegate.refresh()
-        if problem := delegate.standing.problem:
+        if problem := delegate.breaker.problem:
             fix = "add that domain there, if you trust it" if "trusted_domains" in problem else _CARD_FIX
             return [Finding.failure(subject, "card", problem, fix)]
         card = Finding(subject, "card", "ok", f"{delegate.id} offers {', '.join(delegate.skills)}")
@@ -58,7 +58,7 @@ async def try_agent(
     opened = Finding(subject, "login", "ok", "it opened a session without asking for one")
     try:
         await delegate.refresh()
-        if problem := delegate.standing.problem:
+        if problem := delegate.breaker.problem:
             return [Finding.failure(subject, "spawn", problem, _START_FIX)]
         link = await _open(delegate)
         link.release()
@@ -106,6 +106,6 @@ async def _open(delegate: Delegate) -> Link:
     async def nothing_stored() -> None: ...
 
     try:
-        return await delegate.open_link(task, nothing_stored, Place())
+        return await delegate.open_link(task, nothing_stored, Worksite())
     except LinkChanged:  # an agent that was recognised only once it ran
-        return await delegate.open_link(task, nothing_stored, Place())
+        return await delegate.open_link(task, nothing_stored, Worksite())

@@ -8,13 +8,13 @@ from gateway.model.codes import Code, Refusal
 from gateway.store.engine.database import Sql
 
 
-class Mark(Struct, frozen=True):
+class Nonce(Struct, frozen=True):
     names: tuple[str, ...]  # any one of them, seen before, makes it a repeat
     secs: float  # after which its own timestamp refuses it
 
 
-async def are_new(sql: Sql, *marks: Mark) -> bool:
-    rows = [(hashlib.sha256(name.encode()).digest()[:16], mark.secs) for mark in marks for name in mark.names]
+async def are_new(sql: Sql, *nonces: Nonce) -> bool:
+    rows = [(hashlib.sha256(name.encode()).digest()[:16], nonce.secs) for nonce in nonces for name in nonce.names]
     return await sql.change_many("INSERT INTO marks VALUES (?, clock() + ?) ON CONFLICT DO NOTHING", rows) == len(rows)
 
 

@@ -15,7 +15,7 @@ from gateway.store.engine.database import Database
 from protocol.ldp import Budget, LdpError
 
 
-class Account:
+class DailyAccount:
     """A running task holds back what the dearest so far cost, so parallel ones cannot all spend the same remainder."""
 
     def __init__(self, caller: str, budget: Budget, balance: Balance, database: Database, feeds: Feeds) -> None:

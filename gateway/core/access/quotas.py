@@ -6,7 +6,7 @@ import time
 from datetime import timedelta
 
 from gateway.config.schema import Caller, Config
-from gateway.core.access.budgets import Account
+from gateway.core.access.budgets import DailyAccount
 from gateway.core.feeds import Feeds
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
@@ -17,9 +17,9 @@ from gateway.store.engine.database import Database
 from protocol.ldp import Budget
 
 
-class Allowances:
+class Quotas:
     def __init__(self, config: Config, database: Database, feeds: Feeds) -> None:
-        self.accounts: dict[str, Account] = {}
+        self.accounts: dict[str, DailyAccount] = {}
         self._config = config
         self._database = database
         self._feeds = feeds
@@ -69,9 +69,9 @@ class Allowances:
             self._busy_until[caller.name] = until
             self._unsaved.add(caller.name)
 
-    async def _open(self, caller: str, budget: Budget) -> Account:
+    async def _open(self, caller: str, budget: Budget) -> DailyAccount:
         balance = await self._database.write(budgets.recount, caller)
-        return Account(caller, budget, balance, self._database, self._feeds)
+        return DailyAccount(caller, budget, balance, self._database, self._feeds)
 
 
 def _burst_secs(rate: float) -> float:

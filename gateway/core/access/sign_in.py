@@ -41,8 +41,8 @@ class SignIns:
 
     async def redeem(self, code: str) -> SignIn:
         if (claim := self._read("link", code)) and (caller := self._config.caller(claim.caller)):
-            mark = nonces.Mark((f"link/{claim.nonce}",), 2 * _LIFE_SECS["link"])
-            if await self._database.write(nonces.are_new, mark):
+            nonce = nonces.Nonce((f"link/{claim.nonce}",), 2 * _LIFE_SECS["link"])
+            if await self._database.write(nonces.are_new, nonce):
                 return self.pass_for(caller)
         raise Refusal(Code.UNAUTHENTICATED, "this link has been used or has expired; `ldp-gateway console` makes one")
 

@@ -21,7 +21,7 @@ class Grant(Struct, frozen=True):
     tools: tuple[str, ...]
 
 
-class Grants:
+class ToolGrants:
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)
         # Not in the state folder, which agents may be kept out of, and short enough for a socket's name.

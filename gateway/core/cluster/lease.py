@@ -12,7 +12,7 @@ from gateway import __version__
 from gateway.background import Background
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.node import STORE_RETRY_SECS, Node
-from gateway.core.runner.active import Runs
+from gateway.core.runner.active import ActiveRuns
 from gateway.model import clock
 from gateway.model.codes import SetupError
 from gateway.model.nodes import NodeRecord, Peer
@@ -25,10 +25,10 @@ log = structlog.get_logger()
 _LONGEST_BEAT_SECS = 1
 
 
-class Membership:
+class Lease:
     """Without a shared database, the lock on the state folder is lease enough, and this has nothing to do."""
 
-    def __init__(self, node: Node, shared: SharedDatabase | None, delegates: Delegates, runs: Runs) -> None:
+    def __init__(self, node: Node, shared: SharedDatabase | None, delegates: Delegates, runs: ActiveRuns) -> None:
         self.problem: str | None = None
         self._node = node
         self._shared = shared

@@ -37,7 +37,7 @@ class _Reply(Struct):
     files: list[str] | None = None
 
 
-class Errands:
+class RemoteCalls:
     def __init__(self, config: Config, database: Database, feeds: Feeds, peers: Peers) -> None:
         self._config = config
         self._database = database

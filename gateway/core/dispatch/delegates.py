@@ -159,11 +159,11 @@ class Delegates:
                     kind=delegate.kind,
                     skills=skills,
                     context=delegate.context,
-                    health=delegate.standing.health,
-                    resting_secs=round(delegate.standing.resting_secs, 1),
+                    health=delegate.breaker.health,
+                    resting_secs=round(delegate.breaker.resting_secs, 1),
                     running=delegate.load,
                     standing={skill: self.router.standing(delegate, skill) for skill in skills},
-                    problem=delegate.standing.problem if caller.operator else None,
+                    problem=delegate.breaker.problem if caller.operator else None,
                     active_sessions=len(links),
                     sessions=[link.status() for link in links[:_LISTED_LINKS]],
                 )
@@ -195,10 +195,10 @@ class Delegates:
         while delegate.configured or delegate.load:
             await asyncio.sleep(pause)
             since_refresh += pause
-            if delegate.standing.problem or since_refresh >= self._config.limits.card_secs:
+            if delegate.breaker.problem or since_refresh >= self._config.limits.card_secs:
                 await delegate.refresh()
                 since_refresh = 0
             delegate.links()  # listing them lets the expired ones go
-            pause = min(pause * 1.5, _LAST_RECHECK_SECS) if delegate.standing.problem else 1
+            pause = min(pause * 1.5, _LAST_RECHECK_SECS) if delegate.breaker.problem else 1
         del self._known[key]
         await delegate.close()

@@ -71,7 +71,7 @@ class Router:
         reasons = "; ".join(
             f"{one.name} offers {', '.join(one.skills):.300}"
             if one.skills
-            else f"{one.name} offers nothing now ({(one.standing.problem or 'no skills are known').partition(':')[0]})"
+            else f"{one.name} offers nothing now ({(one.breaker.problem or 'no skills are known').partition(':')[0]})"
             for one in considered
         )
         return Refusal(Code.NO_DELEGATE, f"the skill {skill!r} is not on offer{' there' if named else ''}: {reasons}")
@@ -82,7 +82,7 @@ class Router:
             return able[0], _NAMED if named else _ONLY
         passed_over = {one.name: why for one in able if (why := unfit(one))}
         if not (fit := [one for one in able if one.name not in passed_over]):
-            chosen = min(able, key=lambda one: (bool(one.standing.problem), one.standing.resting_secs, one.load))
+            chosen = min(able, key=lambda one: (bool(one.breaker.problem), one.breaker.resting_secs, one.load))
             return chosen, Route("no delegate is fit, and this one is the likeliest", passed_over=passed_over)
         if len(fit) > 1 and self._random.random() < self._config.routing.explore:
             return self._random.choice(fit), Route("at random, to notice change", passed_over=passed_over)
@@ -137,10 +137,10 @@ def _learn(table: _Table, lessons: list[tuple[str, _Lesson]]) -> _Table:
 
 
 def unfit(delegate: Delegate) -> str | None:
-    if delegate.standing.problem:
+    if delegate.breaker.problem:
         # Not the problem itself, which may quote an agent's start and is for operators.
-        return "it is resting" if delegate.standing.resting_secs else "it is down"
-    if delegate.standing.on_probation and delegate.load:
+        return "it is resting" if delegate.breaker.resting_secs else "it is down"
+    if delegate.breaker.on_probation and delegate.load:
         return "its breaker is being probed"
     return "it is at max_concurrent" if delegate.load >= delegate.max_concurrent else None
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gateway.core.node import Node
 from gateway.core.runner import transitions
 from gateway.core.runner.run import Run
-from gateway.core.runner.slots import needs_claiming, placing_of
+from gateway.core.runner.slots import lane_keys_of, needs_claiming
 from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
@@ -23,7 +23,7 @@ from protocol.ldp import LdpError
 _KILL_SECS = 5  # what stopping may take beyond limits.cancel_secs
 
 
-class Runs:
+class ActiveRuns:
     def __init__(self, node: Node) -> None:
         self.draining = False
         self._node = node
@@ -53,7 +53,7 @@ class Runs:
         if self.draining:
             raise Refusal(Code.UNAVAILABLE, "the gateway is shutting down")
         if self._node.peers.shared and needs_claiming(task, delegate):
-            step = writes.Step("", task, transitions.accepted(task), placing_of(task, delegate))
+            step = writes.Step("", task, transitions.accepted(task), lane_keys_of(task, delegate))
             await self._node.database.write(writes.accept_unheld, step, entry, self._check_room)
             return task
         siblings = self._by_session.get(task.session, ())

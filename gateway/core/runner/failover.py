@@ -29,7 +29,7 @@ class Resting(NotSent):
 
 
 def check_usable(delegate: Delegate) -> None:
-    if secs := delegate.standing.paused_secs:
+    if secs := delegate.breaker.paused_secs:
         code = Code.AGENT_LIMIT_REACHED if delegate.kind == "acp" else Code.RATE_LIMITED
         raise Resting(failure(code, f"{delegate.name} is at its limit, and rests for {secs:.0f} s more"), secs)
 
@@ -41,12 +41,12 @@ def note_fault(node: Node, delegate: Delegate, task: Task, fault: NotSent | Mayb
     node.router.observe(delegate.name, task.skill, False, None, None)
     if code in NEEDS_REST and delegate.kind == "acp":
         # A login can be renewed at any moment, so a task with nowhere else to go may try.
-        rest = delegate.standing.pause if code == Code.AGENT_LIMIT_REACHED else delegate.standing.mark_down
+        rest = delegate.breaker.pause if code == Code.AGENT_LIMIT_REACHED else delegate.breaker.mark_down
         rest(f"it is cooling down after {code}", node.limits.cool_down_secs)
     elif isinstance(fault, NotSent) and fault.retry_after:
-        delegate.standing.pause("it asked for a pause", min(fault.retry_after, node.limits.cool_down_secs))
+        delegate.breaker.pause("it asked for a pause", min(fault.retry_after, node.limits.cool_down_secs))
     else:
-        delegate.standing.faulted(code)
+        delegate.breaker.faulted(code)
 
 
 async def elsewhere(node: Node, task: Task, tried: set[str], handing_off: bool) -> tuple[Delegate, Task] | None:
@@ -54,7 +54,7 @@ async def elsewhere(node: Node, task: Task, tried: set[str], handing_off: bool) 
     others = [
         one
         for one in node.router.able(task.skill, None, task.hops)
-        if one.name not in tried and not one.standing.problem and _can_take(node, task, one)
+        if one.name not in tried and not one.breaker.problem and _can_take(node, task, one)
     ]
     if handing_off or task.in_workspace:
         others = [one for one in others if one.kind == "acp"]

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import structlog
 
-from gateway.core.cluster.lease import Membership
+from gateway.core.cluster.lease import Lease
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.node import Node
-from gateway.core.runner.active import Runs
+from gateway.core.runner.active import ActiveRuns
 from gateway.core.runner.run import Run
 from gateway.model.states import TaskState
 from gateway.store.cluster import claims
@@ -20,7 +20,7 @@ _RECOVERY_SECS = 5
 
 
 class Intake:
-    def __init__(self, node: Node, delegates: Delegates, runs: Runs, membership: Membership) -> None:
+    def __init__(self, node: Node, delegates: Delegates, runs: ActiveRuns, membership: Lease) -> None:
         self._node = node
         self._database = node.database
         self._delegates = delegates

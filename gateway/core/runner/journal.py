@@ -40,14 +40,14 @@ def _nothing() -> None: ...
 class Journal:
     """`task` is always what the store holds. Events wait here only until the next commit."""
 
-    def __init__(self, node: Node, task: Task, placing: writes.Placing, on_fence_lost: Callable[[], None]) -> None:
+    def __init__(self, node: Node, task: Task, lane_keys: writes.LaneKeys, on_fence_lost: Callable[[], None]) -> None:
         self.task = task
         self.turn = Turn()
         self.open_questions: dict[str, Question] = {}
         self.waited_until = 0.0
         self.on_usage: Callable[[], None] = _nothing
-        self.placing = placing
-        self.account = node.allowances.accounts.get(task.caller)
+        self.lane_keys = lane_keys
+        self.account = node.quotas.accounts.get(task.caller)
         self._node = node
         self._holder = node.holder
         self._on_fence_lost = on_fence_lost
@@ -164,7 +164,7 @@ class Journal:
     async def accept(
         self, task: Task, first: Sequence[NewEvent], conversation: Conversation | None, entry: Entry
     ) -> None:
-        step = writes.Step(self._holder, task, first, self.placing, conversation)
+        step = writes.Step(self._holder, task, first, self.lane_keys, conversation)
         await self._node.database.write_together(writes.accept, (step, entry))
         self.task = task
 
@@ -182,7 +182,7 @@ class Journal:
             all_events = [*self._pending, *last]
             notices, budgeted = notices_of(self._node.config, task, all_events), self.account is not None
             step = writes.Step(
-                self._holder, task, all_events, self.placing, conversation, facts, used, withdraw, notices, budgeted
+                self._holder, task, all_events, self.lane_keys, conversation, facts, used, withdraw, notices, budgeted
             )
             await self._node.database.write_together(writes.advance, (self.task, step))
             self.task = task

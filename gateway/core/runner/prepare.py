@@ -3,18 +3,18 @@
 from gateway.core.access.tool_grants import Grant
 from gateway.core.node import Node
 from gateway.core.runner.journal import Journal
-from gateway.links.link import Delegate, NotSent, Place
+from gateway.links.link import Delegate, NotSent, Worksite
 from gateway.model.codes import Refusal, failure
 from gateway.model.tasks import scope_of
 from gateway.store.sessions import sessions
 
 
-async def prepare(node: Node, journal: Journal, delegate: Delegate) -> Place:
+async def prepare(node: Node, journal: Journal, delegate: Delegate) -> Worksite:
     task = journal.task
     if delegate.kind != "acp":
         if task.in_workspace:
             journal.warn("WORKSPACE_UNUSED", f"{delegate.name} is an LDP delegate, and cannot see this workspace")
-        return Place()
+        return Worksite()
     session = await node.database.read(sessions.find, task.session)
     assert session
     if session.workspace:
@@ -27,4 +27,4 @@ async def prepare(node: Node, journal: Journal, delegate: Delegate) -> Place:
             delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder
     tools = tuple(dict.fromkeys((*session.tools, *delegate.tools)))
     servers = [node.grants.server_for(Grant(delegate.name, scope_of(task), tools))] if tools else []
-    return Place(session.workspace.path if session.workspace else None, servers)
+    return Worksite(session.workspace.path if session.workspace else None, servers)

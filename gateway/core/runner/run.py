@@ -14,7 +14,7 @@ from gateway.core.node import STORE_RETRY_SECS, Node
 from gateway.core.runner import briefing, failover, prepare, transitions
 from gateway.core.runner.faults import Retries, may_repeat
 from gateway.core.runner.journal import Journal
-from gateway.core.runner.slots import Seat, needs_claiming, placing_of
+from gateway.core.runner.slots import Seat, lane_keys_of, needs_claiming
 from gateway.core.runner.spending import Terms
 from gateway.core.runner.telemetry import Telemetry
 from gateway.core.runner.waits import CONTRACT_OVERDUE, RESTARTED, LeftInStore, Patience, Stopped
@@ -40,7 +40,7 @@ _BUG = failure(Code.INTERNAL, "the gateway failed on this task, which may have r
 class Run:
     def __init__(self, node: Node, task: Task, delegate: Delegate) -> None:
         self._seat = Seat(node.lanes, task, delegate)
-        self.journal = Journal(node, task, self._seat.placing, self.abandon)
+        self.journal = Journal(node, task, self._seat.lane_keys, self.abandon)
         self.terms = Terms(self.journal)
         self.decided, self.finished = Signal(), Signal()  # the first, once it is stored or refused
         self.refusal: Exception | None = None
@@ -298,7 +298,7 @@ class Run:
         self.terms.settle(usage, ran=False)
 
     async def _move_to(self, delegate: Delegate, task: Task, usage: Usage | None, used: LedgerLine | None) -> None:
-        self.journal.placing = placing_of(task, delegate)
+        self.journal.lane_keys = lane_keys_of(task, delegate)
         await self._requeue(task, usage, used, None)
         if self._node.peers.shared and needs_claiming(task, delegate) and not task.in_workspace:
             raise LeftInStore
@@ -313,7 +313,7 @@ class Run:
         timed = succeeded and not self.journal.turn.asked  # a person's time is not the delegate's
         cost = outcome.usage.cost_usd if outcome.usage else None
         self._node.router.observe(task.delegate, task.skill, succeeded, millis if timed else None, cost)
-        self._delegate.standing.answered(millis / 1000)
+        self._delegate.breaker.answered(millis / 1000)
 
     def _check_spending(self) -> None:
         if error := self.terms.check_spending():

@@ -8,7 +8,7 @@ from typing import Any
 from gateway.config.schema import Caller, Config
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.node import Node
-from gateway.core.runner.active import Runs
+from gateway.core.runner.active import ActiveRuns
 from gateway.core.runner.run import Run
 from gateway.core.verbs.forks import Forks
 from gateway.core.verbs.questions import how_closed, wait_until_closed
@@ -34,7 +34,7 @@ class AgentTools:
         sessions: Sessions,
         tasks: Tasks,
         forks: Forks,
-        runs: Runs,
+        runs: ActiveRuns,
     ) -> None:
         self._node = node
         self._limits = node.limits

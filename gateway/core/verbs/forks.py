@@ -27,7 +27,7 @@ class Forks:
         self._delegates = delegates
         self._sessions = sessions
         self._tasks = tasks
-        self._fork_on = node.errands.portable("fork", self._fork)
+        self._fork_on = node.remote_calls.portable("fork", self._fork)
 
     async def fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
         check_ids(self._node.limits.id_chars, id=request.id)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.config.schema import Caller
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.node import Node
-from gateway.core.runner.active import Runs
+from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.sessions import Sessions
 from gateway.model import clock
 from gateway.model.api import MergeRequest
@@ -28,7 +28,7 @@ _CLOSE_LINKS_SECS = 10
 
 
 class Lifecycle:
-    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: Runs) -> None:
+    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: ActiveRuns) -> None:
         self._database = node.database
         self._workspaces = node.workspaces
         self._delegates = delegates
@@ -37,10 +37,10 @@ class Lifecycle:
         self._unsettled = True  # a merge may have been cut short, by a crash or by the store
         self._peers = node.peers
         self._feeds = node.feeds
-        self._resume_on = node.errands.portable("resume", self._resume)
-        self._close_on = node.errands.portable("close", self._close)
-        self._merge_on = node.errands.portable("merge", self._merge)
-        self._close_links_on = node.errands.portable("close_links", self._close_own_links, _CLOSE_LINKS_SECS)
+        self._resume_on = node.remote_calls.portable("resume", self._resume)
+        self._close_on = node.remote_calls.portable("close", self._close)
+        self._merge_on = node.remote_calls.portable("merge", self._merge)
+        self._close_links_on = node.remote_calls.portable("close_links", self._close_own_links, _CLOSE_LINKS_SECS)
 
     async def resume(self, caller: Caller, session_id: str, delegate: str | None) -> Session:
         """Reopen it, on another delegate if one is named. Its next task opens the link."""

@@ -22,10 +22,10 @@ class Reviews:
         self._limits = node.limits
         self._workspaces = node.workspaces
         self._sessions = sessions
-        self._diff_on = node.errands.portable("diff", self._diff)
-        self._proposals_on = node.errands.portable("proposals", self._proposals)
-        self._artifacts_on = node.errands.portable("artifacts", self._artifacts)
-        self._piece_on = node.errands.portable("piece", self._piece)
+        self._diff_on = node.remote_calls.portable("diff", self._diff)
+        self._proposals_on = node.remote_calls.portable("proposals", self._proposals)
+        self._artifacts_on = node.remote_calls.portable("artifacts", self._artifacts)
+        self._piece_on = node.remote_calls.portable("piece", self._piece)
 
     async def diff(self, caller: Caller, session_id: str) -> Diff:
         return await self._diff_on(await self._host(caller, session_id), caller, session_id)

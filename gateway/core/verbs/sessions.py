@@ -12,7 +12,7 @@ from gateway.config.presets import NO_PRESET, Preset
 from gateway.config.schema import Caller, Config
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.node import Node
-from gateway.core.runner.active import Runs
+from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.ids import check_ids, id_fault
 from gateway.core.workspaces import described
 from gateway.model import clock
@@ -36,15 +36,15 @@ _CACHE_BYTES = 16 * 2**20
 
 
 class Sessions:
-    def __init__(self, node: Node, config: Config, delegates: Delegates, runs: Runs) -> None:
+    def __init__(self, node: Node, config: Config, delegates: Delegates, runs: ActiveRuns) -> None:
         self._node = node
         self._database = node.database
         self._config = config
         self._delegates = delegates
         self._runs = runs
         self._records = LRUCache[str, SessionRecord](_CACHE_BYTES, lambda record: len(jsontext.encode(record)) + 1000)
-        self._create_on = node.errands.portable("create", self._create)
-        self._status_on = node.errands.portable("status", node.workspaces.status, _STATUS_SECS)
+        self._create_on = node.remote_calls.portable("create", self._create)
+        self._status_on = node.remote_calls.portable("status", node.workspaces.status, _STATUS_SECS)
 
     def draft(
         self, caller: Caller, id: str | None = None, origin: Literal["ldp", "api"] = "api", **facts: Any

@@ -13,7 +13,7 @@ from gateway.background import parse_aside
 from gateway.config.schema import Caller
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.node import Node
-from gateway.core.runner.active import Runs
+from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.ids import check_ids
 from gateway.core.verbs.sessions import Sessions
 from gateway.model import clock
@@ -23,7 +23,7 @@ from gateway.model.states import TaskState
 from gateway.model.tasks import Origin, Task
 from gateway.store import nonces
 from gateway.store.engine.database import StoreUnavailable, end_of
-from gateway.store.nonces import Mark
+from gateway.store.nonces import Nonce
 from gateway.store.sessions.sessions import Entry, Stale
 from gateway.store.tasks import stop_requests, tasks, writes
 from protocol import jsontext, ldp
@@ -38,14 +38,14 @@ class Arrival(Struct, frozen=True, kw_only=True):
 
     ldp_mode: str | None = None  # if it came over LDP
     replayed: bool = False
-    mark: Mark | None = None  # of its message, if another node may have seen that
+    nonce: Nonce | None = None  # of its message, if another node may have seen that
     origin: Origin | None = None
     hops: tuple[str, ...] = ()
     traceparent: str | None = None
 
 
 class Tasks:
-    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: Runs) -> None:
+    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: ActiveRuns) -> None:
         self._node = node
         self._database = node.database
         self._delegates = delegates
@@ -68,7 +68,7 @@ class Tasks:
         except (Refusal, writes.AlreadyStored, StoreUnavailable):
             # A task that we have is answered whatever would stop a new one.
             if (known := await self._find(caller.name, task_id)) is None:
-                await self.check_first_time(arrival.mark)  # so that no other node accepts what this one refused
+                await self.check_first_time(arrival.nonce)  # so that no other node accepts what this one refused
                 raise
         size = len(request.input) + len(known.input)
         same_input = await parse_aside(size, lambda: jsontext.same(known.input, request.input))
@@ -78,8 +78,8 @@ class Tasks:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another skill, input or session")
         return known
 
-    async def check_first_time(self, mark: Mark | None) -> None:
-        if mark and not await self._database.write(nonces.are_new, mark):
+    async def check_first_time(self, nonce: Nonce | None) -> None:
+        if nonce and not await self._database.write(nonces.are_new, nonce):
             raise nonces.replayed()
 
     async def get(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
@@ -175,8 +175,8 @@ class Tasks:
             await twin.decided.wait()
             if not twin.refusal:
                 raise writes.AlreadyStored
-        self._node.allowances.admit(caller)
-        return await self._runs.accept(task, delegate, replace(entry, mark=arrival.mark) if arrival.mark else entry)
+        self._node.quotas.admit(caller)
+        return await self._runs.accept(task, delegate, replace(entry, nonce=arrival.nonce) if arrival.nonce else entry)
 
     async def _find(self, caller: str, task_id: str) -> Task | None:
         if run := self._runs.get(caller, task_id):

@@ -101,7 +101,7 @@ class LdpDoor:
         arrival = Arrival(
             ldp_mode=envelope.payload_mode,
             replayed=sender.replayed,
-            mark=sender.mark,
+            nonce=sender.nonce,
             hops=extension.ids_in(extension.unpack(body.gateway).get("hops")),
             traceparent=request.headers.get("traceparent"),
         )
@@ -110,7 +110,7 @@ class LdpDoor:
     async def _refuse_replay(self, sender: Sender) -> None:
         if sender.replayed:
             raise nonces.replayed()
-        await self._gateway.tasks.check_first_time(sender.mark)
+        await self._gateway.tasks.check_first_time(sender.nonce)
 
     def _manifest(self, request: web.Request) -> ldp.Body:
         return handshake.manifest(self._card(request))

@@ -86,7 +86,7 @@ async def list_activity(call: Call[ActivityFilter, None]) -> Page[Activity]:
 @routes("GET", "/v1/budgets")
 async def list_budgets(call: Call[NoQuery, None]) -> Page[BudgetStatus]:
     """List daily budgets, with what has been spent of them."""
-    return Page(call.gateway.allowances.status(call.caller))
+    return Page(call.gateway.quotas.status(call.caller))
 
 
 @routes("GET", "/v1/audit")

@@ -15,7 +15,7 @@ from gateway.links.acp.launcher import Launcher
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import AcpSession
 from gateway.links.acp.spares import Spares
-from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Place, Recall
+from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Recall, Worksite
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
 from protocol.ldp import Capability
@@ -46,7 +46,7 @@ class AcpDelegate(Delegate):
         self.context, self.tools = settings.context, settings.tools
         if self._launcher.configure(settings):
             self._outdated.update(self._sessions.values())
-            self.standing.forgive()
+            self.breaker.forgive()
         self._spares.configure(settings)
         for session in list(self._sessions.values()):
             session.settings = settings
@@ -56,7 +56,7 @@ class AcpDelegate(Delegate):
     def links(self) -> list[AcpSession]:
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 
-    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
+    async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
         live = self._sessions.get(scope_of(task))
         if live and task.context == "session" and live.conversation.frame != task.frame:
             live.retire()
@@ -73,9 +73,9 @@ class AcpDelegate(Delegate):
 
     async def refresh(self) -> None:
         if problem := await asyncio.to_thread(self._launcher.missing):
-            self.standing.mark_down(problem)
-        elif self.standing.problem:  # only a start can tell, so let a task try
-            self.standing.seems_up("unknown")
+            self.breaker.mark_down(problem)
+        elif self.breaker.problem:  # only a start can tell, so let a task try
+            self.breaker.seems_up("unknown")
 
     def close_link(self, scope: str, stored: Conversation | None) -> asyncio.Task[None] | None:
         if session := self._sessions.get(scope):
@@ -87,7 +87,7 @@ class AcpDelegate(Delegate):
             session.retire()
         await asyncio.gather(self._spares.close(), *self._stopping.values())
 
-    async def _open_spare(self, task: Task, recall: Recall, place: Place) -> AcpSession | None:
+    async def _open_spare(self, task: Task, recall: Recall, place: Worksite) -> AcpSession | None:
         """Not for a task that has a folder already: the agent's command may confine it to the one it began in."""
         if not self._spares or place.workspace:
             return None
@@ -107,7 +107,7 @@ class AcpDelegate(Delegate):
             return None
         return spare.session
 
-    async def _open_new(self, task: Task, recall: Recall, place: Place) -> AcpSession:
+    async def _open_new(self, task: Task, recall: Recall, place: Worksite) -> AcpSession:
         await self._until_stopped(task)
         given = Path(place.workspace) if place.workspace else self._launcher.settings.cwd
         session = await self._launcher.spawn(task.caller, lambda: given or folders.make(self._scratch_folder(task)))
@@ -135,7 +135,7 @@ class AcpDelegate(Delegate):
         except BaseException:
             session.retire()
             raise
-        self.standing.seems_up("healthy")
+        self.breaker.seems_up("healthy")
         session.task_count += 1
 
     @contextmanager
@@ -145,7 +145,7 @@ class AcpDelegate(Delegate):
         except NotSent as fault:
             if not isinstance(fault, LinkChanged):
                 metrics.count(metrics.HANDSHAKES, self.name, "failed")
-                self.standing.mark_down(fault.error.message, DOUBT_SECS)
+                self.breaker.mark_down(fault.error.message, DOUBT_SECS)
             raise
 
     def _changed(self, session: AcpSession) -> None:

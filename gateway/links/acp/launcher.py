@@ -55,14 +55,14 @@ class Launcher:
         return None
 
     async def spawn(self, caller: str, make_folder: Callable[[], Path]) -> AcpSession:
-        await self._pool.places.take(caller)
+        await self._pool.slots.acquire(caller)
         command, environment = self._command(), self._environment()
         session = AcpSession(self.settings, self._profile, self._limits, _secrets_in(environment), self._on_change)
         try:
             session.cwd = await asyncio.to_thread(make_folder)
             await session.connection.process.start(command, environment, session.cwd, self._lease)
         except BaseException as fault:
-            self._pool.places.give_back()
+            self._pool.slots.release()
             if isinstance(fault, OSError):
                 raise NotSent(self._unavailable(f"could not be started: {fault}"), 0) from None
             raise

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gateway.background import Background
 from gateway.config.schema import Limits
-from gateway.fairness import Places
+from gateway.fairness import FairSemaphore
 from gateway.links.acp import folders
 from gateway.links.acp.session import AcpSession
 
@@ -14,7 +14,7 @@ class ProcessPool:
     """Tasks wait their turn for a place. When one waits, a spare gives up its own, or else an idle agent does."""
 
     def __init__(self, limits: Limits) -> None:
-        self.places = Places(lambda: limits.agent_processes, self._make_room)  # one goes back through `stop`
+        self.slots = FairSemaphore(lambda: limits.agent_processes, self._make_room)  # one goes back through `stop`
         self.allows_spares = False
         self._spares: list[AcpSession] = []
         self._idle: dict[AcpSession, asyncio.TimerHandle] = {}  # longest idle first
@@ -28,7 +28,7 @@ class ProcessPool:
         self.allows_spares = True
 
     def resized(self) -> None:
-        self.places.fill()
+        self.slots.fill()
         self._make_room()
 
     def rest(self, session: AcpSession) -> None:
@@ -56,9 +56,9 @@ class ProcessPool:
             await session.connection.process.stop()
         finally:
             del self._stopping[session]
-            self.places.give_back()
+            self.slots.release()
 
     def _make_room(self) -> None:
-        wanted = self.places.taken + self.places.waiting
+        wanted = self.slots.taken + self.slots.waiting
         while (self._spares or self._idle) and wanted - len(self._stopping) > self._limits.agent_processes:
             next(iter(self._spares[::-1] or self._idle)).retire()  # the newest spare may not be ready yet

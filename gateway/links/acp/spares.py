@@ -95,7 +95,7 @@ class Spares:
                 if not wanted or now - spare.started_at > settings.idle_secs:  # what it read at its start grows stale
                     spare.session.retire()
             is_due = wanted and len(self._spares) < settings.warm and now >= self._not_before
-            if is_due and not self._pool.places.is_full:
+            if is_due and not self._pool.slots.is_full:
                 await self._add(settings)
             await asyncio.sleep(_TICK_SECS)
 

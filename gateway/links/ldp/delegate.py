@@ -13,7 +13,7 @@ from gateway.config.schema import Config, LdpDelegateSettings
 from gateway.links.ldp.cache import SessionCache
 from gateway.links.ldp.session import LdpSession, Peer, RejoinedSession
 from gateway.links.ldp.transport import HttpFault, Transport
-from gateway.links.link import DOUBT_SECS, Delegate, Link, MaybeSent, NotSent, Place, Recall
+from gateway.links.link import DOUBT_SECS, Delegate, Link, MaybeSent, NotSent, Recall, Worksite
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Attempt, Task, scope_of
@@ -45,7 +45,7 @@ class LdpDelegate(Delegate):
         before, self._settings = self._settings, settings
         transport = self._new_transport(self._transport)
         if settings != before:
-            self.standing.forgive()
+            self.breaker.forgive()
         if (settings.url, settings.ttl_secs) != (before.url, before.ttl_secs):
             self._cache.restart(settings.ttl_secs)
         if settings.url != before.url:  # tasks that are running there must still be polled there
@@ -62,7 +62,7 @@ class LdpDelegate(Delegate):
             metrics.count(metrics.LINKS, self.name, "hit")
         return link
 
-    async def open_link(self, task: Task, recall: Recall, place: Place) -> Link:
+    async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
         metrics.count(metrics.LINKS, self.name, "hit" if self._cache.peek(scope_of(task)) else "miss")
         while (link := self._lend(task)) is None:
             await self._handshakes.run(scope_of(task), lambda: self._establish(task, recall))
@@ -95,7 +95,7 @@ class LdpDelegate(Delegate):
 
     def _new_transport(self, before: Transport | None) -> Transport:
         keys = self._config.gateway.private_key
-        return Transport(self._settings, self._limits, self._sender, keys, self.standing.mark_down, before)
+        return Transport(self._settings, self._limits, self._sender, keys, self.breaker.mark_down, before)
 
     def _peer_at(self, transport: Transport) -> Peer:
         return Peer(transport.url, transport, self._limits)
@@ -140,7 +140,7 @@ class LdpDelegate(Delegate):
             skill.name for skill in card.capabilities if skill.quality and skill.quality.supports_streaming
         }
         self.context = self._settings.context or ("session" if self._peer.is_gateway else "caller")
-        self.standing.seems_up("healthy")
+        self.breaker.seems_up("healthy")
         return card
 
     async def _establish(self, task: Task, recall: Recall) -> None:
@@ -159,7 +159,7 @@ class LdpDelegate(Delegate):
             return None
         session = self._session(task.caller, conversation, self.remembers(task))
         session.blank, session.lost = True, "it no longer knows the session" if stored else None
-        self.standing.seems_up("healthy")
+        self.breaker.seems_up("healthy")
         return self._cache.add(session)
 
     async def _handshake(self, card: ldp.IdentityCard) -> tuple[str, str]:
@@ -190,7 +190,7 @@ class LdpDelegate(Delegate):
                 yield
         except (NotSent, MaybeSent, TimeoutError, ldp.InvalidMessage) as fault:
             refusal = self._as_not_sent(fault)
-            self.standing.mark_down(refusal.error.message, DOUBT_SECS if lasting and refusal.retry_after is None else 0)
+            self.breaker.mark_down(refusal.error.message, DOUBT_SECS if lasting and refusal.retry_after is None else 0)
             raise refusal from None
 
     def _as_not_sent(self, fault: Exception) -> NotSent:

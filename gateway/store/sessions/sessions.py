@@ -17,7 +17,7 @@ from gateway.model.states import SessionState, check_move
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.store.accounting import audit
 from gateway.store.engine.database import Sql
-from gateway.store.nonces import Mark
+from gateway.store.nonces import Nonce
 from gateway.store.sessions import events as log
 from gateway.store.tasks import stop_requests
 from protocol import jsontext
@@ -41,7 +41,7 @@ class Entry(Struct, frozen=True):
     new: bool = False
     reopen: bool = False  # if it has expired
     frame: Frame | None = None  # to start: the task's own, or the one that the task seeds
-    mark: Mark | None = None  # of the message that brought it, if another node may have seen that
+    nonce: Nonce | None = None  # of the message that brought it, if another node may have seen that
 
 
 async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -> bool:

@@ -48,7 +48,7 @@ class FenceLost(Exception):
     """The task is no longer this holder's, at this attempt and in this state."""
 
 
-class Placing(Struct, frozen=True):
+class LaneKeys(Struct, frozen=True):
     """What ties a task to others."""
 
     lane: str | None = None  # in which tasks run one at a time
@@ -61,7 +61,7 @@ class Step(Struct, frozen=True):
     holder: str
     task: Task
     events: Sequence[NewEvent]
-    placing: Placing = Placing()
+    lane_keys: LaneKeys = LaneKeys()
     conversation: Conversation | None = None
     facts: AgentFacts | None = None
     used: LedgerLine | None = None
@@ -81,11 +81,17 @@ async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
     for entry, steps in alike.values():
         seq = await _enter(sql, entry, steps)
         for step in steps:
-            task, placing = step.task, step.placing
+            task, lane_keys = step.task, step.lane_keys
             rows.append(
                 (
                     *(task.caller, task.id, task.session, str(task.state), task.delegate, task.frame, seq + 1),
-                    *(placing.lane, placing.scope, step.holder, len(task.attempts), task.origin and task.origin.task),
+                    *(
+                        lane_keys.lane,
+                        lane_keys.scope,
+                        step.holder,
+                        len(task.attempts),
+                        task.origin and task.origin.task,
+                    ),
                     record_of(task),
                 )
             )
@@ -93,7 +99,7 @@ async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
             seq += len(step.events)
     if await sql.change_many(_ACCEPT, rows) < len(rows):
         raise AlreadyStored
-    if not await nonces.are_new(sql, *[entry.mark for _, entry in arrivals if entry.mark]):
+    if not await nonces.are_new(sql, *[entry.nonce for _, entry in arrivals if entry.nonce]):
         raise nonces.replayed()
     await log.insert(sql, events)
     for step, entry in arrivals:
@@ -123,7 +129,7 @@ async def advance(sql: Sql, moves: Sequence[tuple[Task, Step]]) -> None:
     await sql.lock(*{step.task.session for _, step in moves}, *budgeted)
     steps, rows, added = list[Step](), list[Row](), dict[str, int]()
     for before, step in moves:
-        task, placing = step.task, step.placing
+        task, lane_keys = step.task, step.lane_keys
         if task.state != before.state or before.ended:
             check_move(before.state, task.state)
         steps.append(step := await _withdraw_questions(sql, before, step) if step.withdraw else step)
@@ -132,7 +138,15 @@ async def advance(sql: Sql, moves: Sequence[tuple[Task, Step]]) -> None:
         rows.append(
             (
                 *_fence(before, step.holder),
-                *(str(task.state), task.delegate, placing.lane, placing.scope, holder, len(task.attempts), last_seq),
+                *(
+                    str(task.state),
+                    task.delegate,
+                    lane_keys.lane,
+                    lane_keys.scope,
+                    holder,
+                    len(task.attempts),
+                    last_seq,
+                ),
                 record_of(task),
             )
         )

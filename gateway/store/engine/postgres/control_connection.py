@@ -22,7 +22,7 @@ _END_STALLED = """
         AND state = 'active' AND wait_event_type = 'Client' AND state_change < now() - make_interval(secs => $2)"""
 
 
-class Side:
+class ControlConnection:
     def __init__(self, url: str, patience_secs: float, heard: Callable[[str], None], lost: Callable[[str], None]):
         self.away: str | None = None  # why, while it is
         self._url = url

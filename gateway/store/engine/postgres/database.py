@@ -11,7 +11,7 @@ from gateway.store.engine.database import Conflict, P, Row, StoreUnavailable, T,
 from gateway.store.engine.group_commit import GroupCommits, Result, Spoiled, Work
 from gateway.store.engine.postgres import connection
 from gateway.store.engine.postgres.connection import PostgresSql, Wire, describe, is_outage
-from gateway.store.engine.postgres.control_connection import Side
+from gateway.store.engine.postgres.control_connection import ControlConnection
 from protocol.ids import new_id
 
 _MAX_GROUP = 64  # other nodes wait for a group's locks
@@ -36,7 +36,7 @@ class PostgresDatabase(GroupCommits):
         self.holder: str | None = None
         self._url = url
         self._patience_secs = lease_secs / 2
-        self._side = Side(url, self._patience_secs, lambda topic: self.on_change(topic), self._lost)
+        self._control = ControlConnection(url, self._patience_secs, lambda topic: self.on_change(topic), self._lost)
         self._writer: Wire | None = None
         self._name, self._serial = new_id(), 0
         self._reading: set[Wire] = set()
@@ -51,14 +51,14 @@ class PostgresDatabase(GroupCommits):
 
     @property
     def connected_secs(self) -> float:
-        return self._side.connected_secs
+        return self._control.connected_secs
 
     async def start(self) -> None:
         await self._readers
-        await self._side.start()
+        await self._control.start()
 
     def write_apart(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        return self._side.commit(lambda sql: transaction(sql, *args, **kwargs))
+        return self._control.commit(lambda sql: transaction(sql, *args, **kwargs))
 
     def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         return self._read(lambda sql: transaction(sql, *args, **kwargs))
@@ -67,22 +67,22 @@ class PostgresDatabase(GroupCommits):
         if committing := self._committing:
             await asyncio.wait([committing], timeout=_CLOSE_SECS)
             committing.cancel()
-        await self._side.close()
+        await self._control.close()
         self._drop_writer()
         self._readers.terminate()
 
     def _enqueue(self, transaction: Any, item: Any) -> asyncio.Future[Any]:
         done = super()._enqueue(transaction, item)
-        if self._side.away:  # it must not queue behind a writer that waits to learn what became of its last commit
-            self._refuse_waiting(self._side.away)
+        if self._control.away:  # it must not queue behind a writer that waits to learn what became of its last commit
+            self._refuse_waiting(self._control.away)
         return done
 
     async def _commit(self, group: list[Work]) -> tuple[list[Result], set[str]]:
         keys = {key for work in group for key in _keys_of(work)}
         for _ in range(_TRIES):
             try:
-                if self._side.away:
-                    raise StoreUnavailable(self._side.away)
+                if self._control.away:
+                    raise StoreUnavailable(self._control.away)
                 results, topics = await self._try(group, keys)
             except asyncpg.DeadlockDetectedError as error:
                 problem = describe(error)
@@ -98,7 +98,7 @@ class PostgresDatabase(GroupCommits):
                 self._drop_writer()
             else:
                 self.problem = None
-                self._side.tell(topics)
+                self._control.tell(topics)
                 return results, topics
         self.problem = problem
         return [(None, StoreUnavailable(problem)) for _ in group], set()
@@ -150,11 +150,11 @@ class PostgresDatabase(GroupCommits):
 
     async def _read(self, work: Work, again: bool = True) -> Any:
         try:
-            if self._side.away:
-                raise StoreUnavailable(self._side.away)
+            if self._control.away:
+                raise StoreUnavailable(self._control.away)
             async with self._readers.acquire(timeout=_READ_SECS) as borrowed:
-                if self._side.away:
-                    raise StoreUnavailable(self._side.away)
+                if self._control.away:
+                    raise StoreUnavailable(self._control.away)
                 self._reading.add(wire := cast(Wire, borrowed))
                 try:
                     async with wire.transaction(isolation="repeatable_read", readonly=True):
