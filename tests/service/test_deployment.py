@@ -12,10 +12,10 @@ import trustme
 import yaml
 
 from gateway.client import Client
+from tests.links.ldp.test_chains import new_key
 from tests.support.gateway import CALLERS, free_port, run_command
 from tests.support.service import ROOT, program
 from tests.support.waiting import until
-from tests.test_chains import new_key
 
 DEPLOY = ROOT / "deploy"
 

@@ -8,12 +8,12 @@ from contextlib import closing
 
 import pytest
 
+from tests.cli.test_cli import against
+from tests.core.access.test_budgets import alice_with
 from tests.support.delegate import result
 from tests.support.gateway import GatewayProcess, run_command
 from tests.support.postgres import FaultyWire
 from tests.support.waiting import alive, until
-from tests.test_budgets import alice_with
-from tests.test_cli import against
 
 
 @pytest.fixture

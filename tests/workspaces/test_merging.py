@@ -7,9 +7,9 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
+from tests.cli.test_cli import against
 from tests.support.gateway import run_command
-from tests.test_cli import against
-from tests.test_workspaces import open_session
+from tests.workspaces.test_workspaces import open_session
 
 
 @pytest.mark.parametrize("branch", ["main", "elsewhere"])

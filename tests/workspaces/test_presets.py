@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gateway.workspaces import proposals
 from protocol import jsontext
 from tests.support.waiting import until
-from tests.test_workspaces import open_session
+from tests.workspaces.test_workspaces import open_session
 
 WITH_FRONT = "---\npriority: High\ndependencies: [users, 007]\n---\n\n# Change: Add café\n\n## Dependencies\n- other\n"
 WITH_LIST = (

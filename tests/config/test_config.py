@@ -62,5 +62,5 @@ def test_with_no_delegates_the_agents_on_path_are_offered(tmp_path, monkeypatch)
 def test_the_example_loads(monkeypatch):
     for name in ("ORCHESTRATOR_SECRET", "REVIEWER_SECRET", "ADMIN_TOKEN"):
         monkeypatch.setenv(name, name.lower())
-    config = load_config(Path(__file__).parents[1] / "conf/example.toml")
+    config = load_config(Path(__file__).parents[2] / "conf/example.toml")
     assert [delegate.name for delegate in config.delegates] == ["reviewer", "coder", "echo"]

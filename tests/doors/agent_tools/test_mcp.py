@@ -5,9 +5,9 @@ import json
 
 import mcp
 
+from tests.cli.test_cli import against
 from tests.support.gateway import COMMAND, bare_environment
 from tests.support.waiting import until
-from tests.test_cli import against
 
 ALL_TOOLS = ["ask_human", "continue_as", "delegate"]
 

@@ -13,10 +13,10 @@ from aiohttp import web
 from gateway.routing.evidence import Evidence
 from gateway.routing.scoring import Contender, scores
 from protocol.ldp import Quality, read_card
+from tests.cli.test_cli import against
 from tests.support.delegate import failed, result
 from tests.support.gateway import free_port, run_command
 from tests.support.waiting import until
-from tests.test_cli import against
 
 NO_CHANCE = {"explore": 0, "strategy": "quality"}
 
@@ -186,7 +186,7 @@ async def test_a_breaker_opens_and_a_probe_closes_it(launch, delegate, spare):
 
 async def test_with_one_of_two_delegates_killed_under_load_no_unsent_task_fails(launch, delegate):
     port = free_port()
-    command = [sys.executable, Path(__file__).parent / "support/sdk_delegate.py", str(port), "s"]
+    command = [sys.executable, Path(__file__).parents[1] / "support/sdk_delegate.py", str(port), "s"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as doomed:
         try:
             assert any(b"Uvicorn running" in line for line in doomed.stderr)

@@ -11,10 +11,10 @@ import aiohttp
 import psutil
 
 from gateway.store.engine.postgres import connection
+from tests.core.access.test_budgets import contract
 from tests.support.delegate import result, update
 from tests.support.gateway import free_port, run_command
 from tests.support.waiting import alive, until
-from tests.test_budgets import contract
 
 
 async def state_of(node, name):

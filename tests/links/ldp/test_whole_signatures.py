@@ -9,8 +9,8 @@ import trustme
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from tests.links.ldp.test_chains import new_key
 from tests.support.gateway import CALLERS, run_command
-from tests.test_chains import new_key
 
 
 class Meddler:

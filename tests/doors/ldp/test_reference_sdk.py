@@ -14,7 +14,7 @@ from tests.support.waiting import until
 @pytest.fixture(scope="module")
 def sdk_url():
     port = free_port()
-    command = [sys.executable, Path(__file__).parent / "support/sdk_delegate.py", str(port), "sdk-secret"]
+    command = [sys.executable, Path(__file__).parents[2] / "support/sdk_delegate.py", str(port), "sdk-secret"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         assert any(b"Uvicorn running" in line for line in process.stderr)
         yield f"http://127.0.0.1:{port}"

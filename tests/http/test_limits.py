@@ -124,7 +124,7 @@ async def try_both_sides(rig, name):
 
 def test_the_table_has_every_limit_that_exists_or_is_documented():
     assert set(LIMITS) == set(DEFAULTS)
-    page = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
     documented = re.findall(r"(?m)^\| `(\w+)`", page.partition("## `[limits]`")[2].partition("\n## ")[0])
     assert set(LIMITS) == set(documented)
     for name, row in LIMITS.items():
