@@ -22,6 +22,7 @@ from gateway.config.schema import Caller, Config
 from gateway.config.secrets import ensure_local_secret
 from gateway.core.gateway import Gateway
 from gateway.doors.agent_tools import server as tools
+from gateway.doors.http_doors import HttpDoors
 from gateway.http import server
 from gateway.model.codes import NotYet, SetupError
 from gateway.store import settings
@@ -69,7 +70,7 @@ async def running(
             if shared and isinstance(error, StoreUnavailable):
                 raise NotYet(f"gateway.database: cannot write in PostgreSQL: {error}; check the server") from None
             raise SetupError(f"cannot write in {config.gateway.state_dir}: {error}; check its disk and owner") from None
-        http = server.Server(gateway, listeners)
+        http = server.Server(gateway.config, HttpDoors(gateway), listeners)
         doors.push_async_callback(http.close)
         await http.start()
         yield Running(gateway, folder, http, urls)

@@ -30,7 +30,11 @@ _SURROGATE = re.compile(rb"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\
 _MASK = secrets.token_hex(16)
 
 
-class JsonError(ValueError):
+class Malformed(Exception):
+    """A peer's bytes are not the message that they should be, in whichever protocol."""
+
+
+class JsonError(Malformed, ValueError):
     """The bytes are not JSON of the expected shape."""
 
 

@@ -16,9 +16,9 @@ from gateway.model.history import Message
 from gateway.model.questions import Answer, Question
 from gateway.model.sessions import ForkMode, Session
 from gateway.model.tasks import Task
+from gateway.model.vocabulary import Contract
 from gateway.model.workspaces import Artifact, Diff
 from protocol import sse
-from protocol.ldp import Contract
 
 _POLL_SECS = 25
 _GIT_SECS = 600  # how long an answer that needs git may take

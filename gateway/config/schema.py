@@ -18,9 +18,8 @@ from gateway.config.secrets import UNREADABLE, Secret
 from gateway.model.codes import Code, Refusal
 from gateway.model.routes import Strategy
 from gateway.model.sessions import Context
+from gateway.model.vocabulary import Budget, Score
 from protocol.acp.messages import TOOL_KINDS
-from protocol.ldp import Budget, TrustDomain
-from protocol.ldp.identity import Score, http_url
 
 APP = "ldp-gateway"
 ANONYMOUS = "anonymous"
@@ -128,10 +127,6 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
         if self.allow_anonymous and (exposed := [address for address in self.listen if not address.is_local]):
             raise BadKey("allow_anonymous", f"{exposed[0]} is not loopback; listen there or on a Unix socket only")
 
-    @property
-    def trust(self) -> TrustDomain:
-        return TrustDomain(self.trust_domain, bool(self.trusted_domains), self.trusted_domains)
-
 
 class _Peer(Struct, frozen=True, kw_only=True):
     name: str
@@ -211,8 +206,8 @@ class LdpDelegateSettings(_Peer, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         try:
-            parts = urlsplit(http_url(self.url))
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            parts = urlsplit(self.url)
+            valid = parts.scheme in ("http", "https", "ldp") and parts.hostname and parts.port != 0
         except ValueError:
             valid = False
         if not valid or parts.query or parts.fragment or parts.username:

@@ -4,13 +4,14 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
-from msgspec import UNSET
+from msgspec import UNSET, Meta
 from msgspec.json import Decoder
 
 from gateway import metrics
@@ -21,9 +22,10 @@ from gateway.http.hosts import check_host
 from gateway.model.api import Problem
 from gateway.model.codes import Code, Refusal
 from gateway.store.engine.database import StoreUnavailable
-from protocol import jsontext, ldp
+from protocol import jsontext
 
 T = TypeVar("T")
+Position = Annotated[int, Meta(ge=0, le=2**61)]  # in a log or a list
 
 log = structlog.get_logger()
 
@@ -60,6 +62,13 @@ async def read_body(request: web.Request, limits: Limits) -> bytes:
 async def read_json(request: web.Request, decoder: Decoder[T], limits: Limits) -> T:
     data = (await read_body(request, limits)).removeprefix(jsontext.BOM) or b"{}"
     return await parse_aside(len(data), lambda: jsontext.decode(data, decoder, limits.json_depth))
+
+
+def convert(text: object, shape: Any, name: str) -> Any:
+    try:
+        return msgspec.convert(text, shape, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise Refusal(Code.INVALID_MESSAGE, f"{name}: {error!s:.300}") from None
 
 
 def wait_secs(request: web.Request, default: float = 0) -> float:
@@ -113,7 +122,7 @@ def _as_refusal(error: Exception, request: web.Request) -> Refusal:
     match error:
         case Refusal():
             return error
-        case ldp.InvalidMessage() | jsontext.JsonError():
+        case jsontext.Malformed():
             if isinstance(error.__cause__ or error, jsontext.TooDeep):
                 return Refusal(Code.TOO_LARGE, f"{error} (limits.json_depth)")
             return Refusal(Code.INVALID_MESSAGE, str(error))

@@ -6,16 +6,14 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from aiohttp import web
 
 from gateway.config.address import Address
 from gateway.config.keys import server_context
-from gateway.core.gateway import Gateway
-from gateway.doors.ldp.door import LdpDoor
-from gateway.doors.v1 import api
+from gateway.config.schema import Config
 from gateway.http import exchange
-from gateway.http.auth import Auth
 from gateway.http.connections import Connection, Connections
 from gateway.model.codes import SetupError
 
@@ -41,15 +39,24 @@ def address_of(listener: socket.socket) -> Address:
     return Address(f"{name[0]}:{name[1]}" if isinstance(name, tuple) else f"unix:{os.fsdecode(name)}")
 
 
+class Doors(Protocol):
+    routes: list[web.RouteDef]
+
+    def reloaded(self) -> None: ...
+
+    async def sign_reply(self, request: web.Request, response: web.StreamResponse) -> None:
+        """Called for each request that has a `Signature` header, also if it was refused."""
+
+
 class Server:
-    def __init__(self, gateway: Gateway, listeners: Sequence[socket.socket]) -> None:
-        self._config = gateway.config
+    def __init__(self, config: Config, doors: Doors, listeners: Sequence[socket.socket]) -> None:
+        self._config = config
         self._listeners = listeners
-        self._auth = Auth(gateway)
-        self._connections = Connections(gateway.config)
+        self._doors = doors
+        self._connections = Connections(config)
         self._accepting: dict[socket.socket, asyncio.Server] = {}
-        app = web.Application(middlewares=[exchange.middleware(gateway.config, self._auth.sign_reply)])
-        app.add_routes([*LdpDoor(gateway, self._auth).routes(), *api.routes(gateway, self._auth)])
+        app = web.Application(middlewares=[exchange.middleware(config, doors.sign_reply)])
+        app.add_routes(doors.routes)
         self._runner = web.AppRunner(app, shutdown_timeout=2)
 
     async def start(self) -> None:
@@ -58,7 +65,7 @@ class Server:
             await self._accept_on(listener)
 
     async def reloaded(self) -> None:
-        self._auth.reloaded()
+        self._doors.reloaded()
         self._connections.end_revoked()
         for listener in self._listeners:
             if self._config.gateway.tls_cert and listener.family != socket.AF_UNIX:

@@ -19,7 +19,7 @@ from gateway.model.sessions import AgentFacts, Context, Conversation
 from gateway.model.tasks import Attempt, DelegateKind, Task, scope_of
 from gateway.model.turn import Turn
 from gateway.model.usage import Usage
-from protocol.ldp import Capability, Contract, LdpError, Provenance
+from gateway.model.vocabulary import Capability, Contract, Failure, Provenance
 
 DOUBT_SECS = 30  # the rest after a problem that only a task can disprove, such as a wrong secret
 
@@ -29,7 +29,7 @@ Recall = Callable[[], Awaitable[Conversation | None]]  # reads the task's stored
 class NotSent(Exception):
     """The delegate cannot have started the task. `retry_after` is None if trying again cannot help."""
 
-    def __init__(self, error: LdpError, retry_after: float | None = None) -> None:
+    def __init__(self, error: Failure, retry_after: float | None = None) -> None:
         super().__init__(error.message)
         self.error = error
         self.retry_after = retry_after
@@ -42,7 +42,7 @@ class LinkChanged(NotSent):
 class MaybeSent(Exception):
     """The outcome is unknown: the delegate may have done some or all of the work."""
 
-    def __init__(self, error: LdpError, usage: Usage | None = None, meta: dict[str, Any] | None = None) -> None:
+    def __init__(self, error: Failure, usage: Usage | None = None, meta: dict[str, Any] | None = None) -> None:
         super().__init__(error.message)
         self.error = error
         self.usage = usage
@@ -53,7 +53,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """How a delegate ended a task. An agent's output is folded from its events, and so is not here."""
 
     output: Raw | None = None
-    error: LdpError | None = None
+    error: Failure | None = None
     provenance: Provenance | None = None
     usage: Usage | None = None
     stop_reason: str | None = None
@@ -123,11 +123,15 @@ class Link(ABC):
         """Raises `NotSent` or `MaybeSent`. Whoever cancels this calls `abort` next, or just lets go."""
 
     @abstractmethod
-    async def abort(self, job: Job, reason: LdpError) -> Outcome:
+    async def abort(self, job: Job, reason: Failure) -> Outcome:
         """Stop the work, in bounded time. The outcome has `reason` as its error unless the work had ended."""
 
     @abstractmethod
     def release(self) -> None: ...
+
+    def payload_mode_for(self, task: Task) -> str:
+        """The form in which the task's input will reach the delegate."""
+        return self.conversation.payload_mode
 
     def took(self, job: Job) -> None:
         """The delegate has taken in the job, and its briefing with it."""

@@ -14,7 +14,7 @@ from gateway.model.codes import Code, SetupError
 from gateway.model.findings import Finding
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
-from protocol import ldp
+from gateway.model.vocabulary import TEXT
 from protocol.ids import new_id
 
 _CARD_FIX = "start the delegate, or correct its `url`, `token` or `tls_` keys"
@@ -99,7 +99,7 @@ async def _open(delegate: Delegate) -> Link:
         delegate=delegate.name,
         frame=0,
         context="task",
-        payload_mode=ldp.TEXT,
+        payload_mode=TEXT,
         created_at=clock.now(),
     )
 

@@ -7,9 +7,8 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from gateway.model.routes import SkillStanding
 from gateway.model.sessions import Context, ForkMode, Said
+from gateway.model.vocabulary import Budget, Contract, Policy, Score
 from gateway.model.workspaces import Proposal
-from protocol.ldp import Budget, Contract, Policy
-from protocol.ldp.identity import Score
 
 T = TypeVar("T")
 

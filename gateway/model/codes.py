@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Self
 
-from protocol.ldp.errors import Category, LdpError
+from gateway.model.vocabulary import Category, Failure
 
 
 class Code(StrEnum):
@@ -79,8 +79,8 @@ NEVER_STARTED = frozenset(
 )
 
 
-def failure(code: Code, message: str, partial_output: object = None) -> LdpError:
-    return LdpError(code.value, code.category, message, "error", code in NEVER_STARTED, partial_output)
+def failure(code: Code, message: str, partial_output: object = None) -> Failure:
+    return Failure(code.value, code.category, message, "error", code in NEVER_STARTED, partial_output)
 
 
 class Refusal(Exception):

@@ -10,9 +10,9 @@ from gateway.model.sessions import Said
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
 from gateway.model.turn import ToolCall
+from gateway.model.vocabulary import Failure, as_text
 from protocol import jsontext
 from protocol.acp.messages import objects
-from protocol.ldp import LdpError, as_text
 
 _OVERHEAD_BYTES = 16  # of a message's heading
 _CUT = "\n[... cut ...]\n"
@@ -26,7 +26,7 @@ class Message(Struct, kw_only=True):
     task: str | None = None  # None in a seed
     delegate: str | None = None
     state: TaskState | None = None
-    error: LdpError | None = None
+    error: Failure | None = None
     thoughts: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     plan: list[dict[str, Any]] | None = None

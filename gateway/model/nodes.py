@@ -7,7 +7,7 @@ from msgspec import Struct
 from gateway.model.api import Health
 from gateway.model.sessions import Context
 from gateway.model.tasks import DelegateKind
-from protocol.ldp import Capability
+from gateway.model.vocabulary import Capability
 
 
 class Offer(Struct, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.model.usage import Usage
-from protocol.ldp import Budget
+from gateway.model.vocabulary import Budget
 
 
 class Activity(Struct, frozen=True):

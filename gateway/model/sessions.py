@@ -1,6 +1,7 @@
 """A session, its frames, and what delegates remember of it."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -12,6 +13,13 @@ from gateway.model.workspaces import Workspace, WorkspaceRecord
 Context = Literal["caller", "session", "task"]
 CloseReason = Literal["closed", "expired", "merged"]
 ForkMode = Literal["full", "summary"]
+
+
+class Purpose(StrEnum):
+    """How a session's tasks relate. The values are those of store format 1."""
+
+    CONVERSATION = "api"  # each builds on those before
+    CHANNEL = "ldp"  # they are unrelated, and one delegate must not see another's
 
 
 class Parent(Struct, frozen=True):
@@ -55,7 +63,7 @@ class _Described(Struct, frozen=True, kw_only=True):
 class SessionRecord(_Described, frozen=True, kw_only=True):
     """What callers have said of a session. It is cached, so each task's acceptance checks its `revision`."""
 
-    origin: Literal["ldp", "api"]
+    purpose: Purpose = field(default=Purpose.CONVERSATION, name="origin")
     idle_secs: float
     own_context: bool = False  # it was seeded, instructed or moved, so it cannot share a conversation
     revision: int = 0
@@ -65,8 +73,7 @@ class SessionRecord(_Described, frozen=True, kw_only=True):
 
     @property
     def is_one_conversation(self) -> bool:
-        """An LDP client sends unrelated tasks down one session, and one delegate must not see another's."""
-        return self.origin == "api" or self.own_context
+        return self.purpose == Purpose.CONVERSATION or self.own_context
 
     @property
     def workspace_node(self) -> str | None:

@@ -12,7 +12,7 @@ from gateway.model.routes import Route
 from gateway.model.sessions import Context, session_scope
 from gateway.model.states import TaskState, is_final
 from gateway.model.usage import Usage
-from protocol.ldp import Contract, LdpError, Provenance
+from gateway.model.vocabulary import Contract, Failure, Provenance
 
 _FINAL = frozenset(filter(is_final, TaskState))
 
@@ -31,7 +31,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     payload_mode: str | None = None
     route: Route | None = None
     handed_on: str | None = None  # what it had said and done, for the agent that took over
-    error: LdpError | None = None
+    error: Failure | None = None
 
 
 class Origin(Struct, frozen=True):
@@ -62,7 +62,7 @@ class Task(Struct, frozen=True, kw_only=True):
     contract: Contract | None = None
     input: Any = None
     output: Any = None
-    error: LdpError | None = None
+    error: Failure | None = None
     provenance: Provenance | None = None
     usage: Usage | None = None
     feedback: float | None = None

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from gateway.model.codes import Code, failure
 from gateway.model.usage import Usage
-from protocol.ldp import Budget, Contract, LdpError
+from gateway.model.vocabulary import Budget, Contract, Failure
 
 
-def before_start(contract: Contract, now: datetime, used: Usage, passes_on: bool) -> LdpError | None:
+def before_start(contract: Contract, now: datetime, used: Usage, passes_on: bool) -> Failure | None:
     """Why no attempt may start, under either policy."""
     if contract.deadline and contract.deadline <= now:
         return failure(Code.DEADLINE_EXCEEDED, "the contract's deadline passed before the task could start")
@@ -18,7 +18,7 @@ def before_start(contract: Contract, now: datetime, used: Usage, passes_on: bool
     return exhausted(contract, used)
 
 
-def exhausted(contract: Contract, used: Usage) -> LdpError | None:
+def exhausted(contract: Contract, used: Usage) -> Failure | None:
     """Why a fail_closed task must go no further."""
     budget = contract.policy.budget
     if budget and contract.policy.failure_policy == "fail_closed" and (limit := reached(budget, used)):

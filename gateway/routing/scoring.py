@@ -7,8 +7,8 @@ from random import Random
 from msgspec import Struct
 
 from gateway.model.routes import Strategy
+from gateway.model.vocabulary import Quality
 from gateway.routing.evidence import Estimate, Evidence, Prior, log_cost, log_millis
-from protocol.ldp import Quality
 
 # How much quality, cost and latency count, as exponents.
 _WEIGHTS: dict[Strategy, tuple[float, float, float]] = {

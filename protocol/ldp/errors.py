@@ -23,7 +23,7 @@ class ProtocolError(Exception):
     """A peer's message cannot be accepted; the text says why."""
 
 
-class InvalidMessage(ProtocolError):
+class InvalidMessage(ProtocolError, jsontext.Malformed):
     pass
 
 

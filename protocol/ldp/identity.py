@@ -22,6 +22,10 @@ class TrustDomain(Struct, frozen=True):
         return peer == self.name or (self.allow_cross_domain and peer in self.trusted_peers)
 
 
+def trust_domain(name: str, trusted_peers: tuple[str, ...]) -> TrustDomain:
+    return TrustDomain(name, bool(trusted_peers), trusted_peers)
+
+
 class Quality(Struct, frozen=True):
     quality_score: Score | None = None
     latency_p50_ms: Count | None = None

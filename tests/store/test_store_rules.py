@@ -29,7 +29,7 @@ from gateway.store.engine.database import Conflict
 from gateway.store.sessions import events, sessions
 from gateway.store.tasks import questions, tasks, writes
 
-SESSION = SessionRecord(id="s", caller="c", origin="api", idle_secs=3600, created_at=clock.now())
+SESSION = SessionRecord(id="s", caller="c", idle_secs=3600, created_at=clock.now())
 LINK = Conversation("session/s", 0, "upstream")
 
 
@@ -111,7 +111,7 @@ class Store(RuleBasedStateMachine):
 
     @rule(target=views, view=views.filter(lambda view: view[1].state != "running"))
     def start(self, view):
-        return self.move(view, *transitions.started(view[1], LINK, None), legal=view[1].state == "queued")
+        return self.move(view, *transitions.started(view[1], LINK, "text", None), legal=view[1].state == "queued")
 
     @rule(target=views, view=views.filter(lambda view: view[1].state == "running"))
     def requeue(self, view):

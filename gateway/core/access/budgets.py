@@ -8,11 +8,11 @@ from gateway.core.feeds import Feeds
 from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.usage import Usage
+from gateway.model.vocabulary import Budget, Failure
 from gateway.routing.contracts import reached
 from gateway.store.accounting import budgets
 from gateway.store.accounting.budgets import Balance
 from gateway.store.engine.database import Database
-from protocol.ldp import Budget, LdpError
 
 
 class DailyAccount:
@@ -35,12 +35,12 @@ class DailyAccount:
         self.budget = budget
         self._feeds.wake(budgets.topic_for(self._caller))
 
-    def exhausted(self, *, beyond: bool = False) -> LdpError | None:
+    def exhausted(self, *, beyond: bool = False) -> Failure | None:
         if limit := self._reached(self._balance, Usage(), beyond):
             return failure(Code.BUDGET_EXCEEDED, f"the caller's daily budget of {limit} is spent, until midnight UTC")
         return None
 
-    async def enter(self, task: str, waits: bool) -> LdpError | None:
+    async def enter(self, task: str, waits: bool) -> Failure | None:
         """Wait until the task may start, or say why it may not."""
         if task in self._running:
             return self.exhausted()
@@ -53,7 +53,7 @@ class DailyAccount:
                     await change.wait()
         return None if task in self._running else self.exhausted()
 
-    def report(self, task: str, so_far: Usage) -> LdpError | None:
+    def report(self, task: str, so_far: Usage) -> Failure | None:
         self._running[task] = self._balance.running[task] = so_far
         return self.exhausted(beyond=True)
 

@@ -11,10 +11,10 @@ from gateway.core.feeds import Feeds
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
 from gateway.model.reports import BudgetStatus
+from gateway.model.vocabulary import Budget
 from gateway.store import settings
 from gateway.store.accounting import budgets
 from gateway.store.engine.database import Database
-from protocol.ldp import Budget
 
 
 class Quotas:

@@ -4,11 +4,8 @@ import asyncio
 from collections.abc import Iterator
 from random import Random
 
-from msgspec.structs import replace
-
-from gateway import __version__
 from gateway.background import Background
-from gateway.config.schema import APP, Caller, Config, DelegateSettings, LdpDelegateSettings
+from gateway.config.schema import Caller, Config, DelegateSettings, LdpDelegateSettings
 from gateway.core.cluster.peers import Peers
 from gateway.core.dispatch.router import Router
 from gateway.links.absent import AbsentDelegate, offer_of
@@ -21,10 +18,9 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.nodes import Offer
 from gateway.model.routes import Route
 from gateway.model.sessions import Conversation, SessionRecord
+from gateway.model.vocabulary import Capability
 from gateway.store.engine.database import Database
 from gateway.store.tasks import tasks
-from protocol import jsontext
-from protocol.ldp import Capability, IdentityCard, Quality, extension
 
 _FIRST_RECHECK_SECS, _LAST_RECHECK_SECS = 0.25, 5.0
 _DISCOVERY_WAIT_SECS = 1
@@ -127,26 +123,15 @@ class Delegates:
     def live_scopes(self) -> set[str]:
         return {link.conversation.scope for delegate in self._all for link in delegate.links()}
 
-    def card(self, endpoint: str) -> IdentityCard:
-        skills, routes = dict[str, Capability](), dict[str, tuple[str, ...]]()
+    def skills(self) -> dict[str, tuple[Capability, tuple[str, ...]]]:
+        """Each skill that any node offers, with the shortest chain of other gateways that it comes through."""
+        found = dict[str, tuple[Capability, tuple[str, ...]]]()
         for delegate in self._all:
             for name, skill in delegate.skills.items():
                 route = delegate.routes.get(name, ())
-                if name not in routes or len(route) < len(routes[name]):
-                    quality = replace(skill.quality or Quality(), supports_streaming=True)
-                    skills[name], routes[name] = replace(skill, quality=quality), route
-        through = jsontext.encode({name: route for name, route in routes.items() if route}).decode()
-        return IdentityCard(
-            delegate_id=self._gateway_id,
-            name=APP,
-            description="Relays each task to a delegate that has its skill",
-            model_family=APP,
-            model_version=__version__,
-            trust_domain=self._config.gateway.trust,
-            capabilities=tuple(skills.values()),
-            endpoint=endpoint,
-            metadata={extension.CARD_KEY: str(extension.VERSION), extension.ROUTES_KEY: through},
-        )
+                if name not in found or len(route) < len(found[name][1]):
+                    found[name] = skill, route
+        return found
 
     def status(self, caller: Caller) -> list[DelegateStatus]:
         statuses = []

@@ -11,12 +11,12 @@ from gateway.config.schema import Config
 from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
 from gateway.model.routes import Figures, Route, SkillStanding
+from gateway.model.vocabulary import Quality
 from gateway.routing.evidence import Estimate, Evidence
 from gateway.routing.scoring import Contender, scores
 from gateway.store.accounting import evidence
 from gateway.store.engine.database import Database, Row, StoreUnavailable
 from protocol import jsontext
-from protocol.ldp import Quality
 
 _Table = dict[str, dict[str, Evidence]]  # by skill, then delegate
 _Lesson = Callable[[dict[str, Evidence]], None]

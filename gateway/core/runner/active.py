@@ -16,9 +16,9 @@ from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
+from gateway.model.vocabulary import Failure
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import writes
-from protocol.ldp import LdpError
 
 _KILL_SECS = 5  # what stopping may take beyond limits.cancel_secs
 
@@ -67,7 +67,7 @@ class ActiveRuns:
             raise run.refusal
         return replace(run.task, input=task.input)
 
-    async def resume(self, task: Task, delegate: Delegate, stop: LdpError | None) -> Run:
+    async def resume(self, task: Task, delegate: Delegate, stop: Failure | None) -> Run:
         while repeat := self.get(task.caller, task.id):  # which the store is about to refuse
             await repeat.finished.wait()
         run = Run(self._node, task, delegate)
@@ -83,7 +83,7 @@ class ActiveRuns:
     def stopping_secs(self) -> float:
         return self._node.limits.cancel_secs + _KILL_SECS
 
-    async def stop(self, runs: list[Run], reason: LdpError) -> None:
+    async def stop(self, runs: list[Run], reason: Failure) -> None:
         for run in runs:
             run.stop(reason)
         await self.wait(runs, self.stopping_secs)

@@ -25,12 +25,12 @@ from gateway.model.sessions import Conversation
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task, scope_of
 from gateway.model.usage import LedgerLine, Usage
+from gateway.model.vocabulary import Failure
 from gateway.store.engine.database import StoreUnavailable
 from gateway.store.sessions import conversations, events
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import tasks, writes
 from gateway.traces import Span
-from protocol.ldp import LdpError
 
 log = structlog.get_logger()
 
@@ -62,7 +62,7 @@ class Run:
     def traceparent(self) -> str | None:
         return self._telemetry.span.traceparent
 
-    def stop(self, reason: LdpError) -> None:
+    def stop(self, reason: Failure) -> None:
         self._patience.stop = self._patience.stop or reason
         self._patience.interrupt()
 
@@ -98,7 +98,9 @@ class Run:
         self._link = self._delegate.ready_link(task) if self._seat.is_free and not (has_history or self.terms) else None
         if self._link:
             await self._seat.take_place()
-            task, started = transitions.started(task, self._link.conversation, self._node.peers.name)
+            task, started = transitions.started(
+                task, self._link.conversation, self._link.payload_mode_for(self.task), self._node.peers.name
+            )
             first += started
         await self.journal.accept(task, first, self._conversation(), entry)
         self._telemetry.own_work_ends()
@@ -180,7 +182,10 @@ class Run:
             self._briefing, self._heard = told.as_text(), told.heard
             payload = await self._node.database.read(tasks.input_of, self.task)
             task, started = transitions.started(
-                replace(self.task, input=payload), self._link.conversation, self._node.peers.name
+                replace(self.task, input=payload),
+                self._link.conversation,
+                self._link.payload_mode_for(self.task),
+                self._node.peers.name,
             )
             await self.journal.advance(task, started, self._conversation(), self._link.facts)
             briefing.warn(self.journal, self._link, told)
@@ -338,7 +343,7 @@ class Run:
         self._telemetry.ended(task)
 
     @property
-    def _stop(self) -> LdpError | None:
+    def _stop(self) -> Failure | None:
         return self._patience.stop
 
     @property

@@ -8,9 +8,9 @@ from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.tasks import Task
 from gateway.model.usage import Usage
+from gateway.model.vocabulary import Contract, Failure
 from gateway.routing import contracts
 from protocol import jsontext
-from protocol.ldp import Contract, LdpError
 
 
 class Terms:
@@ -29,14 +29,14 @@ class Terms:
             return None
         return (contract.deadline - clock.now()).total_seconds()
 
-    async def enter(self, passes_on: bool) -> LdpError | None:
+    async def enter(self, passes_on: bool) -> Failure | None:
         """Wait until an attempt may start, or say why none may."""
         task = self._journal.task
         error = self._contract and contracts.before_start(self._contract, clock.now(), task.usage or Usage(), passes_on)
         # A child does not wait for budget that its own parent holds back.
         return error or (await self._account.enter(task.id, waits=not task.origin) if self._account else None)
 
-    def check_spending(self) -> LdpError | None:
+    def check_spending(self) -> Failure | None:
         task, so_far = self._journal.task, self._journal.turn.usage or Usage()
         daily = self._account.report(task.id, so_far) if self._account else None
         return daily or (

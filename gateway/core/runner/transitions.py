@@ -13,10 +13,9 @@ from gateway.model.states import TaskState
 from gateway.model.tasks import Attempt, Task
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine, Usage
+from gateway.model.vocabulary import Failure, Hop, Provenance
 from protocol import jsontext
 from protocol.ids import new_id
-from protocol.ldp import Hop, LdpError, Provenance
-from protocol.ldp.negotiation import lower_mode
 
 _HANDED_ON_CHARS = 20_000
 
@@ -27,7 +26,7 @@ def accepted(task: Task) -> list[NewEvent]:
     return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame}, task.input)]
 
 
-def started(task: Task, conversation: Conversation, node: str | None) -> Move:
+def started(task: Task, conversation: Conversation, payload_mode: str, node: str | None) -> Move:
     now = clock.now()
     attempt = Attempt(
         delegate=task.delegate,
@@ -36,14 +35,14 @@ def started(task: Task, conversation: Conversation, node: str | None) -> Move:
         route=task.route,
         upstream_task=new_id(),
         upstream_session=conversation.upstream_id,
-        payload_mode=lower_mode(task.payload_mode, conversation.payload_mode),
+        payload_mode=payload_mode,
     )
     attempts, started_at = (*task.attempts, attempt), task.started_at or now
     task = replace(task, state=TaskState.RUNNING, started_at=started_at, attempts=attempts, warnings=())
     return task, [event(Kind.TASK_STARTED, {"delegate": task.delegate, "attempt": len(task.attempts)})]
 
 
-def attempt_failed(task: Task, error: LdpError, sent: bool) -> Task:
+def attempt_failed(task: Task, error: Failure, sent: bool) -> Task:
     """Close the running attempt, or record one that never got a link."""
     if task.state == TaskState.QUEUED:
         task = replace(
@@ -120,7 +119,7 @@ def used(task: Task, usage: Usage | None, provenance: Provenance | None) -> Ledg
     return LedgerLine(task.caller, task.delegate, source[:256], model and model[:256], usage)
 
 
-def _close_attempt(task: Task, error: LdpError | None, sent: bool) -> Task:
+def _close_attempt(task: Task, error: Failure | None, sent: bool) -> Task:
     attempt = replace(task.attempts[-1], ended_at=clock.now(), error=_brief(error), sent=sent)
     return replace(task, attempts=(*task.attempts[:-1], attempt))
 
@@ -133,7 +132,7 @@ def _fail_open_tool_calls(turn: Turn) -> list[NewEvent]:
     return events
 
 
-def _brief(error: LdpError | None) -> LdpError | None:
+def _brief(error: Failure | None) -> Failure | None:
     return error and replace(error, message=error.message[:4000], partial_output=None)
 
 

@@ -11,8 +11,8 @@ from gateway.core.runner.spending import Terms
 from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.states import TaskState
+from gateway.model.vocabulary import Failure
 from gateway.store.engine.database import StoreUnavailable
-from protocol.ldp import LdpError
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ _RAN_TOO_LONG, _WAITED_TOO_LONG = "it ran for {:g} s (limits.task_secs)", "it wa
 
 
 class Stopped(Exception):
-    def __init__(self, reason: LdpError) -> None:
+    def __init__(self, reason: Failure) -> None:
         self.reason = reason
 
 
@@ -34,7 +34,7 @@ class Patience:
     """Only waits are ever interrupted, and never a commit that moves the task."""
 
     def __init__(self, limits: Limits, journal: Journal, terms: Terms) -> None:
-        self.stop: LdpError | None = None
+        self.stop: Failure | None = None
         self.parked = False  # it is to start nothing more
         self.abandoned = False  # this node may hold it no longer
         self._limits = limits

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any
 
 from cachetools import LRUCache
 from msgspec import UNSET
@@ -20,13 +20,12 @@ from gateway.model.api import Page, Seed, SessionChanges, SessionRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, event
 from gateway.model.history import Message, size_of
-from gateway.model.sessions import Frame, Said, Session, SessionRecord, session_scope
+from gateway.model.sessions import Frame, Purpose, Said, Session, SessionRecord, session_scope
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.store.engine.database import StoreUnavailable
 from gateway.store.sessions import events, history, sessions, views
 from protocol import jsontext
 from protocol.ids import new_id
-from protocol.ldp.handshake import DEFAULT_TTL_SECS, Proposal, expiry_grace
 
 _API_IDLE_SECS = 3600
 _NEVER_SECS = 1e12
@@ -46,26 +45,18 @@ class Sessions:
         self._create_on = node.remote_calls.portable("create", self._create)
         self._status_on = node.remote_calls.portable("status", node.workspaces.status, _STATUS_SECS)
 
-    def draft(
-        self, caller: Caller, id: str | None = None, origin: Literal["ldp", "api"] = "api", **facts: Any
-    ) -> SessionRecord:
+    def draft(self, caller: Caller, id: str | None = None, **facts: Any) -> SessionRecord:
         """A session that is not stored yet."""
         facts.setdefault("idle_secs", _API_IDLE_SECS)
         now = clock.now()
         # Retention frees an id, and a cached record must not pass for that of its next owner.
         facts["revision"] = int(now.timestamp() * 1e6)
-        return SessionRecord(id=id or new_id(), caller=caller.name, origin=origin, created_at=now, **facts)
+        return SessionRecord(id=id or new_id(), caller=caller.name, created_at=now, **facts)
 
-    async def accept_proposal(self, caller: Caller, proposed_id: str, proposal: Proposal) -> str:
-        """Open an inbound LDP session, under the proposed id unless that is taken or unfit."""
-        limits, ttl_secs = self._node.limits, proposal.ttl_secs
-        if distrust := proposal.distrust(self._config.gateway.trust, caller.trust_domain):
-            raise Refusal(Code.SESSION_REJECTED, distrust)
-        if ttl_secs and ttl_secs > limits.session_ttl_max_secs:
-            raise Refusal(Code.SESSION_REJECTED, f"the longest TTL here is {limits.session_ttl_max_secs:g} s")
-        secs = ttl_secs or min(DEFAULT_TTL_SECS, limits.session_ttl_max_secs)
-        fit_id = None if id_fault(proposed_id, limits.id_chars) else proposed_id
-        session = self.draft(caller, fit_id, "ldp", idle_secs=secs + expiry_grace(secs))
+    async def open_channel(self, caller: Caller, wanted_id: str, idle_secs: float) -> str:
+        """Open a session for unrelated tasks, under the wanted id unless that is taken or unfit."""
+        fit_id = None if id_fault(wanted_id, self._node.limits.id_chars) else wanted_id
+        session = self.draft(caller, fit_id, purpose=Purpose.CHANNEL, idle_secs=idle_secs)
         while not await self._database.write(sessions.create, session):
             session = replace(session, id=new_id())
         self._records[session.id] = session

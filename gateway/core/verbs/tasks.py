@@ -21,12 +21,13 @@ from gateway.model.api import Page, TaskRequest
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.states import TaskState
 from gateway.model.tasks import Origin, Task
+from gateway.model.vocabulary import SEMANTIC_FRAME, TEXT, Contract
 from gateway.store import nonces
 from gateway.store.engine.database import StoreUnavailable, end_of
 from gateway.store.nonces import Nonce
 from gateway.store.sessions.sessions import Entry, Stale
 from gateway.store.tasks import stop_requests, tasks, writes
-from protocol import jsontext, ldp
+from protocol import jsontext
 from protocol.ids import new_id
 
 # Says which session a task goes into. It is asked again, with False, if the cached record was out of date.
@@ -34,10 +35,12 @@ Enter = Callable[[bool], Awaitable[Entry]]
 
 
 class Arrival(Struct, frozen=True, kw_only=True):
-    """How a task came."""
+    """How a task came. All that differs between doors is here."""
 
-    ldp_mode: str | None = None  # if it came over LDP
-    replayed: bool = False
+    payload_mode: str | None = None  # as its sender declared it
+    reopens: bool = True  # an expired session, in place of a refusal
+    repeats_anywhere: bool = False  # it may be sent again in another session, and is still the same task
+    objection: Refusal | None = None  # the door's, to a new task; one that is known is answered all the same
     nonce: Nonce | None = None  # of its message, if another node may have seen that
     origin: Origin | None = None
     hops: tuple[str, ...] = ()
@@ -55,12 +58,12 @@ class Tasks:
     async def submit(self, caller: Caller, request: TaskRequest, arrival: Arrival, enter: Enter | None = None) -> Task:
         """Store a task and start it, or find it if its id is known."""
         check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
-        task_id, cached, over_ldp = request.id or new_id(), True, arrival.ldp_mode is not None
+        task_id, cached = request.id or new_id(), True
         try:
-            if arrival.replayed:
-                raise nonces.replayed()
+            if arrival.objection:
+                raise arrival.objection
             while True:
-                entry = await (enter(cached) if enter else self._entry(caller, request, not over_ldp, cached))
+                entry = await (enter(cached) if enter else self._entry(caller, request, arrival.reopens, cached))
                 try:
                     return await self._accept(caller, task_id, request, arrival, entry)
                 except Stale:
@@ -72,8 +75,7 @@ class Tasks:
                 raise
         size = len(request.input) + len(known.input)
         same_input = await parse_aside(size, lambda: jsontext.same(known.input, request.input))
-        # An LDP client may have opened a new session before it sends again.
-        same_session = over_ldp or request.session in (None, known.session)
+        same_session = arrival.repeats_anywhere or request.session in (None, known.session)
         if not (same_input and same_session and known.skill == request.skill):
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another skill, input or session")
         return known
@@ -137,9 +139,7 @@ class Tasks:
         return Entry(await self._sessions.owned(caller, request.session, cached=cached), reopen=reopen)
 
     async def _accept(self, caller: Caller, task_id: str, request: TaskRequest, arrival: Arrival, entry: Entry) -> Task:
-        ldp_mode, origin, hops = arrival.ldp_mode, arrival.origin, arrival.hops
-        if ldp_mode is not None and ldp_mode not in ldp.MODES:
-            raise Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {ldp_mode!r:.80} is not implemented; use text")
+        origin, hops = arrival.origin, arrival.hops
         if not caller.may_use(request.skill):
             raise Refusal(Code.FORBIDDEN, f"caller {caller.name} may not use the skill {request.skill!r}")
         frame = entry.frame
@@ -166,7 +166,7 @@ class Tasks:
             named=request.delegate is not None,
             hops=hops,
             traceparent=traces.read_parent(arrival.traceparent),
-            payload_mode=ldp_mode or (ldp.TEXT if jsontext.is_string(request.input) else ldp.SEMANTIC_FRAME),
+            payload_mode=arrival.payload_mode or (TEXT if jsontext.is_string(request.input) else SEMANTIC_FRAME),
             contract=request.contract and _complete(request.contract),
             input=request.input,
             created_at=clock.now(),
@@ -189,7 +189,7 @@ class Tasks:
             raise
 
 
-def _complete(contract: ldp.Contract) -> ldp.Contract:
+def _complete(contract: Contract) -> Contract:
     """Peers require both."""
     return replace(
         contract, contract_id=contract.contract_id or new_id(), created_at=contract.created_at or clock.now()

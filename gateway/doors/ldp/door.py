@@ -9,14 +9,14 @@ from gateway.background import parse_aside
 from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
 from gateway.core.verbs.tasks import Arrival
-from gateway.doors.v1.route import Position, convert
-from gateway.http.auth import NO_SIGNING, Auth, Sender
+from gateway.doors.ldp.handshake import answer_proposal, card_of
+from gateway.doors.ldp.senders import NO_SIGNING, Sender, Senders
 from gateway.http.connections import connection_of
-from gateway.http.exchange import read_body, reply, wait_secs
+from gateway.http.exchange import Position, convert, read_body, reply, wait_secs
 from gateway.http.streams import stream
 from gateway.model import clock
 from gateway.model.api import TaskRequest
-from gateway.model.codes import Code, Refusal, failure
+from gateway.model.codes import Code, Refusal
 from gateway.model.events import Event, Kind
 from gateway.model.questions import Answer, Question
 from gateway.model.tasks import Task
@@ -27,9 +27,9 @@ from protocol.ldp import extension, handshake
 
 
 class LdpDoor:
-    def __init__(self, gateway: Gateway, auth: Auth) -> None:
+    def __init__(self, gateway: Gateway, senders: Senders) -> None:
         self._gateway = gateway
-        self._auth = auth
+        self._senders = senders
         self._limits = gateway.config.limits
 
     def routes(self) -> list[web.RouteDef]:
@@ -43,7 +43,7 @@ class LdpDoor:
 
     def _card(self, request: web.Request) -> ldp.IdentityCard:
         host = request.host.encode(errors="replace").decode()
-        return self._gateway.delegates.card(self._gateway.config.gateway.public_url or f"{request.scheme}://{host}")
+        return card_of(self._gateway, self._gateway.config.gateway.public_url or f"{request.scheme}://{host}")
 
     async def _identity(self, request: web.Request) -> web.Response:
         return reply(self._card(request))
@@ -56,14 +56,14 @@ class LdpDoor:
         if isinstance(envelope.body, ldp.Hello) and not (envelope.signature or "Signature" in request.headers):
             gate, answer = NO_SIGNING, self._manifest(request)
         else:
-            sender = await self._auth.ldp_sender(request, envelope, data)
+            sender = await self._senders.identify(request, envelope, data)
             connection_of(request).serve(sender.caller, watching=isinstance(envelope.body, ldp.TaskUpdate))
             gate, answer = sender.gate, await self._answer(request, envelope, sender)
         return web.Response(body=gate.seal(self._addressed(answer, envelope)), content_type="application/json")
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         (envelope, data), feeds = await self._read(request), self._gateway.feeds
-        sender = await self._auth.ldp_sender(request, envelope, data)
+        sender = await self._senders.identify(request, envelope, data)
         caller, gate = sender.caller, sender.gate
         if caller.public_key:
             raise Refusal(Code.METHOD_NOT_ALLOWED, "a stream cannot be signed whole; use /ldp/messages")
@@ -99,8 +99,10 @@ class LdpDoor:
         contract = ldp.read_contract(body.contract)
         order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
         arrival = Arrival(
-            ldp_mode=envelope.payload_mode,
-            replayed=sender.replayed,
+            payload_mode=envelope.payload_mode,
+            reopens=False,
+            repeats_anywhere=True,  # a client may open a new session before it sends again
+            objection=nonces.replayed() if sender.replayed else _objection_to(envelope.payload_mode),
             nonce=sender.nonce,
             hops=extension.ids_in(extension.unpack(body.gateway).get("hops")),
             traceparent=request.headers.get("traceparent"),
@@ -145,7 +147,7 @@ class LdpDoor:
             case ldp.Hello():
                 return self._manifest(request)
             case ldp.SessionPropose():
-                return await self._propose(caller, envelope.session_id, handshake.read_proposal(body))
+                return await answer_proposal(self._gateway, caller, envelope.session_id, handshake.read_proposal(body))
             case ldp.Attestation():
                 await sessions.attest(caller, envelope.session_id, body.claim, body.evidence)
                 return body
@@ -154,13 +156,6 @@ class LdpDoor:
                 return ldp.SessionClose("acknowledged")
             case _:
                 raise Refusal(Code.INVALID_MESSAGE, f"{body.type} is a reply, and cannot be sent to a delegate")
-
-    async def _propose(self, caller: Caller, proposed_id: str, proposal: handshake.Proposal) -> ldp.Body:
-        try:
-            session = await self._gateway.sessions.accept_proposal(caller, proposed_id, proposal)
-        except Refusal as refusal:
-            return ldp.SessionReject(refusal.detail, jsontext.raw(failure(refusal.code, refusal.detail)))
-        return ldp.SessionAccept(session, proposal.mode)
 
     async def _take_answer(self, caller: Caller, question: str, answer: Answer) -> None:
         try:
@@ -189,6 +184,12 @@ class LdpDoor:
             questions = await self._gateway.questions.open_for(task)
         message = _waiting_for(questions[0].id, questions[0].text) if questions else task.state.value
         return ldp.TaskUpdate(task.id, None, message, extension.pack(questions=questions, events=events))
+
+
+def _objection_to(mode: str) -> Refusal | None:
+    if mode in ldp.MODES:
+        return None
+    return Refusal(Code.PAYLOAD_MODE_FAILED, f"mode {mode!r:.80} is not implemented; use text")
 
 
 def _update_for(task: Task, event: Event) -> ldp.TaskUpdate:

@@ -9,7 +9,7 @@ from gateway.model.api import CallerInfo, DelegateStatus, Page, PresetInfo, Sign
 from gateway.model.codes import Code, Refusal
 from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeStatus
 from gateway.model.usage import UsageTotals
-from protocol.ldp.contract import Moment
+from gateway.model.vocabulary import Moment
 
 routes = Routes()
 

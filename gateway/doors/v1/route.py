@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_type_hints
 
-import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.json import Decoder
@@ -13,15 +12,13 @@ from msgspec.structs import asdict
 from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
 from gateway.http.auth import Auth
-from gateway.http.exchange import read_json, reply, wait_secs
-from gateway.model.codes import Code, Refusal
+from gateway.http.exchange import Position, convert, read_json, reply, wait_secs
 from gateway.model.tasks import Task
 
 Q = TypeVar("Q")
 B = TypeVar("B")
 H = TypeVar("H", bound=Callable[..., Awaitable[Any]])
 
-Position = Annotated[int, Meta(ge=0, le=2**61)]
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 
 
@@ -96,10 +93,3 @@ class Routes(list[Route]):
             return handler
 
         return declare
-
-
-def convert(text: object, shape: Any, name: str) -> Any:
-    try:
-        return msgspec.convert(text, shape, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise Refusal(Code.INVALID_MESSAGE, f"{name}: {error!s:.300}") from None

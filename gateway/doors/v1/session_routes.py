@@ -6,7 +6,8 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from gateway.doors.v1.route import Call, Limit, Listing, NoQuery, Position, Routes, convert
+from gateway.doors.v1.route import Call, Limit, Listing, NoQuery, Routes
+from gateway.http.exchange import Position, convert
 from gateway.http.streams import stream
 from gateway.model import api
 from gateway.model.api import Page

@@ -8,9 +8,9 @@ import structlog
 
 from gateway.config.schema import Limits
 from gateway.model.codes import Code, failure
+from gateway.model.vocabulary import Failure
 from gateway.processes.process import AgentProcess
 from protocol.acp import jsonrpc, messages
-from protocol.ldp import LdpError
 from protocol.lines import LineTooLong
 
 log = structlog.get_logger()
@@ -19,7 +19,7 @@ Pending = asyncio.Future[dict[str, Any]]
 
 
 class AgentGone(Exception):
-    def __init__(self, error: LdpError) -> None:
+    def __init__(self, error: Failure) -> None:
         super().__init__(error.message)
         self.error = error
 
@@ -35,7 +35,7 @@ class Connection:
         secrets: Sequence[str],
     ) -> None:
         self.process = AgentProcess(self._read, self._exited)
-        self.ended: LdpError | None = None
+        self.ended: Failure | None = None
         self._name = name
         self._limits = limits
         self._peer = jsonrpc.Peer[Pending](limits.agent_line_bytes)
@@ -74,7 +74,7 @@ class Connection:
             text = text.replace(secret, "[redacted]")
         return text
 
-    def failure_of(self, error: jsonrpc.RpcError) -> LdpError:
+    def failure_of(self, error: jsonrpc.RpcError) -> Failure:
         said = self.redact(str(error))
         if error.code == messages.AUTH_REQUIRED:
             fix = "log in with its own command line, or give it a key through `env` or `pass_env`"

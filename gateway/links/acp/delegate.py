@@ -18,7 +18,7 @@ from gateway.links.acp.spares import Spares
 from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Recall, Worksite
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
-from protocol.ldp import Capability
+from gateway.model.vocabulary import Capability
 
 log = structlog.get_logger()
 

@@ -14,8 +14,8 @@ from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import AcpSession
 from gateway.links.link import LinkChanged, NotSent
 from gateway.model.codes import Code, failure
+from gateway.model.vocabulary import Failure
 from protocol.acp.jsonrpc import RpcError
-from protocol.ldp import LdpError
 
 _BASE_ENV = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
 _FIXED_AT_START = ("command", "agent", "env", "pass_env", "cwd", "tools", "token_reports", "mode")
@@ -93,7 +93,7 @@ class Launcher:
             raise LinkChanged(self._unavailable("was restarted, set up to ask"))
         session.profile = self._profile
 
-    def _unavailable(self, cause: str) -> LdpError:
+    def _unavailable(self, cause: str) -> Failure:
         return failure(Code.UNAVAILABLE, f"agent {self.settings.name} {cause}")
 
     def _command(self) -> tuple[str, ...]:

@@ -9,9 +9,9 @@ from gateway.links.link import Journal
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
 from gateway.model.turn import ToolCall
+from gateway.model.vocabulary import Failure
 from protocol.acp import messages
 from protocol.jsontext import dig
-from protocol.ldp import LdpError
 
 _CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THOUGHT}
 _TOOL_CALLS = {"tool_call": Kind.TOOL_CALL, "tool_call_update": Kind.TOOL_CALL_UPDATE}
@@ -98,7 +98,7 @@ class Prompt:
             self.calls_to_us.discard(id)
         return self.journal.turn.tool_calls[id]
 
-    def judge(self, response: dict[str, Any]) -> LdpError | None:
+    def judge(self, response: dict[str, Any]) -> Failure | None:
         """The failure that this ending is, if any: `end_turn` does not prove success."""
         self._keep_meta(response)
         stop_reason, turn = response.get("stopReason"), self.journal.turn
@@ -126,7 +126,7 @@ class Prompt:
                 self._flagged |= dig(meta, *marker[:-1]) == marker[-1]
 
 
-def cause_for_rest(error: LdpError, meta: dict[str, Any]) -> Code | None:
+def cause_for_rest(error: Failure, meta: dict[str, Any]) -> Code | None:
     """ACP has no code for a used-up allowance and agents seldom use its code for a login, so their words decide."""
     if error.code == Code.AGENT_AUTH_REQUIRED:
         return Code.AGENT_AUTH_REQUIRED

@@ -22,7 +22,7 @@ from gateway.model.events import Kind
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.tasks import Task, scope_of
 from gateway.model.usage import Usage
-from protocol import ldp
+from gateway.model.vocabulary import TEXT, Failure, Provenance, as_text
 from protocol.acp import jsonrpc, messages
 from protocol.jsontext import salvage
 
@@ -126,7 +126,7 @@ class AcpSession(Link):
         self._mode = mode
 
     async def send(self, job: Job) -> Outcome:
-        text = await parse_aside(len(job.task.input), lambda: ldp.as_text(job.task.input))
+        text = await parse_aside(len(job.task.input), lambda: as_text(job.task.input))
         if self.connection.ended:
             raise LinkChanged(self.connection.ended)
         self._warn_if_unguarded(job)
@@ -146,7 +146,7 @@ class AcpSession(Link):
         await self._settle(prompt)
         return self._outcome(job, prompt, response)
 
-    async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:
+    async def abort(self, job: Job, reason: Failure) -> Outcome:
         prompt, response = self._prompt, self._response
         if prompt is None or response is None:
             return Outcome(error=reason)
@@ -210,7 +210,7 @@ class AcpSession(Link):
             if prompt.size == size:
                 break
 
-    def _outcome(self, job: Job, prompt: Prompt, pending: Pending, reason: ldp.LdpError | None = None) -> Outcome:
+    def _outcome(self, job: Job, prompt: Prompt, pending: Pending, reason: Failure | None = None) -> Outcome:
         self._last_prompt, self._prompt = prompt, None
         self._background.cancel()
         if (fault := pending.exception()) is None:
@@ -228,10 +228,10 @@ class AcpSession(Link):
         error = reason or prompt.judge(response)
         if error and (cause := cause_for_rest(error, prompt.meta)):
             raise MaybeSent(replace(error, code=cause.value, category=cause.category), usage, prompt.meta)
-        provenance = ldp.Provenance(
+        provenance = Provenance(
             produced_by=f"acp:{self.settings.name}",
             model_version=self._model or f"{self._agent.name} {self._agent.version}".strip() or "unknown",
-            payload_mode_used=ldp.TEXT,
+            payload_mode_used=TEXT,
             timestamp=clock.now().isoformat(),
             tokens_used=usage.total_tokens if usage else None,
             cost_usd=usage.cost_usd if usage else None,

@@ -20,6 +20,7 @@ from gateway.model.tasks import Attempt, Task, scope_of
 from protocol import jsontext, ldp
 from protocol.ids import new_id
 from protocol.ldp import extension, handshake
+from protocol.ldp.identity import trust_domain
 
 
 class LdpDelegate(Delegate):
@@ -125,7 +126,8 @@ class LdpDelegate(Delegate):
     async def _discover(self) -> ldp.IdentityCard:
         async with self._before_any_task():
             card = await self._transport.fetch_card()
-            if not self._config.gateway.trust.trusts(card.trust_domain.name):
+            ours = self._config.gateway
+            if not trust_domain(ours.trust_domain, ours.trusted_domains).trusts(card.trust_domain.name):
                 self._card, self.skills = None, {}
                 distrust = f"its trust domain {card.trust_domain.name!r:.80} is not in gateway.trusted_domains"
                 raise NotSent(failure(Code.FORBIDDEN, f"delegate {self.name} is not trusted: {distrust}"))
@@ -167,7 +169,7 @@ class LdpDelegate(Delegate):
         offer = await transport.exchange(handshake.hello(transport.sender), transport.url)
         if not isinstance(offer, ldp.CapabilityManifest):
             raise self._rejection(offer)
-        proposal = handshake.propose(card, offer, self._config.gateway.trust.name, self._settings.ttl_secs)
+        proposal = handshake.propose(card, offer, self._config.gateway.trust_domain, self._settings.ttl_secs)
         answer = await transport.exchange(proposal, card.delegate_id, proposed)
         if not isinstance(answer, ldp.SessionAccept):
             raise self._rejection(answer)

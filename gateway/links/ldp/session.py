@@ -17,10 +17,11 @@ from gateway.model.codes import NEVER_STARTED, Code, failure
 from gateway.model.history import with_context
 from gateway.model.questions import Answer
 from gateway.model.sessions import Conversation
+from gateway.model.tasks import Task
 from gateway.model.usage import Usage
 from protocol import jsontext, ldp
 from protocol.ldp import extension
-from protocol.ldp.negotiation import convert
+from protocol.ldp.negotiation import convert, lower_mode
 
 _FORGOTTEN = (Code.SESSION_NOT_FOUND, Code.SESSION_EXPIRED)
 _FIRST_POLL_SECS, _LAST_POLL_SECS = 0.02, 2.0
@@ -65,6 +66,9 @@ class LdpSession(Link):
 
     def release(self) -> None:
         self._on_release(self)
+
+    def payload_mode_for(self, task: Task) -> str:
+        return lower_mode(task.payload_mode, self.conversation.payload_mode)
 
     def detach(self) -> None:
         self.detached = True

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.model.tasks import Task
+from gateway.model.vocabulary import Failure
 from gateway.store.engine.database import WORK, Row, Sql, placeholders
 from gateway.store.tasks import stop_requests, tasks, writes
-from protocol.ldp import LdpError
 
 BATCH = 200
 
@@ -29,7 +29,7 @@ class Claimant(NamedTuple):
 
 class Claim(NamedTuple):
     task: Task  # without its input
-    stop: LdpError | None
+    stop: Failure | None
     can_run: bool  # if not, the claimant only ends it, sends it elsewhere, or says why it waits
 
 

@@ -9,10 +9,10 @@ from gateway.model.history import History, Message, newest_within, output_text, 
 from gateway.model.sessions import Conversation, Frame, Said, SessionRecord
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
+from gateway.model.vocabulary import as_text
 from gateway.store.engine.database import PAGE_BYTES, Sql
 from gateway.store.sessions import events, sessions
 from gateway.store.tasks import tasks
-from protocol.ldp import as_text
 
 _END = 2**62
 

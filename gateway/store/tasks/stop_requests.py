@@ -6,17 +6,17 @@ from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.reports import AuditEntry
 from gateway.model.tasks import Task
+from gateway.model.vocabulary import Failure
 from gateway.store.accounting import audit
 from gateway.store.engine.database import WORK, Sql
 from protocol import jsontext
-from protocol.ldp import LdpError
 
-REASON = Decoder(LdpError)
+REASON = Decoder(Failure)
 SESSION_CLOSED = failure(Code.CANCELLED, "its session was closed")
 _PARENT_CANCELLED = failure(Code.CANCELLED, "the task that made it was cancelled")
 
 
-async def cancel(sql: Sql, task: Task, reason: LdpError, by: str) -> None:
+async def cancel(sql: Sql, task: Task, reason: Failure, by: str) -> None:
     await sql.lock(task.session)
     if await request(sql, reason, "caller = ? AND id = ?", task.caller, task.id):
         await audit.record(sql, AuditEntry(clock.now(), by, "cancel", task.caller, task.session, task.id))
@@ -26,7 +26,7 @@ async def cancel_children(sql: Sql, parent: Task) -> None:
     await request(sql, _PARENT_CANCELLED, "caller = ? AND parent = ?", parent.caller, parent.id)
 
 
-async def request(sql: Sql, reason: LdpError, which: str, *values: object) -> int:
+async def request(sql: Sql, reason: Failure, which: str, *values: object) -> int:
     count = await sql.change(
         f"UPDATE tasks SET stop = ? WHERE holder IS NOT NULL AND stop IS NULL AND {which}",
         *(jsontext.encode(reason), *values),
@@ -36,7 +36,7 @@ async def request(sql: Sql, reason: LdpError, which: str, *values: object) -> in
     return count
 
 
-async def asked_of(sql: Sql, holder: str) -> list[tuple[str, str, LdpError]]:
+async def asked_of(sql: Sql, holder: str) -> list[tuple[str, str, Failure]]:
     """Each task's caller and id, with the reason."""
     rows = await sql.rows(
         "SELECT caller, id, stop FROM tasks WHERE stop IS NOT NULL AND holder IS NOT NULL AND holder = ?", holder
