@@ -1,27 +1,29 @@
-"""One gateway node: its verbs, its start after a crash, its sweep and its drain."""
+"""One gateway node: its parts and what each depends on, its start, its sweep and its drain."""
 
 import asyncio
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 
 import structlog
 
-from gateway import metrics
+from gateway import __version__, metrics
 from gateway.background import Background
 from gateway.config.schema import Config
 from gateway.core.access.quotas import Quotas
 from gateway.core.access.sign_in import SignIns
 from gateway.core.access.tool_grants import ToolGrants
-from gateway.core.cluster.lease import Lease
-from gateway.core.cluster.peers import Peers
-from gateway.core.cluster.remote_calls import RemoteCalls
+from gateway.core.cluster.cluster import Cluster, SingleNode
+from gateway.core.cluster.shared import SharedCluster
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.feeds import Feeds
-from gateway.core.node import Node
 from gateway.core.runner.active import ActiveRuns
+from gateway.core.runner.failover import Failover
 from gateway.core.runner.intake import Intake
+from gateway.core.runner.prepare import Preparer
+from gateway.core.runner.questions import QuestionDesk
+from gateway.core.runner.run import Dependencies
 from gateway.core.runner.slots import Lanes
+from gateway.core.runner.tally import Tally
 from gateway.core.upkeep.retention import Retention
 from gateway.core.upkeep.webhooks import Webhooks
 from gateway.core.verbs.agent_tools import AgentTools
@@ -34,6 +36,7 @@ from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.tasks import Tasks
 from gateway.core.workspaces import Workspaces
 from gateway.model import clock
+from gateway.model.nodes import NodeRecord
 from gateway.model.states import TaskState
 from gateway.store import settings
 from gateway.store.engine.database import Database, SharedDatabase, StoreUnavailable
@@ -50,70 +53,76 @@ class Gateway:
     ) -> None:
         self.config = config
         self.id = gateway_id
-        self.peers = Peers(config)
-        self.feeds = Feeds(database, config.limits)
-        self.grants = ToolGrants()
-        self.reports = Reports(database)
-        self.sign_ins = SignIns(config, database)
-        self.quotas = Quotas(config, database, self.feeds)
-        self.delegates = Delegates(config, gateway_id, database, self.peers, lease)
-        self._node = node = Node(
-            holder=new_id(),
-            database=database,
-            config=config,
-            limits=config.limits,
-            background=Background(),
-            feeds=self.feeds,
-            workspaces=Workspaces(config, self.peers, lease),
-            grants=self.grants,
-            id=gateway_id,
-            router=self.delegates.router,
-            quotas=self.quotas,
-            reports=self.reports,
-            lanes=Lanes(),
-            peers=self.peers,
-            remote_calls=RemoteCalls(config, database, self.feeds, self.peers),
+        self._database = database
+        self._started_at = clock.now()
+        self._background = Background()  # what runs start, which has a moment to finish at a shutdown
+        self._chores = Background()
+        limits = config.limits
+
+        self.feeds = feeds = Feeds(database, limits)
+        self.cluster: Cluster = (
+            SharedCluster(config, shared, feeds, self) if shared else SingleNode(config, database, feeds, self)
         )
-        self._sweeper = Background()
-        self._webhooks = Webhooks(config, database, self.feeds)
-        self.runs = ActiveRuns(node)
-        self.membership = Lease(node, shared, self.delegates, self.runs)
-        self._intake = Intake(node, self.delegates, self.runs, self.membership)
-        self.sessions = Sessions(node, config, self.delegates, self.runs)
-        self.tasks = Tasks(node, self.delegates, self.sessions, self.runs)
-        self.forks = Forks(node, self.delegates, self.sessions, self.tasks)
-        self.questions = Questions(node)
-        self.lifecycle = Lifecycle(node, self.delegates, self.sessions, self.runs)
-        self.reviews = Reviews(node, self.sessions)
-        self.agent_tools = AgentTools(node, config, self.delegates, self.sessions, self.tasks, self.forks, self.runs)
+        cluster, remote_calls = self.cluster, self.cluster.remote_calls
+        self.grants = ToolGrants()
+        self.sign_ins = SignIns(config, database)
+        self.quotas = Quotas(config, database, feeds)
+        self.delegates = delegates = Delegates(config, gateway_id, database, cluster.peers, lease)
+        self._workspaces = workspaces = Workspaces(config, cluster.peers, lease)
+        self._webhooks = Webhooks(config, database, feeds)
+
+        self._tally, desk = Tally(database), QuestionDesk(database, feeds, limits)
+        self.runs = runs = ActiveRuns(
+            Dependencies(
+                gateway_id=gateway_id,
+                config=config,
+                database=database,
+                background=self._background,
+                cluster=cluster,
+                quotas=self.quotas,
+                lanes=Lanes(),
+                preparer=Preparer(database, limits, feeds, workspaces, self.grants),
+                failover=Failover(database, limits, delegates.router, cluster),
+                questions=desk,
+                tally=self._tally,
+            )
+        )
+        self._intake = Intake(database, feeds, cluster, delegates, runs)
+
+        self.sessions = sessions = Sessions(config, database, cluster, workspaces, delegates, runs)
+        self.tasks = tasks = Tasks(gateway_id, limits, database, cluster, self.quotas, delegates, sessions, runs)
+        self.forks = Forks(limits, database, remote_calls, workspaces, delegates, sessions, tasks)
+        self.lifecycle = Lifecycle(database, cluster, workspaces, delegates, sessions, runs)
+        self.reviews = Reviews(limits, remote_calls, workspaces, sessions)
+        self.agent_tools = AgentTools(config, database, desk, delegates, sessions, tasks, self.forks, runs)
+        self.questions = Questions(database)
+        self.reports = Reports(database, self._tally)
 
     @property
     def problem(self) -> str | None:
         """Why it should not be sent new work now."""
         if self.runs.draining:
             return "the gateway is shutting down"
-        if self.membership.problem:
-            return self.membership.problem
-        return self._node.database.problem and f"the store cannot be written: {self._node.database.problem}"
+        if self.cluster.problem:
+            return self.cluster.problem
+        return self._database.problem and f"the store cannot be written: {self._database.problem}"
 
     async def start(self) -> None:
         await self.delegates.start()
-        await self.membership.start()
+        await self.cluster.start()
         await self.quotas.configure()
         await self._intake.recover()
         await self.lifecycle.sweep()
-        self._sweeper.keep(self._sweep)
-        self._sweeper.keep(self._intake.run)
-        if self.peers.name:
-            self._sweeper.keep(self.feeds.make_up_for_lost_hints)
-            self._sweeper.keep(partial(self._node.remote_calls.serve, self.peers.name, self._node.background))
-        self._sweeper.keep(Retention(self.config, self._node.database).run)
+        self._chores.keep(self._sweep)
+        self._chores.keep(self._intake.run)
+        self.cluster.serve(self._chores, self._background)
+        self._chores.keep(Retention(self.config, self._database).run)
         self._webhooks.configure()
 
     async def reloaded(self) -> None:
         self._webhooks.configure()
         await self.delegates.configure()
-        await self.membership.publish()
+        await self.cluster.publish()
         await self.quotas.configure()
 
     def metrics(self) -> bytes:
@@ -124,7 +133,7 @@ class Gateway:
         metrics.set_all(metrics.UNFINISHED, dict(unfinished.items()))
         metrics.set_all(metrics.DELEGATE_UP, {(one.name,): not one.breaker.problem for one in self.delegates})
         metrics.QUEUE_AGE_SECS.set((now - min(queued, default=now)).total_seconds())
-        metrics.OPEN_QUESTIONS.set(sum(len(run.journal.open_questions) for run in runs))
+        metrics.OPEN_QUESTIONS.set(sum(len(run.reporter.open_questions) for run in runs))
         metrics.PROCESSES.set(self.delegates.pool.slots.taken)
         metrics.READY.set(not self.problem)
         return metrics.render()
@@ -132,29 +141,56 @@ class Gateway:
     async def drain(self) -> None:
         """Refuse new work and give running tasks time to end. The queue is kept for the next start."""
         self.runs.start_draining()
-        await self.membership.publish()
+        await self.cluster.publish()
         await self.runs.wait(self.runs.all(), self.config.limits.drain_secs)
 
     async def close(self) -> None:
         self.runs.start_draining()
-        await self._sweeper.finish()
+        await self._chores.finish()
         await self.runs.abandon()
         self.feeds.close()
         with suppress(StoreUnavailable):
             await self._save_what_was_learnt()
         await self.delegates.close()
         await self._webhooks.close()
-        await self._node.background.finish(within_secs=1)
-        await self.membership.close()
-        await self._node.workspaces.close()
+        await self._background.finish(within_secs=1)
+        await self.cluster.close()
+        await self._workspaces.close()
+
+    # What its cluster needs of it: `Member`.
+
+    @property
+    def unfinished(self) -> int:
+        return len(self.runs)
+
+    def describe(self) -> NodeRecord:
+        return NodeRecord(
+            id=self.id,
+            version=__version__,
+            started_at=self._started_at,
+            draining=self.runs.draining,
+            delegates=self.delegates.offers(),
+            projects=[project.name for project in self.config.projects],
+        )
+
+    def peers_changed(self) -> None:
+        self.delegates.see_peers()
+
+    async def lease_lost(self) -> None:
+        await self.runs.abandon()
+        await self.delegates.stop_agents()
+
+    async def exchange(self) -> None:
+        await self.delegates.router.load(self._database)
+        await self.quotas.exchange()
 
     async def _save_what_was_learnt(self) -> None:
-        await self._node.router.save(self._node.database)
-        await self._node.quotas.save()
-        await self.reports.save()
+        await self.delegates.router.save(self._database)
+        await self.quotas.save()
+        await self._tally.save()
 
     async def _sweep(self) -> None:
-        database, problem = self._node.database, None
+        database, problem = self._database, None
         while True:
             await asyncio.sleep(_SWEEP_SECS)
             if bool(database.problem) != bool(problem):
@@ -164,7 +200,4 @@ class Gateway:
                 if database.problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
                     await database.write(settings.put, "probe", new_id())
                 await self._save_what_was_learnt()
-                if self.peers.shared:
-                    await self._node.router.load(database)
-                    await self.quotas.exchange()
                 await self.lifecycle.sweep()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from gateway.links.breaker import Breaker
 from gateway.links.link import Delegate, Link, NotSent, Recall, Worksite
 from gateway.model.codes import Code, failure
 from gateway.model.nodes import Offer
@@ -18,8 +19,7 @@ class AbsentDelegate(Delegate):
         if offer:
             self.id, self.context, self.idempotent = offer.id, offer.context, offer.idempotent
             self.quality, self.skills, self.routes = offer.quality, offer.skills, offer.routes
-            self.breaker.problem = problem or offer.problem
-            self.breaker.health = "down" if self.breaker.problem else offer.health
+            self.breaker = Breaker(name, offer.health, problem or offer.problem)
 
     async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
         raise NotSent(failure(Code.NO_DELEGATE, f"delegate {self.name} is no longer configured"))

@@ -4,6 +4,7 @@ import time
 
 import structlog
 
+from gateway.backoff import backoff_secs
 from gateway.model.api import Health
 
 log = structlog.get_logger()
@@ -13,9 +14,9 @@ _FIRST_BREAK_SECS, _LONGEST_BREAK_SECS = 2, 60
 
 
 class Breaker:
-    def __init__(self, name: str) -> None:
-        self.health: Health = "unknown"
-        self.problem: str | None = None
+    def __init__(self, name: str, health: Health = "unknown", problem: str | None = None) -> None:
+        self.health: Health = "down" if problem else health
+        self.problem = problem
         self._name = name
         self._strikes = 0
         self._resting_until = 0.0
@@ -65,7 +66,7 @@ class Breaker:
         if not self.resting_secs:
             self._strikes += 1
         if self._strikes >= _STRIKES and not self.resting_secs:
-            secs = min(_FIRST_BREAK_SECS * 2 ** min(self._strikes - _STRIKES, 10), _LONGEST_BREAK_SECS)
+            secs = backoff_secs(self._strikes - _STRIKES + 1, _FIRST_BREAK_SECS, _LONGEST_BREAK_SECS)
             self.mark_down(f"its breaker is open after {self._strikes} faults in a row, the last {code:.80}", secs)
 
     @property

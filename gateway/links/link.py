@@ -13,10 +13,11 @@ from gateway.fairness import FairSemaphore
 from gateway.links.breaker import Breaker
 from gateway.model import clock
 from gateway.model.api import LinkStatus
+from gateway.model.delegates import TRAITS, DelegateKind, Traits
 from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask
 from gateway.model.sessions import AgentFacts, Context, Conversation
-from gateway.model.tasks import Attempt, DelegateKind, Task, scope_of
+from gateway.model.tasks import Attempt, Task, scope_of
 from gateway.model.turn import Turn
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import Capability, Contract, Failure, Provenance
@@ -58,10 +59,11 @@ class Outcome(Struct, frozen=True, kw_only=True):
     usage: Usage | None = None
     stop_reason: str | None = None
     meta: dict[str, Any] | None = None
+    stopped: bool | None = None  # after `abort`: whether the work is known to have ended
 
 
-class Journal(Protocol):
-    """Where a link writes what happens during a task."""
+class Reporter(Protocol):
+    """How a link tells what happens during an attempt, and asks a person."""
 
     @property
     def turn(self) -> Turn: ...
@@ -70,7 +72,9 @@ class Journal(Protocol):
     def is_waiting(self) -> bool:
         """For a person, or for a task that it delegated."""
 
-    waited_until: float  # by the loop's clock
+    @property
+    def waited_until(self) -> float:
+        """When it last was, by the loop's clock."""
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None: ...
 
@@ -79,8 +83,8 @@ class Journal(Protocol):
     async def ask(self, ask: Ask) -> Answer:
         """Put a question to a person. One that nobody answers in time is denied."""
 
-    async def acknowledge(self) -> None:
-        """The delegate has the task and can be polled for it."""
+    async def acknowledge(self, handle: bytes) -> None:
+        """The delegate has the task. After a restart, `Delegate.rejoin` is given this handle."""
 
     def emit_late(self, update: dict[str, Any]) -> None:
         """Something arrived for the task after its end."""
@@ -94,7 +98,7 @@ class Job(Struct, frozen=True):
     heard: int  # what its conversation will then have heard
     contract: Contract | None  # what is left of the task's
     traceparent: str | None
-    journal: Journal
+    reporter: Reporter
 
 
 class Worksite(Struct, frozen=True):
@@ -129,9 +133,27 @@ class Link(ABC):
     @abstractmethod
     def release(self) -> None: ...
 
+    def lend(self) -> None:
+        self.running += 1
+        self.task_count += 1
+
+    def take_back(self) -> None:
+        self.running -= 1
+        self.last_used_at = clock.now()
+
+    def start_blank(self, lost: str | None) -> None:
+        """Its conversation is a new one. `lost` says why a stored one could not be reopened."""
+        self.blank, self.lost = True, lost
+
     def payload_mode_for(self, task: Task) -> str:
         """The form in which the task's input will reach the delegate."""
         return self.conversation.payload_mode
+
+    def to_store(self, *, briefed: bool) -> Conversation | None:
+        """Not a conversation that has yet to take in its context, which must not be reopened as if it had."""
+        if not self.remembers or self.forgotten or (self.blank and (self.lost or briefed)):
+            return None
+        return self.conversation
 
     def took(self, job: Job) -> None:
         """The delegate has taken in the job, and its briefing with it."""
@@ -176,18 +198,33 @@ class Delegate(ABC):
         self.echoes: set[str] = set()  # skills that it offers only because we do
         self.breaker = Breaker(name)
 
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
+
     def configure(self, settings: Any) -> None:
         """Take its settings, at the start and at each reload. Running tasks go on as they are."""
         self.configured, self.idempotent, self.quality = True, settings.idempotent, settings.quality
         self.max_concurrent = settings.max_concurrent or math.inf
         self.slots.fill()
 
+    def withdraw(self) -> None:
+        """It takes no new work, unless `configure` follows."""
+        self.configured = False
+
+    def assign(self) -> None:
+        """Count a task that is routed to it, until `unassign`."""
+        self.load += 1
+
+    def unassign(self) -> None:
+        self.load -= 1
+
     def remembers(self, task: Task) -> bool:
-        return task.context != "task" if self.kind == "acp" else task.context == "session"
+        return task.context == "session" or (task.context == "caller" and self.traits.remembers_caller)
 
     def lane(self, task: Task) -> str | None:
         """Tasks in one lane run one at a time, in order. Agents take turns in a workspace."""
-        if self.kind != "acp":
+        if not self.traits.takes_turns:
             return None
         return f"workspace:{task.session}" if task.in_workspace else f"{self.name}/{scope_of(task)}"
 
@@ -199,8 +236,8 @@ class Delegate(ABC):
     async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
         """Lend a link, waiting for a handshake or a process if need be. Raises `NotSent`."""
 
-    def rejoin(self, task: Task, attempt: Attempt) -> Link | None:
-        """A link whose `send` only waits for an attempt that the delegate acknowledged before a restart."""
+    async def rejoin(self, task: Task, attempt: Attempt, handle: bytes | None) -> Link | None:
+        """A link whose `send` only follows an attempt that was acknowledged before a restart, if it is still there."""
         return None
 
     @abstractmethod

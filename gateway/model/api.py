@@ -5,6 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 
+from gateway.model.delegates import DelegateKind
 from gateway.model.routes import SkillStanding
 from gateway.model.sessions import Context, ForkMode, Said
 from gateway.model.vocabulary import Budget, Contract, Policy, Score
@@ -150,7 +151,7 @@ class LinkStatus(Struct, kw_only=True):
 
 class DelegateStatus(Struct, kw_only=True):
     name: str
-    kind: Literal["ldp", "acp"]
+    kind: DelegateKind
     skills: list[str]
     context: Context
     health: Health

@@ -1,12 +1,13 @@
 """What the gateways that share a store know of each other."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
 from gateway.model.api import Health
+from gateway.model.delegates import TRAITS, DelegateKind, Traits
+from gateway.model.reports import NodeStatus
 from gateway.model.sessions import Context
-from gateway.model.tasks import DelegateKind
 from gateway.model.vocabulary import Capability
 
 
@@ -24,6 +25,10 @@ class Offer(Struct, frozen=True, kw_only=True):
     health: Health
     problem: str | None
 
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
+
 
 class NodeRecord(Struct, frozen=True, kw_only=True):
     id: str  # the gateway's, which all nodes share
@@ -40,6 +45,18 @@ class Peer(Struct, frozen=True):
     seen_at: float
     overdue: bool  # its lease has run out
     record: NodeRecord
+
+    def status(self, tasks: int) -> NodeStatus:
+        is_up = self.holder and not self.overdue
+        return NodeStatus(
+            name=self.name,
+            state="away" if not is_up else "draining" if self.record.draining else "up",
+            version=self.record.version,
+            started_at=self.record.started_at,
+            seen_at=datetime.fromtimestamp(self.seen_at, UTC),
+            delegates=[offer.name for offer in self.record.delegates],
+            tasks=tasks,
+        )
 
     def offers(self, delegate: str) -> bool:
         return any(offer.name == delegate for offer in self.record.delegates)

@@ -16,8 +16,6 @@ from gateway.model.vocabulary import Contract, Failure, Provenance
 
 _FINAL = frozenset(filter(is_final, TaskState))
 
-DelegateKind = Literal["ldp", "acp"]
-
 
 class Attempt(Struct, frozen=True, kw_only=True):
     delegate: str
@@ -25,7 +23,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     started_at: datetime
     ended_at: datetime | None = None
     sent: bool = True  # False: the delegate cannot have started it
-    acknowledged: bool = False  # the delegate has it and can be polled for it
+    acknowledged: bool = False  # the delegate has it, so it can be rejoined after a restart
+    stopped: bool | None = None  # if it was told to stop: whether its work is known to have ended
     upstream_task: str | None = None
     upstream_session: str | None = None
     payload_mode: str | None = None

@@ -9,13 +9,20 @@ from gateway.model.usage import Usage
 from gateway.model.vocabulary import Budget, Contract, Failure
 
 
-def before_start(contract: Contract, now: datetime, used: Usage, passes_on: bool) -> Failure | None:
+def before_start(contract: Contract, now: datetime, used: Usage, delegates_further: bool) -> Failure | None:
     """Why no attempt may start, under either policy."""
     if contract.deadline and contract.deadline <= now:
         return failure(Code.DEADLINE_EXCEEDED, "the contract's deadline passed before the task could start")
-    if passes_on and contract.policy.max_delegation_depth == 0:
+    if delegates_further and contract.policy.max_delegation_depth == 0:
         return failure(Code.CONTRACT_VIOLATED, "the contract's max_delegation_depth allows no further delegation")
     return exhausted(contract, used)
+
+
+def secs_left(contract: Contract, now: datetime, *, running: bool) -> float | None:
+    """Until its deadline, if that binds. Under fail_open, work that has started may run past it."""
+    if not contract.deadline or (running and contract.policy.failure_policy == "fail_open"):
+        return None
+    return (contract.deadline - now).total_seconds()
 
 
 def exhausted(contract: Contract, used: Usage) -> Failure | None:

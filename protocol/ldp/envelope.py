@@ -65,6 +65,7 @@ class TaskResult(_Body, tag="TASK_RESULT"):
 class TaskFailed(_Body, tag="TASK_FAILED"):
     task_id: str
     error: Raw = NULL
+    gateway: Raw | UnsetType = UNSET
 
 
 class TaskCancel(_Body, tag="TASK_CANCEL"):

@@ -9,11 +9,13 @@ from gateway.model.nodes import Peer
 
 
 class Peers:
-    def __init__(self, config: Config) -> None:
-        self.shared = config.gateway.database is not None
-        self.name = config.gateway.node if self.shared else None
+    def __init__(self, config: Config, name: str | None) -> None:
+        self.name = name  # this node's, unless it is alone
         self.by_name: dict[str, Peer] = {}  # this one too, as of the last heartbeat
         self._config = config
+
+    def update(self, found: list[Peer]) -> None:
+        self.by_name = {peer.name: peer for peer in found}
 
     @property
     def others(self) -> list[Peer]:
@@ -22,7 +24,7 @@ class Peers:
         return [one for one in self.by_name.values() if one.name != self.name and (one.holder or one.seen_at > oldest)]
 
     def is_here(self, node: str | None) -> bool:
-        return not self.shared or node in (None, self.name)
+        return self.name is None or node in (None, self.name)
 
     def is_up(self, node: str | None) -> bool:
         return self.is_here(node) or self.holder_of(node) is not None
@@ -49,7 +51,7 @@ class Peers:
 
     def host_for(self, project: str | None, delegate: str | None) -> str | None:
         """Where a new workspace should be: here if possible, and best where an agent can work in it."""
-        if not self.shared:
+        if self.name is None:
             return None
         able = [
             peer
@@ -61,7 +63,7 @@ class Peers:
             raise Refusal(Code.NO_DELEGATE, f"no node has {' and '.join(wanted)}")
 
         def fitness(peer: Peer) -> tuple[float, ...]:
-            has_agent = any(offer.kind == "acp" for offer in peer.record.delegates)
+            has_agent = any(offer.traits.uses_workspace for offer in peer.record.delegates)
             return bool(peer.holder), has_agent, not peer.record.draining, peer.name == self.name, random.random()
 
         return max(able, key=fitness).name

@@ -1,34 +1,32 @@
 """A task whose delegate, or whose workspace, is not on the node that holds it."""
 
-from msgspec.structs import replace
+from msgspec import Struct
 
-from gateway.core.node import Node
-from gateway.core.runner.journal import Journal
+from gateway.core.cluster.peers import Peers
 from gateway.model import clock
-from gateway.model.codes import Code
-from gateway.model.events import Kind, event
 from gateway.model.tasks import Task
+from gateway.store.engine.database import Database
 from gateway.store.sessions import sessions
 from gateway.store.tasks import writes
 
 _LONGEST_UNSEEN_SECS = 60
 
 
-async def hosts_of(node: Node, task: Task) -> list[str]:
-    """The other nodes that could run it, be they up or away."""
-    session = await node.database.read(sessions.find, task.session) if task.in_workspace else None
-    return node.peers.others_with(task.delegate, session.workspace_node if session else None)
+class Placement(Struct, frozen=True):
+    nodes: list[str]  # the other nodes that could run the task, be they up or away
+    problem: str | None  # why none of them will do so now
 
 
-def why_it_waits(task: Task, hosts: list[str]) -> str:
+async def find(database: Database, peers: Peers, task: Task) -> Placement:
+    session = await database.read(sessions.find, task.session) if task.in_workspace else None
+    workspace_node = session.workspace_node if session else None
+    if not (nodes := peers.others_with(task.delegate, workspace_node)):
+        where = " where its workspace is" if workspace_node else ""
+        return Placement([], f"delegate {task.delegate} is no longer configured{where}")
+    if any(map(peers.is_up, nodes)):
+        return Placement(nodes, None)
     needed = "its workspace" if task.in_workspace else f"delegate {task.delegate}"
-    return f"it waits for {needed}, whose node is away: {', '.join(hosts)}"
-
-
-async def warn_once(journal: Journal, message: str) -> None:
-    if message not in journal.task.warnings:
-        warning = event(Kind.WARNING, {"code": Code.NODE_AWAY, "message": message})
-        await journal.advance(replace(journal.task, warnings=(message,)), [warning])
+    return Placement(nodes, f"it waits for {needed}, whose node is away: {', '.join(nodes)}")
 
 
 def secs_to_next_look(task: Task, secs_left: float) -> float:

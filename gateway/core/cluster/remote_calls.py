@@ -71,22 +71,22 @@ class RemoteCalls:
             change = self._feeds.next_change(remote_calls.topic_for(node))
             with suppress(StoreUnavailable):
                 if await self._database.read(remote_calls.any_for, node):
-                    for errand, request in await self._database.write(remote_calls.take, node):
-                        background.start(self._answer(errand, request))
+                    for call, request in await self._database.write(remote_calls.take, node):
+                        background.start(self._answer(call, request))
             await change.wait()
 
     async def _ask(self, node: str, request: _Request, secs: float) -> _Reply:
-        errand, holder, taken, reply = new_id(), self._peers.holder_of(node), False, None
+        call, holder, taken, reply = new_id(), self._peers.holder_of(node), False, None
 
         async def is_over() -> bool:
             lost = self._peers.holder_of(node) != holder or self._database.problem
-            return bool(lost) or await self._database.read(remote_calls.is_answered, errand)
+            return bool(lost) or await self._database.read(remote_calls.is_answered, call)
 
         if holder:
-            await self._database.write(remote_calls.send, errand, node, secs, jsontext.encode(request))
-            await self._feeds.until(remote_calls.topic_for(errand), is_over, secs)
+            await self._database.write(remote_calls.send, call, node, secs, jsontext.encode(request))
+            await self._feeds.until(remote_calls.topic_for(call), is_over, secs)
             try:
-                taken, reply = await self._database.write(remote_calls.collect, errand)
+                taken, reply = await self._database.write(remote_calls.collect, call)
             except StoreUnavailable:
                 taken = True
         if reply:
@@ -96,7 +96,7 @@ class RemoteCalls:
         )
         raise Refusal(Code.NODE_AWAY, f"this needs node {node}, which {outcome}")
 
-    async def _answer(self, errand: str, request: bytes) -> None:
+    async def _answer(self, call: str, request: bytes) -> None:
         try:
             reply = _Reply(jsontext.raw(await self._carry_out(msgspec.json.decode(request, type=_Request))))
         except Refusal as refusal:
@@ -107,7 +107,7 @@ class RemoteCalls:
             log.exception("errand_fault")
             reply = _Reply(code=Code.INTERNAL, detail=f"node {self._peers.name} failed on this request; see its log")
         with suppress(StoreUnavailable):
-            await self._database.write(remote_calls.answer, errand, jsontext.encode(reply))
+            await self._database.write(remote_calls.answer, call, jsontext.encode(reply))
 
     async def _carry_out(self, request: _Request) -> Any:
         verb = self._verbs[request.verb]

@@ -1,18 +1,18 @@
-"""The configured delegates: keeping their cards fresh, and presenting them as one."""
+"""The configured delegates: keeping their skills fresh, and choosing among them for a session."""
 
 import asyncio
 from collections.abc import Iterator
 from random import Random
 
 from gateway.background import Background
-from gateway.config.schema import Caller, Config, DelegateSettings, LdpDelegateSettings
+from gateway.backoff import backoff_secs
+from gateway.config.schema import Caller, Config, DelegateSettings
 from gateway.core.cluster.peers import Peers
 from gateway.core.dispatch.router import Router
 from gateway.links.absent import AbsentDelegate, offer_of
-from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
-from gateway.links.ldp.delegate import LdpDelegate
 from gateway.links.link import Delegate
+from gateway.links.registry import new_delegate
 from gateway.model.api import DelegateStatus
 from gateway.model.codes import Code, Refusal
 from gateway.model.nodes import Offer
@@ -48,7 +48,7 @@ class Delegates:
 
     async def configure(self) -> None:
         for delegate in self._known.values():
-            delegate.configured = False
+            delegate.withdraw()
         self._own = list(map(self._configured, self._config.delegates))
         self.see_peers()
         self.pool.resized()
@@ -70,7 +70,7 @@ class Delegates:
         return AbsentDelegate(name, offer, None if peer.holder else f"its node is away: {peer.name}")
 
     async def stop_agents(self) -> None:
-        agents = [one for one in self._known.values() if one.kind == "acp"]
+        agents = [one for one in self._known.values() if one.traits.takes_process]
         stopping = [one.close_link(link.conversation.scope, None) for one in agents for link in one.links()]
         await asyncio.gather(*filter(None, stopping))
 
@@ -100,7 +100,7 @@ class Delegates:
             if not (able := [one for one in able if not self._peers.lacks(workspace.node, one.name)]):
                 problem = f"this session's workspace is on node {workspace.node}, which has no such delegate or skill"
                 raise Refusal(Code.NO_DELEGATE, problem)
-            able = [delegate for delegate in able if delegate.kind == "acp"] or able  # only an agent can work there
+            able = [delegate for delegate in able if delegate.traits.uses_workspace] or able
         if len(able) > 1:
             names, current = [delegate.name for delegate in able], session.delegate
             if current not in names and any(session.context_with(one.context) == "session" for one in able):
@@ -114,7 +114,7 @@ class Delegates:
         now = asyncio.get_running_loop().time()
         everyone = now > self._looked_at + _DISCOVERY_WAIT_SECS
         self._looked_at = now if everyone else self._looked_at
-        await self._discover([one for one in self._own if not one.skills or (everyone and one.kind == "ldp")])
+        await self._discover([one for one in self._own if not one.skills or (everyone and one.traits.discovers_skills)])
 
     async def close_links(self, scope: str, stored: dict[str, Conversation]) -> None:
         stopping = [delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._known.values()]
@@ -156,15 +156,11 @@ class Delegates:
         return statuses
 
     def _configured(self, settings: DelegateSettings) -> Delegate:
-        key, config = f"{type(settings).__name__}/{settings.name}", self._config
+        key = f"{type(settings).__name__}/{settings.name}"
         if delegate := self._known.get(key):
             delegate.configure(settings)
             return delegate
-        self._known[key] = delegate = (
-            LdpDelegate(settings, config, self._gateway_id)
-            if isinstance(settings, LdpDelegateSettings)
-            else AcpDelegate(settings, config.limits, self.pool, self._lease, config.gateway.workspace_dir)
-        )
+        self._known[key] = delegate = new_delegate(settings, self._config, self._gateway_id, self.pool, self._lease)
         self._background.start(self._look_after(key, delegate))
         return delegate
 
@@ -176,7 +172,7 @@ class Delegates:
 
     async def _look_after(self, key: str, delegate: Delegate) -> None:
         """Keep its card fresh, and close it once it is removed and has no task left."""
-        pause, since_refresh = _FIRST_RECHECK_SECS, 0.0
+        pause, failures, since_refresh = _FIRST_RECHECK_SECS, 0, 0.0
         while delegate.configured or delegate.load:
             await asyncio.sleep(pause)
             since_refresh += pause
@@ -184,6 +180,7 @@ class Delegates:
                 await delegate.refresh()
                 since_refresh = 0
             delegate.links()  # listing them lets the expired ones go
-            pause = min(pause * 1.5, _LAST_RECHECK_SECS) if delegate.breaker.problem else 1
+            failures = failures + 1 if delegate.breaker.problem else 0
+            pause = backoff_secs(failures, _FIRST_RECHECK_SECS, _LAST_RECHECK_SECS, factor=1.5) if failures else 1
         del self._known[key]
         await delegate.close()

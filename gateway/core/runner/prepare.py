@@ -1,30 +1,85 @@
-"""Getting a task's place ready: its workspace, and the tools that its agent is given."""
+"""Getting an attempt ready: the workspace, the agent's tools, the link, and what the delegate has to be told."""
 
-from gateway.core.access.tool_grants import Grant
-from gateway.core.node import Node
-from gateway.core.runner.journal import Journal
-from gateway.links.link import Delegate, NotSent, Worksite
+from functools import partial
+
+from msgspec.structs import replace
+
+from gateway.config.schema import Limits
+from gateway.core.access.tool_grants import Grant, ToolGrants
+from gateway.core.feeds import Feeds
+from gateway.core.workspaces import Workspaces
+from gateway.links.link import Delegate, Link, NotSent, Reporter, Worksite
 from gateway.model.codes import Refusal, failure
-from gateway.model.tasks import scope_of
-from gateway.store.sessions import sessions
+from gateway.model.history import History
+from gateway.model.sessions import Conversation
+from gateway.model.tasks import Task, scope_of
+from gateway.store.engine.database import Database
+from gateway.store.sessions import conversations, history, sessions
 
 
-async def prepare(node: Node, journal: Journal, delegate: Delegate) -> Worksite:
-    task = journal.task
-    if delegate.kind != "acp":
-        if task.in_workspace:
-            journal.warn("WORKSPACE_UNUSED", f"{delegate.name} is an LDP delegate, and cannot see this workspace")
-        return Worksite()
-    session = await node.database.read(sessions.find, task.session)
-    assert session
-    if session.workspace:
-        try:
-            warning = await node.workspaces.restore(session.workspace)
-        except Refusal as refusal:
-            raise NotSent(failure(refusal.code, refusal.detail)) from None
-        if warning:
-            journal.warn("WORKSPACE_REBUILT", warning)
-            delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder
-    tools = tuple(dict.fromkeys((*session.tools, *delegate.tools)))
-    servers = [node.grants.server_for(Grant(delegate.name, scope_of(task), tools))] if tools else []
-    return Worksite(session.workspace.path if session.workspace else None, servers)
+class Preparer:
+    def __init__(
+        self, database: Database, limits: Limits, feeds: Feeds, workspaces: Workspaces, grants: ToolGrants
+    ) -> None:
+        self._database = database
+        self._limits = limits
+        self._feeds = feeds
+        self._workspaces = workspaces
+        self._grants = grants
+
+    def ready_link(self, task: Task, entry: sessions.Entry, delegate: Delegate) -> Link | None:
+        """One that needs no waiting, for a new task that has no history to be told first."""
+        session = entry.session
+        has_history = entry.frame or (session.is_one_conversation if task.context == "session" else session.own_context)
+        return None if has_history else delegate.ready_link(task)
+
+    async def open_link(self, task: Task, delegate: Delegate, reporter: Reporter) -> Link:
+        """Raises `NotSent`."""
+        await self._wait_for_summary(task)
+        worksite = await self._worksite(task, delegate, reporter)
+        return await delegate.open_link(task, partial(self.recall, task, delegate), worksite)
+
+    async def recall(self, task: Task, delegate: Delegate) -> Conversation | None:
+        """The stored conversation that the task continues."""
+        if not delegate.remembers(task):
+            return None
+        conversation = (await self._database.read(conversations.in_scope, scope_of(task))).get(delegate.name)
+        return conversation if conversation and conversation.frame == task.frame else None
+
+    async def history(self, task: Task, link: Link) -> History:
+        """What the link's conversation has not heard."""
+        if task.context == "caller" and not link.remembers:  # a plain relay, which is never added to
+            return History()
+        budget = self._limits.context_bytes
+        told = await self._database.read(history.for_task, task, link.conversation, link.blank, budget)
+        return replace(told, handed_on=[one.handed_on for one in task.attempts if one.handed_on is not None])
+
+    async def _wait_for_summary(self, task: Task) -> None:
+        """A frame's seed may still be being written."""
+        while task.frame:
+            change = self._feeds.next_change(task.session)
+            if not await self._database.read(history.awaits_summary, task):
+                return
+            await change.wait()
+
+    async def _worksite(self, task: Task, delegate: Delegate, reporter: Reporter) -> Worksite:
+        if not delegate.traits.uses_workspace:
+            if task.in_workspace:
+                kind = delegate.kind.upper()
+                reporter.warn(
+                    "WORKSPACE_UNUSED", f"{delegate.name} is an {kind} delegate, and cannot see this workspace"
+                )
+            return Worksite()
+        session = await self._database.read(sessions.find, task.session)
+        assert session
+        if session.workspace:
+            try:
+                warning = await self._workspaces.restore(session.workspace)
+            except Refusal as refusal:
+                raise NotSent(failure(refusal.code, refusal.detail)) from None
+            if warning:
+                reporter.warn("WORKSPACE_REBUILT", warning)
+                delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder
+        tools = tuple(dict.fromkeys((*session.tools, *delegate.tools)))
+        servers = [self._grants.server_for(Grant(delegate.name, scope_of(task), tools))] if tools else []
+        return Worksite(session.workspace.path if session.workspace else None, servers)

@@ -1,377 +1,403 @@
-"""The runner: takes one task from its acceptance, or from a restart, to its one ending."""
+"""One task's way from its acceptance, or from a restart, to its one ending.
+
+A run is a chain of phases. Each is a method here, which does its work and returns the next:
+
+    accept, recover -> queue -> send -> end
+    any of those    -> after_fault -> retry -> queue       the same delegate
+                                      move  -> queue       another delegate
+                                      fail, abort -> end
+                                      leave                for the next holder
+
+`accept` goes straight to `send` if a link is ready, and `recover` does if a running attempt can be rejoined. A phase
+that cannot go on raises a fault, and `faults.decide` says what follows. A stop interrupts waits, and never a commit.
+The task is running from the commit in `_start_attempt` to the one in `_requeue` or `_end`.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import random
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 import structlog
+from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.background import Signal
+from gateway.background import Background, Signal
+from gateway.config.schema import Config
+from gateway.core.access.quotas import Quotas
 from gateway.core.cluster import placement
-from gateway.core.node import STORE_RETRY_SECS, Node
-from gateway.core.runner import briefing, failover, prepare, transitions
-from gateway.core.runner.faults import Retries, may_repeat
+from gateway.core.cluster.cluster import Cluster
+from gateway.core.runner import briefing, faults, transitions
+from gateway.core.runner.failover import Failover, Target
+from gateway.core.runner.faults import End, Leave, Lost, Move, Retry, Stranded
 from gateway.core.runner.journal import Journal
-from gateway.core.runner.slots import Seat, lane_keys_of, needs_claiming
-from gateway.core.runner.spending import Terms
+from gateway.core.runner.prepare import Preparer
+from gateway.core.runner.questions import QuestionDesk
+from gateway.core.runner.reporter import Reporter
+from gateway.core.runner.slots import Lanes, Slot, lane_keys_of
+from gateway.core.runner.spending import Spending
+from gateway.core.runner.stops import Stop, StopReason
+from gateway.core.runner.tally import Tally
 from gateway.core.runner.telemetry import Telemetry
-from gateway.core.runner.waits import CONTRACT_OVERDUE, RESTARTED, LeftInStore, Patience, Stopped
+from gateway.core.runner.waits import Abandoned, Waits
 from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
-from gateway.model import clock
-from gateway.model.codes import NEVER_STARTED, Code, failure
+from gateway.model.codes import Code, failure
+from gateway.model.events import NewEvent
+from gateway.model.history import History
 from gateway.model.sessions import Conversation
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task, scope_of
 from gateway.model.usage import LedgerLine, Usage
-from gateway.model.vocabulary import Failure
-from gateway.store.engine.database import StoreUnavailable
-from gateway.store.sessions import conversations, events
+from gateway.model.vocabulary import Contract, Failure
+from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import tasks, writes
-from gateway.traces import Span
 
 log = structlog.get_logger()
+
+Phase = Callable[[], Awaitable["Phase | None"]]
 
 _BUG = failure(Code.INTERNAL, "the gateway failed on this task, which may have run; see the gateway's log")
 
 
+class Dependencies(Struct, frozen=True):
+    """All that a run uses. It passes each of its parts only what that part needs."""
+
+    gateway_id: str
+    config: Config
+    database: Database
+    background: Background
+    cluster: Cluster
+    quotas: Quotas
+    lanes: Lanes
+    preparer: Preparer
+    failover: Failover
+    questions: QuestionDesk
+    tally: Tally
+
+
 class Run:
-    def __init__(self, node: Node, task: Task, delegate: Delegate) -> None:
-        self._seat = Seat(node.lanes, task, delegate)
-        self.journal = Journal(node, task, self._seat.lane_keys, self.abandon)
-        self.terms = Terms(self.journal)
+    def __init__(self, needs: Dependencies, task: Task, delegate: Delegate, entry: Entry | None) -> None:
+        """`entry` says where a new task goes. One that an earlier holder left has none."""
         self.decided, self.finished = Signal(), Signal()  # the first, once it is stored or refused
         self.refusal: Exception | None = None
-        if self.terms:
-            self.journal.on_usage = self._check_spending
-        self._node = node
+        self._needs = needs
+        self._entry = entry
+        self._holder = needs.cluster.holder
+        self._waits = Waits(needs.config.limits)
+        self._slot = Slot(needs.lanes, task, delegate)
+        self._journal = Journal(needs.database, needs.config, needs.background, self._holder, task, self._waits.abandon)
+        self._spending = Spending(self._journal, needs.quotas.accounts.get(task.caller), self._waits)
+        self.reporter = Reporter(self._journal, self._spending, needs.questions, needs.background)
         self._telemetry = Telemetry(task)
+        self._tries = faults.NO_TRIES
         self._link: Link | None = None
-        self._briefing = ""
-        self._heard = 0
-        self._retries = Retries(node.limits.retry_secs)
-        self._patience = Patience(node.limits, self.journal, self.terms)
+        self._briefing, self._heard = "", 0
+        if entry is None:
+            self.decided.set()
 
     @property
     def task(self) -> Task:
-        return self.journal.task
+        return self._journal.task
+
+    @property
+    def contract_left(self) -> Contract | None:
+        return self._spending.remainder()
 
     @property
     def traceparent(self) -> str | None:
         return self._telemetry.span.traceparent
 
-    def stop(self, reason: Failure) -> None:
-        self._patience.stop = self._patience.stop or reason
-        self._patience.interrupt()
+    def cancel(self, error: Failure) -> None:
+        self._waits.request_stop(Stop(StopReason.CANCELLED, error))
 
     def park(self) -> None:
         """Start nothing more, as the gateway is shutting down. A running attempt goes on."""
-        self._patience.parked = True
-        if self.task.state == TaskState.QUEUED:
-            self._patience.interrupt()
+        self._waits.park()
 
     def abandon(self) -> None:
         """This node may hold the task no longer."""
-        self._patience.parked = self._patience.abandoned = True
-        self.stop(RESTARTED)
+        self._waits.abandon()
 
-    async def begin(self, entry: Entry) -> None:
-        """Store a new task and run it."""
-        try:
-            await self._accept(entry)
-        except Exception as error:
-            self.refusal = error
-        self.decided.set()
-        return self._let_go() if self.refusal else await self._see_through(self._attempts)
-
-    async def resume(self) -> None:
-        """Take up a task that an earlier holder left."""
-        await self._see_through(self._attempts if self.task.state == TaskState.QUEUED else self._recover)
-
-    async def _accept(self, entry: Entry) -> None:
-        """With a link ready and nothing to tell it first, one commit says both accepted and running."""
-        task, session = self.task, entry.session
-        first = transitions.accepted(task)
-        has_history = entry.frame or (session.own_context if task.context != "session" else session.is_one_conversation)
-        self._link = self._delegate.ready_link(task) if self._seat.is_free and not (has_history or self.terms) else None
-        if self._link:
-            await self._seat.take_place()
-            task, started = transitions.started(
-                task, self._link.conversation, self._link.payload_mode_for(self.task), self._node.peers.name
-            )
-            first += started
-        await self.journal.accept(task, first, self._conversation(), entry)
-        self._telemetry.own_work_ends()
-
-    async def _see_through(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def run(self) -> None:
         try:
             try:
-                await work()
-            except Stopped as stopped:
-                await self._end(self.task, Outcome(error=stopped.reason))
-            except (LeftInStore, writes.FenceLost):
+                await self._follow(self._accept if self._entry else self._recover)
+            except (Abandoned, writes.FenceLost):
                 raise
             except Exception:
                 log.exception("task_fault", task=self.task.id, session=self.task.session)
-                await self._end(self.task, Outcome(error=_BUG))
-        except LeftInStore:
-            if self._node.peers.shared:
-                secs = placement.secs_to_next_look(self.task, self._patience.time_left()[0])
-                with suppress(LeftInStore, writes.FenceLost):  # the end of this node's lease then releases it
-                    await self._patience.insist(lambda: self.journal.release(secs))
+                await self._end(Outcome(error=_BUG))
+        except Abandoned:
+            await self._leave()
         except writes.FenceLost:
             log.warning("fence_lost", task=self.task.id, session=self.task.session)
         finally:
-            self._let_go()
+            self._telemetry.attempt_ends(None)
+            self._release_link()
+            self._slot.leave()
+            self._spending.settle(None, ran=False)
+            self.finished.set()
 
-    async def _recover(self) -> None:
-        await self._seat.take_what_is_free()  # it has run, or is running, so there is nothing to wait for
-        task, attempt = self.task, self.task.attempts[-1]
-        self.journal.turn = await self._patience.insist(
-            lambda: self._node.database.read(events.turn_of, task.session, task.id)
-        )
-        if attempt.acknowledged:
-            await self._patience.insist(self.journal.withdraw_left_questions)
-            self._link = self._delegate.rejoin(task, attempt)
-            if not (self._link or self._stop):
-                await self._patience.insist(self._leave_to_others)
-        if self._link:
-            if self.terms:
-                self._check_spending()
-            return await self._attempts()
-        used, stored = self.journal.turn.usage, await self._patience.insist(self._recall)
-        # What the log shows as spent is counted now, so the agent's running total must not bring it again.
-        counted = stored and replace(stored, totals=stored.totals + Usage(cost_usd=used.cost_usd if used else None))
-        await self._after_fault(MaybeSent(RESTARTED, used), counted)
-        return await self._attempts()
-
-    async def _attempts(self) -> None:
-        while not self.task.ended:
+    async def _follow(self, phase: Phase | None) -> None:
+        while phase:
             try:
-                if self._link:
-                    outcome = await self._traced_send(self._link)
-                    self._learn_from(outcome)
-                    await self._end(self.task, outcome)
-                else:
-                    await self._start()
-            except (NotSent, MaybeSent) as fault:
-                await self._after_fault(fault, self._conversation())
+                phase = await phase()
+            except faults.ALL as fault:
+                phase = partial(self._after_fault, fault.with_traceback(None))
 
-    async def _start(self) -> None:
-        """Wait for the lane and a link, then commit the attempt as running. Without the store, start nothing."""
-        self.journal.task = replace(self.task, input=None)  # the queue is the table, not our memory
+    # The phases.
+
+    async def _accept(self) -> Phase | None:
+        """Store a new task. With a link ready and nothing to wait for, one commit says both accepted and running."""
+        assert self._entry
         try:
-            await self._patience.while_queued(self._seat.take_turn)
-            if not self._delegate.configured:
-                return await self._leave_to_others()
-            await self._meet_terms()  # first, as a wait for budget must not take up a place
-            await self._patience.while_queued(self._seat.take_place)
-            await self._meet_terms()
-            if not self._delegate.configured:
-                return None
-            failover.check_usable(self._delegate)
-            await self._patience.while_queued(lambda: briefing.wait_for_summary(self._node, self.task))
-            place = await self._patience.while_queued(lambda: prepare.prepare(self._node, self.journal, self._delegate))
-            self._link = await self._patience.while_queued(
-                lambda: self._delegate.open_link(self.task, self._recall, place)
-            )
+            if self._slot.is_free and not self._spending.is_bounded:
+                self._link = self._needs.preparer.ready_link(self.task, self._entry, self._delegate)
+            if self._link:
+                await self._slot.take()
+                await self._start_attempt(self._link, self.task)
+            else:
+                await self._commit(self.task, [])
+                self._telemetry.own_work_ends()
+        except Exception as error:
+            self.refusal = error
+            return None
+        finally:
+            self.decided.set()
+        return self._send if self._link else self._queue
+
+    async def _recover(self) -> Phase:
+        """Take up a task that an earlier holder left."""
+        if self.task.state == TaskState.QUEUED:
+            return self._queue
+        await self._slot.take_what_is_free()  # it is running already, so there is nothing to wait for
+        await self._waits.insist(self._journal.read_back)
+        if (attempt := self.task.attempts[-1]).acknowledged:
+            await self._waits.insist(partial(self._needs.questions.withdraw_all, self.task))
+            handle = await self._waits.insist(partial(self._needs.database.read, tasks.handle_of, self.task))
+            self._link = await self._delegate.rejoin(self.task, attempt, handle)
+            if self._link:
+                self._spending.check()
+                return self._send
+            if not self._waits.stop and (elsewhere := await self._waits.insist(self._placement)).nodes:
+                raise Stranded(elsewhere.problem)
+        stored = await self._waits.insist(partial(self._needs.preparer.recall, self.task, self._delegate))
+        raise Lost(self._journal.turn.usage, stored)
+
+    async def _queue(self) -> Phase:
+        """Wait for the task's turn and for a link, then start an attempt. Without the store, start nothing."""
+        self._journal.forget_input()  # the queue is the table, and not our memory
+        try:
+            await self._waits.while_queued(self.task, self._wait_for_slot)
+            link = await self._waits.while_queued(self.task, self._connect)
             self._telemetry.own_work_begins()
-            told = await briefing.read(self._node, self.task, self._link)
-            self._briefing, self._heard = told.as_text(), told.heard
-            payload = await self._node.database.read(tasks.input_of, self.task)
-            task, started = transitions.started(
-                replace(self.task, input=payload),
-                self._link.conversation,
-                self._link.payload_mode_for(self.task),
-                self._node.peers.name,
-            )
-            await self.journal.advance(task, started, self._conversation(), self._link.facts)
-            briefing.warn(self.journal, self._link, told)
-            self._telemetry.own_work_ends()
+            told = await self._needs.preparer.history(self.task, link)
+            payload = await self._needs.database.read(tasks.input_of, self.task)
+            await self._start_attempt(link, replace(self.task, input=payload), told)
         except StoreUnavailable:
             self._release_link()
-            await self._patience.while_queued(lambda: asyncio.sleep(STORE_RETRY_SECS))
+            return partial(self._pause, RETRY_SECS)
+        return self._send
 
-    async def _meet_terms(self) -> None:
-        if forbidden := await self._patience.while_queued(partial(self.terms.enter, self._delegate.kind == "ldp")):
-            raise Stopped(forbidden)
+    async def _pause(self, secs: float) -> Phase:
+        await self._waits.while_queued(self.task, partial(asyncio.sleep, secs))
+        return self._queue
 
-    async def _leave_to_others(self) -> None:
-        """This node cannot run it. It returns only if the task has a new delegate, or was running and is lost."""
-        task, (secs_left, overdue) = self.task, self._patience.time_left()
-        queued, hosts = task.state == TaskState.QUEUED, await placement.hosts_of(self._node, task)
-        if not hosts:
-            if queued:
-                where = " where its workspace is" if task.in_workspace and self._node.peers.shared else ""
-                raise NotSent(failure(Code.NO_DELEGATE, f"delegate {task.delegate} is no longer configured{where}"))
-            return None
-        if secs_left <= 0:
-            raise Stopped(failure(Code.DEADLINE_EXCEEDED, overdue))
-        if not any(map(self._node.peers.is_up, hosts)):
-            why = placement.why_it_waits(task, hosts)
-            if queued and not task.in_workspace:
-                given_up = transitions.attempt_failed(task, failure(Code.NODE_AWAY, why), sent=False)
-                if other := await failover.elsewhere(self._node, given_up, {task.delegate}, False):
-                    return await self._move_to(*other, None, None)
-            await placement.warn_once(self.journal, why)
-        raise LeftInStore
+    async def _send(self) -> Phase:
+        """Have the delegate do the work, or follow the work that it is doing."""
+        link = self._link
+        assert link
+        if (stop := self._waits.stop) and not self.task.attempts[-1].acknowledged:
+            raise LinkChanged(stop.error)  # recorded as an attempt that was never sent
+        job = self._job(self._telemetry.attempt_begins(self.task))
+        outcome = await self._waits.while_running(self.task, partial(link.send, job))
+        if not self._waits.stop:  # a task that we stopped says nothing of its delegate
+            self._needs.failover.note_outcome(self._delegate, self.task, outcome, self._journal.turn.asked)
+        return partial(self._end, outcome)
 
-    async def _traced_send(self, link: Link) -> Outcome:
-        span, error = Span("attempt", self.traceparent, outward=True), None
-        try:
-            error = (outcome := await self._send(link, span.traceparent)).error
-            return outcome
-        except (NotSent, MaybeSent) as fault:
-            error = fault.error
-            raise
-        finally:
-            span.end(error.code if error else None, {"delegate": self.task.delegate})
-
-    async def _send(self, link: Link, traceparent: str | None) -> Outcome:
-        task, attempt = self.task, self.task.attempts[-1]
-        if self._stop and not attempt.acknowledged:
-            raise LinkChanged(self._stop)
-        assert attempt.upstream_task and attempt.payload_mode
-        contract = self.terms.remainder()
-        job = Job(
-            task,
-            attempt.upstream_task,
-            attempt.payload_mode,
-            self._briefing,
-            self._heard,
-            contract,
-            traceparent,
-            self.journal,
-        )
-        secs, overdue = self._patience.time_left()
-        try:
-            return await self._patience.until_stopped(lambda: link.send(job), secs)
-        except TimeoutError:
-            reason = self._stop or failure(Code.DEADLINE_EXCEEDED, overdue)
-        if not self._stop and overdue != CONTRACT_OVERDUE:
-            failover.note_fault(self._node, self._delegate, task, MaybeSent(reason))
-        self._patience.stop = reason
-        acknowledged = (await self.journal.settled()).attempts[-1].acknowledged
-        if reason is RESTARTED and (acknowledged or self._delegate.idempotent):
-            link.detach()
-            raise LeftInStore
-        return await link.abort(job, reason)
-
-    async def _after_fault(self, fault: NotSent | MaybeSent, conversation: Conversation | None) -> None:
-        """End the task, or put it back in the queue, here or elsewhere, if that cannot run it twice by accident."""
-        sent, error = isinstance(fault, MaybeSent), fault.error
-        usage, meta = (
-            (fault.usage or self.journal.turn.usage, fault.meta) if isinstance(fault, MaybeSent) else (None, None)
-        )
-        task = transitions.attempt_failed(self.task, error, sent)
-        if error is not RESTARTED:
-            failover.note_fault(self._node, self._delegate, task, fault)
-        hands_off = error.code in failover.NEEDS_REST and self._node.config.routing.for_skill(task.skill).hand_off
-        repeats, other = may_repeat(fault, task, self._delegate.idempotent), None
-        if (repeats or hands_off) and not (isinstance(fault, LinkChanged) or self._stop):
-            self._retries.tried.add(task.delegate)
-            moving = transitions.handed_on(task, self.journal.turn) if hands_off and sent else task
-            other = await self._patience.insist(
-                lambda: failover.elsewhere(self._node, moving, self._retries.tried, hands_off)
-            )
-        pause: float | None = 0
-        if not other:
-            pause = self._retries.pause_after(fault) if repeats else None
-        if pause is None:
-            if error.code in NEVER_STARTED and any(attempt.sent for attempt in task.attempts):
-                error = failure(Code.INTERRUPTED, f"an earlier attempt may have run, and then: {error.message}")
-            return await self._end(task, Outcome(error=error, usage=usage, meta=meta), conversation)
-        log.info("task_requeued", task=task.id, session=task.session, delegate=task.delegate, code=error.code)
-        self._release_link()
-        used = transitions.used(task, usage, None)
-        if other:
-            if hands_off and (stopping := self._delegate.close_link(scope_of(task), None)):
-                await asyncio.shield(stopping)  # two agents must not be in one folder
-            return await self._move_to(*other, usage, used)
-        await self._requeue(task, usage, used, conversation)
-        if pause:
-            self._retries.tried.clear()
-        return await self._patience.while_queued(lambda: asyncio.sleep(pause))
-
-    async def _requeue(
-        self, task: Task, usage: Usage | None, used: LedgerLine | None, conversation: Conversation | None
-    ) -> None:
-        move = transitions.requeued(task, self.journal.turn, usage)
-        await self._patience.insist(lambda: self.journal.advance(*move, conversation, used=used))
-        self.terms.settle(usage, ran=False)
-
-    async def _move_to(self, delegate: Delegate, task: Task, usage: Usage | None, used: LedgerLine | None) -> None:
-        self.journal.lane_keys = lane_keys_of(task, delegate)
-        await self._requeue(task, usage, used, None)
-        if self._node.peers.shared and needs_claiming(task, delegate) and not task.in_workspace:
-            raise LeftInStore
-        self._seat = Seat(self._node.lanes, task, delegate, self._seat)
-
-    def _learn_from(self, outcome: Outcome) -> None:
-        """A task that we stopped says nothing of its delegate."""
-        if self._stop:
-            return
-        task, succeeded = self.task, outcome.error is None
-        millis = (clock.now() - task.attempts[-1].started_at).total_seconds() * 1000
-        timed = succeeded and not self.journal.turn.asked  # a person's time is not the delegate's
-        cost = outcome.usage.cost_usd if outcome.usage else None
-        self._node.router.observe(task.delegate, task.skill, succeeded, millis if timed else None, cost)
-        self._delegate.breaker.answered(millis / 1000)
-
-    def _check_spending(self) -> None:
-        if error := self.terms.check_spending():
-            self.stop(error)
-
-    async def _end(self, task: Task, outcome: Outcome, conversation: Conversation | None = None) -> None:
+    async def _end(self, outcome: Outcome, task: Task | None = None, conversation: Conversation | None = None) -> None:
+        self._telemetry.attempt_ends(outcome.error)
         self._telemetry.own_work_begins()
-        if outcome.usage is None and self.journal.turn.usage:
-            outcome = replace(outcome, usage=self.journal.turn.usage)
-        outcome = transitions.with_hop(self.terms.judge(task, outcome), self._node.id)
-        task, last = transitions.ended(task, outcome, self.journal.turn)
-        conversation, facts = conversation or self._conversation(), self._link.facts if self._link else None
+        task, turn = task or self.task, self._journal.turn
+        if outcome.usage is None and turn.usage:
+            outcome = replace(outcome, usage=turn.usage)
+        outcome = transitions.with_hop(self._spending.judge(task, outcome), self._needs.gateway_id)
+        task, last = transitions.ended(task, outcome, turn)
         used = transitions.used(task, outcome.usage, outcome.provenance)
         try:
-            await self._patience.insist(lambda: self.journal.advance(task, last, conversation, facts, used))
-        except LeftInStore:
+            await self._waits.insist(partial(self._commit, task, last, conversation or self._conversation(), used))
+        except Abandoned:
             log.warning("outcome_not_stored", task=task.id, session=task.session, state=str(task.state))
             raise
-        self.terms.settle(outcome.usage, ran=task.error is None)
-        self._node.reports.count(task)
+        self._spending.settle(outcome.usage, ran=task.error is None)
+        self._needs.tally.count(task)
         self._telemetry.own_work_ends()
         self._telemetry.ended(task)
 
-    @property
-    def _stop(self) -> Failure | None:
-        return self._patience.stop
+    async def _after_fault(self, fault: faults.Fault) -> Phase:
+        task = await self._journal.settled()  # an acknowledgement may be on its way to the store
+        self._needs.failover.note_fault(self._delegate, task, fault)
+        decision = faults.decide(fault, self._situation(task))
+        if isinstance(decision, Move):
+            if target := await self._waits.insist(partial(self._needs.failover.find, task, decision)):
+                return partial(self._move, fault, decision, target)
+            decision = decision.otherwise
+        match decision:
+            case Retry():
+                return partial(self._retry, fault, decision)
+            case Leave(warning):
+                return partial(self._leave, warning)
+            case End(error) if isinstance(fault, NotSent | MaybeSent):
+                return partial(self._fail, fault, error)
+            case End(error):
+                return partial(self._abort, error)
 
-    @property
-    def _delegate(self) -> Delegate:
-        return self._seat.delegate
+    async def _retry(self, fault: faults.Fault, retry: Retry) -> Phase:
+        self._tries, conversation = retry.tries, self._conversation(fault)
+        await self._requeue(fault, self._failed(fault), conversation)
+        return partial(self._pause, retry.pause_secs)
 
-    async def _recall(self) -> Conversation | None:
-        if not self._delegate.remembers(self.task):
-            return None
-        stored = await self._node.database.read(conversations.in_scope, scope_of(self.task))
-        conversation = stored.get(self._delegate.name)
-        return conversation if conversation and conversation.frame == self.task.frame else None
+    async def _move(self, fault: faults.Fault, move: Move, target: Target) -> Phase:
+        self._tries, task = move.tries, self._failed(fault)
+        if move.hands_off:
+            task = transitions.handed_on(task, self._journal.turn)
+            self._release_link()
+            if stopping := self._delegate.close_link(scope_of(task), None):
+                await asyncio.shield(stopping)  # two agents must not be in one folder
+        await self._requeue(fault, task, None, target)
+        if self._needs.cluster.must_be_claimed(self.task, target.delegate) and not task.in_workspace:
+            return self._leave
+        self._slot.move(self.task, target.delegate)
+        return self._queue
 
-    def _conversation(self) -> Conversation | None:
-        """What to store of the link. One that has yet to take in its context must not be reopened as if it had."""
-        link = self._link
-        if link is None or link.forgotten or (link.blank and (link.lost or self._briefing)):
-            return None
-        return link.conversation if link.remembers else None
+    async def _fail(self, fault: NotSent | MaybeSent, error: Failure) -> Phase:
+        """The attempt is over, and no other will follow."""
+        meta = fault.meta if isinstance(fault, MaybeSent) else None
+        outcome = Outcome(error=error, usage=self._usage_of(fault), meta=meta)
+        return partial(self._end, outcome, self._failed(fault), self._conversation(fault))
+
+    async def _abort(self, error: Failure) -> Phase:
+        """Stop the delegate's work, if it has any. It may turn out to have just finished."""
+        if self._link and self.task.state == TaskState.RUNNING:
+            return partial(self._end, await self._link.abort(self._job(None), error))
+        return partial(self._end, Outcome(error=error))
+
+    async def _leave(self, warning: str | None = None) -> None:
+        """This node is done with the task. The next holder takes it up as it is stored."""
+        if self._link and self.task.state == TaskState.RUNNING:
+            self._link.detach()
+        with suppress(Abandoned, writes.FenceLost):  # the end of this node's lease then releases it
+            if warning and warning not in self.task.warnings:
+                await self._waits.insist(partial(self._commit, *transitions.stranded(self.task, warning)))
+            await self._waits.insist(self._journal.flush)
+            secs_left = self._waits.deadline(self.task).secs_left
+            await self._waits.insist(partial(self._needs.cluster.release, self.task, self._holder, secs_left))
+
+    # Their steps.
+
+    async def _wait_for_slot(self) -> None:
+        await self._slot.take_turn()
+        await self._check_delegate_is_here()
+        await self._spending.enter(self._delegate)  # first, as a wait for budget must not take up a slot
+        await self._slot.take()
+        await self._spending.enter(self._delegate)
+        await self._check_delegate_is_here()  # a reload may have removed it meanwhile
+        if secs := self._delegate.breaker.paused_secs:
+            raise faults.Resting(self._delegate, secs)
+
+    async def _check_delegate_is_here(self) -> None:
+        if not self._delegate.configured:
+            if (elsewhere := await self._placement()).nodes:
+                raise Stranded(elsewhere.problem)
+            raise NotSent(failure(Code.NO_DELEGATE, elsewhere.problem or ""))
+
+    async def _placement(self) -> placement.Placement:
+        return await placement.find(self._needs.database, self._needs.cluster.peers, self.task)
+
+    async def _connect(self) -> Link:
+        self._link = await self._needs.preparer.open_link(self.task, self._delegate, self.reporter)
+        return self._link
+
+    async def _start_attempt(self, link: Link, task: Task, told: History | None = None) -> None:
+        self._briefing, self._heard = (told.as_text(), told.heard) if told else ("", 0)
+        started = transitions.started(task, link.conversation, link.payload_mode_for(task), self._node)
+        await self._commit(*started, self._conversation())
+        if told:
+            briefing.warn_of(self.reporter, task.delegate, link.lost, told)
+        self._telemetry.own_work_ends()
+
+    async def _requeue(
+        self, fault: faults.Fault, failed: Task, conversation: Conversation | None, target: Target | None = None
+    ) -> None:
+        self._telemetry.requeued(failed, fault.error)
+        self._release_link()
+        usage, turn = self._usage_of(fault), self._journal.turn
+        used = transitions.used(failed, usage, None)
+        task, events = transitions.requeued(target.redirect(failed) if target else failed, turn, usage)
+        keys = lane_keys_of(task, target.delegate) if target else None
+        await self._waits.insist(partial(self._commit, task, events, conversation, used, keys))
+        self._spending.settle(usage, ran=False)
+
+    async def _commit(
+        self,
+        task: Task,
+        events: Sequence[NewEvent],
+        conversation: Conversation | None = None,
+        used: LedgerLine | None = None,
+        lane_keys: writes.LaneKeys | None = None,
+    ) -> None:
+        """Store the task's next state. The first commit of a new task is its acceptance."""
+        entry, self._entry = self._entry, None
+        keys = lane_keys or self._slot.lane_keys
+        if entry:
+            await self._journal.accept(task, [*transitions.accepted(task), *events], keys, conversation, entry)
+        else:
+            facts = self._link.facts if self._link else None
+            await self._journal.advance(task, events, keys, conversation, facts, used, self._spending.is_budgeted)
+
+    def _job(self, traceparent: str | None) -> Job:
+        task, attempt, contract = self.task, self.task.attempts[-1], self._spending.remainder()
+        assert attempt.upstream_task and attempt.payload_mode
+        id, mode = attempt.upstream_task, attempt.payload_mode
+        return Job(task, id, mode, self._briefing, self._heard, contract, traceparent, self.reporter)
+
+    def _situation(self, task: Task) -> faults.Situation:
+        deadline = self._waits.deadline(task)
+        return faults.Situation(
+            task=task,
+            idempotent=self._delegate.idempotent,
+            hands_off=self._needs.config.routing.for_skill(task.skill).hand_off,
+            stopping=self._waits.stop is not None,
+            overdue=deadline.stop.error if deadline.secs_left <= 0 else None,
+            tries=self._tries,
+            retry_secs=self._needs.config.limits.retry_secs,
+            now=time.monotonic(),
+            jitter=random.random(),
+        )
+
+    def _failed(self, fault: faults.Fault) -> Task:
+        return transitions.attempt_failed(self.task, fault.error, sent=isinstance(fault, MaybeSent))
+
+    def _usage_of(self, fault: faults.Fault) -> Usage | None:
+        return (fault.usage or self._journal.turn.usage) if isinstance(fault, MaybeSent) else None
+
+    def _conversation(self, fault: faults.Fault | None = None) -> Conversation | None:
+        if isinstance(fault, Lost):
+            return fault.conversation
+        return self._link.to_store(briefed=bool(self._briefing)) if self._link else None
 
     def _release_link(self) -> None:
         link, self._link = self._link, None
         if link:
             link.release()
 
-    def _let_go(self) -> None:
-        self._release_link()
-        self._seat.leave()
-        self.terms.settle(None, ran=False)
-        self.journal.forget_runner()
-        self.finished.set()
+    @property
+    def _delegate(self) -> Delegate:
+        return self._slot.delegate
+
+    @property
+    def _node(self) -> str | None:
+        return self._needs.cluster.peers.name

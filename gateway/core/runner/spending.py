@@ -2,46 +2,49 @@
 
 from msgspec.structs import replace
 
+from gateway.core.access.budgets import DailyAccount
 from gateway.core.runner.journal import Journal
-from gateway.links.link import Outcome
+from gateway.core.runner.stops import Stop, Stopped, StopReason
+from gateway.core.runner.waits import Waits
+from gateway.links.link import Delegate, Outcome
 from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.tasks import Task
 from gateway.model.usage import Usage
-from gateway.model.vocabulary import Contract, Failure
+from gateway.model.vocabulary import Contract
 from gateway.routing import contracts
 from protocol import jsontext
 
 
-class Terms:
-    def __init__(self, journal: Journal) -> None:
+class Spending:
+    def __init__(self, journal: Journal, account: DailyAccount | None, waits: Waits) -> None:
         self._journal = journal
-        self._account = journal.account
+        self._account = account
+        self._waits = waits
         self._contract = journal.task.contract
+        self.is_budgeted = account is not None
+        self.is_bounded = bool(account or self._contract)
 
-    def __bool__(self) -> bool:
-        return bool(self._account or self._contract)
+    async def enter(self, delegate: Delegate) -> None:
+        """Wait until an attempt may start. Raises `Stopped` if none may."""
+        task, error = self._journal.task, None
+        if self._contract:
+            used = task.usage or Usage()
+            error = contracts.before_start(self._contract, clock.now(), used, delegate.traits.may_delegate)
+        if self._account and not error:
+            # A child does not wait for budget that its own parent holds back.
+            error = await self._account.enter(task.id, waits=not task.origin)
+        if error:
+            raise Stopped(Stop(StopReason.TERMS, error))
 
-    def secs_left(self, *, running: bool) -> float | None:
-        """Until the deadline. Under fail_open, work that has started may run past it."""
-        contract = self._contract
-        if not (contract and contract.deadline) or (running and contract.policy.failure_policy == "fail_open"):
-            return None
-        return (contract.deadline - clock.now()).total_seconds()
-
-    async def enter(self, passes_on: bool) -> Failure | None:
-        """Wait until an attempt may start, or say why none may."""
-        task = self._journal.task
-        error = self._contract and contracts.before_start(self._contract, clock.now(), task.usage or Usage(), passes_on)
-        # A child does not wait for budget that its own parent holds back.
-        return error or (await self._account.enter(task.id, waits=not task.origin) if self._account else None)
-
-    def check_spending(self) -> Failure | None:
+    def check(self) -> None:
+        """Stop the task if it has spent too much."""
         task, so_far = self._journal.task, self._journal.turn.usage or Usage()
-        daily = self._account.report(task.id, so_far) if self._account else None
-        return daily or (
-            contracts.exhausted(self._contract, so_far + (task.usage or Usage())) if self._contract else None
-        )
+        error = self._account.report(task.id, so_far) if self._account else None
+        if self._contract and not error:
+            error = contracts.exhausted(self._contract, so_far + (task.usage or Usage()))
+        if error:
+            self._waits.request_stop(Stop(StopReason.TERMS, error))
 
     def remainder(self) -> Contract | None:
         if self._contract is None:
@@ -56,7 +59,7 @@ class Terms:
     def judge(self, task: Task, outcome: Outcome) -> Outcome:
         """The outcome with the contract's verdict."""
         contract, provenance = self._contract, outcome.provenance
-        if not self or provenance is None:
+        if not self.is_bounded or provenance is None:
             return outcome
         used = (task.usage or Usage()) + (outcome.usage or Usage())
         unchecked = contracts.unchecked(contract.policy.budget if contract else None, used)

@@ -7,6 +7,7 @@ import structlog
 from gateway import metrics
 from gateway.model.codes import Code
 from gateway.model.tasks import Task
+from gateway.model.vocabulary import Failure
 from gateway.traces import Span
 
 log = structlog.get_logger()
@@ -15,7 +16,8 @@ log = structlog.get_logger()
 class Telemetry:
     def __init__(self, task: Task) -> None:
         self.span = Span("task", task.traceparent)
-        self._own_secs = 0.0
+        self._attempt: tuple[Span, str] | None = None  # with its delegate
+        self._own_secs = 0.0  # the gateway's overhead: its time on the task, less all waits
         self._own_since = time.perf_counter()
 
     def own_work_begins(self) -> None:
@@ -23,6 +25,20 @@ class Telemetry:
 
     def own_work_ends(self) -> None:
         self._own_secs += time.perf_counter() - self._own_since
+
+    def attempt_begins(self, task: Task) -> str | None:
+        """Returns the `traceparent` to send with it."""
+        self._attempt = Span("attempt", self.span.traceparent, outward=True), task.delegate
+        return self._attempt[0].traceparent
+
+    def attempt_ends(self, error: Failure | None) -> None:
+        if self._attempt:
+            (span, delegate), self._attempt = self._attempt, None
+            span.end(error.code if error else None, {"delegate": delegate})
+
+    def requeued(self, task: Task, error: Failure) -> None:
+        self.attempt_ends(error)
+        log.info("task_requeued", task=task.id, session=task.session, delegate=task.delegate, code=error.code)
 
     def ended(self, task: Task) -> None:
         assert task.ended_at

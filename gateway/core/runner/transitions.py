@@ -19,14 +19,14 @@ from protocol.ids import new_id
 
 _HANDED_ON_CHARS = 20_000
 
-Move = tuple[Task, list[NewEvent]]
+Transition = tuple[Task, list[NewEvent]]
 
 
 def accepted(task: Task) -> list[NewEvent]:
     return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame}, task.input)]
 
 
-def started(task: Task, conversation: Conversation, payload_mode: str, node: str | None) -> Move:
+def started(task: Task, conversation: Conversation, payload_mode: str, node: str | None) -> Transition:
     now = clock.now()
     attempt = Attempt(
         delegate=task.delegate,
@@ -52,20 +52,26 @@ def attempt_failed(task: Task, error: Failure, sent: bool) -> Task:
 
 
 def handed_on(task: Task, turn: Turn) -> Task:
-    """Keep what the last attempt did, for the agent that takes over."""
+    """Keep what the last attempt did, if it ran, for the agent that takes over."""
+    if not task.attempts[-1].sent:
+        return task
     calls = [f"(tool call, {call.status}: {call.title:.200})" for call in turn.tool_calls.values()]
     attempt = replace(task.attempts[-1], handed_on="\n".join([turn.text[-_HANDED_ON_CHARS:], *calls[-100:]]))
     return replace(task, attempts=(*task.attempts[:-1], attempt))
 
 
 def with_hop(outcome: Outcome, gateway: str) -> Outcome:
-    if outcome.provenance:
-        hop = Hop(gateway, __version__, "relay", clock.now().isoformat())
-        outcome.provenance.lineage = (hop, *outcome.provenance.lineage)
-    return outcome
+    if not (provenance := outcome.provenance):
+        return outcome
+    hop = Hop(gateway, __version__, "relay", clock.now().isoformat())
+    return replace(outcome, provenance=replace(provenance, lineage=(hop, *provenance.lineage)))
 
 
-def requeued(task: Task, turn: Turn, usage: Usage | None) -> Move:
+def stranded(task: Task, warning: str) -> Transition:
+    return replace(task, warnings=(warning,)), [event(Kind.WARNING, {"code": Code.NODE_AWAY, "message": warning})]
+
+
+def requeued(task: Task, turn: Turn, usage: Usage | None) -> Transition:
     """`task` has been through `attempt_failed`."""
     attempt = task.attempts[-1]
     events = _fail_open_tool_calls(turn)
@@ -74,7 +80,7 @@ def requeued(task: Task, turn: Turn, usage: Usage | None) -> Move:
     return replace(task, state=TaskState.QUEUED, usage=_sum(task.usage, usage)), events
 
 
-def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
+def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
     events = _fail_open_tool_calls(turn)
     if events and not outcome.error and outcome.output is None:
         warning = {"code": "TOOL_CALL_UNFINISHED", "message": "the turn ended with a tool call unfinished"}
@@ -87,7 +93,7 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
         partial = turn.output(outcome.stop_reason) | ({"_meta": outcome.meta} if outcome.meta else {})
         error = replace(error, partial_output=jsontext.raw(partial))
     if task.attempts and task.attempts[-1].ended_at is None:
-        task = _close_attempt(task, error, sent=True)
+        task = _close_attempt(task, error, sent=True, stopped=outcome.stopped)
     state = (
         TaskState.COMPLETED if not error else TaskState.CANCELLED if error.code == Code.CANCELLED else TaskState.FAILED
     )
@@ -97,14 +103,15 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Move:
     result = error.partial_output if error else output
     payload = result if result is None or isinstance(result, Raw) else jsontext.raw(result)
     events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error)}, payload))
-    if usage and task.usage and outcome.provenance:  # a gateway before us must see all attempts' usage
-        outcome.provenance.tokens_used, outcome.provenance.cost_usd = usage.total_tokens, usage.cost_usd
+    provenance = outcome.provenance
+    if usage and task.usage and provenance:  # a gateway before us must see all attempts' usage
+        provenance = replace(provenance, tokens_used=usage.total_tokens, cost_usd=usage.cost_usd)
     ending = replace(
         task,
         state=state,
         output=output,
         error=error,
-        provenance=outcome.provenance,
+        provenance=provenance,
         usage=usage,
         warnings=tuple(turn.warnings),
         ended_at=events[-1].at,
@@ -119,16 +126,16 @@ def used(task: Task, usage: Usage | None, provenance: Provenance | None) -> Ledg
     return LedgerLine(task.caller, task.delegate, source[:256], model and model[:256], usage)
 
 
-def _close_attempt(task: Task, error: Failure | None, sent: bool) -> Task:
-    attempt = replace(task.attempts[-1], ended_at=clock.now(), error=_brief(error), sent=sent)
+def _close_attempt(task: Task, error: Failure | None, sent: bool, stopped: bool | None = None) -> Task:
+    attempt = replace(task.attempts[-1], ended_at=clock.now(), error=_brief(error), sent=sent, stopped=stopped)
     return replace(task, attempts=(*task.attempts[:-1], attempt))
 
 
 def _fail_open_tool_calls(turn: Turn) -> list[NewEvent]:
     events = []
     for call in turn.open_tool_calls():
-        call.status = "failed"
-        events.append(event(Kind.TOOL_CALL_UPDATE, {"id": call.id, "status": "failed"}))
+        turn.add(Kind.TOOL_CALL_UPDATE, update := {"id": call.id, "status": "failed"})
+        events.append(event(Kind.TOOL_CALL_UPDATE, update))
     return events
 
 

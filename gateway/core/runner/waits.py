@@ -2,87 +2,108 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gateway.config.schema import Limits
-from gateway.core.node import STORE_RETRY_SECS
-from gateway.core.runner.journal import Journal
-from gateway.core.runner.spending import Terms
+from gateway.core.runner.stops import SHUTDOWN, Stop, Stopped, StopReason
 from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.states import TaskState
-from gateway.model.vocabulary import Failure
-from gateway.store.engine.database import StoreUnavailable
+from gateway.model.tasks import Task
+from gateway.routing import contracts
+from gateway.store.engine.database import RETRY_SECS, StoreUnavailable
 
 T = TypeVar("T")
 
-RESTARTED = failure(Code.INTERRUPTED, "the gateway stopped while the task ran; some or all of its work may be done")
-CONTRACT_OVERDUE = "the contract's deadline passed"
-_RAN_TOO_LONG, _WAITED_TOO_LONG = "it ran for {:g} s (limits.task_secs)", "it waited {:g} s (limits.queue_secs)"
+
+class Abandoned(Exception):
+    """The store is failing, and this node cannot wait for it any longer."""
 
 
-class Stopped(Exception):
-    def __init__(self, reason: Failure) -> None:
-        self.reason = reason
+class Deadline(NamedTuple):
+    secs_left: float
+    reason: StopReason
+    message: str
+    limit: float = 0  # for the message
+
+    @property
+    def stop(self) -> Stop:
+        return Stop(self.reason, failure(Code.DEADLINE_EXCEEDED, self.message.format(self.limit)))
 
 
-class LeftInStore(Exception):
-    """This node is done with the task, which the next holder takes up as it is stored."""
-
-
-class Patience:
-    """Only waits are ever interrupted, and never a commit that moves the task."""
-
-    def __init__(self, limits: Limits, journal: Journal, terms: Terms) -> None:
-        self.stop: Failure | None = None
-        self.parked = False  # it is to start nothing more
-        self.abandoned = False  # this node may hold it no longer
+class Waits:
+    def __init__(self, limits: Limits) -> None:
+        self.stop: Stop | None = None  # the first that was asked for
         self._limits = limits
-        self._journal = journal
-        self._terms = terms
+        self._parked = False
+        self._abandoned = False
         self._waiting: asyncio.Timeout | None = None
+        self._waits_queued = False
 
-    def interrupt(self) -> None:
-        if self._waiting and not self._waiting.expired():
-            self._waiting.reschedule(0)
+    def request_stop(self, stop: Stop) -> None:
+        self.stop = self.stop or stop
+        self._interrupt()
 
-    def time_left(self) -> tuple[float, str]:
-        """The seconds that the task has left as it is now, queued or running, and what to say when they are up."""
-        task = self._journal.task
-        if running := task.state == TaskState.RUNNING:
-            since, limit, overdue = task.attempts[-1].started_at, self._limits.task_secs, _RAN_TOO_LONG
+    def park(self) -> None:
+        """No further attempt is to start."""
+        self._parked = True
+        if self._waits_queued:
+            self._interrupt()
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self.request_stop(SHUTDOWN)
+
+    def deadline(self, task: Task) -> Deadline:
+        """The nearer of its contract's and of the limit for the state that it is in."""
+        now, running = clock.now(), task.state == TaskState.RUNNING
+        if running:
+            since, limit = task.attempts[-1].started_at, self._limits.task_secs
         else:
-            since = (task.attempts and task.attempts[-1].ended_at) or task.created_at
-            limit, overdue = self._limits.queue_secs, _WAITED_TOO_LONG
-        secs, contract_secs = limit - (clock.now() - since).total_seconds(), self._terms.secs_left(running=running)
+            since, limit = (task.attempts and task.attempts[-1].ended_at) or task.created_at, self._limits.queue_secs
+        secs = limit - (now - since).total_seconds()
+        contract_secs = contracts.secs_left(task.contract, now, running=running) if task.contract else None
         if contract_secs is not None and contract_secs <= secs:
-            return contract_secs, CONTRACT_OVERDUE
-        return secs, overdue.format(limit)
+            return Deadline(contract_secs, StopReason.TERMS, "the contract's deadline passed")
+        message = "it ran for {:g} s (limits.task_secs)" if running else "it waited {:g} s (limits.queue_secs)"
+        return Deadline(secs, StopReason.TIMEOUT, message, limit)
+
+    async def while_queued(self, task: Task, wait: Callable[[], Awaitable[T]]) -> T:
+        """Raises `Stopped`."""
+        deadline = self.deadline(task)
+        if not (self.stop or self._parked):
+            self._waits_queued = True
+            try:
+                async with asyncio.timeout(deadline.secs_left) as self._waiting:
+                    return await wait()
+            except TimeoutError:
+                pass
+            finally:
+                self._waiting, self._waits_queued = None, False
+        raise Stopped(self.stop or (SHUTDOWN if self._parked else deadline.stop))
+
+    async def while_running(self, task: Task, wait: Callable[[], Awaitable[T]]) -> T:
+        """Raises `Stopped`."""
+        deadline = self.deadline(task)
+        try:
+            async with asyncio.timeout(0 if self.stop else deadline.secs_left) as self._waiting:
+                return await wait()
+        except TimeoutError:
+            self.stop = self.stop or deadline.stop
+            raise Stopped(self.stop) from None
+        finally:
+            self._waiting = None
 
     async def insist(self, use_store: Callable[[], Awaitable[T]]) -> T:
-        """What has happened must be stored, so wait for the store to come back."""
+        """What has happened must be stored, so wait for the store to come back. Raises `Abandoned`."""
         while True:
             try:
                 return await use_store()
             except StoreUnavailable:
-                if self.abandoned:
-                    raise LeftInStore from None
-                await asyncio.sleep(STORE_RETRY_SECS)
+                if self._abandoned:
+                    raise Abandoned from None
+                await asyncio.sleep(RETRY_SECS)
 
-    async def while_queued(self, wait: Callable[[], Awaitable[T]]) -> T:
-        secs, overdue = self.time_left()
-        try:
-            if not (self.stop or self.parked):
-                return await self.until_stopped(wait, secs)
-        except TimeoutError:
-            pass
-        if self.parked and self.stop in (None, RESTARTED):
-            raise LeftInStore
-        raise Stopped(self.stop or failure(Code.DEADLINE_EXCEEDED, overdue))
-
-    async def until_stopped(self, wait: Callable[[], Awaitable[T]], secs: float) -> T:
-        try:
-            async with asyncio.timeout(0 if self.stop else secs) as self._waiting:
-                return await wait()
-        finally:
-            self._waiting = None
+    def _interrupt(self) -> None:
+        if self._waiting and not self._waiting.expired():
+            self._waiting.reschedule(0)

@@ -1,54 +1,24 @@
 """Telling webhooks of questions and endings. Tasks only store the notices, and never wait for their delivery."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 import aiohttp
 import structlog
-from msgspec.structs import replace
 
 from gateway import metrics
 from gateway.background import Background
 from gateway.config.schema import Config, Webhook
 from gateway.core.feeds import Feeds
 from gateway.links import webhook as outbound
-from gateway.model.events import Kind, NewEvent
-from gateway.model.tasks import Task
 from gateway.store import outbox
 from gateway.store.engine.database import NOTICES, Database, StoreUnavailable
 from gateway.store.outbox import Notice
-from protocol import jsontext
-from protocol.ids import new_id
 
 log = structlog.get_logger()
 _AT_ONCE = 32
 _IDLE_SECS = 1
 _LONGEST_RETRY_SECS, _LONGEST_REST_SECS = 300, 10
-_TEXT_CHARS = 2000
-
-
-def notices_of(config: Config, task: Task, events: Sequence[NewEvent]) -> list[Notice]:
-    return [
-        Notice(webhook.name, new_id(), jsontext.encode({"type": event.kind, "timestamp": event.at, "data": data}))
-        for webhook in config.webhooks
-        if webhook.callers is None or task.caller in webhook.callers
-        for event, data in _news(task, events)
-        if event.kind in webhook.events
-    ]
-
-
-def _news(task: Task, events: Sequence[NewEvent]) -> Iterator[tuple[NewEvent, dict[str, Any]]]:
-    """Enough to act on, and no input or output."""
-    where = {"caller": task.caller, "session": task.session, "task": task.id, "delegate": task.delegate}
-    for event in events:
-        if asked := event.opens:
-            about = {"question": asked.id, "kind": asked.kind, "text": asked.text[:_TEXT_CHARS]}
-            yield event, where | about | {"expires_at": asked.expires_at}
-        elif event.kind == Kind.TASK_ENDED:
-            error = task.error and replace(task.error, message=task.error.message[:_TEXT_CHARS], partial_output=None)
-            yield event, where | {"skill": task.skill, "state": task.state, "error": error, "usage": task.usage}
 
 
 class Webhooks:

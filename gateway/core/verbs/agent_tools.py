@@ -7,11 +7,10 @@ from typing import Any
 
 from gateway.config.schema import Caller, Config
 from gateway.core.dispatch.delegates import Delegates
-from gateway.core.node import Node
 from gateway.core.runner.active import ActiveRuns
+from gateway.core.runner.questions import QuestionDesk, how_closed
 from gateway.core.runner.run import Run
 from gateway.core.verbs.forks import Forks
-from gateway.core.verbs.questions import how_closed, wait_until_closed
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.tasks import Arrival, Tasks
 from gateway.model.api import ContinueRequest, TaskRequest
@@ -20,6 +19,7 @@ from gateway.model.history import output_text
 from gateway.model.questions import Ask, Question
 from gateway.model.states import QuestionState, TaskState
 from gateway.model.tasks import Origin, Task, scope_of
+from gateway.store.engine.database import Database
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import questions
 from protocol import jsontext
@@ -28,22 +28,24 @@ from protocol import jsontext
 class AgentTools:
     def __init__(
         self,
-        node: Node,
         config: Config,
+        database: Database,
+        desk: QuestionDesk,
         delegates: Delegates,
         sessions: Sessions,
         tasks: Tasks,
         forks: Forks,
         runs: ActiveRuns,
     ) -> None:
-        self._node = node
-        self._limits = node.limits
         self._config = config
+        self._database = database
+        self._desk = desk
         self._delegates = delegates
         self._sessions = sessions
         self._tasks = tasks
         self._forks = forks
         self._runs = runs
+        self._limits = config.limits
 
     def running(self, delegate: str, scope: str) -> Run:
         for run in self._runs.all():
@@ -56,7 +58,7 @@ class AgentTools:
         question = await self._question(run, text, options, question_id)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._limits.tool_wait_secs):
-                question = await wait_until_closed(self._node, question)
+                question = await self._desk.until_closed(question)
         if question.state == QuestionState.OPEN:
             return {"status": "pending", "question_id": question.id, "next": "call ask_human with this question_id"}
         if question.answer and question.answer.values:
@@ -68,15 +70,14 @@ class AgentTools:
         depth, count = (task.origin.depth, task.origin.continuations + 1) if task.origin else (0, 1)
         if count > self._limits.continuations:
             raise Refusal(Code.LOOP_DETECTED, f"this work has continued {count - 1} times (limits.continuations)")
-        once = (
-            "continue-" + hashlib.sha256(task.id.encode()).hexdigest()[:24]
-        )  # so a second call starts no second frame
+        # Made from the task's id, so that a second call starts no second frame.
+        once = "continue-" + hashlib.sha256(task.id.encode()).hexdigest()[:24]
         request = ContinueRequest(jsontext.raw(prompt), seed, once, task.skill)
         origin = Origin(task.id, "continue_as", depth, count)
         following = await self._forks.continue_(
             self._caller(task), task.session, request, task.delegate, origin, run.traceparent
         )
-        run.journal.note(following)
+        run.reporter.note_child(following)
         return {"status": "scheduled", "frame": following.frame, "next": "end your turn now; the work goes on there"}
 
     async def delegate(self, run: Run, order: TaskRequest | None, task_id: str | None) -> dict[str, Any]:
@@ -84,7 +85,7 @@ class AgentTools:
         child = await (self._start_child(run, caller, order) if order else self._tasks.get(caller, task_id or ""))
         if child.origin is None or child.origin.task != run.task.id:
             raise Refusal(Code.TASK_NOT_FOUND, f"this task has no child {child.id!r}")
-        with run.journal.waiting():
+        with run.reporter.waiting():
             child = await self._tasks.wait(child, self._limits.tool_wait_secs)
         if not child.ended:
             return {"status": "pending", "task_id": child.id, "next": "call delegate with this task_id"}
@@ -100,20 +101,18 @@ class AgentTools:
 
     async def _question(self, run: Run, text: str, options: list[str], question_id: str | None) -> Question:
         if question_id:
-            question = run.journal.open_questions.get(question_id)
-            question = question or await self._node.database.read(questions.find, question_id)
+            question = run.reporter.open_questions.get(question_id)
+            question = question or await self._database.read(questions.find, question_id)
             if question is None or question.session != run.task.session:
                 raise Refusal(Code.QUESTION_NOT_FOUND, "this session has no such question")
             return question
         if not text.strip():
             raise Refusal(Code.INVALID_MESSAGE, "give a question, or the question_id of a pending one")
-        if same := [question for question in run.journal.open_questions.values() if question.text == text]:
+        if same := [question for question in run.reporter.open_questions.values() if question.text == text]:
             return same[0]
         field = {"type": "string", **({"enum": options} if options else {})}
         schema = {"type": "object", "properties": {"answer": field}, "required": ["answer"]}
-        question = run.journal.open_question(Ask(kind="input", text=text, schema=schema))
-        self._node.background.start(run.journal.answer_to(question))
-        return question
+        return run.reporter.ask_aside(Ask(kind="input", text=text, schema=schema))
 
     async def _start_child(self, run: Run, caller: Caller, order: TaskRequest) -> Task:
         parent, session = run.task, self._sessions.draft(caller, title=f"for task {run.task.id}")
@@ -121,7 +120,7 @@ class AgentTools:
         if parent.contract and parent.contract.policy.max_delegation_depth == 0:
             raise Refusal(Code.FORBIDDEN, "the contract's max_delegation_depth allows no further delegation")
         chosen, _ = await self._delegates.choose(order.skill, order.delegate, session, parent.hops)
-        if chosen.kind == "acp":
+        if chosen.traits.takes_process:
             parents = {(one.task.caller, one.task.origin.task) for one in self._runs.all() if one.task.origin}
             waiting = {key for key in parents if self._runs.get(*key)} | {(parent.caller, parent.id)}
             if len(waiting) >= self._limits.agent_processes:
@@ -132,10 +131,10 @@ class AgentTools:
         async def enter(cached: bool) -> Entry:
             return Entry(session, new=True)
 
-        pinned = TaskRequest(order.skill, order.input, delegate=chosen.name, contract=run.terms.remainder())
+        pinned = TaskRequest(order.skill, order.input, delegate=chosen.name, contract=run.contract_left)
         arrival = Arrival(origin=Origin(parent.id, "delegate", depth), hops=parent.hops, traceparent=run.traceparent)
         child = await self._tasks.submit(caller, pinned, arrival, enter)
-        run.journal.note(child)
+        run.reporter.note_child(child)
         return child
 
     def _caller(self, task: Task) -> Caller:

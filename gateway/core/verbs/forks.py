@@ -1,16 +1,18 @@
 """Starting a fresh context: in a new session, or within the same one."""
 
-from gateway.config.schema import Caller
+from gateway.config.schema import Caller, Limits
+from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.dispatch.delegates import Delegates
-from gateway.core.node import Node
 from gateway.core.verbs.ids import check_ids
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.tasks import Arrival, Tasks
+from gateway.core.workspaces import Workspaces
 from gateway.model.api import ContinueRequest, ForkRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.history import transcript
 from gateway.model.sessions import Frame, Parent, Said, Session, SessionRecord
 from gateway.model.tasks import Origin, Task
+from gateway.store.engine.database import Database
 from gateway.store.sessions import history, sessions
 from protocol import jsontext
 from protocol.ids import new_id
@@ -22,15 +24,26 @@ _SUMMARISE = (
 
 
 class Forks:
-    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, tasks: Tasks) -> None:
-        self._node = node
+    def __init__(
+        self,
+        limits: Limits,
+        database: Database,
+        remote_calls: RemoteCalls,
+        workspaces: Workspaces,
+        delegates: Delegates,
+        sessions: Sessions,
+        tasks: Tasks,
+    ) -> None:
+        self._limits = limits
+        self._database = database
+        self._workspaces = workspaces
         self._delegates = delegates
         self._sessions = sessions
         self._tasks = tasks
-        self._fork_on = node.remote_calls.portable("fork", self._fork)
+        self._fork_on = remote_calls.portable("fork", self._fork)
 
     async def fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
-        check_ids(self._node.limits.id_chars, id=request.id)
+        check_ids(self._limits.id_chars, id=request.id)
         parent = await self._sessions.visible(caller, parent_id)
         self._delegates.check_exists(request.delegate)
         self._sessions.check_project(caller, parent.project)
@@ -38,7 +51,7 @@ class Forks:
 
     async def _fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
         parent = await self._sessions.get(caller, parent_id)
-        told, head = await self._node.database.read(history.for_fork, parent.id, self._node.limits.context_bytes)
+        told, head = await self._database.read(history.for_fork, parent.id, self._limits.context_bytes)
         child = self._sessions.draft(
             caller,
             request.id,
@@ -61,10 +74,10 @@ class Forks:
             if request.mode == "summary" and seed:
                 await self._summarise(caller, ready, seed, parent.skill)
                 return True
-            return await self._node.database.write(sessions.create, ready, Frame(0, seed))
+            return await self._database.write(sessions.create, ready, Frame(0, seed))
 
         # A merge must not remove its files while they are copied.
-        async with self._node.workspaces.lock("session", parent.id):
+        async with self._workspaces.lock("session", parent.id):
             return await self._sessions.open(child, await self._sessions.visible(caller, parent.id), store)
 
     async def continue_(
@@ -86,7 +99,7 @@ class Forks:
             return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
 
         task = await self._tasks.submit(caller, order, Arrival(origin=origin, traceparent=traceparent), enter)
-        if not task.frame or (await self._node.database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
+        if not task.frame or (await self._database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task.id!r} exists, and did not start a frame with this seed")
         return task
 

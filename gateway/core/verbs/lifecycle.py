@@ -8,17 +8,17 @@ import structlog
 from msgspec.structs import replace
 
 from gateway.config.schema import Caller
+from gateway.core.cluster.cluster import Cluster
 from gateway.core.dispatch.delegates import Delegates
-from gateway.core.node import Node
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.sessions import Sessions
+from gateway.core.workspaces import Workspaces
 from gateway.model import clock
 from gateway.model.api import MergeRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import Session, SessionRecord, session_scope
 from gateway.model.workspaces import MergePlan
-from gateway.store.cluster import claims
-from gateway.store.engine.database import StoreUnavailable
+from gateway.store.engine.database import Database, StoreUnavailable
 from gateway.store.sessions import conversations, merges, sessions
 from gateway.store.tasks import stop_requests
 from gateway.workspaces import merging
@@ -28,19 +28,27 @@ _CLOSE_LINKS_SECS = 10
 
 
 class Lifecycle:
-    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: ActiveRuns) -> None:
-        self._database = node.database
-        self._workspaces = node.workspaces
+    def __init__(
+        self,
+        database: Database,
+        cluster: Cluster,
+        workspaces: Workspaces,
+        delegates: Delegates,
+        sessions: Sessions,
+        runs: ActiveRuns,
+    ) -> None:
+        self._database = database
+        self._cluster = cluster
+        self._workspaces = workspaces
         self._delegates = delegates
         self._sessions = sessions
         self._runs = runs
+        self._peers = cluster.peers
         self._unsettled = True  # a merge may have been cut short, by a crash or by the store
-        self._peers = node.peers
-        self._feeds = node.feeds
-        self._resume_on = node.remote_calls.portable("resume", self._resume)
-        self._close_on = node.remote_calls.portable("close", self._close)
-        self._merge_on = node.remote_calls.portable("merge", self._merge)
-        self._close_links_on = node.remote_calls.portable("close_links", self._close_own_links, _CLOSE_LINKS_SECS)
+        self._resume_on = cluster.remote_calls.portable("resume", self._resume)
+        self._close_on = cluster.remote_calls.portable("close", self._close)
+        self._merge_on = cluster.remote_calls.portable("merge", self._merge)
+        self._close_links_on = cluster.remote_calls.portable("close_links", self._close_own_links, _CLOSE_LINKS_SECS)
 
     async def resume(self, caller: Caller, session_id: str, delegate: str | None) -> Session:
         """Reopen it, on another delegate if one is named. Its next task opens the link."""
@@ -85,10 +93,9 @@ class Lifecycle:
             if worktree and not force:
                 await self._workspaces.aside(worktree.refuse_if_unmerged)
             await self._database.write(sessions.close, record, caller.name, force)
-            await self._runs.stop(self._runs.of_session(record.id), stop_requests.SESSION_CLOSED)
-            if self._peers.shared:
-                is_idle = partial(self._database.read, sessions.is_idle, record.id)
-                await self._feeds.until(record.id, is_idle, self._runs.stopping_secs)
+            await self._runs.cancel(self._runs.of_session(record.id), stop_requests.SESSION_CLOSED)
+            is_idle = partial(self._database.read, sessions.is_idle, record.id)
+            await self._cluster.wait_for_others(record.id, is_idle, self._runs.stopping_secs)
             await self.close_links(record.id)
             if worktree:
                 try:
@@ -140,8 +147,7 @@ class Lifecycle:
 
     async def close_links(self, session_id: str) -> None:
         """On the nodes that have them; best effort."""
-        homes = await self._database.read(claims.homes_of, session_scope(session_id)) if self._peers.shared else ()
-        for node in list[str | None](filter(self._peers.is_up, homes)) or [None]:
+        for node in await self._cluster.nodes_with(session_scope(session_id)):
             with suppress(Refusal):
                 await self._close_links_on(node, session_id)
 

@@ -6,9 +6,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from gateway.config.schema import Caller
-from gateway.core.node import Node
+from gateway.config.schema import Caller, Limits
+from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.verbs.sessions import Sessions
+from gateway.core.workspaces import Workspaces
 from gateway.model.api import Page, Proposals
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Artifact, Diff, WorkspaceRecord
@@ -18,14 +19,14 @@ _PIECE_BYTES = 2**20
 
 
 class Reviews:
-    def __init__(self, node: Node, sessions: Sessions) -> None:
-        self._limits = node.limits
-        self._workspaces = node.workspaces
+    def __init__(self, limits: Limits, remote_calls: RemoteCalls, workspaces: Workspaces, sessions: Sessions) -> None:
+        self._limits = limits
+        self._workspaces = workspaces
         self._sessions = sessions
-        self._diff_on = node.remote_calls.portable("diff", self._diff)
-        self._proposals_on = node.remote_calls.portable("proposals", self._proposals)
-        self._artifacts_on = node.remote_calls.portable("artifacts", self._artifacts)
-        self._piece_on = node.remote_calls.portable("piece", self._piece)
+        self._diff_on = remote_calls.portable("diff", self._diff)
+        self._proposals_on = remote_calls.portable("proposals", self._proposals)
+        self._artifacts_on = remote_calls.portable("artifacts", self._artifacts)
+        self._piece_on = remote_calls.portable("piece", self._piece)
 
     async def diff(self, caller: Caller, session_id: str) -> Diff:
         return await self._diff_on(await self._host(caller, session_id), caller, session_id)

@@ -10,11 +10,11 @@ from msgspec.structs import asdict, replace
 
 from gateway.config.presets import NO_PRESET, Preset
 from gateway.config.schema import Caller, Config
+from gateway.core.cluster.cluster import Cluster
 from gateway.core.dispatch.delegates import Delegates
-from gateway.core.node import Node
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.ids import check_ids, id_fault
-from gateway.core.workspaces import described
+from gateway.core.workspaces import Workspaces, described
 from gateway.model import clock
 from gateway.model.api import Page, Seed, SessionChanges, SessionRequest
 from gateway.model.codes import Code, Refusal
@@ -22,7 +22,7 @@ from gateway.model.events import Kind, event
 from gateway.model.history import Message, size_of
 from gateway.model.sessions import Frame, Purpose, Said, Session, SessionRecord, session_scope
 from gateway.model.workspaces import WorkspaceRecord
-from gateway.store.engine.database import StoreUnavailable
+from gateway.store.engine.database import Database, StoreUnavailable
 from gateway.store.sessions import events, history, sessions, views
 from protocol import jsontext
 from protocol.ids import new_id
@@ -35,15 +35,25 @@ _CACHE_BYTES = 16 * 2**20
 
 
 class Sessions:
-    def __init__(self, node: Node, config: Config, delegates: Delegates, runs: ActiveRuns) -> None:
-        self._node = node
-        self._database = node.database
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        cluster: Cluster,
+        workspaces: Workspaces,
+        delegates: Delegates,
+        runs: ActiveRuns,
+    ) -> None:
         self._config = config
+        self._database = database
+        self._workspaces = workspaces
         self._delegates = delegates
         self._runs = runs
+        self._limits = config.limits
+        self._peers = cluster.peers
         self._records = LRUCache[str, SessionRecord](_CACHE_BYTES, lambda record: len(jsontext.encode(record)) + 1000)
-        self._create_on = node.remote_calls.portable("create", self._create)
-        self._status_on = node.remote_calls.portable("status", node.workspaces.status, _STATUS_SECS)
+        self._create_on = cluster.remote_calls.portable("create", self._create)
+        self._status_on = cluster.remote_calls.portable("status", workspaces.status, _STATUS_SECS)
 
     def draft(self, caller: Caller, id: str | None = None, **facts: Any) -> SessionRecord:
         """A session that is not stored yet."""
@@ -55,7 +65,7 @@ class Sessions:
 
     async def open_channel(self, caller: Caller, wanted_id: str, idle_secs: float) -> str:
         """Open a session for unrelated tasks, under the wanted id unless that is taken or unfit."""
-        fit_id = None if id_fault(wanted_id, self._node.limits.id_chars) else wanted_id
+        fit_id = None if id_fault(wanted_id, self._limits.id_chars) else wanted_id
         session = self.draft(caller, fit_id, purpose=Purpose.CHANNEL, idle_secs=idle_secs)
         while not await self._database.write(sessions.create, session):
             session = replace(session, id=new_id())
@@ -63,19 +73,19 @@ class Sessions:
         return session.id
 
     async def create(self, caller: Caller, request: SessionRequest) -> Session:
-        check_ids(self._node.limits.id_chars, id=request.id)
+        check_ids(self._limits.id_chars, id=request.id)
         _check_description(request.title, request.labels)
         self.check_project(caller, request.project)
         self._delegates.check_exists(request.delegate)
         needs_one = request.project or self.preset(request.preset).workspace != "none"
-        host = self._node.peers.host_for(request.project, request.delegate) if needs_one else None
+        host = self._peers.host_for(request.project, request.delegate) if needs_one else None
         return await self._create_on(host, caller, request)
 
     def host_for(self, session: SessionRecord, delegate: str | None) -> str | None:
         """The node with its workspace, or the one that should make its next."""
         if session.workspace:
             return session.workspace.node
-        return self._node.peers.host_for(session.project, delegate or session.delegate) if session.project else None
+        return self._peers.host_for(session.project, delegate or session.delegate) if session.project else None
 
     async def _create(self, caller: Caller, request: SessionRequest) -> Session:
         seed = self.read_seed(request.seed, request.instructions)
@@ -97,10 +107,10 @@ class Sessions:
         self, draft: SessionRecord, parent: SessionRecord | None, store: Callable[[SessionRecord], Awaitable[bool]]
     ) -> Session:
         """Give a new session its preset and workspace, then `store` it. A known id gives the session that has it."""
-        workspaces, preset = self._node.workspaces, self.preset(draft.preset)
+        workspaces, preset = self._workspaces, self.preset(draft.preset)
         async with workspaces.lock("new", draft.id):
             if is_new := not await self._database.read(sessions.find, draft.id):
-                limit = self._node.limits.workspaces_per_caller
+                limit = self._limits.workspaces_per_caller
                 needs_one = draft.project or preset.workspace != "none"
                 if needs_one and await self._database.read(sessions.count_lasting, draft.caller, _NEVER_SECS) >= limit:
                     raise Refusal(Code.RATE_LIMITED, f"{limit} workspaces are open (limits.workspaces_per_caller)")
@@ -128,7 +138,7 @@ class Sessions:
 
     def read_seed(self, seed: Seed | None, instructions: str | None = None) -> list[Said]:
         messages = [] if not seed else [Said("user", seed)] if isinstance(seed, str) else seed
-        if size_of(messages) + len((instructions or "").encode()) > (limit := self._node.limits.context_bytes):
+        if size_of(messages) + len((instructions or "").encode()) > (limit := self._limits.context_bytes):
             raise Refusal(Code.TOO_LARGE, f"the seed and instructions pass {limit} bytes (limits.context_bytes)")
         return messages
 
@@ -182,7 +192,7 @@ class Sessions:
         if session.workspace is None:
             gone = "its worktree was removed when it was closed" if session.project else "it has no project or preset"
             raise Refusal(Code.NO_WORKSPACE, f"this session has no workspace: {gone}")
-        if message := await self._node.workspaces.restore(session.workspace):
+        if message := await self._workspaces.restore(session.workspace):
             warning = event(Kind.WARNING, {"code": "WORKSPACE_REBUILT", "message": message})
             await self._database.write(events.append, session.id, None, [warning])
             if not self._runs.of_session(session.id):  # an idle agent is still in the deleted folder
@@ -198,7 +208,7 @@ class Sessions:
     def check_project(self, caller: Caller, name: str | None) -> None:
         if name is None:
             return
-        if name not in (usable := self._node.peers.projects_of(caller)):
+        if name not in (usable := self._peers.projects_of(caller)):
             known = ", ".join(usable) or "none"
             raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {name!r:.300}; it has: {known}")
 

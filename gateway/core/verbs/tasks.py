@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from gateway import traces
 from gateway.background import parse_aside
-from gateway.config.schema import Caller
+from gateway.config.schema import Caller, Limits
+from gateway.core.access.quotas import Quotas
+from gateway.core.cluster.cluster import Cluster
 from gateway.core.dispatch.delegates import Delegates
-from gateway.core.node import Node
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.ids import check_ids
 from gateway.core.verbs.sessions import Sessions
@@ -23,7 +24,7 @@ from gateway.model.states import TaskState
 from gateway.model.tasks import Origin, Task
 from gateway.model.vocabulary import SEMANTIC_FRAME, TEXT, Contract
 from gateway.store import nonces
-from gateway.store.engine.database import StoreUnavailable, end_of
+from gateway.store.engine.database import Database, StoreUnavailable, end_of
 from gateway.store.nonces import Nonce
 from gateway.store.sessions.sessions import Entry, Stale
 from gateway.store.tasks import stop_requests, tasks, writes
@@ -48,16 +49,29 @@ class Arrival(Struct, frozen=True, kw_only=True):
 
 
 class Tasks:
-    def __init__(self, node: Node, delegates: Delegates, sessions: Sessions, runs: ActiveRuns) -> None:
-        self._node = node
-        self._database = node.database
+    def __init__(
+        self,
+        gateway_id: str,
+        limits: Limits,
+        database: Database,
+        cluster: Cluster,
+        quotas: Quotas,
+        delegates: Delegates,
+        sessions: Sessions,
+        runs: ActiveRuns,
+    ) -> None:
+        self._gateway_id = gateway_id
+        self._limits = limits
+        self._database = database
+        self._cluster = cluster
+        self._quotas = quotas
         self._delegates = delegates
         self._sessions = sessions
         self._runs = runs
 
     async def submit(self, caller: Caller, request: TaskRequest, arrival: Arrival, enter: Enter | None = None) -> Task:
         """Store a task and start it, or find it if its id is known."""
-        check_ids(self._node.limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
+        check_ids(self._limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
         task_id, cached = request.id or new_id(), True
         try:
             if arrival.objection:
@@ -94,13 +108,11 @@ class Tasks:
         """The task once it has ended, or as it is after `secs`."""
         if task.ended or not secs:
             return task
-        deadline, shared = time.monotonic() + secs, self._node.peers.shared
-        run = self._runs.holding(task)
-        if run and (not await run.finished.wait(secs) or run.task.ended or not shared):
+        deadline, run = time.monotonic() + secs, self._runs.holding(task)
+        if run and (not await run.finished.wait(secs) or run.task.ended):
             return replace(run.task, input=task.input)
-        if shared:
-            has_ended = partial(self._database.read, tasks.has_ended, task)
-            await self._node.feeds.until(end_of(task.session, task.id), has_ended, deadline - time.monotonic())
+        has_ended = partial(self._database.read, tasks.has_ended, task)
+        await self._cluster.wait_for_others(end_of(task.session, task.id), has_ended, deadline - time.monotonic())
         with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
             task = await self._find(task.caller, task.id) or task
         return task
@@ -115,7 +127,7 @@ class Tasks:
             await self._database.write(stop_requests.cancel, task, reason, caller.name)
             stored = True
         if run := self._runs.holding(task):
-            await self._runs.stop([run], reason)
+            await self._runs.cancel([run], reason)
         elif stored:
             return await self.wait(task, self._runs.stopping_secs)
         if not ((task := await self.get(caller, task_id, owner)).ended or stored):
@@ -126,8 +138,10 @@ class Tasks:
         task = await self.get(caller, task_id, owner)
         if not (task.ended and any(attempt.sent for attempt in task.attempts)):
             raise Refusal(Code.TASK_NOT_ENDED, "feedback is for a task that has run and ended")
-        self._node.router.rate(task.delegate, task.skill, score, await self._database.write(tasks.rate, task, score))
-        await self._node.router.save(self._database)
+        self._delegates.router.rate(
+            task.delegate, task.skill, score, await self._database.write(tasks.rate, task, score)
+        )
+        await self._delegates.router.save(self._database)
         return replace(task, feedback=score)
 
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Task]:
@@ -144,11 +158,11 @@ class Tasks:
             raise Refusal(Code.FORBIDDEN, f"caller {caller.name} may not use the skill {request.skill!r}")
         frame = entry.frame
         session = replace(entry.session, own_context=True) if frame else entry.session
-        if self._node.id in hops:
+        if self._gateway_id in hops:
             raise Refusal(
                 Code.LOOP_DETECTED, f"the task has come round to this gateway again: {' > '.join(hops):.1000}"
             )
-        if len(hops) + (origin.depth if origin else 0) > (depth := self._node.limits.delegation_depth):
+        if len(hops) + (origin.depth if origin else 0) > (depth := self._limits.delegation_depth):
             raise Refusal(Code.LOOP_DETECTED, f"tasks may be delegated {depth} deep (limits.delegation_depth)")
         delegate, route = await self._delegates.choose(request.skill, request.delegate, session, hops)
         task = Task(
@@ -175,7 +189,7 @@ class Tasks:
             await twin.decided.wait()
             if not twin.refusal:
                 raise writes.AlreadyStored
-        self._node.quotas.admit(caller)
+        self._quotas.admit(caller)
         return await self._runs.accept(task, delegate, replace(entry, nonce=arrival.nonce) if arrival.nonce else entry)
 
     async def _find(self, caller: str, task_id: str) -> Task | None:

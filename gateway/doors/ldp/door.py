@@ -143,7 +143,7 @@ class LdpDoor:
         await self._refuse_replay(sender)
         match body:
             case ldp.TaskCancel():
-                return await self._state_of(await tasks.cancel(caller, body.task_id))
+                return await self._cancelled(await tasks.cancel(caller, body.task_id))
             case ldp.Hello():
                 return self._manifest(request)
             case ldp.SessionPropose():
@@ -177,6 +177,13 @@ class LdpDoor:
         if task.ended:
             return ldp.TaskResult(task.id, task.output, jsontext.raw(task.provenance))
         return await self._update(task, [])
+
+    async def _cancelled(self, task: Task) -> ldp.Body:
+        """A gateway before us is also told whether the work has really ended."""
+        if task.error:
+            stopped = all(attempt.stopped is not False for attempt in task.attempts)
+            return ldp.TaskFailed(task.id, jsontext.raw(task.error), extension.pack(stopped=stopped))
+        return await self._state_of(task)
 
     async def _update(self, task: Task, events: list[Event]) -> ldp.TaskUpdate:
         questions: list[Question] = []

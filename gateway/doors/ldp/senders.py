@@ -32,7 +32,7 @@ class Sender(Struct, frozen=True):
 class Senders:
     def __init__(self, gateway: Gateway, auth: Auth) -> None:
         self._config = gateway.config
-        self._shared = gateway.peers.shared
+        self._cluster = gateway.cluster
         self._auth = auth
         self._gates: dict[str, ldp.Gate] = {}
         self.reloaded()
@@ -67,7 +67,7 @@ class Senders:
             fresh = gate.admit(envelope, clock.now())
             if verifier:
                 request[_VERIFIED_WHOLE] = True
-            return Sender(caller, gate, not fresh, self._nonce(caller, envelope) if fresh and self._shared else None)
+            return Sender(caller, gate, not fresh, self._nonce(caller, envelope) if fresh else None)
         except (ldp.BadSignature, ldp.StaleMessage) as error:
             raise Refusal(Code.UNAUTHENTICATED, str(error)) from None
 
@@ -82,8 +82,8 @@ class Senders:
         if not (caller.signing_key or caller.public_key):
             return None
         once = {"id": envelope.message_id, "nonce": envelope.nonce}
-        names = tuple(f"{caller.name}\n{kind}\n{value}" for kind, value in once.items() if value)
-        return Nonce(names, 2 * self._config.limits.clock_skew_secs) if names else None
+        names = (f"{caller.name}\n{kind}\n{value}" for kind, value in once.items() if value)
+        return self._cluster.nonce(names, 2 * self._config.limits.clock_skew_secs)
 
 
 def _verifier(caller: Caller, clock_skew_secs: float) -> "Verifier":

@@ -38,7 +38,7 @@ async def whoami(call: Call[NoQuery, None]) -> CallerInfo:
     """Name the caller that this token belongs to, and the projects and presets that it may use."""
     caller, config = call.caller, call.gateway.config
     presets = [PresetInfo(preset.name, preset.workspace) for preset in config.all_presets().values()]
-    return CallerInfo(caller.name, caller.operator, call.gateway.peers.projects_of(caller), presets)
+    return CallerInfo(caller.name, caller.operator, call.gateway.cluster.peers.projects_of(caller), presets)
 
 
 @routes("POST", "/v1/sign-in/links", admits="token")
@@ -67,7 +67,7 @@ async def list_delegates(call: Call[NoQuery, None]) -> Page[DelegateStatus]:
 async def list_nodes(call: Call[NoQuery, None]) -> Page[NodeStatus]:
     """List the gateways that share this store. For operators."""
     call.caller.must_be_operator()
-    return Page(await call.gateway.membership.statuses())
+    return Page(await call.gateway.cluster.statuses())
 
 
 @routes("GET", "/v1/usage")

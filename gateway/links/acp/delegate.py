@@ -15,6 +15,7 @@ from gateway.links.acp.launcher import Launcher
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import AcpSession
 from gateway.links.acp.spares import Spares
+from gateway.links.acp.states import LinkState
 from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Recall, Worksite
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
@@ -49,8 +50,8 @@ class AcpDelegate(Delegate):
             self.breaker.forgive()
         self._spares.configure(settings)
         for session in list(self._sessions.values()):
-            session.settings = settings
-            if session in self._outdated and not session.running:
+            session.configure(settings)
+            if session in self._outdated and session.state is LinkState.IDLE:
                 session.retire()
 
     def links(self) -> list[AcpSession]:
@@ -128,7 +129,7 @@ class AcpDelegate(Delegate):
         self._sessions[scope_of(task)] = session
         if self._launcher.outdates(session.settings):  # by a reload during its start
             self._outdated.add(session)
-        session.settings = self._launcher.settings
+        session.configure(self._launcher.settings)
         self._pool.wake(session)
         try:
             yield
@@ -136,7 +137,6 @@ class AcpDelegate(Delegate):
             session.retire()
             raise
         self.breaker.seems_up("healthy")
-        session.task_count += 1
 
     @contextmanager
     def _judging(self) -> Iterator[None]:
@@ -152,7 +152,7 @@ class AcpDelegate(Delegate):
         scope = session.conversation.scope
         if self._sessions.get(scope) is not session:
             self._spares.ended(session)
-        elif session.connection.ended:
+        elif session.state.has_ended:
             del self._sessions[scope]
             self._outdated.discard(session)
             self._stopping[scope] = stopping = self._pool.stop(session)

@@ -59,8 +59,7 @@ class Launcher:
         command, environment = self._command(), self._environment()
         session = AcpSession(self.settings, self._profile, self._limits, _secrets_in(environment), self._on_change)
         try:
-            session.cwd = await asyncio.to_thread(make_folder)
-            await session.connection.process.start(command, environment, session.cwd, self._lease)
+            await session.start(command, environment, await asyncio.to_thread(make_folder), self._lease)
         except BaseException as fault:
             self._pool.slots.release()
             if isinstance(fault, OSError):
@@ -91,7 +90,7 @@ class Launcher:
             self._profile = recognise(reported_name)
         if session.profile.env != self._profile.env:  # it was started before we knew what makes it ask
             raise LinkChanged(self._unavailable("was restarted, set up to ask"))
-        session.profile = self._profile
+        session.recognise(self._profile)
 
     def _unavailable(self, cause: str) -> Failure:
         return failure(Code.UNAVAILABLE, f"agent {self.settings.name} {cause}")

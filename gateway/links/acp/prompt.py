@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from gateway.agents.known import AgentProfile
-from gateway.links.link import Journal
+from gateway.links.acp.connection import Pending
+from gateway.links.link import Reporter
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
 from gateway.model.turn import ToolCall
@@ -35,13 +36,13 @@ _RESTS = (
 
 
 class Prompt:
-    def __init__(self, journal: Journal, profile: AgentProfile) -> None:
-        self.journal = journal
+    def __init__(self, reporter: Reporter, profile: AgentProfile, response: Pending) -> None:
+        self.response = response
+        self.reporter = reporter
         self.size = 0
         self.meta: dict[str, Any] = {}
         self.denied = False
         self.calls_to_us: set[str] = set()
-        self.cancelling = False
         self._profile = profile
         self._flagged = False  # the agent marked the turn as failed
         self._message_ids: set[str] = set()
@@ -53,20 +54,20 @@ class Prompt:
 
     @property
     def silent_secs(self) -> float:
-        return self._clock() - max(self._heard_at, self.journal.waited_until)
+        return self._clock() - max(self._heard_at, self.reporter.waited_until)
 
     @property
     def may_be_silent(self) -> bool:
-        return self.journal.is_waiting or bool(self.journal.turn.open_tool_calls())
+        return self.reporter.is_waiting or bool(self.reporter.turn.open_tool_calls())
 
     def owns(self, update: dict[str, Any]) -> bool:
         """Whether an update continues a message or a tool call of this prompt."""
         if update.get("sessionUpdate") == "tool_call_update":
-            return str(update.get("toolCallId")) in self.journal.turn.tool_calls
+            return str(update.get("toolCallId")) in self.reporter.turn.tool_calls
         return str(update.get("messageId")) in self._message_ids
 
     def take(self, update: dict[str, Any]) -> None:
-        kind, emit = str(update.get("sessionUpdate")), self.journal.emit
+        kind, emit = str(update.get("sessionUpdate")), self.reporter.emit
         self._keep_meta(update)
         if isinstance(update.get("messageId"), str):
             self._message_ids.add(update["messageId"])
@@ -79,11 +80,11 @@ class Prompt:
             emit(Kind.PLAN, {"entries": messages.objects(update.get("entries"))})
         elif kind == "notice" and update.get("severity") != "info":
             said = (update.get("title"), update.get("description"))
-            self.journal.warn("AGENT_NOTICE", ": ".join(str(part) for part in said if part))
+            self.reporter.warn("AGENT_NOTICE", ": ".join(str(part) for part in said if part))
         else:
             if kind == "agent_message_chunk":
                 content = dig(update, "content", "type")
-                self.journal.warn(
+                self.reporter.warn(
                     "CONTENT_NOT_TEXT", f"the agent sent {content!s:.40} content, which is in the log only"
                 )
             emit(Kind.AGENT_UPDATE, update)
@@ -91,19 +92,19 @@ class Prompt:
     def take_tool_call(self, kind: Kind, call: dict[str, Any]) -> ToolCall:
         id = str(call.get("toolCallId"))
         known = {ours: call[theirs] for theirs, ours in _TOOL_FIELDS.items() if call.get(theirs) is not None}
-        self.journal.emit(kind, {"id": id, **known})
+        self.reporter.emit(kind, {"id": id, **known})
         if messages.calls_our_tool(call):
             self.calls_to_us.add(id)
         elif kind == Kind.TOOL_CALL:
             self.calls_to_us.discard(id)
-        return self.journal.turn.tool_calls[id]
+        return self.reporter.turn.tool_calls[id]
 
     def judge(self, response: dict[str, Any]) -> Failure | None:
         """The failure that this ending is, if any: `end_turn` does not prove success."""
         self._keep_meta(response)
-        stop_reason, turn = response.get("stopReason"), self.journal.turn
+        stop_reason, turn = response.get("stopReason"), self.reporter.turn
         if response.get("_meta"):
-            self.journal.emit(Kind.AGENT_UPDATE, {"stopReason": stop_reason, "_meta": response["_meta"]})
+            self.reporter.emit(Kind.AGENT_UPDATE, {"stopReason": stop_reason, "_meta": response["_meta"]})
         if self._flagged:
             return failure(Code.AGENT_FAILED, f"the agent reported an error: {turn.text.strip()[-500:]}")
         if stop_reason == "refusal":
@@ -113,7 +114,7 @@ class Prompt:
         if turn.is_empty:
             return failure(Code.EMPTY_RESULT, "the agent ended its turn with no text and no tool call")
         if stop_reason != "end_turn":
-            self.journal.warn(
+            self.reporter.warn(
                 "STOPPED_EARLY",
                 f"the agent stopped before it had finished ({stop_reason or 'it gave no reason'!s:.80})",
             )

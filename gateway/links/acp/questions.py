@@ -32,23 +32,23 @@ async def permit(ask: Ask, prompt: Prompt, settings: AcpDelegateSettings, has_to
     # "Always" would reach past this tool kind, so only a blanket "allow" may fall back on it.
     allowing = ("allow_once", "allow_always") if settings.permissions == "allow" else ("allow_once",)
     if rule == "ask":
-        answer = await prompt.journal.ask(ask)
+        answer = await prompt.reporter.ask(ask)
     elif rule == "allow" and (option := ask.option_of_kind(*allowing)) is not None:
         answer = Answer("allow", option)
     else:
         answer = ask.denial
         why = "by this delegate's permissions" if rule == "deny" else "as the agent offered no way to allow it once"
-        prompt.journal.warn("PERMISSION_DENIED", f"{ask.text!r:.200} was denied {why}")
+        prompt.reporter.warn("PERMISSION_DENIED", f"{ask.text!r:.200} was denied {why}")
     prompt.denied |= answer.decision == "deny"
     decided = {"tool_call": ask.tool_call["id"], "rule": rule, "decision": answer.decision, "option": answer.option}
-    prompt.journal.emit(Kind.PERMISSION, decided)
+    prompt.reporter.emit(Kind.PERMISSION, decided)
     return messages.permission_outcome(answer.option)
 
 
 async def elicit(params: dict[str, Any], prompt: Prompt) -> dict[str, Any]:
     if not isinstance(schema := params.get("requestedSchema"), dict):
-        prompt.journal.warn("QUESTION_DECLINED", "the agent asked for input in a way that is not a form")
+        prompt.reporter.warn("QUESTION_DECLINED", "the agent asked for input in a way that is not a form")
         return {"action": "decline"}
-    answer = await prompt.journal.ask(Ask(kind="input", text=str(params.get("message", "")), schema=schema))
+    answer = await prompt.reporter.ask(Ask(kind="input", text=str(params.get("message", "")), schema=schema))
     prompt.denied |= answer.decision == "deny"
     return {"action": "decline"} if answer.decision == "deny" else {"action": "accept", "content": answer.values}

@@ -15,6 +15,7 @@ from gateway.links.acp import questions
 from gateway.links.acp.connection import AgentGone, Connection, Pending
 from gateway.links.acp.meter import Meter
 from gateway.links.acp.prompt import Prompt, cause_for_rest
+from gateway.links.acp.states import LinkState
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.codes import Code, failure
@@ -42,12 +43,10 @@ class AcpSession(Link):
         """`on_change` hears when the session is released, and when its agent is gone."""
         super().__init__("", Conversation("", 0, ""), remembers=False)  # nobody's, until `assign`
         self.settings = settings
-        self.connection = Connection(
-            settings.name, limits, self._on_call, lambda: on_change(self), self._on_unreadable, secrets
-        )
+        self.connection = Connection(settings.name, limits, self._on_call, self._on_end, self._on_unreadable, secrets)
         self.profile = profile
         self.cwd = Path()
-        self.retired = False  # its end was our doing
+        self.state = LinkState.SPARE
         self._limits = limits
         self._on_change = on_change
         self._initialized: dict[str, Any] = {}
@@ -58,7 +57,6 @@ class AcpSession(Link):
         self._meter = Meter("turn", Usage())
         self._prompt: Prompt | None = None
         self._last_prompt: Prompt | None = None
-        self._response: Pending | None = None
         self._has_tools = False
         self._commands: list[dict[str, Any]] = []
         self._asking: dict[str, asyncio.Task[dict[str, Any]]] = {}  # by the id of the agent's request
@@ -78,10 +76,15 @@ class AcpSession(Link):
 
     def assign(self, task: Task, remembers: bool) -> None:
         """It is the task's until `release`, and its conversation's for good."""
-        self.running = 1
+        self._become(LinkState.LENT)
+        self.lend()
         frame = task.frame if task.context == "session" else 0
         self.caller, self.remembers = task.caller, remembers
         self.conversation = replace(self.conversation, scope=scope_of(task), frame=frame)
+
+    async def start(self, command: Sequence[str], environment: dict[str, str], cwd: Path, lease: int) -> None:
+        self.cwd = cwd
+        await self.connection.process.start(command, environment, cwd, lease)
 
     async def initialize(self) -> str:
         """Returns the name that the agent gives itself."""
@@ -130,10 +133,11 @@ class AcpSession(Link):
         if self.connection.ended:
             raise LinkChanged(self.connection.ended)
         self._warn_if_unguarded(job)
-        self._prompt = prompt = Prompt(job.journal, self.profile)
         blocks = [{"type": "text", "text": part} for part in ([job.briefing, text] if job.briefing else [text])]
         traced = {"_meta": {"traceparent": job.traceparent}} if job.traceparent else {}
-        self._response = response = self._request("session/prompt", prompt=blocks, **traced)
+        response = self._request("session/prompt", prompt=blocks, **traced)
+        self._prompt = prompt = Prompt(job.reporter, self.profile, response)
+        self._become(LinkState.PROMPTING)
         stall_secs = self._limits.stall_secs
         while not response.done():
             left = stall_secs if prompt.may_be_silent else stall_secs - prompt.silent_secs
@@ -144,34 +148,48 @@ class AcpSession(Link):
                 return outcome
             await asyncio.wait([response], timeout=left)
         await self._settle(prompt)
-        return self._outcome(job, prompt, response)
+        return self._outcome(job, prompt)
 
     async def abort(self, job: Job, reason: Failure) -> Outcome:
-        prompt, response = self._prompt, self._response
-        if prompt is None or response is None:
-            return Outcome(error=reason)
-        if not response.done():
-            prompt.cancelling = True
+        if (prompt := self._prompt) is None:
+            return Outcome(error=reason, stopped=True)
+        if (response := prompt.response).done():
+            return self._outcome(job, prompt)
+        if self.state is LinkState.PROMPTING:
+            self._become(LinkState.CANCELLING)
             self.connection.write(jsonrpc.notification("session/cancel", {"sessionId": self.conversation.upstream_id}))
             self._background.cancel()
-            await asyncio.wait([response], timeout=self._limits.cancel_secs)
+        await asyncio.wait([response], timeout=self._limits.cancel_secs)
         if not response.done():
             self.retire()
             await self.connection.process.stop()
             reason = replace(reason, message=f"{reason.message}; the agent ignored the cancel and was killed")
-        return self._outcome(job, prompt, response, reason if prompt.cancelling else None)
+        return replace(self._outcome(job, prompt, reason), stopped=True)
 
     def release(self) -> None:
-        if self._prompt:  # let go in mid-turn, so nothing that it says from here could be trusted to a task
+        if self.state is not LinkState.LENT:  # in mid-turn, so what it says next would belong to no task
             self.retire()
         self._background.cancel()
-        self.running = 0
-        self.last_used_at = clock.now()
+        self._become(LinkState.IDLE)
+        self.take_back()
         self._on_change(self)
 
     def retire(self) -> None:
-        self.retired |= not self.connection.ended
+        self._become(LinkState.RETIRED)
         self.connection.end(Code.INTERRUPTED, "was stopped")
+
+    def configure(self, settings: AcpDelegateSettings) -> None:
+        self.settings = settings
+
+    def recognise(self, profile: AgentProfile) -> None:
+        self.profile = profile
+
+    def _become(self, state: LinkState) -> None:
+        self.state = self.state.to(state)
+
+    def _on_end(self) -> None:
+        self._become(LinkState.GONE)
+        self._on_change(self)
 
     def _request(self, method: str, **params: object) -> Pending:
         return self.connection.request(method, {"sessionId": self.conversation.upstream_id, **params})
@@ -198,7 +216,7 @@ class AcpSession(Link):
         unguarded = self.profile is UNKNOWN_AGENT and not settings.mode and settings.permissions != "allow"
         if unguarded and settings.mode_warning:
             problem = f"agent {settings.name} is not known and may act without asking"
-            job.journal.warn("UNKNOWN_AGENT", f"{problem}; {MODE_FIX}")
+            job.reporter.warn("UNKNOWN_AGENT", f"{problem}; {MODE_FIX}")
 
     async def _settle(self, prompt: Prompt) -> None:
         """Some agents write their last chunk just after their response."""
@@ -210,8 +228,9 @@ class AcpSession(Link):
             if prompt.size == size:
                 break
 
-    def _outcome(self, job: Job, prompt: Prompt, pending: Pending, reason: Failure | None = None) -> Outcome:
-        self._last_prompt, self._prompt = prompt, None
+    def _outcome(self, job: Job, prompt: Prompt, reason: Failure | None = None) -> Outcome:
+        self._last_prompt, self._prompt, pending = prompt, None, prompt.response
+        self._become(LinkState.LENT)
         self._background.cancel()
         if (fault := pending.exception()) is None:
             self.took(job)
@@ -222,8 +241,8 @@ class AcpSession(Link):
             raise MaybeSent(fault.error, usage)
         if isinstance(fault, jsonrpc.RpcError) and not reason:
             reason = self.connection.failure_of(fault)
-        if self._meter.reports == "last_call" and prompt.journal.turn.tool_calls:
-            prompt.journal.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
+        if self._meter.reports == "last_call" and prompt.reporter.turn.tool_calls:
+            prompt.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
         stop_reason = response.get("stopReason")
         error = reason or prompt.judge(response)
         if error and (cause := cause_for_rest(error, prompt.meta)):
@@ -265,7 +284,7 @@ class AcpSession(Link):
         if call.method not in questions.CANCELLED:
             return self.connection.write(jsonrpc.method_not_found(call))
         cancelled = questions.CANCELLED[call.method]
-        if prompt is None or prompt.cancelling:
+        if prompt is None or self.state is not LinkState.PROMPTING:
             return self.connection.write(jsonrpc.result(call, cancelled))
 
         def reply(asking: asyncio.Task[dict[str, Any]]) -> None:
@@ -282,7 +301,7 @@ class AcpSession(Link):
 
     def _on_unreadable(self) -> None:
         if self._prompt:
-            self._prompt.journal.warn("MESSAGE_UNREADABLE", "a message of the agent could not be read, and is missing")
+            self._prompt.reporter.warn("MESSAGE_UNREADABLE", "a message of the agent could not be read, and is missing")
 
     def _on_update(self, update: dict[str, Any]) -> None:
         prompt, last = self._prompt, self._last_prompt
@@ -295,7 +314,7 @@ class AcpSession(Link):
         self._meter.note(update, replayed=not (prompt or last))
         if prompt and (prompt.owns(update) or not (last and last.owns(update))):
             prompt.take(update)
-            if (used := self._meter.so_far) and used != prompt.journal.turn.usage:
-                prompt.journal.emit(Kind.USAGE, asdict(used))
+            if (used := self._meter.so_far) and used != prompt.reporter.turn.usage:
+                prompt.reporter.emit(Kind.USAGE, asdict(used))
         elif last:
-            last.journal.emit_late(update)
+            last.reporter.emit_late(update)

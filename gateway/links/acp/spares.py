@@ -9,11 +9,13 @@ from typing import NamedTuple
 import structlog
 
 from gateway.background import Background
+from gateway.backoff import backoff_secs
 from gateway.config.schema import AcpDelegateSettings
 from gateway.links.acp import folders
 from gateway.links.acp.launcher import Launcher
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import AcpSession
+from gateway.links.acp.states import LinkState
 from gateway.links.link import NotSent
 
 log = structlog.get_logger()
@@ -47,7 +49,7 @@ class Spares:
         self._is_configured = is_configured
         self._settings: AcpDelegateSettings | None = None
         self._spares: dict[AcpSession, Spare] = {}  # oldest first
-        self._pause_secs = 0.0
+        self._failures = 0  # in a row
         self._not_before = 0.0
         self._keeping = Background()
         self._chores = Background()
@@ -60,7 +62,7 @@ class Spares:
             return
         self._settings = settings
         self._drop_all()
-        self._pause_secs = self._not_before = 0
+        self._failures, self._not_before = 0, 0
         if settings.warm:
             self._keeping.start(self._keep(settings))
 
@@ -68,14 +70,14 @@ class Spares:
         """Even one that is still starting is ahead of a new one."""
         spare = self._spares.pop(next(iter(self._spares)))
         if spare.getting_ready.done():
-            self._pause_secs = 0
+            self._failures = 0
         self._not_before = max(self._not_before, time.monotonic() + _REPLACE_SECS)
         return spare
 
     def ended(self, session: AcpSession) -> None:
         if spare := self._spares.pop(session, None):
             self._chores.start(self._clear_away(spare, self._pool.stop(session)))
-            if (error := session.connection.ended) and not session.retired:
+            if (error := session.connection.ended) and session.state is LinkState.GONE:
                 self._back_off(session.settings.name, error.message)
 
     async def close(self) -> None:
@@ -123,7 +125,7 @@ class Spares:
                 if not session.settings.tools:  # they are granted to one conversation, as its session opens
                     await session.open([], None)
         except NotSent as fault:
-            if not session.connection.ended:
+            if not session.state.has_ended:
                 self._back_off(session.settings.name, fault.error.message)
             return session.retire()
         log.info("spare_ready", delegate=session.settings.name)
@@ -135,6 +137,7 @@ class Spares:
             await asyncio.to_thread(folders.discard, spare.folder)
 
     def _back_off(self, delegate: str, problem: str) -> None:
-        self._pause_secs = min(self._pause_secs * 2 or _REPLACE_SECS, _LONGEST_PAUSE_SECS)
-        self._not_before = time.monotonic() + self._pause_secs
-        log.warning("spare_failed", delegate=delegate, problem=problem, retry_secs=self._pause_secs)
+        self._failures += 1
+        secs = backoff_secs(self._failures, _REPLACE_SECS, _LONGEST_PAUSE_SECS)
+        self._not_before = time.monotonic() + secs
+        log.warning("spare_failed", delegate=delegate, problem=problem, retry_secs=secs)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from cachetools import TTLCache
 
 from gateway.links.ldp.session import LdpSession
-from gateway.model import clock
 
 _MAX_IDLE_SESSIONS = 10_000
 
@@ -56,16 +55,14 @@ class SessionCache:
         if session is None or session.forgotten:
             self._busy.pop(scope, None)
             return None
-        session.running += 1
-        session.task_count += 1
+        session.lend()
         self._busy[scope] = session
         if session.task_count == max_tasks:
             del self._busy[scope]
         return session
 
     def take_back(self, session: LdpSession) -> None:
-        session.running -= 1
-        session.last_used_at = clock.now()
+        session.take_back()
         if session.running:
             return
         scope = session.conversation.scope

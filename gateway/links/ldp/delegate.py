@@ -69,8 +69,9 @@ class LdpDelegate(Delegate):
             await self._handshakes.run(scope_of(task), lambda: self._establish(task, recall))
         return link
 
-    def rejoin(self, task: Task, attempt: Attempt) -> Link:
-        upstream = Conversation(scope_of(task), task.frame, attempt.upstream_session or "")
+    async def rejoin(self, task: Task, attempt: Attempt, handle: bytes | None) -> Link:
+        session = handle.decode() if handle is not None else attempt.upstream_session or ""  # format 1 has no handle
+        upstream = Conversation(scope_of(task), task.frame, session)
         return RejoinedSession(task.caller, upstream, False, self._peer, lambda _: None)
 
     async def refresh(self) -> None:
@@ -160,7 +161,7 @@ class LdpDelegate(Delegate):
         if peer is not self._peer:  # a reload has moved the delegate meanwhile
             return None
         session = self._session(task.caller, conversation, self.remembers(task))
-        session.blank, session.lost = True, "it no longer knows the session" if stored else None
+        session.start_blank("it no longer knows the session" if stored else None)
         self.breaker.seems_up("healthy")
         return self._cache.add(session)
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from gateway.background import Background
-from gateway.links.link import Journal
+from gateway.links.link import Reporter
 from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask
 from gateway.model.usage import Usage
@@ -32,9 +32,9 @@ Forward = Callable[[str, Answer], Awaitable[None]]
 
 
 class Progress:
-    def __init__(self, journal: Journal, most_bytes: int, forward: Forward) -> None:
-        self.after = journal.turn.upstream_seq  # the last of the other gateway's events that we have
-        self._journal = journal
+    def __init__(self, reporter: Reporter, most_bytes: int, forward: Forward) -> None:
+        self.after = reporter.turn.upstream_seq  # the last of the other gateway's events that we have
+        self._reporter = reporter
         self._bytes_left = most_bytes
         self._forward = forward
         self._polled: dict[str, Any] | None = None
@@ -49,13 +49,13 @@ class Progress:
         had_room = self._bytes_left > 0
         self._bytes_left -= len(update.gateway or update.message or "") + _EVENT_OVERHEAD_BYTES
         if had_room and self._bytes_left <= 0:
-            self._journal.warn(
+            self._reporter.warn(
                 "PROGRESS_CUT", "the delegate's updates passed limits.output_bytes; the rest are dropped"
             )
         if not added:
             data = {"progress": update.progress, "message": update.message}
             if self._bytes_left > 0 and data != self._polled:  # a poll repeats itself, while a stream may mean to
-                self._journal.emit(Kind.PROGRESS, data)
+                self._reporter.emit(Kind.PROGRESS, data)
             self._polled = data if polled else None
         for event in objects(added.get("events")):
             if isinstance(seq := event.get("seq"), int) and seq > self.after and isinstance(event.get("data"), dict):
@@ -72,7 +72,7 @@ class Progress:
         elif self._bytes_left <= 0:
             pass
         elif kind == Kind.USAGE:
-            self._journal.emit(
+            self._reporter.emit(
                 Kind.USAGE,
                 asdict(
                     salvage(
@@ -81,16 +81,18 @@ class Progress:
                 ),
             )
         elif kind == Kind.PROGRESS:
-            self._journal.emit(Kind.PROGRESS, {"progress": None, "message": None} | data | {"upstream_seq": self.after})
+            self._reporter.emit(
+                Kind.PROGRESS, {"progress": None, "message": None} | data | {"upstream_seq": self.after}
+            )
         elif kind in _RELAYED and isinstance(dig(data, _RELAYED[kind][0]), _RELAYED[kind][1]):
-            self._journal.emit(Kind(kind), data | {"upstream_seq": self.after})
+            self._reporter.emit(Kind(kind), data | {"upstream_seq": self.after})
 
     async def _ask(self, id: str, question: dict[str, Any]) -> None:
         try:
             ask = msgspec.convert(question, Ask)
         except msgspec.ValidationError:
-            return self._journal.warn("MESSAGE_UNREADABLE", "the delegate asked a question that could not be read")
-        answer = await self._journal.ask(ask)
+            return self._reporter.warn("MESSAGE_UNREADABLE", "the delegate asked a question that could not be read")
+        answer = await self._reporter.ask(ask)
         if answer.option is not None:
             return await self._forward(id, Answer(option=answer.option))
         return await self._forward(id, Answer("deny") if answer.decision == "deny" else Answer(values=answer.values))

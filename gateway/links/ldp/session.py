@@ -9,6 +9,7 @@ from msgspec import UNSET, Raw, Struct, field
 from msgspec.structs import replace
 
 from gateway.background import parse_aside
+from gateway.backoff import backoff_secs
 from gateway.config.schema import Limits
 from gateway.links.ldp.progress import Progress
 from gateway.links.ldp.transport import HttpFault, HttpRefusal, Transport
@@ -74,7 +75,7 @@ class LdpSession(Link):
         self.detached = True
 
     async def send(self, job: Job) -> Outcome:
-        progress = Progress(job.journal, self._limits.output_bytes, partial(self._forward, job))
+        progress = Progress(job.reporter, self._limits.output_bytes, partial(self._forward, job))
         try:
             return await self._see_through(job, progress)
         finally:
@@ -101,7 +102,7 @@ class LdpSession(Link):
         except NotSent as refusal:
             raise self._mend(refusal, job) from None
         if isinstance(reply, ldp.TaskUpdate):
-            await job.journal.acknowledge()
+            await job.reporter.acknowledge(self.conversation.upstream_id.encode())
             if not is_gateway:
                 progress.note(reply, polled=True)
             return await self._follow(job, progress)
@@ -122,7 +123,7 @@ class LdpSession(Link):
                     if not isinstance(reply, ldp.TaskUpdate):
                         return self._outcome(reply, job)
                     if not acknowledged:
-                        await job.journal.acknowledge()
+                        await job.reporter.acknowledge(self.conversation.upstream_id.encode())
                         acknowledged = True
                     progress.note(reply, polled=False)
         except HttpRefusal as refusal:
@@ -147,8 +148,10 @@ class LdpSession(Link):
 
     async def _follow(self, job: Job, progress: Progress) -> Outcome:
         """Poll. Another gateway holds each poll until it has new events, and sends them with its answer."""
-        pause, wait_secs = _FIRST_POLL_SECS, 0  # the first does not wait, so as to learn of open questions
+        wait_secs = 0  # the first poll does not wait, so as to learn of open questions
+        polls = 0
         while True:
+            polls += 1
             after = progress.after
             cursor = extension.pack(after=after) if self._peer.is_gateway or after else UNSET
             reply = await self._insist(ldp.TaskUpdate(job.upstream_task, None, "status_query", cursor), job, wait_secs)
@@ -156,8 +159,9 @@ class LdpSession(Link):
                 return self._outcome(reply, job)
             progress.note(reply, polled=True)
             if progress.after == after and (wait_secs or not self._peer.is_gateway):
+                pause = backoff_secs(polls, _FIRST_POLL_SECS, _LAST_POLL_SECS, factor=1.3)
                 await asyncio.sleep(_FIRST_POLL_SECS * 10 if self._peer.is_gateway else pause)
-            pause, wait_secs = min(pause * 1.3, _LAST_POLL_SECS), _LONG_POLL_SECS
+            wait_secs = _LONG_POLL_SECS
 
     async def _forward(self, job: Job, question: str, answer: Answer) -> None:
         """An answer that is repeated or late changes nothing there."""
@@ -172,12 +176,11 @@ class LdpSession(Link):
             if isinstance(reply, ldp.TaskResult):
                 return self._outcome(reply, job)
             if isinstance(reply, ldp.TaskFailed):
-                theirs = ldp.read_error(reply.error)
-                reason = replace(reason, partial_output=theirs.partial_output)
-                if self._peer.is_gateway and _MAY_GO_ON not in theirs.message:
-                    return Outcome(error=reason)
+                reason = replace(reason, partial_output=ldp.read_error(reply.error).partial_output)
+                if self._peer.is_gateway and _has_stopped(reply):
+                    return Outcome(error=reason, stopped=True)
         # Neither reference delegate stops its work, whatever it answers.
-        return Outcome(error=replace(reason, message=f"{reason.message}; {_MAY_GO_ON}"))
+        return Outcome(error=replace(reason, message=f"{reason.message}; {_MAY_GO_ON}"), stopped=False)
 
     async def close(self) -> None:
         with suppress(NotSent, MaybeSent, TimeoutError):
@@ -200,8 +203,8 @@ class LdpSession(Link):
 
     async def _insist(self, update: ldp.TaskUpdate, job: Job, wait_secs: int) -> Reply:
         """Polling is harmless, so it outlasts a delegate's restart."""
-        clock, pause = asyncio.get_running_loop().time, _FIRST_POLL_SECS
-        began = clock()
+        clock = asyncio.get_running_loop().time
+        began, failures = clock(), 0
         while True:
             try:
                 async with asyncio.timeout(_LONG_POLL_SECS + self._limits.connect_secs):
@@ -212,7 +215,8 @@ class LdpSession(Link):
                     raise MaybeSent(
                         failure(Code.INTERRUPTED, f"the delegate took the task, but now: {cause}")
                     ) from None
-            await asyncio.sleep(pause := min(pause * 2, _LAST_POLL_SECS))
+            failures += 1
+            await asyncio.sleep(backoff_secs(failures, 2 * _FIRST_POLL_SECS, _LAST_POLL_SECS))
 
     def _patience(self, fault: Exception) -> float:
         if isinstance(fault, NotSent) and fault.retry_after is None:
@@ -254,6 +258,13 @@ class LdpSession(Link):
 class RejoinedSession(LdpSession):
     async def _see_through(self, job: Job, progress: Progress) -> Outcome:
         return await self._follow(job, progress)
+
+
+def _has_stopped(reply: ldp.TaskFailed) -> bool:
+    """What another gateway says of the work behind it. Release 0.1.0 says it only in words."""
+    if isinstance(stopped := extension.unpack(reply.gateway).get("stopped"), bool):
+        return stopped
+    return _MAY_GO_ON not in ldp.read_error(reply.error).message
 
 
 def _payload(job: Job) -> Raw:

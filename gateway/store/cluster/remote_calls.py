@@ -1,4 +1,4 @@
-"""What one node asks of another. An errand is taken at most once."""
+"""What one node asks of another. A call is taken at most once."""
 
 from gateway.store.engine.database import Sql
 
@@ -7,8 +7,8 @@ def topic_for(node_or_errand: str) -> str:
     return f"\nerrand/{node_or_errand}"
 
 
-async def send(sql: Sql, errand: str, node: str, secs: float, request: bytes) -> None:
-    await sql.change("INSERT INTO errands VALUES (?, ?, clock() + ?, ?, NULL)", errand, node, secs, request)
+async def send(sql: Sql, call: str, node: str, secs: float, request: bytes) -> None:
+    await sql.change("INSERT INTO errands VALUES (?, ?, clock() + ?, ?, NULL)", call, node, secs, request)
     sql.announce(topic_for(node))
 
 
@@ -26,16 +26,16 @@ async def take(sql: Sql, node: str) -> list[tuple[str, bytes]]:
     )
 
 
-async def answer(sql: Sql, errand: str, reply: bytes) -> None:
-    await sql.change("UPDATE errands SET reply = ? WHERE id = ?", reply, errand)
-    sql.announce(topic_for(errand))
+async def answer(sql: Sql, call: str, reply: bytes) -> None:
+    await sql.change("UPDATE errands SET reply = ? WHERE id = ?", reply, call)
+    sql.announce(topic_for(call))
 
 
-async def is_answered(sql: Sql, errand: str) -> bool:
-    return bool(await sql.rows("SELECT 1 FROM errands WHERE id = ? AND reply IS NOT NULL", errand))
+async def is_answered(sql: Sql, call: str) -> bool:
+    return bool(await sql.rows("SELECT 1 FROM errands WHERE id = ? AND reply IS NOT NULL", call))
 
 
-async def collect(sql: Sql, errand: str) -> tuple[bool, bytes | None]:
+async def collect(sql: Sql, call: str) -> tuple[bool, bytes | None]:
     """Remove it, and give whether it was taken, and any reply."""
-    rows = await sql.rows("DELETE FROM errands WHERE id = ? RETURNING node IS NULL, reply", errand)
+    rows = await sql.rows("DELETE FROM errands WHERE id = ? RETURNING node IS NULL, reply", call)
     return (bool(rows[0][0]), rows[0][1]) if rows else (True, None)

@@ -9,6 +9,7 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 
 PAGE_BYTES = 4 * 2**20
+RETRY_SECS = 0.25  # between tries of a store that is failing
 # Announced like a session, whose id cannot hold a newline.
 WORK, NOTICES, NODES = "\nwork", "\nnotices", "\nnodes"
 

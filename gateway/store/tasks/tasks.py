@@ -45,6 +45,12 @@ async def input_of(sql: Sql, task: Task) -> Raw:
     return Raw(payload)
 
 
+async def handle_of(sql: Sql, task: Task) -> bytes | None:
+    """Of its acknowledged attempt. Format 1 stored none."""
+    [(handle,)] = await sql.rows("SELECT handle FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    return None if handle is None else bytes(handle)
+
+
 async def latest(sql: Sql, session: str) -> Task | None:
     """A session's newest task, without its payloads."""
     rows = await sql.rows("SELECT record FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)

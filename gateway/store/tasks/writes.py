@@ -68,6 +68,7 @@ class Step(Struct, frozen=True):
     withdraw: bool = False  # its open questions
     notices: Sequence[Notice] = ()
     budgeted: bool = False  # its caller has a budget
+    handle: bytes | None = None  # by which its attempt can be rejoined
 
 
 async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
@@ -219,6 +220,8 @@ async def _follow_up(sql: Sql, step: Step) -> None:
     task = step.task
     if step.conversation:
         await conversations.save(sql, task.delegate, step.conversation)
+    if step.handle is not None:
+        await sql.change("UPDATE tasks SET handle = ? WHERE caller = ? AND id = ?", step.handle, task.caller, task.id)
     if step.facts:
         await sessions.note_agent(sql, task.session, step.facts)
     if step.used:

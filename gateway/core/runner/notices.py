@@ -1,0 +1,37 @@
+"""What webhooks are told of a task's events."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from gateway.config.schema import Config
+from gateway.model.events import Kind, NewEvent
+from gateway.model.tasks import Task
+from gateway.store.outbox import Notice
+from protocol import jsontext
+from protocol.ids import new_id
+
+_TEXT_CHARS = 2000
+
+
+def notices_of(config: Config, task: Task, events: Sequence[NewEvent]) -> list[Notice]:
+    return [
+        Notice(webhook.name, new_id(), jsontext.encode({"type": event.kind, "timestamp": event.at, "data": data}))
+        for webhook in config.webhooks
+        if webhook.callers is None or task.caller in webhook.callers
+        for event, data in _news(task, events)
+        if event.kind in webhook.events
+    ]
+
+
+def _news(task: Task, events: Sequence[NewEvent]) -> Iterator[tuple[NewEvent, dict[str, Any]]]:
+    """Enough to act on, and no input or output."""
+    where = {"caller": task.caller, "session": task.session, "task": task.id, "delegate": task.delegate}
+    for event in events:
+        if asked := event.opens:
+            about = {"question": asked.id, "kind": asked.kind, "text": asked.text[:_TEXT_CHARS]}
+            yield event, where | about | {"expires_at": asked.expires_at}
+        elif event.kind == Kind.TASK_ENDED:
+            error = task.error and replace(task.error, message=task.error.message[:_TEXT_CHARS], partial_output=None)
+            yield event, where | {"skill": task.skill, "state": task.state, "error": error, "usage": task.usage}

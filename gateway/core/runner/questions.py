@@ -1,0 +1,68 @@
+"""The runner's side of questions: making one, and waiting for the store to show its answer."""
+
+from datetime import timedelta
+
+from msgspec.structs import asdict
+
+from gateway.config.schema import Limits
+from gateway.core.feeds import Feeds
+from gateway.model import clock
+from gateway.model.questions import Ask, Question
+from gateway.model.states import QuestionState
+from gateway.model.tasks import Task
+from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
+from gateway.store.tasks import questions
+from protocol.ids import new_id
+
+
+class QuestionDesk:
+    def __init__(self, database: Database, feeds: Feeds, limits: Limits) -> None:
+        self._database = database
+        self._feeds = feeds
+        self._limits = limits
+
+    def draft(self, task: Task, ask: Ask) -> Question:
+        """It is stored with the event that opens it."""
+        now = clock.now()
+        return Question(
+            **asdict(ask),
+            id=new_id(),
+            caller=task.caller,
+            session=task.session,
+            task=task.id,
+            delegate=task.delegate,
+            created_at=now,
+            expires_at=now + timedelta(seconds=self._limits.question_secs),
+        )
+
+    async def until_closed(self, asked: Question) -> Question:
+        """`asked` may still be on its way to the store."""
+        while True:
+            change, secs_left = self._feeds.next_change(asked.session), (asked.expires_at - clock.now()).total_seconds()
+            try:
+                if secs_left > 0:
+                    question = await self._database.read(questions.find, asked.id)
+                else:
+                    question, _ = await self._database.write(questions.close, asked, QuestionState.EXPIRED)
+            except StoreUnavailable:
+                question, secs_left = None, 0
+            if question and question.state != QuestionState.OPEN:
+                return question
+            await change.wait(secs_left if secs_left > 0 else RETRY_SECS)
+
+    async def withdraw(self, question: Question) -> None:
+        await self._database.write(questions.close, question, QuestionState.WITHDRAWN)
+
+    async def withdraw_all(self, task: Task) -> None:
+        """Nobody waits for those that an earlier holder asked."""
+        for question in await self._database.read(questions.open_for, task.session, task.id):
+            await self.withdraw(question)
+
+
+def how_closed(question: Question) -> str:
+    if question.state == QuestionState.EXPIRED:
+        secs = (question.expires_at - question.created_at).total_seconds()
+        return f"denied, as nobody answered within {secs:g} s (limits.question_secs)"
+    if question.answer is None:
+        return "withdrawn, as its task no longer waits for it"
+    return f"{'denied' if question.answer.decision == 'deny' else 'answered'} by {question.answered_by}"

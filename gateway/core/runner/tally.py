@@ -1,0 +1,56 @@
+"""Counting ended tasks, for the plots of activity."""
+
+from msgspec import Struct
+
+from gateway.model.states import TaskState
+from gateway.model.tasks import Task
+from gateway.model.usage import Usage
+from gateway.store.accounting import activity
+from gateway.store.engine.database import Database, StoreUnavailable
+
+
+class _Counts(Struct):
+    completed: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    millis: float = 0
+    used: Usage = Usage()
+
+
+class Tally:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._unsaved: dict[tuple[int, str, str], _Counts] = {}
+
+    def count(self, ended: Task) -> None:
+        """Tallied in memory and saved by the sweep, which keeps a write off each task's path."""
+        assert ended.ended_at
+        key = int(ended.ended_at.timestamp()) // activity.STEP_SECS * activity.STEP_SECS, ended.caller, ended.delegate
+        tally = self._unsaved.get(key) or self._unsaved.setdefault(key, _Counts())
+        setattr(tally, ended.state, getattr(tally, ended.state) + 1)
+        if ended.state == TaskState.COMPLETED:
+            tally.millis += (ended.ended_at - ended.created_at).total_seconds() * 1000
+        if ended.usage:
+            tally.used += ended.usage
+
+    async def save(self) -> None:
+        if self._unsaved and not self._database.problem:
+            tallies, self._unsaved = self._unsaved, {}
+            rows = [
+                (
+                    *key,
+                    one.completed,
+                    one.failed,
+                    one.cancelled,
+                    one.millis,
+                    tokens and float(tokens),
+                    one.used.cost_usd,
+                )
+                for key, one in tallies.items()
+                for tokens in [one.used.total_tokens]
+            ]
+            try:
+                await self._database.write(activity.add, rows)
+            except StoreUnavailable:
+                self._unsaved = tallies | self._unsaved
+                raise

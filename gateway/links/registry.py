@@ -1,0 +1,15 @@
+"""Which kind of link serves which settings. A new protocol is added here, and to `model.delegates`."""
+
+from gateway.config.schema import Config, DelegateSettings, LdpDelegateSettings
+from gateway.links.acp.delegate import AcpDelegate
+from gateway.links.acp.pool import ProcessPool
+from gateway.links.ldp.delegate import LdpDelegate
+from gateway.links.link import Delegate
+
+
+def new_delegate(
+    settings: DelegateSettings, config: Config, gateway_id: str, pool: ProcessPool, lease: int
+) -> Delegate:
+    if isinstance(settings, LdpDelegateSettings):
+        return LdpDelegate(settings, config, gateway_id)
+    return AcpDelegate(settings, config.limits, pool, lease, config.gateway.workspace_dir)
