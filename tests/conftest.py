@@ -15,6 +15,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the slow tests too, as CI does")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (config.getoption("--slow") or os.environ.get("CI")):
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not (config.getoption("--slow") or os.environ.get("CI")):
+        terminalreporter.write_line("The slow tests were left out; add --slow to run them too.")
+
+
+def is_slow(item):
+    return item.get_closest_marker("slow") or "independent_agent" in item.fixturenames
+
+
 def skip_for(reason):
     if reason:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

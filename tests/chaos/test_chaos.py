@@ -13,7 +13,7 @@ from tests.chaos.clients import Surprise
 from tests.chaos.evidence import gather
 from tests.chaos.world import World
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a tmpfs or prlimit")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs a tmpfs or prlimit")]
 
 
 @pytest.mark.timeout(240)

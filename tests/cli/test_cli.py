@@ -6,6 +6,7 @@ import signal
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
+import pytest
 from markdown_it import MarkdownIt
 
 from gateway.client import Client
@@ -37,6 +38,7 @@ async def test_commands_find_a_configured_gateway_and_its_secret(launch):
     assert (status, "no answer from a gateway" in said) == (1, True)
 
 
+@pytest.mark.slow
 async def test_exit_codes_tell_failed_work_from_bad_usage(host):
     status, out, said = await run_command("send", "work", "say('no'); end('refusal')", "--id", "t", **against(host))
     assert (status, out, "AGENT_REFUSED" in said) == (1, "no\n", True)
@@ -94,6 +96,7 @@ async def test_chat_answers_inline_cancels_a_turn_and_resumes_the_latest(host):
     assert len((await host.get("/v1/sessions"))["items"]) == 1
 
 
+@pytest.mark.slow
 async def test_sessions_and_usage_from_the_command_line(host):
     session = (await host.run("say('first'); cost(0.5)"))["session"]
 
@@ -111,6 +114,7 @@ async def test_sessions_and_usage_from_the_command_line(host):
     assert (await printed("usage")).splitlines()[-1].split() == ["total", "-", "-", "-", "-", "0.5000"]
 
 
+@pytest.mark.slow
 async def test_no_stored_number_spoils_a_list(launch):
     gateway = await launch({"agent": "echo"})
     for number in ("1e999", "9" * 5000):

@@ -161,6 +161,7 @@ def test_each_example_loads(example, tmp_path, monkeypatch):
     assert any(caller.operator for caller in config.callers)
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_verbs_and_options(tmp_path):
     script = """
         eval "$(_LDP_GATEWAY_COMPLETE=source_bash ldp-gateway)"

@@ -10,6 +10,8 @@ from tests.support.browser import button, confirm, send, sign_in, visit, watched
 from tests.support.gateway import run_command
 from tests.support.showcase import PROPOSAL
 
+pytestmark = pytest.mark.slow
+
 page = pytest.fixture(watched_page)
 
 PROPOSAL_PATH = "openspec/changes/limit-sign-in/proposal.md"

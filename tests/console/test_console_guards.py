@@ -10,6 +10,8 @@ from playwright.async_api import expect
 from tests.support.browser import FOREIGN_NAME, button, sign_in, visit, watched_page
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 page = pytest.fixture(watched_page)
 
 MARKUP = "<img src=x id=planted onerror=alert(1)>"

@@ -11,6 +11,8 @@ from yarl import URL
 from tests.support.browser import AXE, DESKTOP, PHONE, button, require, send, sign_in, visit, watched_page
 from tests.support.showcase import showcase
 
+pytestmark = pytest.mark.slow
+
 page = pytest.fixture(watched_page)
 
 _SERIOUS_FINDINGS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations

@@ -18,7 +18,7 @@ from tests.support import hostile, samples, wire
 from tests.support.delegate import SECRET
 from tests.support.hostile import TEXTS, changed, damaged, encode, examples, torn
 
-pytestmark = pytest.mark.timeout(hostile.TIMEOUT_SECS)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(hostile.TIMEOUT_SECS)]
 
 SEED = [{"role": "user", "text": "t"}]
 BODIES = {

@@ -52,8 +52,8 @@ LIMITS = {
     "tasks_per_caller": Row(check.unfinished_tasks, value=5),
     "requests_per_caller": Row(check.open_streams, value=5),
     "connections": Row(check.idle_connections, value=6),
-    "retention_days": "test_retention.test_old_work_is_forgotten_but_nothing_unfinished_unmerged_or_in_conversation",
-    "lease_secs": "test_cluster_faults.test_a_pause_costs_a_node_its_tasks_only_if_it_outlasts_the_lease",
+    "retention_days": "core.upkeep.test_retention.test_old_work_is_forgotten_but_nothing_unfinished_unmerged_or_in_conversation",
+    "lease_secs": "core.cluster.test_cluster_faults.test_a_pause_costs_a_node_its_tasks_only_if_it_outlasts_the_lease",
     "workspaces_per_caller": Row(check.open_workspaces, value=2),
     "continuations": "test_mcp.test_continue_as_goes_on_in_a_fresh_frame_and_cannot_do_so_for_ever",
     "drain_secs": Wait(check.task_at_shutdown),
@@ -129,12 +129,13 @@ def test_the_table_has_every_limit_that_exists_or_is_documented():
     assert set(LIMITS) == set(documented)
     for name, row in LIMITS.items():
         if isinstance(row, str):
-            module, test = row.split(".")
+            module, _, test = row.rpartition(".")
             assert hasattr(found := importlib.import_module(f"tests.{module}"), test), row
             assert name in Path(found.__file__).read_text(), row
 
 
 @linux_only
+@pytest.mark.slow
 async def test_sizes_at_their_defaults(rig_for):
     rig = await rig_for()
     for name in AT_DEFAULT:
@@ -148,6 +149,7 @@ async def test_counts(rig_for, name):
 
 
 @linux_only
+@pytest.mark.slow
 async def test_waits(rig_for):
     """Side by side, as they mostly sleep."""
     trials = [asyncio.create_task(try_both_sides(await rig_for(name), name)) for name in WAITS]

@@ -128,6 +128,7 @@ START_SIX_TIMES = """for start in 1 2 3 4 5 6; do
 done"""
 
 
+@pytest.mark.slow
 async def test_twenty_reloads_and_five_restarts_under_load_refuse_lose_and_repeat_nothing(tmp_path, delegate, manager):
     address, local = f"127.0.0.1:{free_port()}", f"{manager.path}.http"
     activate = [program("systemd-socket-activate"), f"--listen={address}", f"--listen={local}"]
@@ -171,6 +172,7 @@ async def test_twenty_reloads_and_five_restarts_under_load_refuse_lose_and_repea
         assert await gateway.stop() == 0
 
 
+@pytest.mark.slow
 async def test_a_backup_under_load_restores_every_task_acknowledged_before_it(launch, delegate, spare):
     spare.card["capabilities"], spare.on["TASK_SUBMIT"] = [{"name": "slow"}], lambda _: asyncio.Event().wait()
     gateway = await launch(delegates={"worker": delegate.settings(), "slow": spare.settings(max_concurrent=1)})

@@ -201,6 +201,7 @@ def accept(database, task):
     )
 
 
+@pytest.mark.slow
 def test_any_order_of_verbs(request, open_database):
     runs = 6 if "postgres" in request.node.name else 50  # its invariant takes a round trip for each statement
     run_state_machine_as_test(

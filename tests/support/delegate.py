@@ -20,7 +20,7 @@ def result(message, output=None, **provenance):
     }
 
 
-def failed(message, code, **fields):
+def failed(message, code, /, **fields):
     return {"type": "TASK_FAILED", "task_id": message["body"]["task_id"], "error": wire.error(code, **fields)}
 
 

@@ -81,6 +81,7 @@ exec {git} "$@"
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("branch", ["main", "elsewhere"])
+@pytest.mark.slow
 async def test_a_kill_at_each_step_of_a_merge_is_settled_at_the_next_start(studio, repo, tmp_path, branch):
     """The gateway's git kills it at its first call, then at its second, and so on, until a merge gets through."""
     fuse, git = tmp_path / "fuse", studio.folder / "bin/git"

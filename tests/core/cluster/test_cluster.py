@@ -157,6 +157,7 @@ async def test_a_commit_whose_answer_is_lost_is_neither_dropped_nor_repeated(
         ({"database": "{url}_missing"}, "does not exist"),
     ],
 )
+@pytest.mark.slow
 async def test_a_node_that_cannot_join_says_why_in_one_line(join, database_url, delegate, tmp_path, settings, words):
     first = await join("a", delegate.settings())
     settings = {key: value.format(url=database_url) for key, value in settings.items()}
@@ -186,6 +187,7 @@ async def test_awkward_text_and_numbers_come_back_as_from_sqlite(join, launch, d
     assert answers[0][2][0::3] == ["\0", 123456789012345678901234567890]
 
 
+@pytest.mark.slow
 async def test_a_sqlite_store_moves_in_whole_and_comes_out_again_as_a_backup(postgres, database_url, studio, agent):
     async def command(*words):
         return await run_command(*words, "--json", "--config", studio.config_path, home=studio.folder)

@@ -9,12 +9,15 @@ from itertools import count
 
 import aiohttp
 import psutil
+import pytest
 
 from gateway.store.engine.postgres import connection
 from tests.core.access.test_budgets import contract
 from tests.support.delegate import result, update
 from tests.support.gateway import free_port, run_command
 from tests.support.waiting import alive, until
+
+pytestmark = pytest.mark.slow
 
 
 async def state_of(node, name):

@@ -68,6 +68,19 @@ async def test_an_acknowledged_task_is_polled_again_after_a_restart(launch, dele
     assert [len(delegate.got(kind)) for kind in ("TASK_SUBMIT", "TASK_CANCEL", "SESSION_CLOSE")] == [1, 0, 0]
 
 
+async def test_an_attempt_that_was_acknowledged_under_format_1_is_rejoined(launch, delegate):
+    relay = await launch(delegate.settings(context="task"))
+    delegate.on["TASK_SUBMIT"] = update
+    task = await relay.submit(1)
+    await until(lambda: delegate.got("TASK_UPDATE"))
+    await relay.stop()
+    with closing(sqlite3.connect(relay.folder / "state/gateway.db")) as store, store:
+        assert store.execute("UPDATE tasks SET handle = NULL WHERE handle IS NOT NULL").rowcount == 1
+    delegate.on["TASK_UPDATE"] = lambda message: result(message, message["session_id"])
+    await relay.start()
+    assert (await relay.ended(task))["output"] == delegate.got("TASK_SUBMIT")[0]["session_id"]
+
+
 @pytest.mark.parametrize(("idempotent", "state", "runs"), [(False, "failed", 1), (True, "completed", 2)])
 async def test_a_task_in_flight_runs_again_only_on_an_idempotent_delegate(launch, delegate, idempotent, state, runs):
     gateway = await launch(delegate.settings(idempotent=idempotent))

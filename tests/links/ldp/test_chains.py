@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.delegate import failed, update
 from tests.support.gateway import CALLERS, free_port, run_command
 from tests.support.waiting import until
 
@@ -47,7 +48,37 @@ async def test_events_questions_answers_and_cancel_cross_every_hop(chain, agent)
     assert (await front.post(f"/v1/tasks/{second['id']}/cancel"))["error"]["partial_output"][
         "stop_reason"
     ] == "cancelled"
+    assert (await front.ended(second))["attempts"][0]["stopped"] is True
     assert len(agent.pids()) == 1
+
+
+async def test_a_cancel_that_the_last_delegate_may_ignore_is_doubtful_at_every_hop(launch, delegate):
+    back = await launch(delegate.settings(), callers={"peer": {"id": "*", "secret": "s"}})
+    front = await launch({"url": back.url, "secret": "s"})
+    delegate.on["TASK_SUBMIT"] = update
+    task = await front.submit(1)
+    await until(lambda: delegate.got("TASK_UPDATE"))
+    task = await front.post(f"/v1/tasks/{task['id']}/cancel")
+    assert (task["attempts"][0]["stopped"], "may still be running" in task["error"]["message"]) == (False, True)
+
+
+async def test_a_gateway_is_believed_by_its_facts_and_the_first_release_by_its_words(launch, delegate):
+    delegate.card["metadata"] = {"ldp_gateway": "1"}
+    delegate.on["TASK_SUBMIT"] = update
+    front, doubt = await launch(delegate.settings()), "cancelled by x; the delegate may still be running it"
+    for words, facts, stopped in [
+        (doubt, {}, False),
+        ("cancelled by x", {}, True),
+        (doubt, {"gateway": {"version": 1, "stopped": True}}, True),
+        ("cancelled by x", {"gateway": {"version": 1, "stopped": False}}, False),
+    ]:
+        delegate.received.clear()
+        delegate.on["TASK_CANCEL"] = lambda asked, words=words, facts=facts: (
+            failed(asked, "CANCELLED", message=words) | facts
+        )
+        task = await front.submit(1)
+        await until(lambda: delegate.got("TASK_UPDATE"))
+        assert (await front.post(f"/v1/tasks/{task['id']}/cancel"))["attempts"][0]["stopped"] is stopped
 
 
 async def test_a_middle_gateway_that_is_killed_picks_its_task_up_again(chain, agent):
