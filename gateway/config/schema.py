@@ -102,6 +102,7 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     allow_anonymous: bool = False
     metrics: Literal["open", "operator", "off"] = "open"
     otlp_url: Name | None = None
+    proxy: Secret | None = None  # it can hold a login
     database: Secret | None = None
     node: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
     private_key: tuple[PrivateKey, ...] = ()
@@ -114,6 +115,8 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
             raise BadKey("tls_cert", "it is missing; the other tls_ keys need it")
         _check_url("public_url", self.public_url, "https://gateway.example")
         _check_url("otlp_url", self.otlp_url, "http://127.0.0.1:4318")
+        if self.proxy and self.proxy is not UNREADABLE:
+            _check_url("proxy", self.proxy.value if self.proxy.value.startswith("http://") else "", "http://proxy:3128")
         if not re.fullmatch("0?[0-7]{3}", self.socket_mode):
             raise BadKey("socket_mode", 'write it in octal, in quotes, such as "0660"')
         if self.database and self.database is not UNREADABLE and not re.match("postgres(ql)?://", self.database.value):
