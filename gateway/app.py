@@ -8,17 +8,17 @@ import socket
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gateway import __version__, metrics, service, traces
 from gateway.background import Background
 from gateway.config import reload
 from gateway.config.load import load_config
-from gateway.config.schema import Caller, Config
+from gateway.config.schema import LOCAL, Caller, Config
 from gateway.config.secrets import ensure_local_secret
 from gateway.core.gateway import Gateway
 from gateway.doors.agent_tools import server as tools
@@ -182,7 +182,7 @@ def _with_a_caller(config: Config) -> Config:
         secret = ensure_local_secret(config.gateway.state_dir)
     except ValueError as error:
         raise SetupError(str(error)) from None
-    return replace(config, callers=(Caller(name="local", id="*", secret=secret, token=secret, operator=True),))
+    return replace(config, callers=(Caller(name=LOCAL, id="*", secret=secret, token=secret, operator=True),))
 
 
 def _raise_open_file_limit() -> None:

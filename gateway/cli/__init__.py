@@ -14,6 +14,7 @@ from gateway import __version__
 COMMANDS = {
     "init": ("init", "Write a first config, with fresh secrets."),
     "check": ("check", "Validate the config, and try each delegate and project."),
+    "schema": ("schema", "Print the config's JSON Schema, for editors."),
     "serve": ("serve", "Run the gateway."),
     "send": ("send", "Hand over a task and stream its result."),
     "chat": ("chat", "Talk with a delegate."),

@@ -12,6 +12,7 @@ from gateway.cli.command import ConfigPath, Json
 from gateway.cli.host import read_config_as_gateway
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line, print_json
 from gateway.config.keys import server_context
+from gateway.config.load import BadConfig
 from gateway.config.schema import Config, GatewaySettings, LdpDelegateSettings
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.probe import try_agent, try_ldp_delegate
@@ -35,7 +36,7 @@ def check(config: ConfigPath = None, json: Json = False) -> None:
         loaded = read_config_as_gateway(config)
     except SetupError as error:
         if json:
-            print_json({"ok": False, "findings": [Finding.failure("config", "valid", str(error), "correct it")]})
+            print_json({"ok": False, "findings": _mistakes(error)})
         fail(str(error), BAD_USAGE)
     findings = [Finding("config", "valid", "ok", str(loaded.path or "there is no file, so the defaults apply"))]
     findings += _try_certificate(loaded.gateway)
@@ -49,6 +50,12 @@ def check(config: ConfigPath = None, json: Json = False) -> None:
     if failures:
         fail(f"{failures} of {len(findings)} checks failed", WORK_FAILED)
     note("nothing failed; a provider's key is put to the test only by a task")
+
+
+def _mistakes(error: SetupError) -> list[Finding]:
+    if isinstance(error, BadConfig):
+        return [Finding("config", "valid", "failed", problem, fix) for problem, fix in error.mistakes]
+    return [Finding.failure("config", "valid", str(error), "correct it")]
 
 
 def _try_certificate(settings: GatewaySettings) -> list[Finding]:

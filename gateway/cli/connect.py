@@ -6,11 +6,10 @@ import socket
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
-
-from msgspec.structs import replace
 
 from gateway.cli.host import read_config
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
-from gateway.config.load import find_config, load_config
+from gateway.config.load import BadConfig, find_config, load_config
 from gateway.config.schema import Config
 from gateway.model.codes import NotYet, SetupError
 
@@ -27,7 +27,12 @@ def read_config_as_gateway(given: Path | None, *, need_secrets: bool = True) -> 
 
     It would otherwise read what the gateway cannot, run agents with every right, and leave files of its own behind.
     """
-    state_dir = (config := read_config(given, need_secrets=False)).gateway.state_dir
+    try:
+        config = read_config(given, need_secrets=False)
+    except BadConfig:
+        read_config(given, need_secrets=need_secrets)  # which names the secrets' mistakes too
+        raise
+    state_dir = config.gateway.state_dir
     if os.geteuid() != 0 or not os.path.exists(state_dir) or state_dir.stat().st_uid == 0:
         return load_config(config.path, need_secrets=need_secrets)
     folder = os.environ.get("CREDENTIALS_DIRECTORY")

@@ -1,20 +1,29 @@
 """Presets: a kind of session as data."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from gateway.config.fields import FilledIn, Many, Table, key, table
 
 ToolName = Literal["ask_human", "continue_as", "delegate"]
 
 
-class Preset(Struct, frozen=True, kw_only=True):
-    name: str
-    instructions: str = ""
-    # What it needs. A session with a project gets a worktree in any case.
-    workspace: Literal["worktree", "folder", "none"] = "none"
-    tools: tuple[ToolName, ...] = ()
-    branch_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*(/[A-Za-z0-9][A-Za-z0-9_-]*)*$")] = "session"
-    paths: tuple[str, ...] = ()
+@table(frozen=True)
+class Preset(Table):
+    """A kind of session."""
+
+    name: FilledIn[str] = ""
+    instructions: str = key("Told to the delegate before the session's own instructions.", default="")
+    workspace: Literal["worktree", "folder", "none"] = key(
+        '"worktree" needs a project; "folder" gives a plain folder when there is none.', default="none"
+    )
+    tools: Many[ToolName] = key("The gateway's tools that the agent gets.", default=())
+    branch_prefix: str = key(
+        "Its branches are PREFIX/<id>.",
+        default="session",
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*(/[A-Za-z0-9][A-Za-z0-9_-]*)*$",
+        examples=["feature/agent"],
+    )
+    paths: Many[str] = key("The folders in which changes are expected; others are pointed out.", default=())
 
 
 NO_PRESET = Preset(name="")

@@ -1,10 +1,11 @@
 """Taking a newly read config into the one in use."""
 
-from msgspec import Struct
-from msgspec.structs import replace
+from dataclasses import fields, replace
 
+from gateway.config.fields import Table
 from gateway.config.keys import client_context, server_context
-from gateway.config.schema import BadKey, Config, LdpDelegateSettings
+from gateway.config.rules import gateway_mistakes
+from gateway.config.schema import Config, LdpDelegateSettings
 from gateway.model.codes import SetupError
 
 _NEED_RESTART = ("listen", "socket_mode", "id", "state_dir", "workspace_dir", "database", "node", "otlp_url")
@@ -28,11 +29,9 @@ def adopt(config: Config, new: Config) -> list[str]:
     fixed = [key for key in _NEED_RESTART if getattr(new.gateway, key) != getattr(config.gateway, key)]
     if bool(new.gateway.tls_cert) != bool(config.gateway.tls_cert):  # which would change every client's URL
         fixed += ["tls_cert", "tls_key", "tls_client_ca"]
-    try:
-        gateway = replace(new.gateway, **{key: getattr(config.gateway, key) for key in fixed})
-        gateway.__post_init__()
-    except BadKey as error:
-        raise SetupError(f"gateway.{error}; restart to change gateway.{fixed[0]}") from None
+    gateway = replace(new.gateway, **{key: getattr(config.gateway, key) for key in fixed})
+    if fixed and (mistake := next(gateway_mistakes(gateway), None)):
+        raise SetupError(f"{mistake.key}: {mistake.text}; restart to change gateway.{fixed[0]}")
     names = [f"gateway.{key}" for key in fixed]
     if new.limits.lease_secs != config.limits.lease_secs:
         names.append("limits.lease_secs")
@@ -41,6 +40,6 @@ def adopt(config: Config, new: Config) -> list[str]:
     return names
 
 
-def _overwrite(old: Struct, new: Struct) -> None:
-    for name in old.__struct_fields__:
-        setattr(old, name, getattr(new, name))
+def _overwrite(old: Table, new: Table) -> None:
+    for field in fields(old):
+        setattr(old, field.name, getattr(new, field.name))

@@ -1,175 +1,256 @@
-"""The tables of the configuration file. A `__post_init__` raises `BadKey` for a rule that spans keys."""
+"""The tables of the configuration file. What one key must be is said here; `rules` has what spans keys."""
 
 import base64
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
-from msgspec import Meta, Struct, field
+from annotated_types import Ge, Gt, Le, MaxLen
 
 from gateway.agents.known import KNOWN_AGENTS, TokenReports
 from gateway.config.address import Address
-from gateway.config.keys import PrivateKey, PublicKey
+from gateway.config.fields import (
+    TEN_YEARS,
+    FilledIn,
+    GivenAddress,
+    GivenPath,
+    GivenPrivateKey,
+    GivenPublicKey,
+    GivenSecret,
+    Many,
+    Name,
+    Named,
+    OneOrMany,
+    Reading,
+    Secs,
+    SecsOrZero,
+    Share,
+    Size,
+    Table,
+    Then,
+    WrittenAs,
+    key,
+    must,
+    one_of,
+    read_path,
+    table,
+)
 from gateway.config.presets import BUILT_IN, Preset, ToolName
-from gateway.config.secrets import UNREADABLE, Secret
 from gateway.model.codes import Code, Refusal
 from gateway.model.routes import Strategy
 from gateway.model.sessions import Context
-from gateway.model.vocabulary import Budget, Score
+from gateway.model.vocabulary import Budget
 from protocol.acp.messages import TOOL_KINDS
 
 APP = "ldp-gateway"
 ANONYMOUS = "anonymous"
+LOCAL = "local"  # the operator of a gateway that has no callers
 MIB = 2**20
-_TEN_YEARS = 315_360_000
 
-Name = Annotated[str, Meta(min_length=1)]
-Size = Annotated[int, Meta(gt=0)]
-Secs = Annotated[float, Meta(gt=0, le=_TEN_YEARS)]
-SecsOrZero = Annotated[float, Meta(ge=0, le=_TEN_YEARS)]
 Signing = Literal["none", "hmac", "full"]
 Permission = Literal["ask", "allow", "deny"]
 
 
-class BadKey(Exception):
-    def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"{key}: {problem}")
-        self.key = key
-        self.problem = problem
-
-
-def _check_url(key: str, url: str | None, example: str) -> None:
+def is_url(text: str, *schemes: str) -> bool:
     with suppress(ValueError):
-        if url is None or ((parts := urlsplit(url)).scheme in ("http", "https") and parts.hostname and parts.port != 0):
-            return
-    raise BadKey(key, f'write a whole URL, such as "{example}"')
+        return bool((parts := urlsplit(text)).scheme in schemes and parts.hostname and parts.port != 0)
+    return False
 
 
-class Limits(Struct, kw_only=True):
-    """Changed in place by a reload, so read a limit when it is needed."""
-
-    body_bytes: Size = 8 * MIB
-    json_depth: Annotated[int, Meta(ge=8, le=256)] = 64
-    id_chars: Annotated[int, Meta(ge=36, le=512)] = 256  # a PostgreSQL index takes no more
-    agent_line_bytes: Size = 16 * MIB
-    output_bytes: Size = 32 * MIB
-    agent_processes: Size = 8
-    queued_per_session: Size = 1000
-    tasks_per_caller: Size = 10_000
-    connections: Annotated[int, Meta(ge=2)] = 50_000
-    requests_per_caller: Size = 20_000
-    context_bytes: Annotated[int, Meta(ge=1000)] = 200_000
-    workspaces_per_caller: Size = 200
-    diff_bytes: Size = 2 * MIB
-    delegation_depth: Annotated[int, Meta(ge=0)] = 8
-    continuations: Annotated[int, Meta(ge=0)] = 50
-    tool_wait_secs: Secs = 50
-    cool_down_secs: Secs = 300
-    card_secs: Secs = 30
-    git_secs: Secs = 300
-    question_secs: Secs = 300
-    heartbeat_secs: Secs = 15
-    task_secs: Secs = 3600
-    queue_secs: Secs = 86_400
-    stall_secs: Secs = 600
-    connect_secs: Secs = 10
-    agent_start_secs: Secs = 60
-    cancel_secs: Secs = 3
-    retry_secs: SecsOrZero = 10
-    clock_skew_secs: Secs = 60
-    session_ttl_max_secs: Secs = 604_800
-    drain_secs: SecsOrZero = 30
-    client_secs: Secs = 75
-    lease_secs: Annotated[float, Meta(ge=1, le=3600)] = 10
-    retention_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
+def _webhook_key(text: str) -> bytes:
+    with suppress(ValueError):
+        return base64.b64decode(text[6:] + "==") if text.startswith("whsec_") else text.encode()
+    return b""
 
 
-class GatewaySettings(Struct, frozen=True, kw_only=True):
-    listen: Annotated[tuple[Address, ...], Meta(min_length=1)] = (Address("127.0.0.1:8090"),)
-    socket_mode: str = "0600"
-    id: Name | None = None
-    trust_domain: Name = "default"
-    trusted_domains: tuple[Name, ...] = ()
-    state_dir: Path = field(default_factory=lambda: platformdirs.user_state_path(APP))
+def _find_program(command: tuple[str, ...], reading: Reading) -> tuple[str, ...]:
+    """A relative path is resolved here, as the agent starts in another folder."""
+    return (str(read_path(command[0], reading)), *command[1:]) if command and "/" in command[0] else command
+
+
+_NO_URL = 'it is not a whole URL; write one such as "{}"'
+
+_Url = Annotated[str, must(lambda url: is_url(url, "http", "https"), _NO_URL.format("https://host.example:8443"))]
+_ProxyUrl = Annotated[
+    GivenSecret,
+    must(lambda url: is_url(url.value, "http"), 'it is not an http:// URL; write one such as "http://proxy:3128"'),
+]
+_WebhookUrl = Annotated[
+    GivenSecret, must(lambda url: is_url(url.value, "http", "https"), _NO_URL.format("https://hooks.example/gateway"))
+]
+_WebhookSecret = Annotated[
+    GivenSecret,
+    must(lambda secret: _webhook_key(secret.value), 'it holds no key; give it a text, or "whsec_" and a key in base64'),
+]
+_DatabaseUrl = Annotated[
+    GivenSecret,
+    must(
+        lambda url: re.match("postgres(ql)?://", url.value),
+        'it is not a PostgreSQL URL; write one such as "postgresql://user@host/name", or remove it to use SQLite',
+    ),
+]
+_NodeName = Annotated[
+    Name, MaxLen(100), must(str.isprintable, "it has a control character; write it as printable text")
+]
+_FilledSecret = Annotated[
+    GivenSecret, must(lambda secret: secret.value, "it is empty; give it a value, or remove the key")
+]
+_Token = Annotated[
+    _FilledSecret,
+    must(
+        lambda token: token.value.isascii() and token.value.isprintable(),
+        "it cannot be sent in a header; use one line of printable ASCII",
+    ),
+]
+_KnownAgent = Annotated[str, WrittenAs(lambda: Literal[*KNOWN_AGENTS])]
+_ToolKind = Annotated[str, WrittenAs(lambda: Literal[*TOOL_KINDS])]
+_Permissions = Annotated[Permission | dict[_ToolKind, Permission], one_of(lambda value: int(isinstance(value, dict)))]
+
+
+@table(frozen=False)  # a reload changes it in place, so read a limit when it is needed
+class Limits(Table):
+    """Bounds on sizes, counts and times."""
+
+    body_bytes: Size = key("Bytes in a request.", default=8 * MIB)
+    json_depth: int = key(
+        "Levels of nesting in a request or a delegate's reply, the envelope included.", default=64, ge=8, le=256
+    )
+    id_chars: int = key(
+        "Characters in an id or a skill's name.", default=256, ge=36, le=512
+    )  # a PostgreSQL index takes no more
+    agent_line_bytes: Size = key("Bytes in one message from an agent.", default=16 * MIB)
+    output_bytes: Size = key("Bytes in a delegate's reply, or all that an agent writes in one turn.", default=32 * MIB)
+    agent_processes: Size = key("The most agents alive at once.", default=8)
+    queued_per_session: Size = key("The most queued tasks in a session.", default=1000)
+    tasks_per_caller: Size = key("The most unfinished tasks of a caller.", default=10_000)
+    connections: int = key(
+        "The most connections of clients; past it, the longest idle is closed.", default=50_000, ge=2
+    )
+    requests_per_caller: Size = key("The most open requests and streams of a caller.", default=20_000)
+    context_bytes: int = key(
+        "Bytes in a seed, and the history given to a delegate that has not seen it.", default=200_000, ge=1000
+    )
+    workspaces_per_caller: Size = key("The most open sessions of a caller that have a workspace.", default=200)
+    diff_bytes: Size = key("Bytes in a diff's patch.", default=2 * MIB)
+    delegation_depth: int = key(
+        "The most gateways and delegating agents that a task may come through.", default=8, ge=0
+    )
+    continuations: int = key("The most uses of `continue_as` in a row.", default=50, ge=0)
+    tool_wait_secs: Secs = key("Seconds that an agent's tool waits before it says it is pending.", default=50)
+    cool_down_secs: Secs = key("Seconds that an agent rests at its usage limit or without a login.", default=300)
+    card_secs: Secs = key("Seconds until a delegate's card is read again.", default=30)
+    git_secs: Secs = key("Seconds for one git command.", default=300)
+    question_secs: Secs = key("Seconds for the wait for a person's answer.", default=300)
+    heartbeat_secs: Secs = key("Seconds of silence on a stream before a heartbeat.", default=15)
+    task_secs: Secs = key("Seconds for one attempt at a task, waits for answers included.", default=3600)
+    queue_secs: Secs = key("Seconds for a wait for a turn or a process.", default=86_400)
+    stall_secs: Secs = key("Seconds that an agent may be silent, or polls of a delegate may fail.", default=600)
+    connect_secs: Secs = key(
+        "Seconds for connecting to a delegate, reading its card, a handshake, or a webhook's answer.", default=10
+    )
+    agent_start_secs: Secs = key("Seconds for an agent's start, up to its session.", default=60)
+    cancel_secs: Secs = key("Seconds for a delegate's answer to a cancel.", default=3)
+    retry_secs: SecsOrZero = key("Seconds for retrying a task that its delegate cannot have started.", default=10)
+    clock_skew_secs: Secs = key("Seconds by which a signed message's timestamp may be off.", default=60)
+    session_ttl_max_secs: Secs = key("The longest TTL that a caller may propose, in seconds.", default=604_800)
+    drain_secs: SecsOrZero = key("Seconds that running tasks get after SIGTERM.", default=30)
+    client_secs: Secs = key("Seconds that a client may idle, take to send a request, or not read a reply.", default=75)
+    lease_secs: float = key(
+        "Seconds of a gateway's silence before the others take it to be gone.", default=10, ge=1, le=3600
+    )
+    retention_days: float = key("Days for which finished work is kept.", default=30, gt=0, le=36_500)
+
+
+@table(frozen=True)
+class GatewaySettings(Table):
+    """The gateway itself."""
+
+    listen: Annotated[OneOrMany[GivenAddress], must(len, "it is empty; give it an address, or remove the key")] = key(
+        '"HOST:PORT", "unix:PATH", or a list of them. The default is "127.0.0.1:8090".',
+        factory=lambda: (Address("127.0.0.1:8090"),),
+    )
+    socket_mode: str = key(
+        "The mode of its Unix sockets, in octal.", default="0600", pattern=r"^0?[0-7]{3}$(?!\n)", examples=["0660"]
+    )
+    id: Name | None = key("The gateway's LDP id. Without it, one is made at the first start.", default=None)
+    trust_domain: Name = key("Its LDP trust domain.", default="default")
+    trusted_domains: Many[Name] = key("Other domains whose callers and delegates are admitted.", default=())
+    state_dir: GivenPath = key(
+        "The folder of the store and local.secret. One daemon holds it at a time.",
+        factory=lambda: platformdirs.user_state_path(APP),
+    )
     # The platform's data folder is the state folder on macOS, so this one has a name of its own.
-    workspace_dir: Path = field(default_factory=lambda: platformdirs.user_data_path(f"{APP}-workspaces"))
-    wait_secs: SecsOrZero = 25
-    public_url: Name | None = None
-    allowed_hosts: tuple[Name, ...] = ()
-    allow_anonymous: bool = False
-    metrics: Literal["open", "operator", "off"] = "open"
-    otlp_url: Name | None = None
-    proxy: Secret | None = None  # it can hold a login
-    database: Secret | None = None
-    node: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
-    private_key: tuple[PrivateKey, ...] = ()
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    tls_client_ca: Path | None = None
-
-    def __post_init__(self) -> None:
-        if (self.tls_key or self.tls_client_ca) and not self.tls_cert:
-            raise BadKey("tls_cert", "it is missing; the other tls_ keys need it")
-        _check_url("public_url", self.public_url, "https://gateway.example")
-        _check_url("otlp_url", self.otlp_url, "http://127.0.0.1:4318")
-        if self.proxy and self.proxy is not UNREADABLE:
-            _check_url("proxy", self.proxy.value if self.proxy.value.startswith("http://") else "", "http://proxy:3128")
-        if not re.fullmatch("0?[0-7]{3}", self.socket_mode):
-            raise BadKey("socket_mode", 'write it in octal, in quotes, such as "0660"')
-        if self.database and self.database is not UNREADABLE and not re.match("postgres(ql)?://", self.database.value):
-            raise BadKey("database", 'write a URL such as "postgresql://user@host/name", or remove it to use SQLite')
-        if self.database and not self.node:
-            raise BadKey("node", "it is missing; give each gateway on this database a name of its own")
-        if self.node and not self.node.isprintable():
-            raise BadKey("node", "write it as printable text")
-        if self.workspace_dir.is_file():
-            raise BadKey("workspace_dir", f"{self.workspace_dir} is a file; name a folder")
-        if self.allow_anonymous and (exposed := [address for address in self.listen if not address.is_local]):
-            raise BadKey("allow_anonymous", f"{exposed[0]} is not loopback; listen there or on a Unix socket only")
+    workspace_dir: GivenPath = key(
+        "The folder in which agents work.", factory=lambda: platformdirs.user_data_path(f"{APP}-workspaces")
+    )
+    wait_secs: SecsOrZero = key("Seconds that a TASK_SUBMIT waits for its result.", default=25)
+    public_url: _Url | None = key("Its address behind a reverse proxy, with any path prefix.", default=None)
+    allowed_hosts: Many[Name] = key('More host names that a loopback listener answers to; "*" is any.', default=())
+    allow_anonymous: bool = key(
+        "Let unauthenticated requests in as the caller `anonymous`. Only on loopback and Unix sockets.", default=False
+    )
+    metrics: Literal["open", "operator", "off"] = key("Who may read /metrics.", default="open")
+    otlp_url: _Url | None = key("The collector of traces.", default=None)
+    proxy: _ProxyUrl | None = key("A secret: the http:// URL of a proxy for delegates and webhooks.", default=None)
+    database: _DatabaseUrl | None = key(
+        "A secret: the URL of a PostgreSQL that gateways can share. Without it, the store is SQLite.", default=None
+    )
+    node: _NodeName | None = key("This gateway's name among those that share `database`.", default=None)
+    private_key: OneOrMany[GivenPrivateKey] = key(
+        "A secret, or a list of them: Ed25519 keys for whole-message signatures.", default=()
+    )
+    tls_cert: GivenPath | None = key("The PEM file of its TLS certificate.", default=None)
+    tls_key: GivenPath | None = key("The PEM file of that certificate's key.", default=None)
+    tls_client_ca: GivenPath | None = key("The PEM file of the authority of clients' certificates.", default=None)
 
 
-class _Peer(Struct, frozen=True, kw_only=True):
-    name: str
-    secret: Secret | None = None
-    token: Secret | None = None
-    signing: Signing | None = None
-    public_key: tuple[PublicKey, ...] = ()
+@table(frozen=True)
+class Peer(Table):
+    """What callers and LDP delegates have in common."""
 
-    def __post_init__(self) -> None:
-        for key, secret in (("secret", self.secret), ("token", self.token)):
-            if secret and not secret.value:
-                raise BadKey(key, "it is empty; give it a value, or remove the key")
-        if self.token and not (self.token.value.isascii() and self.token.value.isprintable()):
-            raise BadKey("token", "it cannot be sent in a header; use one line of printable ASCII")
-        if (self.signing == "full") != bool(self.public_key):
-            raise BadKey("signing", '`signing = "full"` and `public_key` go together; set both, or neither')
-        if self.signing == "hmac" and not self.secret:
-            raise BadKey("signing", '"hmac" needs a key; set `secret`')
+    name: FilledIn[str] = ""
+    secret: _FilledSecret | None = key("A secret: the key of its LDP signatures.", default=None)
+    token: _Token | None = key("A secret: its bearer token.", default=None)
+    signing: Signing | None = key('How its messages are signed. With a `secret`, the default is "hmac".', default=None)
+    public_key: OneOrMany[GivenPublicKey] = key('Its key for `signing = "full"`, or a list of them.', default=())
 
     @property
     def signing_key(self) -> bytes | None:
         return self.secret.value.encode() if self.secret and self.signing != "none" else None
 
 
-class DailyBudget(Budget, frozen=True, forbid_unknown_fields=True):
-    def __post_init__(self) -> None:
-        if self.max_tokens is None and self.max_cost_usd is None:
-            raise ValueError("it limits nothing")
+@table(frozen=True)
+class DailyBudget(Table):
+    """What a caller may spend in a day."""
+
+    max_tokens: Annotated[int, Ge(0), Le(2**53)] | None = key("Tokens a day.", default=None)
+    max_cost_usd: Annotated[float, Ge(0), Le(1e12)] | None = key("US dollars a day.", default=None)
 
 
-class Caller(_Peer, frozen=True, kw_only=True):
-    id: Name | None = None
-    operator: bool = False
-    skills: tuple[Name, ...] | None = None
-    projects: tuple[Name, ...] = ()
-    trust_domain: Name | None = None
-    wait_secs: SecsOrZero | None = None
-    cert_name: Name | None = None
-    rate_per_sec: Annotated[float, Meta(ge=1e-6, le=1e9)] | None = None
-    budget: DailyBudget | None = None
+_Budget = Annotated[
+    Budget,
+    WrittenAs(lambda: DailyBudget),
+    Then(lambda daily, _: Budget(daily.max_tokens, daily.max_cost_usd)),
+    must(lambda budget: budget != Budget(), "it limits nothing; set `max_tokens`, `max_cost_usd` or both"),
+]
+
+
+@table(frozen=True)
+class Caller(Peer):
+    """A program or person that hands over tasks."""
+
+    id: Name | None = key('The "from" of its LDP messages; "*" accepts any.', default=None)
+    operator: bool = key("It may see, answer and cancel everyone's work.", default=False)
+    skills: Many[Name] | None = key("The skills that it may use. Without it, all.", default=None)
+    projects: Many[Name] = key("The projects that it may name. An operator may name all.", default=())
+    trust_domain: Name | None = key("Its proposals must be from this domain.", default=None)
+    wait_secs: SecsOrZero | None = key("Seconds that its TASK_SUBMIT waits, in place of the gateway's.", default=None)
+    cert_name: Name | None = key("The name in its client certificate.", default=None)
+    rate_per_sec: Annotated[float, Ge(1e-6), Le(1e9)] | None = key("The most new tasks a second.", default=None)
+    budget: _Budget | None = key("What it may spend in a day, until midnight UTC.", default=None)
 
     def may_use(self, skill: str) -> bool:
         return self.operator or self.skills is None or skill in self.skills
@@ -193,61 +274,60 @@ class Caller(_Peer, frozen=True, kw_only=True):
         return filters if self.operator else {**filters, "caller": self.name}
 
 
-class LdpDelegateSettings(_Peer, frozen=True, kw_only=True):
-    url: str
-    context: Context | None = None
-    ttl_secs: Annotated[int, Meta(gt=0, le=_TEN_YEARS)] = 3600
-    max_session_tasks: Size | None = None
-    idempotent: bool = False
-    quality: Score | None = None
-    max_concurrent: Size | None = None
-    never_started_codes: tuple[Name, ...] = ()
-    tls_ca: Path | None = None
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            parts = urlsplit(self.url)
-            valid = parts.scheme in ("http", "https", "ldp") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid or parts.query or parts.fragment or parts.username:
-            raise BadKey("url", 'write a base URL with no login or query, such as "http://127.0.0.1:8091"')
-        if (self.tls_ca or self.tls_cert or self.tls_key) and parts.scheme != "https":
-            raise BadKey("url", "the tls_ keys would do nothing; write an https:// URL, or remove them")
+_CONTEXT = 'Who shares one upstream conversation: each "caller", each "session", or each "task" alone.'
+_IDEMPOTENT = "Running a task twice does no harm, so one that was cut short is sent again."
+_QUALITY = "Your own estimate, from 0 to 1, as a start for routing."
+_MAX_CONCURRENT = "The most tasks that it runs at once."
 
 
-class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
-    name: str
-    command: tuple[str, ...] = ()
-    agent: str | None = None
-    skills: Annotated[tuple[Name, ...], Meta(min_length=1)] = ()
-    permissions: Permission | dict[str, Permission] = "ask"
-    cwd: Path | None = None
-    env: dict[str, Secret] = field(default_factory=dict)
-    pass_env: tuple[Name, ...] = ()
-    mode: str | None = None
-    tools: tuple[ToolName, ...] = ()
-    mode_warning: bool = True
-    token_reports: TokenReports | None = None
-    settle_secs: SecsOrZero | None = None
-    context: Context = "session"
-    warm: Annotated[int, Meta(ge=0)] = 0
-    idle_secs: Secs = 1800
-    idempotent: bool = False
-    quality: Score | None = None
-    max_concurrent: Size | None = None
+@table(frozen=True)
+class LdpDelegateSettings(Peer):
+    """An LDP delegate. Its skills come from its identity card."""
 
-    def __post_init__(self) -> None:
-        if self.agent is not None and self.agent not in KNOWN_AGENTS:
-            raise BadKey("agent", f"{self.agent!r} is not known; use one of {', '.join(KNOWN_AGENTS)}, or remove it")
-        if not self.command and not self.agent:
-            raise BadKey("command", 'it is empty; write the program and its arguments, such as ["opencode", "acp"]')
-        for kind in self.permissions if isinstance(self.permissions, dict) else ():
-            if kind not in TOOL_KINDS:
-                raise BadKey(f"permissions.{kind}", f"no such tool kind; use one of {', '.join(TOOL_KINDS)}")
+    url: str = key("Its base URL: http://, https:// or ldp://.")
+    context: Context | None = key(_CONTEXT, default=None)
+    ttl_secs: Annotated[int, Gt(0), Le(TEN_YEARS)] = key(
+        "Idle seconds after which a cached session ends.", default=3600
+    )
+    max_session_tasks: Size | None = key("Replace a caller's cached session after this many tasks.", default=None)
+    idempotent: bool = key(_IDEMPOTENT, default=False)
+    quality: Share | None = key(_QUALITY, default=None)
+    max_concurrent: Size | None = key(_MAX_CONCURRENT, default=None)
+    never_started_codes: Many[Name] = key("Its own error codes that prove that no work began.", default=())
+    tls_ca: GivenPath | None = key("The PEM file of the authority to trust, in place of the system's.", default=None)
+    tls_cert: GivenPath | None = key("The PEM file of the gateway's client certificate.", default=None)
+    tls_key: GivenPath | None = key("The PEM file of that certificate's key.", default=None)
+
+
+@table(frozen=True)
+class AcpDelegateSettings(Table):
+    """An ACP agent, which the gateway starts. It needs `command` or `agent`."""
+
+    name: FilledIn[str] = ""
+    command: Annotated[Many[str], Then(_find_program)] = key(
+        "The program and its arguments. No shell is involved.", default=()
+    )
+    agent: _KnownAgent | None = key("The known agent that it is, which gives other keys their defaults.", default=None)
+    skills: Annotated[Many[Name], must(len, "it is empty; name a skill, or remove the key")] = key(
+        "The skills that it offers. Without it, one of its own name.", factory=tuple
+    )
+    permissions: _Permissions = key(
+        "The answer when it asks for permission, or a table of them by tool kind.", default="ask"
+    )
+    cwd: GivenPath | None = key("Its working folder. A session's workspace outranks it.", default=None)
+    env: dict[str, GivenSecret] = key("Variables to set. Each value is a secret.", factory=dict)
+    pass_env: Many[Name] = key("Variables to pass on from the gateway's environment.", default=())
+    mode: str | None = key('The ACP mode to put it in; "" sets none.', default=None)
+    tools: Many[ToolName] = key("The gateway's tools that it gets in every session.", default=())
+    mode_warning: bool = key("Warn on each task of an unknown agent that has no `mode`.", default=True)
+    token_reports: TokenReports | None = key("What its token counts cover.", default=None)
+    settle_secs: SecsOrZero | None = key("Seconds after its response in which it may still add text.", default=None)
+    context: Context = key(_CONTEXT, default="session")
+    warm: int = key("How many spare agents to keep started.", default=0, ge=0)
+    idle_secs: Secs = key("Seconds after which an idle process is stopped.", default=1800)
+    idempotent: bool = key(_IDEMPOTENT, default=False)
+    quality: Share | None = key(_QUALITY, default=None)
+    max_concurrent: Size | None = key(_MAX_CONCURRENT, default=None)
 
     def permission_for(self, tool_kind: str) -> Permission:
         return self.permissions.get(tool_kind, "ask") if isinstance(self.permissions, dict) else self.permissions
@@ -256,59 +336,80 @@ class AcpDelegateSettings(Struct, frozen=True, kw_only=True):
 DelegateSettings = LdpDelegateSettings | AcpDelegateSettings
 
 
-class Project(Struct, frozen=True, kw_only=True):
-    name: str
-    path: Path
-    base: Name = "main"
+def _is_agent(written: Any) -> bool:
+    """With none of the keys that decide it, the other keys say which was meant."""
+    keys = set(written) if isinstance(written, dict) else set()
+    ldp_only = LdpDelegateSettings.__dataclass_fields__.keys() - AcpDelegateSettings.__dataclass_fields__.keys()
+    return "url" not in keys and bool(keys & {"command", "agent"} or not keys & ldp_only)
 
 
-class SkillRouting(Struct, frozen=True, kw_only=True):
-    name: str = ""
-    strategy: Strategy | None = None
-    hand_off: bool = False
+_Delegate = Annotated[DelegateSettings, one_of(lambda written: int(_is_agent(written)))]
 
 
-class Routing(Struct, frozen=True, kw_only=True):
-    strategy: Strategy = "balanced"
-    explore: Score = 0.01
-    skills: tuple[SkillRouting, ...] = ()
+@table(frozen=True)
+class Project(Table):
+    """A git repository. Each session on it gets a worktree."""
+
+    name: FilledIn[str] = ""
+    path: GivenPath = key("The repository's top folder. It may be bare.")
+    base: Name = key("The branch that sessions start from and merge into.", default="main")
+
+
+@table(frozen=True)
+class SkillRouting(Table):
+    """How the tasks of one skill are routed."""
+
+    name: FilledIn[str] = ""
+    strategy: Strategy | None = key("The strategy for this skill, in place of the general one.", default=None)
+    hand_off: bool = key("Let another agent take over from one that is at its limit.", default=False)
+
+
+@table(frozen=True)
+class Routing(Table):
+    """How a delegate is chosen."""
+
+    strategy: Strategy = key("What counts most in the choice.", default="balanced")
+    explore: Share = key("The share of tasks that is routed at random.", default=0.01)
+    skills: Named[SkillRouting] = key("Settings for single skills, by name.", factory=tuple)
 
     def for_skill(self, skill: str) -> SkillRouting:
         return next((one for one in self.skills if one.name == skill), SkillRouting())
 
 
-class Webhook(Struct, frozen=True, kw_only=True):
-    name: str
-    url: Secret  # many services put a key in it
-    secret: Secret
-    events: tuple[Literal["question_opened", "task_ended"], ...] = ("question_opened", "task_ended")
-    callers: tuple[Name, ...] | None = None
+@table(frozen=True)
+class Webhook(Table):
+    """A receiver of notices."""
 
-    def __post_init__(self) -> None:
-        _check_url("url", None if self.url is UNREADABLE else self.url.value, "https://hooks.example/gateway")
-        if not self.key:
-            raise BadKey("secret", 'give it a text, or "whsec_" and a key in base64')
+    name: FilledIn[str] = ""
+    url: _WebhookUrl = key("A secret, as many services put a key in it: where notices are posted.")
+    secret: _WebhookSecret = key("A secret: the key of their signatures.")
+    events: Many[Literal["question_opened", "task_ended"]] = key(
+        "What it is told of.", default=("question_opened", "task_ended")
+    )
+    callers: Many[Name] | None = key("Whose work it is told of. Without it, everyone's.", default=None)
 
     @property
     def key(self) -> bytes:
-        text = self.secret.value
-        with suppress(ValueError):
-            return base64.b64decode(text[6:] + "==") if text.startswith("whsec_") else text.encode()
-        return b""
+        return _webhook_key(self.secret.value)
 
 
-class Config(Struct, kw_only=True):
-    """A gateway keeps one for life, and a reload replaces its tables."""
+@table(frozen=False)  # a gateway keeps one for life, and a reload replaces its tables
+class Config(Table):
+    """The configuration file of ldp-gateway. Relative paths start at the file."""
 
-    path: Path | None = None
-    gateway: GatewaySettings = field(default_factory=GatewaySettings)
-    limits: Limits = field(default_factory=Limits)
-    routing: Routing = Routing()
-    callers: tuple[Caller, ...] = ()
-    delegates: tuple[DelegateSettings, ...] = ()
-    projects: tuple[Project, ...] = ()
-    presets: tuple[Preset, ...] = ()
-    webhooks: tuple[Webhook, ...] = ()
+    path: FilledIn[Path | None] = None
+    gateway: GatewaySettings = key(
+        "Where the gateway listens, who it is, and where it keeps things.", factory=GatewaySettings
+    )
+    limits: Limits = key("Bounds on sizes, counts and times. Each has a default.", factory=Limits)
+    routing: Routing = key("How a delegate is chosen among those with a skill.", factory=Routing)
+    callers: Named[Caller] = key("Who may hand over tasks, by name. With none, the operator `local`.", factory=tuple)
+    delegates: Named[_Delegate] = key(
+        "Who does the tasks, by name. With none, the known agents on PATH.", factory=tuple
+    )
+    projects: Named[Project] = key("The git repositories that sessions may work on, by name.", factory=tuple)
+    presets: Named[Preset] = key("Kinds of session, by name. One can replace a built-in preset.", factory=tuple)
+    webhooks: Named[Webhook] = key("Receivers of notices, by name.", factory=tuple)
 
     def caller(self, name: str) -> Caller | None:
         anonymous = [Caller(name=ANONYMOUS)] if self.gateway.allow_anonymous else []

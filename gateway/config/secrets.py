@@ -43,7 +43,7 @@ def resolve(source: object, base: Path) -> Secret:
             if not (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
                 raise ValueError(f"CREDENTIALS_DIRECTORY is not set; add LoadCredential={name}:PATH to the unit")
             return read_secret(Path(folder, name))
-    raise ValueError(f"write {SOURCES}")
+    raise ValueError(f"it is not a secret; write {SOURCES}")
 
 
 def read_secret(path: Path) -> Secret:

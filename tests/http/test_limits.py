@@ -7,11 +7,11 @@ import resource
 import sys
 import time
 from contextlib import AsyncExitStack
+from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from msgspec.structs import asdict
 
 from gateway.config.schema import Limits
 from tests.support import limit_checks as check
@@ -55,7 +55,7 @@ LIMITS = {
     "retention_days": "core.upkeep.test_retention.test_old_work_is_forgotten_but_nothing_unfinished_unmerged_or_in_conversation",
     "lease_secs": "core.cluster.test_cluster_faults.test_a_pause_costs_a_node_its_tasks_only_if_it_outlasts_the_lease",
     "workspaces_per_caller": Row(check.open_workspaces, value=2),
-    "continuations": "test_mcp.test_continue_as_goes_on_in_a_fresh_frame_and_cannot_do_so_for_ever",
+    "continuations": "doors.agent_tools.test_mcp.test_continue_as_goes_on_in_a_fresh_frame_and_cannot_do_so_for_ever",
     "drain_secs": Wait(check.task_at_shutdown),
     "cool_down_secs": Wait(check.rest_of_an_agent, retry_secs=0),
     "queue_secs": Wait(check.wait_in_the_queue),

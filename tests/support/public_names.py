@@ -1,13 +1,13 @@
 """Every name that a user's program, script or config can depend on, one to a line. Run it to record them."""
 
 import asyncio
+import dataclasses
 import inspect
 import re
 import tempfile
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
 import msgspec
 import typer
@@ -15,7 +15,8 @@ import typer
 from gateway import cli
 from gateway.cli import mcp_server
 from gateway.client import Client
-from gateway.config.schema import Config, GatewaySettings, Limits
+from gateway.config.json_schema import forms, json_schema
+from gateway.config.schema import GatewaySettings, Limits
 from gateway.model.codes import Code
 from gateway.model.events import Kind
 from tests.support.gateway import GatewayProcess
@@ -46,7 +47,7 @@ async def current(folder):
         *(f"error {code}" for code in Code),
         *(f"warning {code}" for code in re.findall(r'(?:\.warn\(\s*|"code": )"([A-Z_]+)"', source)),
         *(f"event {kind}" for kind in Kind),
-        *(f"config {key}" for key in _keys(Config, "")),
+        *(f"config {key}" for key in _keys(json_schema(), "")),
         *(f"env {name}" for name in _variables(source)),
         *(f"command {line}" for line in _command(typer.main.get_command(cli.app), "ldp-gateway")),
         *(f"mcp {tool.name}" for tool in tools),
@@ -83,27 +84,22 @@ def _choices(rule):
     return [value for one in rule.get("anyOf", [rule]) for value in one.get("enum", ())]
 
 
-def _keys(shape, where):
-    if inspect.isclass(shape) and issubclass(shape, msgspec.Struct):
-        for field in msgspec.structs.fields(shape):
-            if field.name != "name" and (shape, field.name) != (Config, "path"):  # which the loader fills in
-                yield (key := f"{where}.{field.name}".lstrip("."))
-                yield from _keys(field.type, key + ".NAME" * _is_named_tables(field.type))
-    elif get_origin(shape) is Literal:
-        yield from (f"{where}={value}" for value in get_args(shape))
-    else:
-        for part in get_args(shape):
-            yield from _keys(part, where)
-
-
-def _is_named_tables(shape):
-    return "name" in getattr(shape, "__struct_fields__", ()) or any(map(_is_named_tables, get_args(shape)))
+def _keys(rule, where):
+    for form in forms(rule):
+        yield from (f"{where}={value}" for value in form.get("enum", ()))
+        if "items" in form:
+            yield from _keys(form["items"], where)
+        if isinstance(each := form.get("additionalProperties"), dict):
+            yield from _keys(each, where + ".NAME" * ("$ref" in each or "oneOf" in each))
+        for name, inner in form["properties"].items() if "title" in form else ():  # a secret's forms have no title
+            yield (key := f"{where}.{name}".lstrip("."))
+            yield from _keys(inner, key)
 
 
 def _variables(source):
     yield from set(re.findall(r'"(LDP_GATEWAY_[A-Z_]*[A-Z])"', source)) - _PRIVATE_VARIABLES
     for prefix, table in (("LDP_GATEWAY_", GatewaySettings), ("LDP_GATEWAY_LIMITS_", Limits)):
-        yield from (prefix + field.name.upper() for field in msgspec.structs.fields(table))
+        yield from (prefix + field.name.upper() for field in dataclasses.fields(table))
 
 
 def _command(command, words):

@@ -1,0 +1,112 @@
+"""pydantic's errors in the file's own terms, each with a fix. No value is repeated, as any may be a secret."""
+
+import difflib
+from typing import NamedTuple
+
+from pydantic_core import ErrorDetails
+
+from gateway.config.json_schema import Rule, forms, json_schema
+from gateway.config.rules import EITHER_KIND
+
+# Keys that people expect of a delegate, where the nearest spelling would mislead.
+_ADVICE = {
+    "model": "choose a model with the agent's own arguments in `command`, or its variable in `env`",
+    "args": "put the arguments in `command`, after the program",
+}
+_BOUNDS = {"exclusiveMinimum": "above", "minimum": "of at least", "maximum": "up to"}
+
+
+class Fault(NamedTuple):
+    path: tuple[str, ...]
+    text: str
+    meant: str | None = None  # the key that a misspelt one stands for
+    missing: bool = False
+
+    @property
+    def key(self) -> str:
+        return ".".join(self.path)
+
+
+class _Place(NamedTuple):
+    path: tuple[str, ...]
+    rule: Rule  # of the key; empty if it is unknown
+    table: Rule  # that the key is in
+    kinds: list[Rule]  # that this table could have been
+
+
+def explain(error: ErrorDetails) -> Fault:
+    place, kind = _find(error["loc"]), error["type"]
+    if not place.rule:
+        return _unknown(place)
+    if kind == "missing":
+        return Fault(place.path, "it is missing; add it", missing=True)
+    if kind == "string_unicode":  # only a variable can be
+        return Fault(place.path, "it is not UTF-8 text; write it in UTF-8")
+    if kind == "value_error":
+        return Fault(place.path, str(error["ctx"]["error"]))
+    if kind == "dataclass_type" and "properties" not in place.table:
+        return Fault(place.path, f"each entry is a table; put its keys under [{'.'.join(place.path[:-1])}.NAME]")
+    if kind in ("dataclass_type", "dict_type") and len(place.path) == 1:
+        header = place.path[0] + ".NAME" * (kind == "dict_type")
+        return Fault(place.path, f"it must be a table; write [{header}] and its keys below")
+    problem = "it has the wrong type" if kind.endswith("_type") else "this value is not allowed"
+    return Fault(place.path, f"{problem}; write {_describe(place.rule)}")
+
+
+def _find(location: tuple[int | str, ...]) -> _Place:
+    """Follow an error's location through the schema, as far as a key: a list counts as one value."""
+    place, parts = _Place((), json_schema(), {}, []), iter(location)
+    for part in parts:
+        table = (kinds := forms(place.rule) if place.rule else [{}])[0]
+        if "oneOf" in place.rule:  # the location names the member that was tried
+            table, part = kinds[int(part)], next(parts, 0)
+        if isinstance(part, int) or not place.rule:
+            break
+        rule = table["properties"].get(part, {}) if "properties" in table else table["additionalProperties"]
+        known = "propertyNames" not in table or part in _keys(table)
+        place = _Place((*place.path, part), rule if known else {}, table, kinds)
+    return place
+
+
+def _keys(table: Rule) -> list[str]:
+    return list(table.get("properties") or table.get("propertyNames", {}).get("enum", ()))
+
+
+def _unknown(place: _Place) -> Fault:
+    *table, key = place.path
+    own, of_any_kind = _keys(place.table), [one for kind in place.kinds for one in _keys(kind)]
+    if key in of_any_kind:
+        return Fault(place.path, f"it is a key of the other kind of delegate; remove it, or {EITHER_KIND}")
+    if len(table) == 2 and table[0] == "delegates" and (advice := _ADVICE.get(key.lower())):
+        return Fault(place.path, f"unknown key; {advice if 'command' in own else 'set that in the delegate itself'}")
+    for keys in (own, of_any_kind):
+        if close := difflib.get_close_matches(key.lower(), keys, n=1, cutoff=0.65):
+            return Fault(place.path, f"unknown key; did you mean `{close[0]}`?", ".".join((*table, close[0])))
+    return Fault(place.path, f"unknown key; remove it, or use one of {', '.join(own)}")
+
+
+def _describe(rule: Rule) -> str:
+    return ", or ".join(map(_describe_form, forms(rule)))
+
+
+def _describe_form(form: Rule) -> str:
+    match form:
+        case {"enum": choices}:
+            return " or ".join(f'"{choice}"' for choice in choices)
+        case {"type": "integer" | "number" as kind}:
+            bounds = " and ".join(f"{words} {form[name]:.16g}" for name, words in _BOUNDS.items() if name in form)
+            return f"a {'whole ' * (kind == 'integer')}number {bounds}, without quotes"
+        case {"type": "boolean"}:
+            return "true or false, without quotes"
+        case {"items": {"enum": _} as item}:
+            return f"a list of {_describe(item)}"
+        case {"items": item}:
+            return f'a list of strings{" that are not empty" * ("minLength" in item)}, such as ["a", "b"]'
+        case {"type": "object"}:
+            return f"a table of {', '.join(_keys(form))}" if _keys(form) else 'a table, such as { NAME = "value" }'
+        case {"examples": [example, *_]}:
+            return f'a string such as "{example}", in quotes'
+        case {"maxLength": most}:
+            return f"a string of 1 to {most} characters, in quotes"
+        case _:
+            return f"a string{' that is not empty' * ('minLength' in form)}, in quotes"
