@@ -12,11 +12,16 @@ import typer
 from gateway.agents.known import KNOWN_AGENTS, installed_agents
 from gateway.cli.host import SECRETS
 from gateway.cli.terminal import BAD_USAGE, fail, note, safe
-from gateway.config.schema import APP
+from gateway.config import environment
+from gateway.config.json_schema import schema_text
+from gateway.config.schema import APP, LOCAL, GatewaySettings
+from gateway.config.secrets import local_secret_path
 
+_SCHEMA_FILE = "config.schema.json"
 _SECRET_FILES = ("admin.token", "client.token", "client.secret")
 
 _CONFIG = """\
+#:schema ./{schema}
 # After a change, run `ldp-gateway check`, then reload the gateway with SIGHUP.
 # Relative paths start at this file. docs/configuration.md describes every key.
 
@@ -25,7 +30,7 @@ _CONFIG = """\
 # public_url = "https://gateway.example"   # where others reach it, if that is through a proxy
 
 # You, on the command line and in the console. An operator sees and may do everything.
-[callers.admin]
+[callers.{operator}]
 token = {admin_token}
 operator = true
 
@@ -88,6 +93,8 @@ def init(
                 note(f"kept {folder / name}")
             else:
                 _create(folder / name, secrets.token_urlsafe(32) + "\n", 0o600)
+        if not os.path.lexists(schema := path.parent / _SCHEMA_FILE):
+            _create(schema, schema_text(), 0o644)
         _create(path, _config_text(agents, system), 0o644)
     except OSError as error:
         where = error.filename or path
@@ -105,10 +112,18 @@ def _config_text(agents: list[str], system: bool) -> str:
     if missing := [agent.command[0] for name, agent in KNOWN_AGENTS.items() if name not in agents]:
         tables.append(f"# Known, but not on PATH: {', '.join(missing)}.\n")
     return _CONFIG.format(
+        schema=_SCHEMA_FILE,
+        operator=LOCAL if not system and _ran_without_callers() else "admin",
         place=_SYSTEM_PLACE if system else _USER_PLACE,
         agents="\n".join(tables),
         **{name.replace(".", "_"): f'{{ {key} = "{folder}{name}" }}' for name in _SECRET_FILES},
     )
+
+
+def _ran_without_callers() -> bool:
+    """Then the user's sessions so far belong to `local`, and only a caller of that name can continue them."""
+    state_dir = environment.settings("gateway").get("state_dir") or GatewaySettings().state_dir
+    return os.path.exists(local_secret_path(Path(state_dir)))
 
 
 def _create(path: Path, text: str, mode: int) -> None:
