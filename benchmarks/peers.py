@@ -1,4 +1,4 @@
-"""The servers that the relay benchmark starts: `peers.py delegate|proxy|sdk PORT [UPSTREAM]`.
+"""The servers that the benchmarks start: `peers.py delegate|echo|proxy|sdk PORT [UPSTREAM]`.
 
 Each imports only what it needs, because their start times are compared.
 """
@@ -62,6 +62,15 @@ def delegate(port):
     serve([web.get("/ldp/identity", identity), web.post("/ldp/messages", message)], port)
 
 
+def echo(port):
+    from aiohttp import web
+
+    async def answer(request):
+        return web.Response(body=await request.read(), content_type="application/json")
+
+    serve([web.post("/", answer)], port)
+
+
 def proxy(port, upstream):
     """The floor: it moves bytes, and parses, checks and stores nothing."""
     import aiohttp
@@ -93,4 +102,4 @@ def sdk(port, upstream):
 
 
 if __name__ == "__main__":
-    {"delegate": delegate, "proxy": proxy, "sdk": sdk}[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:])
+    {"delegate": delegate, "echo": echo, "proxy": proxy, "sdk": sdk}[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:])

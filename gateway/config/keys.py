@@ -2,6 +2,7 @@
 
 import base64
 import ssl
+from functools import cache
 from pathlib import Path
 
 
@@ -52,6 +53,12 @@ def server_context(cert: Path, key: Path | None, client_ca: Path | None) -> ssl.
 def client_context(ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
     """With `ca`, the system's authorities are not trusted."""
     return _context(ssl.Purpose.SERVER_AUTH, ca, cert, key) if ca or cert else None
+
+
+@cache
+def system_context() -> ssl.SSLContext:
+    """It trusts the system's authorities, which are slow to load."""
+    return _context(ssl.Purpose.SERVER_AUTH, None, None, None)
 
 
 def _context(purpose: ssl.Purpose, ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:

@@ -6,15 +6,14 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 
-import aiohttp
 from msgspec import Raw
 from yarl import URL
 
-from gateway import __version__
 from gateway.background import parse_aside
 from gateway.config.keys import PrivateKey, client_context
 from gateway.config.schema import LdpDelegateSettings, Limits
-from gateway.links.ldp.http import Http, NotConnected, NotHttp, Response
+from gateway.links.http_client import HttpClient, NotConnected
+from gateway.links.http_connection import HeadersTooLarge, HttpError, NotHttp, Response
 from gateway.links.link import MaybeSent, NotSent
 from gateway.model import clock
 from gateway.model.codes import NEVER_STARTED, Code, SetupError, failure
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
 _CARD_PATHS = ("/.well-known/ldp-identity", "/ldp/identity")
 _CARD_BYTES = 2**20
 _PROBLEM_BYTES = 2**16
-_FAULTS = (NotConnected, aiohttp.ClientError, OSError)
 
 
 class HttpRefusal(NotSent):
@@ -55,7 +53,7 @@ class Transport:
         on_unreachable: Callable[[str], None],
         before: "Transport | None" = None,
     ) -> None:
-        """It takes over the connections of the one `before` it, whose requests go on."""
+        """It knows the messages that the one `before` it has seen, whose requests go on."""
         self._on_unreachable = on_unreachable
         self.url = http_url(settings.url)
         self.sender = sender
@@ -80,13 +78,15 @@ class Transport:
             tls = client_context(settings.tls_ca, settings.tls_cert, settings.tls_key)
         except ValueError as error:
             raise SetupError(f"delegates.{settings.name}: {error}") from None
-        headers = {"Content-Type": "application/json", "User-Agent": f"ldp-gateway/{__version__}"}
+        headers = {"Content-Type": "application/json"}
         if settings.token:
             headers["Authorization"] = f"Bearer {settings.token.value}"
-        self._http: Http = Http(self.url, headers, tls, limits.connect_secs, before._http if before else None)
+        url = URL(self.url)
+        self._prefix = url.raw_path.rstrip("/")
+        self._http = HttpClient(url, headers, limits.connect_secs, tls)
 
     async def close(self) -> None:
-        await self._http.close()
+        self._http.close()
 
     async def fetch_card(self) -> ldp.IdentityCard:
         try:
@@ -108,20 +108,20 @@ class Transport:
         data, limit = self._seal(body, to, session, mode), self._limits.output_bytes
         try:
             with await self._http.request(
-                "POST", "/ldp/stream", {**headers, "Accept": sse.MEDIA_TYPE}, data
+                "POST", self._prefix + "/ldp/stream", {**headers, "Accept": sse.MEDIA_TYPE}, data
             ) as response:
                 media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
                 if response.status >= 300 or media_type != sse.MEDIA_TYPE:
                     yield await self._admit(await self._body(response, limit, headers))
                     return
                 reader = sse.Reader(limit)
-                async for chunk in response.content.iter_any():
+                async for chunk in response:
                     for message in reader.feed(chunk):
                         if message != b"[DONE]":
                             yield await self._admit(message)
         except LineTooLong:
             raise self._too_large(limit) from None
-        except _FAULTS as error:
+        except HttpError as error:
             raise self._fault(error) from None
 
     def _seal(self, body: ldp.Body, to: str, session: str, mode: str) -> bytes:
@@ -158,9 +158,9 @@ class Transport:
             url = str(URL(self.url + path))
             headers = {**headers, **await parse_aside(len(data), lambda: signer.request(method, url, data))}
         try:
-            with await self._http.request(method, path, headers, data) as response:
+            with await self._http.request(method, self._prefix + path, headers, data) as response:
                 return await self._body(response, limit, headers)
-        except _FAULTS as error:
+        except HttpError as error:
             raise self._fault(error) from None
 
     async def _body(self, response: Response, limit: int, asked: Mapping[str, str]) -> bytes:
@@ -182,7 +182,7 @@ class Transport:
         return body
 
     async def _read_problem(self, response: Response) -> bytes:
-        with suppress(aiohttp.ClientError, TimeoutError):
+        with suppress(HttpError, TimeoutError):
             async with asyncio.timeout(self._limits.connect_secs):
                 return await response.read(_PROBLEM_BYTES) or b""
         return b""
@@ -191,12 +191,14 @@ class Transport:
         name = " (limits.output_bytes)" if limit == self._limits.output_bytes else ""
         return MaybeSent(failure(Code.TOO_LARGE, f"{self._name} sent more than {limit} bytes{name}"))
 
-    def _fault(self, error: Exception) -> Exception:
+    def _fault(self, error: HttpError) -> Exception:
         if isinstance(error, NotConnected):
             self._on_unreachable(problem := f"cannot connect to {self._name}: {error}")
             return NotSent(failure(Code.UNAVAILABLE, problem), 0)
         if isinstance(error, NotHttp):
             return self.bad_reply("it is not HTTP")
+        if isinstance(error, HeadersTooLarge):
+            return MaybeSent(failure(Code.BAD_REPLY, f"{self._name} answered, but {error}"))
         message = f"the connection to {self._name} broke ({error!s:.200}); it may have done the work"
         return HttpFault(failure(Code.INTERRUPTED, message))
 

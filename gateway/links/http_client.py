@@ -1,0 +1,122 @@
+"""Requests to one HTTP server, where every fault says whether the request may have been sent.
+
+Nothing is sent twice, no redirect is followed and no cookie is kept. See benchmarks/http_clients.py for what this
+saves over aiohttp's `ClientSession`.
+"""
+
+import asyncio
+import os
+import socket
+import ssl
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from aiohappyeyeballs import AddrInfoType, start_connection
+from yarl import URL
+
+from gateway import __version__
+from gateway.background import SingleFlight
+from gateway.config.keys import system_context
+from gateway.links.http_connection import Connection, HttpError, Response
+
+# A server that closes an idle connection just as a request arrives leaves that request in doubt. Servers count their
+# patience in whole seconds (gunicorn 2, uvicorn 5), so this is below the least, with room for the network's delay.
+_IDLE_SECS = 0.75
+_DNS_SECS = 10
+_NEXT_ADDRESS_SECS = 0.25  # RFC 8305
+
+
+class NotConnected(HttpError):
+    """Nothing of the request reached the server."""
+
+
+class HttpClient:
+    def __init__(
+        self, url: URL, headers: Mapping[str, str], connect_secs: float, tls: ssl.SSLContext | None = None
+    ) -> None:
+        """Only the scheme, host and port of `url` count. `headers` go with every request."""
+        self._server = url
+        self._connect_secs = connect_secs
+        self._tls = (tls or system_context()) if url.scheme == "https" else None
+        usual = {"Host": url.host_port_subcomponent or "", "User-Agent": f"ldp-gateway/{__version__}"}
+        self._headers = _lines({**usual, **headers})
+        self._idle = deque[tuple[float, Connection]]()  # each with the end of its use, soonest first
+        self._sweep: asyncio.TimerHandle | None = None
+        self._closed = False
+        self._lookup = SingleFlight[Sequence[AddrInfoType]]()
+        self._addresses: Sequence[AddrInfoType] = ()
+        self._addresses_until = 0.0
+
+    def close(self) -> None:
+        """Requests that are under way go on."""
+        self._closed = True
+        while self._idle:
+            self._idle.pop()[1].transport.close()
+
+    async def request(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Response:
+        """`path` is percent-encoded, with any query. This and the reading of the reply raise only `HttpError`."""
+        head = f"{method} {path} HTTP/1.1\r\n{self._headers}{_lines(headers)}Content-Length: {len(body)}\r\n\r\n"
+        connection = self._reuse() or await self._connect()
+        return await connection.request(head.encode() + body)
+
+    def _reuse(self) -> Connection | None:
+        while self._idle:
+            until, connection = self._idle.pop()
+            if time.monotonic() < until and connection.is_usable():
+                return connection
+            connection.transport.close()
+        return None
+
+    def _keep(self, connection: Connection) -> None:
+        if self._closed:
+            return connection.transport.close()
+        self._idle.append((time.monotonic() + _IDLE_SECS, connection))
+        return None if self._sweep else self._close_expired()
+
+    def _close_expired(self) -> None:
+        while self._idle and self._idle[0][0] <= time.monotonic():
+            self._idle.popleft()[1].transport.close()
+        self._sweep = asyncio.get_running_loop().call_later(_IDLE_SECS, self._close_expired) if self._idle else None
+
+    async def _connect(self) -> Connection:
+        try:
+            async with asyncio.timeout(self._connect_secs):
+                connection = await self._open(self._server, self._tls)
+        except (OSError, UnicodeError) as error:
+            raise NotConnected(_cause(error)) from None
+        if connection.transport.is_closing():
+            raise NotConnected("it closed the connection at once")
+        return connection
+
+    async def _open(self, url: URL, tls: ssl.SSLContext | None) -> Connection:
+        loop, host = asyncio.get_running_loop(), url.raw_host or ""
+        if time.monotonic() >= self._addresses_until:
+            self._addresses = await self._lookup.run(
+                None, lambda: loop.getaddrinfo(host, url.port, type=socket.SOCK_STREAM)
+            )
+            self._addresses_until = time.monotonic() + _DNS_SECS
+        sock = await start_connection(self._addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECS)
+        _, connection = await loop.create_connection(
+            lambda: Connection(self._keep), sock=sock, ssl=tls, server_hostname=host.rstrip(".") if tls else None
+        )
+        return connection
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time (limits.connect_secs)"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not accepted ({error.verify_message})"
+    if isinstance(error, ConnectionError):  # whose own text has the address
+        return os.strerror(error.errno) if error.errno else "it closed the connection at once"
+    return str(error)
+
+
+def _lines(headers: Mapping[str, str]) -> str:
+    lines = ""
+    for name, value in headers.items():
+        if not value.isprintable():
+            raise ValueError(f"the header {name} cannot be sent")
+        lines += f"{name}: {value}\r\n"
+    return lines
