@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import time
 from collections import Counter
 from typing import cast
 
@@ -14,6 +15,7 @@ from gateway.model.codes import Code, Refusal
 class Connections:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.by_transport: dict[asyncio.BaseTransport | None, Connection] = {}
         self.idle: dict[Connection, None] = {}  # serving no known caller, longest first
         self.busy: set[Connection] = set()
         self.requests = Counter[str]()
@@ -24,6 +26,14 @@ class Connections:
     def most(self) -> int:
         return min(self.config.limits.connections, self._affordable)
 
+    def begin(self, request: web.BaseRequest) -> "Connection":
+        """Call this first for each request, and the connection's `rest` last."""
+        # A request is still served if its client has already gone.
+        connection = self.by_transport.get(request.transport) or Connection(asyncio.Protocol(), self)
+        request[_CONNECTION] = connection
+        connection.work()
+        return connection
+
     def end_revoked(self) -> None:
         """What a caller is watching ends with its access. What it has handed over is still answered."""
         for connection in list(self.busy):
@@ -33,20 +43,22 @@ class Connections:
                     connection.cut()
 
 
-class Connection(web.RequestHandler):
-    def __init__(self, server: web.Server, connections: Connections) -> None:
-        self._limits = connections.config.limits
-        super().__init__(
-            server,
-            loop=asyncio.get_running_loop(),
-            access_log=None,  # type: ignore[arg-type]
-            auto_decompress=False,
-            keepalive_timeout=self._limits.client_secs,  # which also bounds the wait for a request's headers
-        )
+class Connection(asyncio.Protocol):
+    """It stands between a socket and aiohttp's `handler` for it, and passes everything on."""
+
+    def __init__(self, handler: asyncio.Protocol, connections: Connections) -> None:
         self.caller: Caller | None = None
         self.watching = False
+        self._handler = handler
         self._all = connections
+        self._limits = connections.config.limits
+        self._socket: asyncio.Transport | None = None
+        self._waiting_since: float | None = time.monotonic()  # for the whole of a request's headers
+        self._idle_check: asyncio.TimerHandle | None = None
         self._stall_check: asyncio.TimerHandle | None = None
+
+    def work(self) -> None:
+        self._waiting_since = None
 
     def serve(self, caller: Caller, *, watching: bool) -> None:
         """Count a request against its caller, until `rest`."""
@@ -60,47 +72,75 @@ class Connection(web.RequestHandler):
         everyone.busy.add(self)
 
     def rest(self) -> None:
+        self._waiting_since = time.monotonic()
         if self.caller:
             self._all.requests[self.caller.name] -= 1
             self._all.busy.discard(self)
             self.caller = None
-            if self.transport:
+            if self._socket:
                 self._all.idle[self] = None
 
     def cut(self) -> None:
         self._all.idle.pop(self, None)
-        self._socket.abort()
+        if self._socket:
+            self._socket.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
         self._socket, everyone = cast(asyncio.Transport, transport), self._all
+        everyone.by_transport[transport] = self
         everyone.idle[self] = None
+        self._handler.connection_made(transport)
+        self._close_if_idle(self._socket)
         if len(everyone.idle) + len(everyone.busy) > everyone.most:
             next(iter(everyone.idle)).cut()
 
-    def connection_lost(self, exc: BaseException | None) -> None:
+    def data_received(self, data: bytes) -> None:
+        self._handler.data_received(data)
+
+    def eof_received(self) -> bool | None:
+        return self._handler.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
         self._all.idle.pop(self, None)
-        self._stop_checking()
-        super().connection_lost(exc)
+        self._all.by_transport.pop(self._socket, None)
+        self._socket = None
+        for check in (self._idle_check, self._stall_check):
+            if check:
+                check.cancel()
+        self._handler.connection_lost(exc)
 
     def pause_writing(self) -> None:
-        super().pause_writing()
+        self._handler.pause_writing()
         self._cut_if_stalled(None)
 
     def resume_writing(self) -> None:
-        self._stop_checking()
-        super().resume_writing()
-
-    def _cut_if_stalled(self, unsent_before: int | None) -> None:
-        if (unsent := self._socket.get_write_buffer_size()) == unsent_before:
-            return self.cut()
-        self._stall_check = self._loop.call_later(self._limits.client_secs, self._cut_if_stalled, unsent)
-        return None
-
-    def _stop_checking(self) -> None:
         if self._stall_check:
             self._stall_check.cancel()
+            self._stall_check = None
+        if self._waiting_since:  # the time that it took to read a reply was not idle
+            self._waiting_since = time.monotonic()
+        self._handler.resume_writing()
+
+    def _close_if_idle(self, socket: asyncio.Transport) -> None:
+        """aiohttp's own timeout could not follow a reload."""
+        secs = self._limits.client_secs
+        if self._waiting_since and not self._stall_check:
+            secs -= time.monotonic() - self._waiting_since
+        if secs > 0:
+            self._idle_check = asyncio.get_running_loop().call_later(secs, self._close_if_idle, socket)
+        else:
+            socket.close()
+
+    def _cut_if_stalled(self, unsent_before: int | None) -> None:
+        if not self._socket or (unsent := self._socket.get_write_buffer_size()) == unsent_before:
+            self.cut()
+        else:
+            loop = asyncio.get_running_loop()
+            self._stall_check = loop.call_later(self._limits.client_secs, self._cut_if_stalled, unsent)
+
+
+_CONNECTION = web.RequestKey("connection", Connection)
 
 
 def connection_of(request: web.BaseRequest) -> Connection:
-    return cast(Connection, request.protocol)
+    return request[_CONNECTION]

@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import structlog
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 from msgspec import UNSET, Meta
 from msgspec.json import Decoder
@@ -17,7 +16,7 @@ from msgspec.json import Decoder
 from gateway import metrics
 from gateway.background import parse_aside
 from gateway.config.schema import Config, Limits
-from gateway.http.connections import connection_of
+from gateway.http.connections import Connections
 from gateway.http.hosts import check_host
 from gateway.model.api import Problem
 from gateway.model.codes import Code, Refusal
@@ -54,7 +53,7 @@ async def read_body(request: web.Request, limits: Limits) -> bytes:
         raise Refusal(
             Code.REQUEST_TIMEOUT, f"the body took over {limits.client_secs:g} s (limits.client_secs)"
         ) from None
-    except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
+    except Exception:  # aiohttp passes on its parser's errors, whose types are not public
         raise Refusal(Code.INVALID_MESSAGE, "the body was cut short or badly framed") from None
     raise Refusal(Code.TOO_LARGE, f"the body is larger than {limits.body_bytes} bytes (limits.body_bytes)")
 
@@ -80,16 +79,19 @@ def reply(value: object) -> web.Response:
     return web.Response(body=jsontext.encode(value), content_type="application/json")
 
 
-def middleware(config: Config, sign: Callable[[web.Request, web.StreamResponse], Awaitable[None]]) -> Middleware:
+def middleware(
+    config: Config, connections: Connections, sign: Callable[[web.Request, web.StreamResponse], Awaitable[None]]
+) -> Middleware:
     @web.middleware
     async def around(request: web.Request, handler: Handler) -> web.StreamResponse:
+        connection = connections.begin(request)
         try:
             check_host(request, config.gateway)
             response = await handler(request)
         except Exception as error:
             response = _problem(error, request)
         finally:
-            connection_of(request).rest()
+            connection.rest()
         if "Signature" in request.headers:
             await sign(request, response)
         return response

@@ -19,6 +19,7 @@ from gateway.model.codes import SetupError
 
 _BACKLOG = 4096
 _TLS_HANDSHAKE_SECS = 10
+_NEVER_SECS = 10**9  # a `Connection` keeps its own time
 
 
 def bind(address: Address, socket_mode: str) -> socket.socket:
@@ -55,9 +56,11 @@ class Server:
         self._doors = doors
         self._connections = Connections(config)
         self._accepting: dict[socket.socket, asyncio.Server] = {}
-        app = web.Application(middlewares=[exchange.middleware(config, doors.sign_reply)])
+        app = web.Application(middlewares=[exchange.middleware(config, self._connections, doors.sign_reply)])
         app.add_routes(doors.routes)
-        self._runner = web.AppRunner(app, shutdown_timeout=2)
+        self._runner = web.AppRunner(
+            app, shutdown_timeout=2, access_log=None, auto_decompress=False, keepalive_timeout=_NEVER_SECS
+        )
 
     async def start(self) -> None:
         await self._runner.setup()
@@ -88,7 +91,7 @@ class Server:
         if settings.tls_cert and listener.family != socket.AF_UNIX:
             tls = server_context(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
         self._accepting[listener] = await asyncio.get_running_loop().create_server(
-            lambda: Connection(requests, self._connections),
+            lambda: Connection(requests(), self._connections),
             sock=listener.dup(),
             backlog=_BACKLOG,
             ssl=tls,

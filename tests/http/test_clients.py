@@ -84,3 +84,15 @@ async def test_a_sign_in_link_works_once_and_its_pass_cannot_renew_itself(relay)
         (await relay.post("/v1/sign-in", {"code": used}, who=None)).refused(401, "UNAUTHENTICATED")
     for path in ("/v1/sign-in", "/v1/sign-in/links"):
         (await relay.post(path, {}, headers=with_pass)).refused(401, "UNAUTHENTICATED")
+
+
+async def test_the_idle_time_follows_a_reload_and_spares_a_request_that_is_served(relay, delegate):
+    relay.config["limits"]["client_secs"] = 0.3
+    await relay.reload()
+
+    async def outlast_an_idle_client(message):
+        reader, _ = await connect(relay, b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        return result(message, (await reader.read()).decode())
+
+    delegate.on["TASK_SUBMIT"] = outlast_an_idle_client
+    assert (await relay.run(1))["output"].startswith("HTTP/1.1 200")
