@@ -36,10 +36,10 @@ def answers_http(port):
 
 
 @contextmanager
-def server(command_for_port, folder):
+def server(command_for_port, folder, python=sys.executable):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, *map(str, command_for_port(port))]
+    command = [python, *map(str, command_for_port(port))]
     began = time.perf_counter()
     with open(folder / f"{port}.log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
@@ -55,7 +55,7 @@ def peer(kind, folder, *arguments):
     return server(lambda port: [Path(__file__).with_name("peers.py"), kind, port, *arguments], folder)
 
 
-def gateway(folder, tables, settings="", caller=""):
+def gateway(folder, tables, settings="", caller="", python=sys.executable):
     """Default settings: full durability, and logging on."""
 
     def command(port):
@@ -64,9 +64,10 @@ def gateway(folder, tables, settings="", caller=""):
             f'gateway = {{ listen = "127.0.0.1:{port}", state_dir = "state", workspace_dir = "work"{settings} }}\n'
             f'callers.load = {{ id = "*", secret = "{SECRET}", token = "{SECRET}", operator = true{caller} }}\n{tables}'
         )
-        return ["-m", "gateway", "serve", "--config", config]
+        # -P keeps the current folder off the path, so that `python` runs the gateway that it has installed.
+        return ["-P", "-m", "gateway", "serve", "--config", config]
 
-    return server(command, folder)
+    return server(command, folder, python)
 
 
 def relaying_to(upstream):

@@ -77,6 +77,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--secs", type=float, default=3)
     parser.add_argument("--folder", help="where the store goes; it must be a real disk (default: the temporary folder)")
+    parser.add_argument("--beside", metavar="PYTHON", help="also run the gateway that this interpreter has installed")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(dir=options.folder)))
@@ -86,6 +87,9 @@ def main():
             "ldp-gateway": lambda: harness.gateway(folder, harness.relaying_to(upstream)),
             "SDK relay": lambda: harness.peer("sdk", folder, upstream.url),
         }
+        if options.beside:
+            tables = harness.relaying_to(upstream)
+            starters["beside"] = lambda: harness.gateway(folder / "beside", tables, python=options.beside)
         starts, idle_mib = {name: [] for name in starters}, {}
         for _ in range(options.rounds):
             for name, start in starters.items():
@@ -108,6 +112,11 @@ def main():
         added = figures[1, name][2] - direct
         print(f"{name}: adds {added:.2f} ms, ready in {median(starts[name]):.2f} s, {idle_mib[name]:.0f} MiB idle")
     print(f"the gateway's two syncs take {syncs:.2f} ms on this disk")
+    for count in (1, 64) if options.beside else ():
+        pairs = zip(rounds[count, "ldp-gateway"], rounds[count, "beside"], strict=True)
+        ratios = sorted(ours[0] / theirs[0] for ours, theirs in pairs)
+        spread = f"rounds from {ratios[0]:.2f} to {ratios[-1]:.2f}"
+        print(f"CPU per task at {count} connections / the gateway beside it: {median(ratios):.2f} ({spread})")
     cpu = {name: figures[64, name][0] for name in starters}
     harness.judge(
         ("CPU at 64 connections / bare proxy", cpu["ldp-gateway"] / cpu["bare proxy"], 2.5),
