@@ -254,3 +254,32 @@ async def test_a_body_that_breaks_its_framing_midway_ends_the_task(relay, delega
 
     delegate.on["TASK_SUBMIT"] = bad_chunk
     assert "badly framed" in (await relay.run(1))["error"]["message"]
+
+
+async def test_a_delegate_that_drops_idle_connections_interrupts_no_task(relay, delegate):
+    """Its close crosses the request on the network, so the gateway cannot see it coming."""
+    clock, answered = asyncio.get_running_loop().time, {}
+
+    def answer(message):
+        connection = delegate.last_request.transport
+        if clock() - answered.get(connection, clock()) >= 1.9:  # gunicorn's 2 s, less the network's delay
+            connection.abort()
+        answered[connection] = clock()
+        return result(message)
+
+    delegate.on["TASK_SUBMIT"] = answer
+    await relay.run(1)
+    await asyncio.sleep(max(answered.values()) + 1.9 - clock())
+    assert (await relay.run(2))["state"] == "completed"
+
+
+async def test_large_headers_are_read_up_to_a_limit_that_is_named(relay, delegate):
+    def with_header(size):
+        return lambda message: web.json_response(delegate.seal(result(message), message), headers={"A": "a" * size})
+
+    delegate.on["TASK_SUBMIT"] = with_header(9000)
+    assert (await relay.run(1))["state"] == "completed"
+    delegate.on["TASK_SUBMIT"] = with_header(70_000)
+    error = (await relay.run(2))["error"]
+    assert (error["code"], error["retryable"]) == ("BAD_REPLY", False)
+    assert "headers are larger than the limit of 65536 bytes" in error["message"]
