@@ -130,8 +130,7 @@ class LdpDelegate(Delegate):
             ours = self._config.gateway
             if not trust_domain(ours.trust_domain, ours.trusted_domains).trusts(card.trust_domain.name):
                 self._card, self.skills = None, {}
-                distrust = f"its trust domain {card.trust_domain.name!r:.80} is not in gateway.trusted_domains"
-                raise NotSent(failure(Code.FORBIDDEN, f"delegate {self.name} is not trusted: {distrust}"))
+                raise NotSent(failure(Code.FORBIDDEN, self._distrust(card.trust_domain.name)))
         self._card, self.id, self._peer.id = card, card.delegate_id, card.delegate_id
         self._peer.is_gateway = extension.CARD_KEY in card.metadata
         through = jsontext.loose(Raw(card.metadata.get(extension.ROUTES_KEY, "null").encode()))
@@ -145,6 +144,13 @@ class LdpDelegate(Delegate):
         self.context = self._settings.context or ("session" if self._peer.is_gateway else "caller")
         self.breaker.seems_up("healthy")
         return card
+
+    def _distrust(self, domain: str) -> str:
+        """It has no colon, as only operators are shown what follows one."""
+        return (
+            f"delegate {self.name} is not trusted until gateway.trusted_domains lists its trust domain {domain!r:.80}, "
+            f"as this gateway is in {self._config.gateway.trust_domain!r}"
+        )
 
     async def _establish(self, task: Task, recall: Recall) -> None:
         stored = await recall()

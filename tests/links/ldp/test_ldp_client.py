@@ -130,7 +130,9 @@ async def test_cards_are_found_at_either_path_and_judged_on_trust(launch):
     fake.card["trust_domain"] = {"name": "lab"}
     await fake.start()
     settings = fake.settings(url=f"ldp://127.0.0.1:{fake.port}/", context="task")
-    assert "not trusted" in (await (await launch(settings)).submit(1)).refused(422, "NO_DELEGATE")
+    refusal = (await (await launch(settings)).submit(1)).refused(422, "NO_DELEGATE")
+    assert all(words in refusal for words in ("not trusted", "'lab'", "'default'", "gateway.trusted_domains"))
+    assert "127.0.0.1" not in refusal
     assert (await (await launch(settings, gateway={"trusted_domains": ["lab"]})).run(1))["state"] == "completed"
     await fake.stop()
 
