@@ -64,6 +64,8 @@ def system_context() -> ssl.SSLContext:
 def _context(purpose: ssl.Purpose, ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(purpose, cafile=ca)
+        # The defaults changed in Python 3.13, whose strict checks refuse an authority from a plain `openssl req -x509`.
+        context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
         if cert:
             context.load_cert_chain(cert, key, password="")
     except OSError as error:
