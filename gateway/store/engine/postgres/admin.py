@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import ssl
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from gateway.store.engine import dialects, sqlite_file
 from gateway.store.engine.database import Row, placeholders
 from gateway.store.engine.postgres import connection
 from gateway.store.engine.postgres.connection import PostgresSql, Wire
+from gateway.store.engine.postgres.url import BadUrl, check
 
 _STORE = "gateway.database"
 _OF_THE_MOMENT = ("nodes", "homes", "errands")  # these say nothing once the nodes have stopped
@@ -31,10 +33,7 @@ _FIRST = """
 async def connected(url: str) -> AsyncIterator[Wire]:
     """Whatever goes wrong becomes a `SetupError`."""
     try:
-        try:
-            wire = await connection.connect(url, connection.ADMIN)
-        except ValueError:  # whose text may quote a password
-            raise SetupError(f"{_STORE}: the URL cannot be read; percent-encode its user and password") from None
+        wire = await _connect(url)
         try:
             yield wire
         finally:
@@ -44,6 +43,20 @@ async def connected(url: str) -> AsyncIterator[Wire]:
         passes = isinstance(error, OSError) or str(getattr(error, "sqlstate", "")).startswith(("08", "53", "57"))
         problem = f"{_STORE}: cannot use PostgreSQL: {cause}; check the URL, the server and the role"
         raise (NotYet if passes else SetupError)(problem) from None
+
+
+async def _connect(url: str) -> Wire:
+    try:
+        check(url)
+        return await connection.connect(url, connection.ADMIN)
+    except ssl.SSLCertVerificationError as error:
+        fix = "set sslrootcert to its authority's PEM file, and use a host name that the certificate has"
+        problem = f"the server's certificate is not accepted ({error.verify_message}); {fix}"
+    except BadUrl as error:
+        problem = str(error)
+    except ValueError as error:  # `check` has refused the URLs whose password this could quote
+        problem = f"{connection.describe(error)}; correct the URL's parameters"
+    raise SetupError(f"{_STORE}: {problem}")
 
 
 async def format_of(wire: Wire) -> int:

@@ -9,10 +9,11 @@ import asyncpg
 
 from gateway.store.engine import dialects
 from gateway.store.engine.database import Row
+from gateway.store.engine.postgres.url import arguments
 
 Wire: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
-CONNECT_SECS, _STATEMENT_SECS = 5, 60
+_STATEMENT_SECS = 60
 WRITER, READER, ADMIN = "ldp-gateway", "ldp-gateway reader", "ldp-gateway admin"
 TAKE_LOCKS = "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key"
 _ESCAPE = "\ufffe"
@@ -56,7 +57,7 @@ def lock_numbers(keys: set[str]) -> list[int]:
     return sorted(int.from_bytes(digest, signed=True) for digest in digests)
 
 
-def options(name: str, patience_secs: float = 0) -> dict[str, Any]:
+def options(url: str, name: str, patience_secs: float = 0) -> dict[str, Any]:
     """A client that stalls in a transaction for `patience_secs` loses it, and its locks with it."""
     settings = {
         "application_name": name,
@@ -67,8 +68,8 @@ def options(name: str, patience_secs: float = 0) -> dict[str, Any]:
         "enable_seqscan": "off",
         "jit": "off",
     }
-    limits = {"timeout": CONNECT_SECS, "command_timeout": _STATEMENT_SECS if patience_secs else None}
-    return {**limits, "server_settings": settings, "statement_cache_size": 256}
+    limits = {"command_timeout": _STATEMENT_SECS if patience_secs else None}
+    return {**arguments(url), **limits, "server_settings": settings, "statement_cache_size": 256}
 
 
 async def prepare(wire: Wire) -> None:
@@ -78,7 +79,7 @@ async def prepare(wire: Wire) -> None:
 
 
 async def connect(url: str, name: str, patience_secs: float = 0) -> Wire:
-    wire: Wire = await asyncpg.connect(url, **options(name, patience_secs))
+    wire: Wire = await asyncpg.connect(**options(url, name, patience_secs))
     try:
         await prepare(wire)
     except BaseException:
@@ -90,7 +91,9 @@ async def connect(url: str, name: str, patience_secs: float = 0) -> Wire:
 def is_outage(error: Exception) -> bool:
     if isinstance(error, asyncpg.PostgresError):
         return str(getattr(error, "sqlstate", "")).startswith(_OUTAGES)
-    gone = (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+    if isinstance(error, OSError | asyncpg.ClientConfigurationError):  # such as a certificate that has expired or gone
+        return True
+    gone = (asyncpg.InterfaceError, asyncpg.InternalClientError)
     return isinstance(error, gone) and not isinstance(error, ValueError)
 
 

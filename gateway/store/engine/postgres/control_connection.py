@@ -11,6 +11,7 @@ from gateway.store.engine.database import StoreUnavailable
 from gateway.store.engine.group_commit import Work
 from gateway.store.engine.postgres import connection
 from gateway.store.engine.postgres.connection import PostgresSql, Wire
+from gateway.store.engine.postgres.url import CONNECT_SECS
 
 _CHANNEL, _SEPARATOR = "ldp_gateway", "\x1f"
 _PAYLOAD_BYTES = 7500  # of NOTIFY's 8000
@@ -91,7 +92,7 @@ class ControlConnection:
         async with self._using:
             try:
                 wire = self._wire or await self._connect()
-                async with asyncio.timeout(connection.CONNECT_SECS):
+                async with asyncio.timeout(CONNECT_SECS):
                     return await work(wire)
             except Exception as error:
                 if not connection.is_outage(error):
@@ -105,7 +106,7 @@ class ControlConnection:
     async def _connect(self) -> Wire:
         self._wire = wire = await connection.connect(self._url, connection.WRITER, self._patience_secs)
         self._backend = wire.get_server_pid()
-        async with asyncio.timeout(connection.CONNECT_SECS):
+        async with asyncio.timeout(CONNECT_SECS):
             await wire.add_listener(_CHANNEL, self._notified)
         wire.add_termination_listener(lambda _: self._wake.set())
         self.away, self._since = None, time.monotonic()

@@ -41,12 +41,11 @@ class PostgresDatabase(GroupCommits):
         self._name, self._serial = new_id(), 0
         self._reading: set[Wire] = set()
         self._readers = asyncpg.create_pool(
-            url,
             min_size=0,
             max_size=_READERS,
             init=connection.prepare,
             reset=_leave_as_is,
-            **connection.options(connection.READER, self._patience_secs),
+            **connection.options(url, connection.READER, self._patience_secs),
         )
 
     @property
