@@ -5,6 +5,8 @@ saves over aiohttp's `ClientSession`.
 """
 
 import asyncio
+import base64
+import ipaddress
 import os
 import socket
 import ssl
@@ -18,6 +20,7 @@ from yarl import URL
 from gateway import __version__
 from gateway.background import SingleFlight
 from gateway.config.keys import system_context
+from gateway.config.secrets import Secret
 from gateway.links.http_connection import Connection, HttpError, Response
 
 # A server that closes an idle connection just as a request arrives leaves that request in doubt. Servers count their
@@ -31,16 +34,31 @@ class NotConnected(HttpError):
     """Nothing of the request reached the server."""
 
 
+class ProxyRefusal(NotConnected):
+    """The proxy was given the request in the clear, and says that it has not passed it on."""
+
+
 class HttpClient:
     def __init__(
-        self, url: URL, headers: Mapping[str, str], connect_secs: float, tls: ssl.SSLContext | None = None
+        self,
+        url: URL,
+        headers: Mapping[str, str],
+        connect_secs: float,
+        tls: ssl.SSLContext | None = None,
+        proxy: Secret | None = None,
     ) -> None:
         """Only the scheme, host and port of `url` count. `headers` go with every request."""
         self._server = url
         self._connect_secs = connect_secs
         self._tls = (tls or system_context()) if url.scheme == "https" else None
         usual = {"Host": url.host_port_subcomponent or "", "User-Agent": f"ldp-gateway/{__version__}"}
-        self._headers = _lines({**usual, **headers})
+        self._proxy = URL(proxy.value) if proxy and not _is_loopback(url) else None
+        self._proxy_login = _lines(basic_login("Proxy-Authorization", self._proxy)) if self._proxy else ""
+        self._headers, self._origin = _lines({**usual, **headers}), ""
+        self.proxy_can_answer = bool(self._proxy and not self._tls)  # TLS passes it in a tunnel
+        if self.proxy_can_answer:
+            self._headers += self._proxy_login
+            self._origin = f"http://{usual['Host']}"
         self._idle = deque[tuple[float, Connection]]()  # each with the end of its use, soonest first
         self._sweep: asyncio.TimerHandle | None = None
         self._closed = False
@@ -56,9 +74,14 @@ class HttpClient:
 
     async def request(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Response:
         """`path` is percent-encoded, with any query. This and the reading of the reply raise only `HttpError`."""
-        head = f"{method} {path} HTTP/1.1\r\n{self._headers}{_lines(headers)}Content-Length: {len(body)}\r\n\r\n"
+        head = f"{method} {self._origin}{path} HTTP/1.1\r\n{self._headers}{_lines(headers)}Content-Length: {len(body)}"
         connection = self._reuse() or await self._connect()
-        return await connection.request(head.encode() + body)
+        response = await connection.request(f"{head}\r\n\r\n".encode() + body)
+        # No other status proves anything: a proxy's 502 or 504 may come after the server has acted.
+        if response.status == 407 and self.proxy_can_answer:
+            with response:
+                raise ProxyRefusal(_refusal(407))
+        return response
 
     def _reuse(self) -> Connection | None:
         while self._idle:
@@ -82,11 +105,39 @@ class HttpClient:
     async def _connect(self) -> Connection:
         try:
             async with asyncio.timeout(self._connect_secs):
-                connection = await self._open(self._server, self._tls)
+                connection = await (self._through(self._proxy) if self._proxy else self._open(self._server, self._tls))
         except (OSError, UnicodeError) as error:
-            raise NotConnected(_cause(error)) from None
+            way = ", through gateway.proxy" if self._proxy else ""
+            raise NotConnected(_cause(error) + way) from None
         if connection.transport.is_closing():
             raise NotConnected("it closed the connection at once")
+        return connection
+
+    async def _through(self, proxy: URL) -> Connection:
+        target = f"{self._server.host_subcomponent}:{self._server.port}"
+        try:
+            tunnel = await self._open(proxy, None)
+            if not self._tls:
+                return tunnel
+            ask = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{self._proxy_login}\r\n"
+            status = (await tunnel.request(ask.encode())).status
+        except (OSError, UnicodeError, HttpError) as error:
+            raise NotConnected(f"the proxy (gateway.proxy) failed: {_cause(error)}") from None
+        try:
+            if status >= 300 or tunnel.transport.is_closing():
+                raise NotConnected(_refusal(status))
+            return await self._secure(tunnel.transport, self._tls)
+        except BaseException:
+            tunnel.transport.abort()
+            raise
+
+    async def _secure(self, tunnel: asyncio.Transport, tls: ssl.SSLContext) -> Connection:
+        connection = Connection(self._keep)
+        connection.connection_made(tunnel)  # `start_tls` does not call it
+        name = (self._server.raw_host or "").rstrip(".")
+        if not (secure := await asyncio.get_running_loop().start_tls(tunnel, connection, tls, server_hostname=name)):
+            raise ConnectionResetError
+        connection.transport = secure
         return connection
 
     async def _open(self, url: URL, tls: ssl.SSLContext | None) -> Connection:
@@ -101,6 +152,26 @@ class HttpClient:
             lambda: Connection(self._keep), sock=sock, ssl=tls, server_hostname=host.rstrip(".") if tls else None
         )
         return connection
+
+
+def basic_login(header: str, url: URL) -> dict[str, str]:
+    """The header for the user and password in `url`, if it has any."""
+    login = f"{url.user or ''}:{url.password or ''}"
+    return {header: "Basic " + base64.b64encode(login.encode()).decode()} if login != ":" else {}
+
+
+def _is_loopback(url: URL) -> bool:
+    """A proxy would take such a host for itself."""
+    host = (url.host or "").rstrip(".")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
+
+
+def _refusal(status: int) -> str:
+    fix = "; check the user and password in its URL" if status == 407 else " and opened no tunnel"
+    return f"the proxy (gateway.proxy) answered HTTP {status}{fix}"
 
 
 def _cause(error: Exception) -> str:

@@ -1,32 +1,57 @@
 """Posting to a webhook, signed as Standard Webhooks describes."""
 
+import asyncio
 import base64
 import hmac
 import time
 
-import aiohttp
+from yarl import URL
 
-from gateway import __version__
-from gateway.config.schema import Webhook
+from gateway.config.schema import Config, Webhook
+from gateway.links.http_client import HttpClient, NotConnected, basic_login
+from gateway.links.http_connection import HttpError
 
 
-async def post(http: aiohttp.ClientSession, webhook: Webhook, id: str, body: bytes, secs: float) -> str | None:
-    """What went wrong, if anything. It never quotes the URL, which may hold a key."""
-    now = str(int(time.time()))
-    signature = hmac.digest(webhook.key, f"{id}.{now}.".encode() + body, "sha256")
-    headers = {
-        "Content-Type": "application/json",
-        "User-Agent": f"ldp-gateway/{__version__}",
-        "webhook-id": id,
-        "webhook-timestamp": now,
-        "webhook-signature": "v1," + base64.b64encode(signature).decode(),
-    }
-    try:
-        async with http.post(
-            webhook.url.value, data=body, headers=headers, allow_redirects=False, timeout=aiohttp.ClientTimeout(secs)
-        ) as response:
-            return None if response.status < 300 else f"it answered HTTP {response.status}"
-    except TimeoutError:
-        return f"it did not answer in {secs:g} s (limits.connect_secs)"
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        return f"the request failed ({type(error).__name__})"
+class WebhookSender:
+    """It keeps its connections for as long as a reload changes nothing that they rest on."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._client: HttpClient | None = None
+        self._made_from: object = None
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+    async def post(self, webhook: Webhook, id: str, body: bytes) -> str | None:
+        """What went wrong, if anything. It never quotes the URL, which may hold a key."""
+        now, secs = str(int(time.time())), self._config.limits.connect_secs
+        signature = hmac.digest(webhook.key, f"{id}.{now}.".encode() + body, "sha256")
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": id,
+            "webhook-timestamp": now,
+            "webhook-signature": "v1," + base64.b64encode(signature).decode(),
+        }
+        try:
+            url = URL(webhook.url.value)
+            async with asyncio.timeout(secs):
+                with await self._client_for(url, secs).request("POST", url.raw_path_qs, headers, body) as response:
+                    return None if response.status < 300 else f"it answered HTTP {response.status}"
+        except TimeoutError:
+            return f"it did not answer in {secs:g} s (limits.connect_secs)"
+        except NotConnected as error:
+            return f"cannot connect: {error}"
+        except HttpError as error:
+            return f"the request failed: {error}"
+        except ValueError:
+            return "its URL cannot be read"
+
+    def _client_for(self, url: URL, secs: float) -> HttpClient:
+        proxy = self._config.gateway.proxy
+        if not self._client or self._made_from != (url, secs, proxy):
+            self.close()
+            self._client = HttpClient(url, basic_login("Authorization", url), secs, proxy=proxy)
+            self._made_from = (url, secs, proxy)
+        return self._client

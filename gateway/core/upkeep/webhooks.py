@@ -1,16 +1,15 @@
 """Telling webhooks of questions and endings. Tasks only store the notices, and never wait for their delivery."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import closing, suppress
 
-import aiohttp
 import structlog
 
 from gateway import metrics
 from gateway.background import Background
 from gateway.config.schema import Config, Webhook
 from gateway.core.feeds import Feeds
-from gateway.links import webhook as outbound
+from gateway.links.webhook import WebhookSender
 from gateway.store import outbox
 from gateway.store.engine.database import NOTICES, Database, StoreUnavailable
 from gateway.store.outbox import Notice
@@ -39,14 +38,14 @@ class Webhooks:
 
     async def _serve(self, name: str) -> None:
         rest_secs = 0.0
-        async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
+        with closing(WebhookSender(self._config)) as sender:
             while webhook := next((one for one in self._config.webhooks if one.name == name), None):
                 change, problems = self._feeds.next_change(NOTICES), list[str | None]()
                 with suppress(StoreUnavailable):
                     if await self._database.read(outbox.any_due, name):
                         secs = self._config.limits.connect_secs
                         taken = await self._database.write(outbox.take, name, _AT_ONCE, secs + _IDLE_SECS)
-                        problems = await asyncio.gather(*(self._deliver(http, webhook, *one) for one in taken))
+                        problems = await asyncio.gather(*(self._deliver(sender, webhook, *one) for one in taken))
                 if not problems:
                     await change.wait(_IDLE_SECS)
                 elif all(problems):  # it is down, so its backlog must not keep us busy
@@ -58,9 +57,9 @@ class Webhooks:
             del self._serving[name]
 
     async def _deliver(
-        self, http: aiohttp.ClientSession, webhook: Webhook, number: int, tries: int, notice: Notice
+        self, sender: WebhookSender, webhook: Webhook, number: int, tries: int, notice: Notice
     ) -> str | None:
-        problem = await outbound.post(http, webhook, notice.id, notice.body, self._config.limits.connect_secs)
+        problem = await sender.post(webhook, notice.id, notice.body)
         metrics.count(metrics.DELIVERIES, webhook.name, "failed" if problem else "ok")
         retry_secs = min(2 ** min(tries - 1, 10), _LONGEST_RETRY_SECS) if problem else None
         with suppress(StoreUnavailable):  # it is then sent again

@@ -96,8 +96,8 @@ class LdpDelegate(Delegate):
         return self._peer.transport
 
     def _new_transport(self, before: Transport | None) -> Transport:
-        keys = self._config.gateway.private_key
-        return Transport(self._settings, self._limits, self._sender, keys, self.breaker.mark_down, before)
+        keys, proxy = self._config.gateway.private_key, self._config.gateway.proxy
+        return Transport(self._settings, self._limits, self._sender, keys, proxy, self.breaker.mark_down, before)
 
     def _peer_at(self, transport: Transport) -> Peer:
         return Peer(transport.url, transport, self._limits)

@@ -12,7 +12,8 @@ from yarl import URL
 from gateway.background import parse_aside
 from gateway.config.keys import PrivateKey, client_context
 from gateway.config.schema import LdpDelegateSettings, Limits
-from gateway.links.http_client import HttpClient, NotConnected
+from gateway.config.secrets import Secret
+from gateway.links.http_client import HttpClient, NotConnected, ProxyRefusal
 from gateway.links.http_connection import HeadersTooLarge, HttpError, NotHttp, Response
 from gateway.links.link import MaybeSent, NotSent
 from gateway.model import clock
@@ -50,6 +51,7 @@ class Transport:
         limits: Limits,
         sender: str,
         keys: Sequence[PrivateKey],
+        proxy: Secret | None,
         on_unreachable: Callable[[str], None],
         before: "Transport | None" = None,
     ) -> None:
@@ -83,7 +85,7 @@ class Transport:
             headers["Authorization"] = f"Bearer {settings.token.value}"
         url = URL(self.url)
         self._prefix = url.raw_path.rstrip("/")
-        self._http = HttpClient(url, headers, limits.connect_secs, tls)
+        self._http = HttpClient(url, headers, limits.connect_secs, tls, proxy)
 
     async def close(self) -> None:
         self._http.close()
@@ -192,6 +194,8 @@ class Transport:
         return MaybeSent(failure(Code.TOO_LARGE, f"{self._name} sent more than {limit} bytes{name}"))
 
     def _fault(self, error: HttpError) -> Exception:
+        if isinstance(error, ProxyRefusal) and self.signs_whole:  # it is unsigned, so it may be forged
+            return MaybeSent(failure(Code.UNAUTHENTICATED, f"{self._name} sent no signed reply: {error}"))
         if isinstance(error, NotConnected):
             self._on_unreachable(problem := f"cannot connect to {self._name}: {error}")
             return NotSent(failure(Code.UNAVAILABLE, problem), 0)
@@ -205,7 +209,8 @@ class Transport:
     def _refusal(self, response: Response, problem: object) -> Exception:
         status = response.status
         code, detail = _cause(problem)
-        message = f"{self._name} answered HTTP {status}" + (f": {detail:.500}" if detail else "")
+        who = f"{self._name} or the proxy (gateway.proxy)" if self._http.proxy_can_answer else self._name
+        message = f"{who} answered HTTP {status}" + (f": {detail:.500}" if detail else "")
         if status >= 500 and code not in self.never_started:
             return HttpFault(failure(Code.DELEGATE_FAILED, message), status)
         ours = {401: Code.UNAUTHENTICATED, 403: Code.FORBIDDEN, 413: Code.TOO_LARGE, 429: Code.RATE_LIMITED}
