@@ -59,7 +59,7 @@ class HttpClient:
         if self.proxy_can_answer:
             self._headers += self._proxy_login
             self._origin = f"http://{usual['Host']}"
-        self._idle = deque[tuple[float, Connection]]()  # each with the end of its use, soonest first
+        self._idle = deque[Connection]()
         self._sweep: asyncio.TimerHandle | None = None
         self._closed = False
         self._lookup = SingleFlight[Sequence[AddrInfoType]]()
@@ -70,7 +70,7 @@ class HttpClient:
         """Requests that are under way go on."""
         self._closed = True
         while self._idle:
-            self._idle.pop()[1].transport.close()
+            self._idle.pop().transport.close()
 
     async def request(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Response:
         """`path` is percent-encoded, with any query. This and the reading of the reply raise only `HttpError`."""
@@ -85,8 +85,8 @@ class HttpClient:
 
     def _reuse(self) -> Connection | None:
         while self._idle:
-            until, connection = self._idle.pop()
-            if time.monotonic() < until and connection.is_usable():
+            connection = self._idle.pop()
+            if _is_fresh(connection) and connection.is_usable():
                 return connection
             connection.transport.close()
         return None
@@ -94,12 +94,12 @@ class HttpClient:
     def _keep(self, connection: Connection) -> None:
         if self._closed:
             return connection.transport.close()
-        self._idle.append((time.monotonic() + _IDLE_SECS, connection))
+        self._idle.append(connection)
         return None if self._sweep else self._close_expired()
 
     def _close_expired(self) -> None:
-        while self._idle and self._idle[0][0] <= time.monotonic():
-            self._idle.popleft()[1].transport.close()
+        while self._idle and not _is_fresh(self._idle[0]):
+            self._idle.popleft().transport.close()
         self._sweep = asyncio.get_running_loop().call_later(_IDLE_SECS, self._close_expired) if self._idle else None
 
     async def _connect(self) -> Connection:
@@ -158,6 +158,10 @@ def basic_login(header: str, url: URL) -> dict[str, str]:
     """The header for the user and password in `url`, if it has any."""
     login = f"{url.user or ''}:{url.password or ''}"
     return {header: "Basic " + base64.b64encode(login.encode()).decode()} if login != ":" else {}
+
+
+def _is_fresh(connection: Connection) -> bool:
+    return time.monotonic() - connection.answered_at < _IDLE_SECS
 
 
 def _is_loopback(url: URL) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import select
+import time
 import zlib
 from collections.abc import AsyncIterator, Callable
 from typing import cast
@@ -62,6 +63,7 @@ class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, on_idle: Callable[["Connection"], None]) -> None:
+        self.answered_at = 0.0  # when the last reply ended, from which the server counts it as idle
         self._on_idle = on_idle
         self._parser = httptools.HttpResponseParser(self)
         # These forgive sloppy servers. They are a danger only to a proxy that passes the bytes on.
@@ -171,6 +173,7 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self._response and self._response.status and not self._error:
             self._complete, self._keep_alive = True, self._parser.should_keep_alive()
+            self.answered_at = time.monotonic()
 
     def _take(self) -> bytes:
         data, self._buffered = b"".join(self._chunks), 0

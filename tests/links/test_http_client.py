@@ -135,3 +135,11 @@ async def test_a_close_that_the_event_loop_has_not_seen_yet_costs_no_request(ser
     await get(client)
     seen[0].get_extra_info("socket").shutdown(socket.SHUT_WR)
     assert (await get(client), len(seen)) == (b"hi", 2)
+
+
+async def test_idle_time_counts_from_the_replys_end_and_not_from_its_reading(serve):
+    client, seen = await serve(HI)
+    with await client.request("GET", "/", {}, b""):
+        await asyncio.sleep(1)
+    assert (await get(client), len(seen)) == (b"hi", 2)
+    await until(seen[1].is_closing)
