@@ -71,7 +71,7 @@ class Router:
         reasons = "; ".join(
             f"{one.name} offers {', '.join(one.skills):.300}"
             if one.skills
-            else f"{one.name} offers nothing now ({(one.breaker.problem or 'no skills are known').partition(':')[0]})"
+            else f"{one.name} offers nothing now ({(one.breaker.problem or 'no skills are known').partition(': ')[0]})"
             for one in considered
         )
         return Refusal(Code.NO_DELEGATE, f"the skill {skill!r} is not on offer{' there' if named else ''}: {reasons}")
