@@ -161,7 +161,7 @@ def _check_anonymous(config: Config, passed: Sequence[socket.socket]) -> None:
 
 
 async def _hold_folder(path: Path, patience_secs: float) -> StateFolder:
-    """A holder that has announced no address is a single command, which is worth waiting for."""
+    """Lock the state folder. Wait if a one-off command has it, but not for a daemon, which announces its URL."""
     for turn in range(int(patience_secs / _FOLDER_POLL_SECS)):
         with suppress(FolderBusy):
             return StateFolder(path)

@@ -58,7 +58,7 @@ async def _choose(question: Question, keyboard: Keyboard) -> dict[str, Any]:
     choices |= {word: {"decision": "allow"} for word in ("y", "yes", "allow")}
     choices |= {word: {"decision": "deny"} for word in ("n", "no", "deny")}
     while (typed := await keyboard.reply("allow? [y/n/number] ")).lower() not in choices:
-        if not keyboard.is_terminal:  # a script's next turn, and no answer
+        if not keyboard.is_terminal:  # a piped line that is no answer is the next turn's input
             keyboard.put_back(typed)
             raise EOFError
     return choices[typed.lower()]

@@ -47,7 +47,7 @@ def _copy(
 ) -> None:
     logs.configure("warning")
     with exit_on_setup_error():
-        config = read_config_as_gateway(path, need_secrets=False)  # it needs no caller's or delegate's
+        config = read_config_as_gateway(path, need_secrets=False)  # only the database's secret is needed
         if config.gateway.database is UNREADABLE:
             raise SetupError("gateway.database: its secret cannot be read here; `ldp-gateway check` says why")
         rows = asyncio.run(work(config))

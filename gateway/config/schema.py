@@ -120,7 +120,7 @@ class Limits(Table):
     )
     id_chars: int = key(
         "Characters in an id or a skill's name.", default=256, ge=36, le=512
-    )  # a PostgreSQL index takes no more
+    )  # 512 at most, so that ids fit in a PostgreSQL index
     agent_line_bytes: Size = key("Bytes in one message from an agent.", default=16 * MIB)
     output_bytes: Size = key("Bytes in a delegate's reply, or all that an agent writes in one turn.", default=32 * MIB)
     agent_processes: Size = key("The most agents alive at once.", default=8)
@@ -337,7 +337,7 @@ DelegateSettings = LdpDelegateSettings | AcpDelegateSettings
 
 
 def _is_agent(written: Any) -> bool:
-    """With none of the keys that decide it, the other keys say which was meant."""
+    """`url` means LDP, and `command` or `agent` an agent. With neither, it is LDP if it has an LDP-only key."""
     keys = set(written) if isinstance(written, dict) else set()
     ldp_only = LdpDelegateSettings.__dataclass_fields__.keys() - AcpDelegateSettings.__dataclass_fields__.keys()
     return "url" not in keys and bool(keys & {"command", "agent"} or not keys & ldp_only)

@@ -48,7 +48,7 @@ class Feeds:
             await change.wait(deadline - time.monotonic())
 
     async def make_up_for_lost_hints(self) -> None:
-        """Wake those whose sessions have moved on, and those who wait on anything but a session."""
+        """Poll, in case another node's notification was lost: wake waiters on changed sessions and on other topics."""
         before = dict[str, int]()
         while True:
             await asyncio.sleep(_POLL_SECS)

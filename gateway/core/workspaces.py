@@ -121,7 +121,7 @@ class Workspaces:
 
 
 def described(record: WorkspaceRecord) -> Workspace:
-    """What can be said without looking."""
+    """The workspace as it is stored, without reading its folder or running git."""
     return Workspace(path=record.path, node=record.node, branch=record.branch, base=record.base)
 
 

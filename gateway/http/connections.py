@@ -16,11 +16,11 @@ class Connections:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.by_transport: dict[asyncio.BaseTransport | None, Connection] = {}
-        self.idle: dict[Connection, None] = {}  # serving no known caller, longest first
+        self.idle: dict[Connection, None] = {}  # those with no request of a known caller, longest idle first
         self.busy: set[Connection] = set()
         self.requests = Counter[str]()
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._affordable = files // 2 if files > 0 else 2**31  # each may need another, to a delegate
+        self._affordable = files // 2 if files > 0 else 2**31  # each may need a second socket, to a delegate
 
     @property
     def most(self) -> int:

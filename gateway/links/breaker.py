@@ -45,18 +45,18 @@ class Breaker:
         self._resting_until = max(self._resting_until, time.monotonic() + rest_secs)
 
     def forgive(self) -> None:
-        """Its settings have changed, which may have been the cure."""
+        """Clear its strikes and rests, as new settings may have fixed the problem."""
         self._strikes, self._resting_until, self._paused_until = 0, 0, 0
 
     def seems_up(self, health: Health) -> None:
-        """A check that costs it no task has gone well."""
+        """Clear its problem after a good health check, unless it is resting."""
         if not self.resting_secs:
             if health == "healthy" != self.health:
                 log.info("delegate_up", delegate=self._name)
             self.health, self.problem = health, None
 
     def answered(self, took_secs: float) -> None:
-        """A task that was sent before the trouble began proves nothing."""
+        """Mark it healthy, unless the answered task was sent before it was marked down."""
         if time.monotonic() - took_secs > self._down_at:
             self._strikes, self._resting_until = 0, 0
             self.seems_up("healthy")

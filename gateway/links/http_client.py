@@ -55,7 +55,7 @@ class HttpClient:
         self._proxy = URL(proxy.value) if proxy and not _is_loopback(url) else None
         self._proxy_login = _lines(basic_login("Proxy-Authorization", self._proxy)) if self._proxy else ""
         self._headers, self._origin = _lines({**usual, **headers}), ""
-        self.proxy_can_answer = bool(self._proxy and not self._tls)  # TLS passes it in a tunnel
+        self.proxy_can_answer = bool(self._proxy and not self._tls)  # with TLS, the proxy only tunnels
         if self.proxy_can_answer:
             self._headers += self._proxy_login
             self._origin = f"http://{usual['Host']}"

@@ -22,7 +22,7 @@ from gateway.model.turn import Turn
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import Capability, Contract, Failure, Provenance
 
-DOUBT_SECS = 30  # the rest after a problem that only a task can disprove, such as a wrong secret
+DOUBT_SECS = 30  # how long a delegate rests after a problem that no health check shows, such as a wrong secret
 
 Recall = Callable[[], Awaitable[Conversation | None]]  # reads the task's stored conversation
 
@@ -70,11 +70,11 @@ class Reporter(Protocol):
 
     @property
     def is_waiting(self) -> bool:
-        """For a person, or for a task that it delegated."""
+        """Whether the attempt is waiting for a person, or for a task that it delegated."""
 
     @property
     def waited_until(self) -> float:
-        """When it last was, by the loop's clock."""
+        """When its last such wait ended, by the event loop's clock."""
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None: ...
 
@@ -95,8 +95,8 @@ class Job(Struct, frozen=True):
     upstream_task: str
     payload_mode: str
     briefing: str  # what the delegate has to be told first, if anything
-    heard: int  # what its conversation will then have heard
-    contract: Contract | None  # what is left of the task's
+    heard: int  # the value of `Conversation.heard` once the briefing is taken in
+    contract: Contract | None  # the task's contract, less what has been spent
     traceparent: str | None
     reporter: Reporter
 
@@ -114,10 +114,10 @@ class Link(ABC):
     def __init__(self, caller: str, conversation: Conversation, remembers: bool) -> None:
         self.caller = caller
         self.conversation = conversation
-        self.remembers = remembers  # a context, which must be stored, reopened, and missed if it is lost
+        self.remembers = remembers  # it keeps context between tasks, so its conversation is stored and reopened
         self.blank = False  # the conversation is new, and has taken in no task yet
         self.lost: str | None = None  # why it is blank, if there was a stored one
-        self.forgotten = False  # by the delegate, while we held it
+        self.forgotten = False  # the delegate has said that it no longer knows this session
         self.task_count = 0
         self.running = 0
         self.last_used_at = clock.now()
@@ -150,7 +150,7 @@ class Link(ABC):
         return self.conversation.payload_mode
 
     def to_store(self, *, briefed: bool) -> Conversation | None:
-        """Not a conversation that has yet to take in its context, which must not be reopened as if it had."""
+        """The conversation to store. None if it keeps no context, is forgotten, or still lacks its history."""
         if not self.remembers or self.forgotten or (self.blank and (self.lost or briefed)):
             return None
         return self.conversation
@@ -184,7 +184,7 @@ class Delegate(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.id: str | None = None  # on its card
+        self.id: str | None = None  # the id on its identity card, if it has one
         self.context: Context = "task"
         self.idempotent = False
         self.quality: float | None = None
@@ -249,7 +249,7 @@ class Delegate(ABC):
 
     @abstractmethod
     def close_link(self, scope: str, stored: Conversation | None) -> asyncio.Task[None] | None:
-        """Best effort. Returns the stopping of its processes, if it has any."""
+        """Close a conversation's link; best effort. Returns the asyncio task that stops its processes, if any."""
 
     @abstractmethod
     async def close(self) -> None:

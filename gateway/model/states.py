@@ -34,7 +34,7 @@ MOVES: list[tuple[StrEnum, set[StrEnum]]] = [
     (TaskState.RUNNING, {TaskState.QUEUED, TaskState.COMPLETED, TaskState.FAILED, TaskState.CANCELLED}),
     (QuestionState.OPEN, {QuestionState.ANSWERED, QuestionState.EXPIRED, QuestionState.WITHDRAWN}),
 ]
-_NEXT = {(type(state), state): following for state, following in MOVES}  # two kinds of state are both "open"
+_NEXT = {(type(state), state): following for state, following in MOVES}  # sessions and questions both have "open"
 
 
 class IllegalMove(Exception):

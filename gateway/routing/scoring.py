@@ -34,7 +34,7 @@ def scores(contenders: Sequence[Contender], strategy: Strategy, random: Random) 
     rated = any(one.evidence.ratings for one in contenders)
     costs = [_draw(one.evidence.cost, one.claim.cost_per_call_usd, log_cost, random) for one in contenders]
     latencies = [_draw(one.evidence.latency, one.claim.latency_p50_ms, log_millis, random) for one in contenders]
-    # One that reports no cost is not thereby free, while one that was never timed deserves a try.
+    # An unknown cost must not count as free. An unknown latency counts as good, so that the delegate is tried.
     known_costs, known_latencies = (
         [figure for figure in some if figure is not None] or [0] for some in (costs, latencies)
     )

@@ -97,7 +97,7 @@ def _checkout_of_base(worktree: Worktree) -> str | None:
         elif line == f"branch {worktree.base_ref}" and os.path.isdir(path):
             if Path(path).parent != worktree.path.parent:
                 return path
-            # An agent has switched to the base. Its files are its own work, so it is set loose where it stands.
+            # An agent has checked out the base in its worktree. Detach its HEAD, and leave its files alone.
             theirs = worktree.repository.at("--git-dir", git_dir / "worktrees" / Path(path).name)
             theirs("update-ref", "--no-deref", "HEAD", "HEAD")
     return None

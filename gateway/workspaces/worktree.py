@@ -63,7 +63,7 @@ class Worktree:
         with tempfile.TemporaryDirectory() as folder:
             git = self.git.with_env(GIT_INDEX_FILE=f"{folder}/index")
             if (index := self._own_dir / "index").exists():
-                shutil.copy2(index, f"{folder}/index")  # with its time, by which git knows what to read again
+                shutil.copy2(index, f"{folder}/index")  # keeps the mtime, by which git finds changed files
             else:
                 git("read-tree", "HEAD")
             git.run("update-index", "-q", "--really-refresh")  # or it would trust "assume unchanged"

@@ -70,7 +70,7 @@ class Peer(Generic[Waiter]):
         if isinstance(method, str) and isinstance(number, int | str | None):
             id = jsontext.NULL if number is None and "id" in message else number
             return Call(method, _object(message.get("params")), id, len(line))
-        if type(number) is int and number in self.waiters:  # `true` is no 1
+        if type(number) is int and number in self.waiters:  # not isinstance, which would take `true` for 1
             error = None if message.get("error") is None else RpcError(message["error"])
             return Reply(self.waiters.pop(number), _object(message.get("result")), error)
         return Noise(line)

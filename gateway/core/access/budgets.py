@@ -16,7 +16,7 @@ from gateway.store.engine.database import Database
 
 
 class DailyAccount:
-    """A running task holds back what the dearest so far cost, so parallel ones cannot all spend the same remainder."""
+    """A caller's daily budget. Each running task reserves the highest cost so far, to limit parallel spending."""
 
     def __init__(self, caller: str, budget: Budget, balance: Balance, database: Database, feeds: Feeds) -> None:
         self.budget = budget
@@ -58,7 +58,7 @@ class DailyAccount:
         return self.exhausted(beyond=True)
 
     def settle(self, task: str, used: Usage | None, ran: bool) -> None:
-        """Follow what the attempt's last commit did in the store."""
+        """Update the balance in memory, as the attempt's last commit has done in the store."""
         self._running.pop(task, None)
         spending, running = self._balance
         running.pop(task, None)

@@ -19,7 +19,7 @@ class Peers:
 
     @property
     def others(self) -> list[Peer]:
-        """Not those that have been away for longer than a task would wait."""
+        """The other nodes, except those that have been away for longer than limits.queue_secs."""
         oldest = time.time() - self._config.limits.queue_secs
         return [one for one in self.by_name.values() if one.name != self.name and (one.holder or one.seen_at > oldest)]
 

@@ -48,7 +48,7 @@ class RemoteCalls:
     def portable(
         self, name: str, verb: Callable[P, Awaitable[T]], secs: float | None = None
     ) -> Callable[Concatenate[str | None, P], Coroutine[Any, Any, T]]:
-        """The verb, with the node that is to run it as its first argument. Its annotations say how the rest travel."""
+        """Wrap a verb so that a new first argument names the node to run it on. Type hints decode the others."""
         self._verbs[name] = verb
 
         async def run_on(node: str | None, /, *args: P.args, **kwargs: P.kwargs) -> T:

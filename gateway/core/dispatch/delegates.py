@@ -62,7 +62,7 @@ class Delegates:
         return list(map(offer_of, self._own))
 
     def absent(self, name: str) -> Delegate:
-        """As the fittest of the other nodes has it."""
+        """A stand-in for a delegate that cannot run here, as the healthiest other node offers it."""
         offered = [(peer, one) for peer in self._peers.others for one in peer.record.delegates if one.name == name]
         if not offered:
             return AbsentDelegate(name)

@@ -43,7 +43,7 @@ class ActiveRuns:
         return list(self._by_session.get(session, ()))
 
     def holding(self, task: Task) -> Run | None:
-        """Not a run that is still storing what may prove to be a repeat."""
+        """The task's run on this node. None while its acceptance is being stored, as that may be a duplicate."""
         run = self.get(task.caller, task.id)
         return run if run and run.decided.is_set else None
 

@@ -28,7 +28,7 @@ _CHECKPOINT_EVENTS = 500
 
 
 class Journal:
-    """`task` is always what the store holds, and `turn` what its events add up to. They wait only for a commit."""
+    """`task` is what the store holds. `turn` is the sum of its events, including those not yet committed."""
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Journal:
             await self._checkpoint()
 
     async def append_to_session(self, late: NewEvent) -> None:
-        """For what follows the task's end."""
+        """Append an event that came after the task's end to the session's log."""
         await self._database.write(events.append, self.task.session, None, [late])
 
     def _append(self, new: NewEvent) -> None:

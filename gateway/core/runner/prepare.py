@@ -28,7 +28,7 @@ class Preparer:
         self._grants = grants
 
     def ready_link(self, task: Task, entry: sessions.Entry, delegate: Delegate) -> Link | None:
-        """One that needs no waiting, for a new task that has no history to be told first."""
+        """A link that is ready now, if the delegate has one and the new task needs no briefing."""
         session = entry.session
         has_history = entry.frame or (session.is_one_conversation if task.context == "session" else session.own_context)
         return None if has_history else delegate.ready_link(task)

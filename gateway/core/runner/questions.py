@@ -54,7 +54,7 @@ class QuestionDesk:
         await self._database.write(questions.close, question, QuestionState.WITHDRAWN)
 
     async def withdraw_all(self, task: Task) -> None:
-        """Nobody waits for those that an earlier holder asked."""
+        """Withdraw the questions that an earlier holder left open, as nothing waits for their answers."""
         for question in await self._database.read(questions.open_for, task.session, task.id):
             await self.withdraw(question)
 

@@ -1,4 +1,4 @@
-"""What a running attempt has of its run: a way to tell what happens, and to wait for a person or a child task."""
+"""How a link reports what happens in an attempt, and waits for a person or a child task."""
 
 import asyncio
 from collections.abc import Iterator

@@ -81,7 +81,7 @@ class Dependencies(Struct, frozen=True):
 class Run:
     def __init__(self, needs: Dependencies, task: Task, delegate: Delegate, entry: Entry | None) -> None:
         """`entry` says where a new task goes. One that an earlier holder left has none."""
-        self.decided, self.finished = Signal(), Signal()  # the first, once it is stored or refused
+        self.decided, self.finished = Signal(), Signal()  # `decided`: the task is stored or refused
         self.refusal: Exception | None = None
         self._needs = needs
         self._entry = entry
@@ -189,7 +189,7 @@ class Run:
 
     async def _queue(self) -> Phase:
         """Wait for the task's turn and for a link, then start an attempt. Without the store, start nothing."""
-        self._journal.forget_input()  # the queue is the table, and not our memory
+        self._journal.forget_input()  # a queued task's input is not kept in memory; it is read back below
         try:
             await self._waits.while_queued(self.task, self._wait_for_slot)
             link = await self._waits.while_queued(self.task, self._connect)
@@ -289,14 +289,14 @@ class Run:
         """This node is done with the task. The next holder takes it up as it is stored."""
         if self._link and self.task.state == TaskState.RUNNING:
             self._link.detach()
-        with suppress(Abandoned, writes.FenceLost):  # the end of this node's lease then releases it
+        with suppress(Abandoned, writes.FenceLost):  # if so, it is released when this node's lease ends
             if warning and warning not in self.task.warnings:
                 await self._waits.insist(partial(self._commit, *transitions.stranded(self.task, warning)))
             await self._waits.insist(self._journal.flush)
             secs_left = self._waits.deadline(self.task).secs_left
             await self._waits.insist(partial(self._needs.cluster.release, self.task, self._holder, secs_left))
 
-    # Their steps.
+    # Helpers of the phases.
 
     async def _wait_for_slot(self) -> None:
         await self._slot.take_turn()

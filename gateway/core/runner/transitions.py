@@ -104,7 +104,7 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
     payload = result if result is None or isinstance(result, Raw) else jsontext.raw(result)
     events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error)}, payload))
     provenance = outcome.provenance
-    if usage and task.usage and provenance:  # a gateway before us must see all attempts' usage
+    if usage and task.usage and provenance:  # a calling gateway must see the usage of all attempts
         provenance = replace(provenance, tokens_used=usage.total_tokens, cost_usd=usage.cost_usd)
     ending = replace(
         task,

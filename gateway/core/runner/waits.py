@@ -55,7 +55,7 @@ class Waits:
         self.request_stop(SHUTDOWN)
 
     def deadline(self, task: Task) -> Deadline:
-        """The nearer of its contract's and of the limit for the state that it is in."""
+        """The earlier of the contract's deadline and limits.queue_secs or limits.task_secs, whichever applies."""
         now, running = clock.now(), task.state == TaskState.RUNNING
         if running:
             since, limit = task.attempts[-1].started_at, self._limits.task_secs

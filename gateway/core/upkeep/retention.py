@@ -22,7 +22,7 @@ class Retention:
         self._database = database
 
     async def run(self) -> None:
-        last_pass = time.monotonic() - _PASS_SECS + 10  # a start has better things to do
+        last_pass = time.monotonic() - _PASS_SECS + 10  # put off the first pass, to keep startup quick
         while True:
             await asyncio.sleep(1)
             if time.monotonic() - last_pass >= min(_PASS_SECS, self._kept_secs):

@@ -39,10 +39,10 @@ class Arrival(Struct, frozen=True, kw_only=True):
     """How a task came. All that differs between doors is here."""
 
     payload_mode: str | None = None  # as its sender declared it
-    reopens: bool = True  # an expired session, in place of a refusal
+    reopens: bool = True  # reopen an expired session instead of refusing the task
     repeats_anywhere: bool = False  # it may be sent again in another session, and is still the same task
-    objection: Refusal | None = None  # the door's, to a new task; one that is known is answered all the same
-    nonce: Nonce | None = None  # of its message, if another node may have seen that
+    objection: Refusal | None = None  # the door's refusal, raised only if the task is not already stored
+    nonce: Nonce | None = None  # stored so that no other node accepts a replay of the message
     origin: Origin | None = None
     hops: tuple[str, ...] = ()
     traceparent: str | None = None
@@ -83,7 +83,7 @@ class Tasks:
                 except Stale:
                     cached = False
         except (Refusal, writes.AlreadyStored, StoreUnavailable):
-            # A task that we have is answered whatever would stop a new one.
+            # A task that is already stored is returned, even if a new one would be refused.
             if (known := await self._find(caller.name, task_id)) is None:
                 await self.check_first_time(arrival.nonce)  # so that no other node accepts what this one refused
                 raise
@@ -204,7 +204,7 @@ class Tasks:
 
 
 def _complete(contract: Contract) -> Contract:
-    """Peers require both."""
+    """Fill in `contract_id` and `created_at`, which LDP peers require."""
     return replace(
         contract, contract_id=contract.contract_id or new_id(), created_at=contract.created_at or clock.now()
     )

@@ -161,7 +161,7 @@ class LdpDoor:
         try:
             await self._gateway.questions.answer(caller, question, answer)
         except Refusal as refusal:
-            if refusal.code != Code.QUESTION_CLOSED:  # which its events tell
+            if refusal.code != Code.QUESTION_CLOSED:  # the peer learns that from the task's events
                 raise
 
     async def _news_of(self, caller: Caller, task: Task, after: int, secs: float) -> ldp.Body:

@@ -78,7 +78,7 @@ class Senders:
             await signed_replies.sign(keys, request, response, request.get(_VERIFIED_WHOLE, False))
 
     def _nonce(self, caller: Caller, envelope: ldp.Envelope) -> Nonce | None:
-        """The gate remembers only what this node has seen."""
+        """The ids to store against a replay on another node, as `Gate` detects replays only on this one."""
         if not (caller.signing_key or caller.public_key):
             return None
         once = {"id": envelope.message_id, "nonce": envelope.nonce}

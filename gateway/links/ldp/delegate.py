@@ -146,7 +146,7 @@ class LdpDelegate(Delegate):
         return card
 
     def _distrust(self, domain: str) -> str:
-        """It has no colon, as only operators are shown what follows one."""
+        """The message has no colon, because only operators are shown the text after one."""
         return (
             f"delegate {self.name} is not trusted until gateway.trusted_domains lists its trust domain {domain!r:.80}, "
             f"as this gateway is in {self._config.gateway.trust_domain!r}"

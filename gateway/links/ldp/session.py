@@ -45,7 +45,7 @@ class Peer(Struct):
 
 
 class LdpSession(Link):
-    """Many tasks share it at once."""
+    """One upstream LDP session, which many tasks can use at once."""
 
     def __init__(
         self,
@@ -164,7 +164,7 @@ class LdpSession(Link):
             wait_secs = _LONG_POLL_SECS
 
     async def _forward(self, job: Job, question: str, answer: Answer) -> None:
-        """An answer that is repeated or late changes nothing there."""
+        """Pass an answer to the upstream gateway. Retrying is safe, as it ignores a repeated or late one."""
         update = ldp.TaskUpdate(job.upstream_task, None, "answer", extension.pack(question=question, answer=answer))
         with suppress(MaybeSent):  # the poll beside it meets the same fault, and ends the task
             await self._insist(update, job, 0)
@@ -244,7 +244,7 @@ class LdpSession(Link):
         if isinstance(reply, ldp.TaskFailed):
             # The work has started, so our caller must not be told that it is safe to send again.
             error = replace(ldp.read_error(reply.error), retryable=False)
-            if error.code in NEVER_STARTED and self._peer.is_gateway:  # which stores a task before it tries it
+            if error.code in NEVER_STARTED and self._peer.is_gateway:  # a gateway uses these only before work
                 raise NotSent(replace(error, retryable=True), 0)
             if error.code in NEVER_STARTED:
                 error = replace(error, code=Code.DELEGATE_FAILED.value, message=f"{error.code}: {error.message}")

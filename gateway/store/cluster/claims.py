@@ -47,7 +47,7 @@ async def any_for(sql: Sql, claimant: Claimant) -> bool:
 
 
 async def take(sql: Sql, claimant: Claimant) -> list[Claim]:
-    """Oldest first. The conversations of those that it can run are at home on the claimant from now on."""
+    """Claim unheld tasks, oldest first. The claimant becomes the home of the conversations that it can run."""
     await sql.lock(WORK)
     rows = await _open_to(sql, claimant, f"{BATCH} FOR UPDATE SKIP LOCKED")
     await sql.change_many(
@@ -75,7 +75,7 @@ async def homes_of(sql: Sql, scope: str) -> set[str]:
 
 
 async def _open_to(sql: Sql, claimant: Claimant, limit: str) -> list[Row]:
-    """What it can run, and what has been stopped or has waited long enough for a node that can."""
+    """Unheld tasks that the claimant can run, that were cancelled while queued, or that no able node took in time."""
     can_run = f"(delegate IN ({placeholders(claimant.delegates)}) AND {_PLACE} = ?)"
     who = *claimant.delegates, claimant.node, claimant.node
     return await sql.rows(

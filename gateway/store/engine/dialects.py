@@ -71,5 +71,5 @@ def _repeated(statement: str, times: int) -> str:
 
 
 def _weight(rows: Sequence[Row]) -> int:
-    """Whatever can be large comes last in a row."""
+    """The rows' rough size in bytes. Only the last two columns count, as large values always come last."""
     return sum([len(value) for row in rows for value in row[-2:] if type(value) in (bytes, Raw)])

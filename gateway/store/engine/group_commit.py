@@ -11,7 +11,7 @@ from gateway.store.engine.database import P, Sql, T, Transaction
 
 Work = Callable[[Sql], Coroutine[Any, Any, Any]]
 Result = tuple[Any, Exception | None]
-_Write = tuple[Any, Any, asyncio.Future[Any]]  # a transaction for many and an item of it, or None and a `Work`
+_Write = tuple[Any, Any, asyncio.Future[Any]]  # (batch function, item, result) or (None, `Work`, result)
 
 _CROWD, _LOOK_SECS, _GATHER_SECS = 4, 0.001, 0.02
 
@@ -59,7 +59,7 @@ class GroupCommits(ABC):
         self._committing = None
 
     async def _gather(self) -> None:
-        """While the event loop has no time to spare, a commit would only slow it, and a larger group costs less."""
+        """While the event loop is busy, wait briefly for more writes, as a larger group costs less for each."""
         deadline = time.perf_counter() + _GATHER_SECS
         while len(self._waiting) < self._most and time.perf_counter() < deadline:
             before = time.thread_time()

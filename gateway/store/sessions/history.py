@@ -25,7 +25,7 @@ async def for_task(sql: Sql, task: Task, conversation: Conversation, blank: bool
         return await _history(sql, session, task.frame, [], budget)
     [(number,)] = await sql.rows("SELECT number FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
     only = None if task.context == "session" and session.is_one_conversation else task.delegate
-    if task.context == "caller":  # shared between sessions, so whether it knows this one shows only in its last turn
+    if task.context == "caller":  # it spans sessions, so check whether it took part in this session's last turn
         last = await tasks.ended_before(sql, session.id, task.frame, number, only)
         blank = last is not None and not _took_part(conversation, last[1])
     if only and not blank:

@@ -20,8 +20,8 @@ from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import questions, stop_requests
 from gateway.store.tasks.tasks import record_of
 
-CLAIM_SECS = 2.0  # for which an unheld task is kept for the nodes that can run it
-UNRESERVE = "reserved = CASE WHEN state = 'running' THEN reserved END"  # what one has spent still counts
+CLAIM_SECS = 2.0  # for this long, only a node that can run an unheld task may claim it
+UNRESERVE = "reserved = CASE WHEN state = 'running' THEN reserved END"  # a running task keeps its reservation
 RELEASE = f"holder = '', {UNRESERVE}, due_at = clock() + ?"
 _FENCE = "caller = ? AND id = ? AND holder = ? AND attempt = ? AND state = ?"
 
@@ -191,7 +191,7 @@ async def _enter(sql: Sql, entry: Entry, steps: list[Step]) -> int:
 
 
 async def _withdraw_questions(sql: Sql, before: Task, step: Step) -> Step:
-    """They close before the step's last event, which is all that is then left of it."""
+    """Store all but the step's last event, withdraw the open questions, and return the step with that event."""
     if not await _holds(sql, before, step.holder):
         return step
     await _append(sql, [replace(step, events=step.events[:-1])])

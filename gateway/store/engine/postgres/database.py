@@ -200,7 +200,7 @@ async def _apply(work: Work, sql: PostgresSql) -> Result:
 
 
 class _Keys(BaseException):
-    """No fault, so nothing on its way out may take it for one."""
+    """Carries a transaction's lock keys out of `_Probe`. A BaseException, so `except Exception` lets it pass."""
 
 
 class _Probe:

@@ -16,7 +16,7 @@ _VARIABLES = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl", "connect_
 _FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 # asyncpg would send these to the server as settings. The nodes' own heartbeats do the work of the keepalives.
 _IGNORED = ("fallback_application_name", "keepalives", "keepalives_count", "keepalives_idle", "keepalives_interval")
-# Nor has it these. Each has the values that are met without it.
+# libpq options that asyncpg lacks, each with the values that need no support and so are accepted.
 _LACKING = {
     "channel_binding": ("prefer", "disable"),
     "gssdelegation": ("0",),
