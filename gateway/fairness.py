@@ -1,4 +1,4 @@
-"""A limited number of places, shared so that one caller's queue does not hold up another's."""
+"""A limited number of slots, shared so that one caller's queue does not hold up another's."""
 
 import asyncio
 from collections import deque

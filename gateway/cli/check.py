@@ -13,9 +13,9 @@ from gateway.cli.host import read_config_as_gateway
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line, print_json
 from gateway.config.keys import server_context
 from gateway.config.load import BadConfig
-from gateway.config.schema import Config, GatewaySettings, LdpDelegateSettings
+from gateway.config.schema import Config, GatewaySettings
 from gateway.links.acp.pool import ProcessPool
-from gateway.links.probe import try_agent, try_ldp_delegate
+from gateway.links.probe import try_delegate
 from gateway.model.codes import SetupError
 from gateway.model.findings import Finding
 from gateway.store.probe import stored_id
@@ -92,9 +92,7 @@ async def _try_peers(config: Config) -> list[Finding]:
         git = Git(config.limits.git_secs, lease.fileno())
         delegates = await asyncio.gather(
             *(
-                try_ldp_delegate(settings, config, sender)
-                if isinstance(settings, LdpDelegateSettings)
-                else try_agent(settings, config, pool, lease.fileno(), Path(scratch))
+                try_delegate(settings, config, sender, pool, lease.fileno(), Path(scratch))
                 for settings in config.delegates
             )
         )

@@ -27,7 +27,7 @@ class Fault(NamedTuple):
         return ".".join(self.path)
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
     path: tuple[str, ...]
     rule: Rule  # of the key; empty if it is unknown
     table: Rule  # that the key is in
@@ -35,54 +35,54 @@ class _Place(NamedTuple):
 
 
 def explain(error: ErrorDetails) -> Fault:
-    place, kind = _find(error["loc"]), error["type"]
-    if not place.rule:
-        return _unknown(place)
+    found, kind = _find(error["loc"]), error["type"]
+    if not found.rule:
+        return _unknown(found)
     if kind == "missing":
-        return Fault(place.path, "it is missing; add it", missing=True)
+        return Fault(found.path, "it is missing; add it", missing=True)
     if kind == "string_unicode":  # only a variable can be
-        return Fault(place.path, "it is not UTF-8 text; write it in UTF-8")
+        return Fault(found.path, "it is not UTF-8 text; write it in UTF-8")
     if kind == "value_error":
-        return Fault(place.path, str(error["ctx"]["error"]))
-    if kind == "dataclass_type" and "properties" not in place.table:
-        return Fault(place.path, f"each entry is a table; put its keys under [{'.'.join(place.path[:-1])}.NAME]")
-    if kind in ("dataclass_type", "dict_type") and len(place.path) == 1:
-        header = place.path[0] + ".NAME" * (kind == "dict_type")
-        return Fault(place.path, f"it must be a table; write [{header}] and its keys below")
+        return Fault(found.path, str(error["ctx"]["error"]))
+    if kind == "dataclass_type" and "properties" not in found.table:
+        return Fault(found.path, f"each entry is a table; put its keys under [{'.'.join(found.path[:-1])}.NAME]")
+    if kind in ("dataclass_type", "dict_type") and len(found.path) == 1:
+        header = found.path[0] + ".NAME" * (kind == "dict_type")
+        return Fault(found.path, f"it must be a table; write [{header}] and its keys below")
     problem = "it has the wrong type" if kind.endswith("_type") else "this value is not allowed"
-    return Fault(place.path, f"{problem}; write {_describe(place.rule)}")
+    return Fault(found.path, f"{problem}; write {_describe(found.rule)}")
 
 
-def _find(location: tuple[int | str, ...]) -> _Place:
+def _find(location: tuple[int | str, ...]) -> _Location:
     """Follow an error's location through the schema, as far as a key: a list counts as one value."""
-    place, parts = _Place((), json_schema(), {}, []), iter(location)
+    found, parts = _Location((), json_schema(), {}, []), iter(location)
     for part in parts:
-        table = (kinds := forms(place.rule) if place.rule else [{}])[0]
-        if "oneOf" in place.rule:  # the location names the member that was tried
+        table = (kinds := forms(found.rule) if found.rule else [{}])[0]
+        if "oneOf" in found.rule:  # the location names the member that was tried
             table, part = kinds[int(part)], next(parts, 0)
-        if isinstance(part, int) or not place.rule:
+        if isinstance(part, int) or not found.rule:
             break
         rule = table["properties"].get(part, {}) if "properties" in table else table["additionalProperties"]
         known = "propertyNames" not in table or part in _keys(table)
-        place = _Place((*place.path, part), rule if known else {}, table, kinds)
-    return place
+        found = _Location((*found.path, part), rule if known else {}, table, kinds)
+    return found
 
 
 def _keys(table: Rule) -> list[str]:
     return list(table.get("properties") or table.get("propertyNames", {}).get("enum", ()))
 
 
-def _unknown(place: _Place) -> Fault:
-    *table, key = place.path
-    own, of_any_kind = _keys(place.table), [one for kind in place.kinds for one in _keys(kind)]
+def _unknown(found: _Location) -> Fault:
+    *table, key = found.path
+    own, of_any_kind = _keys(found.table), [one for kind in found.kinds for one in _keys(kind)]
     if key in of_any_kind:
-        return Fault(place.path, f"it is a key of the other kind of delegate; remove it, or {EITHER_KIND}")
+        return Fault(found.path, f"it is a key of the other kind of delegate; remove it, or {EITHER_KIND}")
     if len(table) == 2 and table[0] == "delegates" and (advice := _ADVICE.get(key.lower())):
-        return Fault(place.path, f"unknown key; {advice if 'command' in own else 'set that in the delegate itself'}")
+        return Fault(found.path, f"unknown key; {advice if 'command' in own else 'set that in the delegate itself'}")
     for keys in (own, of_any_kind):
         if close := difflib.get_close_matches(key.lower(), keys, n=1, cutoff=0.65):
-            return Fault(place.path, f"unknown key; did you mean `{close[0]}`?", ".".join((*table, close[0])))
-    return Fault(place.path, f"unknown key; remove it, or use one of {', '.join(own)}")
+            return Fault(found.path, f"unknown key; did you mean `{close[0]}`?", ".".join((*table, close[0])))
+    return Fault(found.path, f"unknown key; remove it, or use one of {', '.join(own)}")
 
 
 def _describe(rule: Rule) -> str:

@@ -15,8 +15,8 @@ _PROBES = ("/healthz", "/readyz")
 def check_host(request: web.Request, settings: GatewaySettings) -> None:
     if (host := _foreign_name(request.headers.get("Host", "localhost"))) is None:
         return
-    place = request.get_extra_info("sockname")
-    if isinstance(place, tuple) and is_loopback(place[0]) and request.path not in _PROBES:
+    address = request.get_extra_info("sockname")
+    if isinstance(address, tuple) and is_loopback(address[0]) and request.path not in _PROBES:
         allowed = [name.lower() for name in settings.allowed_hosts]
         if host not in (*allowed, urlsplit(settings.public_url or "").hostname) and "*" not in allowed:
             fix = "set gateway.public_url, or add it to gateway.allowed_hosts"

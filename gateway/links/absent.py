@@ -21,7 +21,7 @@ class AbsentDelegate(Delegate):
             self.quality, self.skills, self.routes = offer.quality, offer.skills, offer.routes
             self.breaker = Breaker(name, offer.health, problem or offer.problem)
 
-    async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
+    async def open_link(self, task: Task, recall: Recall, worksite: Worksite) -> Link:
         raise NotSent(failure(Code.NO_DELEGATE, f"delegate {self.name} is no longer configured"))
 
     def links(self) -> Iterable[Link]:

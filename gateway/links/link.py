@@ -233,7 +233,7 @@ class Delegate(ABC):
         return None
 
     @abstractmethod
-    async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
+    async def open_link(self, task: Task, recall: Recall, worksite: Worksite) -> Link:
         """Lend a link, waiting for a handshake or a process if need be. Raises `NotSent`."""
 
     async def rejoin(self, task: Task, attempt: Attempt, handle: bytes | None) -> Link | None:

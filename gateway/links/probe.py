@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gateway.agents.known import KNOWN_AGENTS
-from gateway.config.schema import AcpDelegateSettings, Config, LdpDelegateSettings
+from gateway.config.schema import AcpDelegateSettings, Config, DelegateSettings, LdpDelegateSettings
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import MODE_FIX, AcpSession
@@ -21,7 +21,15 @@ _CARD_FIX = "start the delegate, or correct its `url`, `token` or `tls_` keys"
 _START_FIX = "run its `command` by hand, as the gateway's user: it must speak ACP on stdio"
 
 
-async def try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender: str) -> list[Finding]:
+async def try_delegate(
+    settings: DelegateSettings, config: Config, sender: str, pool: ProcessPool, lease: int, scratch: Path
+) -> list[Finding]:
+    if isinstance(settings, LdpDelegateSettings):
+        return await _try_ldp_delegate(settings, config, sender)
+    return await _try_agent(settings, config, pool, lease, scratch)
+
+
+async def _try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender: str) -> list[Finding]:
     subject = f"delegates.{settings.name}"
     try:
         delegate = LdpDelegate(settings, config, sender)
@@ -50,7 +58,7 @@ async def try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender
         await delegate.close()
 
 
-async def try_agent(
+async def _try_agent(
     settings: AcpDelegateSettings, config: Config, pool: ProcessPool, lease: int, scratch: Path
 ) -> list[Finding]:
     subject, delegate = f"delegates.{settings.name}", AcpDelegate(settings, config.limits, pool, lease, scratch)

@@ -76,6 +76,11 @@ class Task(Struct, frozen=True, kw_only=True):
         return self.state in _FINAL
 
     @property
+    def open_attempt(self) -> Attempt | None:
+        """The one that its delegate is working on."""
+        return self.attempts[-1] if self.attempts and self.attempts[-1].ended_at is None else None
+
+    @property
     def result(self) -> Any:
         """The output, or as much of it as there is."""
         return self.error.partial_output if self.error else self.output

@@ -28,9 +28,9 @@ def open_inside(folder: str, name: str) -> BinaryIO:
 
 
 def names_in(folder: str) -> Iterator[str]:
-    for place, folders, files in os.walk(folder):
+    for parent, folders, files in os.walk(folder):
         folders[:] = sorted(name for name in folders if name != ".git")
-        yield from (os.path.relpath(os.path.join(place, name), folder) for name in sorted(files))
+        yield from (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(files))
 
 
 def artifact(folder: str, name: str) -> Artifact | None:

@@ -73,7 +73,7 @@ def parse(id: str, data: bytes) -> Proposal:
 
 def _entries(folder: str, path: str) -> list[str]:
     try:
-        return [] if os.path.islink(place := os.path.join(folder, path)) else sorted(os.listdir(place))
+        return [] if os.path.islink(parent := os.path.join(folder, path)) else sorted(os.listdir(parent))
     except OSError:
         return []
 

@@ -74,7 +74,8 @@ class Lease:
                 log.info("waiting_for_lease", node=self._name)
             first_seen = rival.seen_at
             await asyncio.sleep(RETRY_SECS)
-        self._database.holder, self._described, self.problem = holder, None, None
+        self._database.write_as(holder)
+        self._described, self.problem = None, None
         await self.look()
 
     async def _renew(self) -> bool:
@@ -103,7 +104,8 @@ class Lease:
     async def _start_afresh(self) -> None:
         log.warning("lease_lost", node=self._name, tasks=self._member.unfinished)
         self.problem = "this node was given up for dead, and has yet to rejoin"
-        self.holder = self._database.holder = new_id()
+        self.holder = new_id()
+        self._database.write_as(self.holder)
         await self._member.lease_lost()
         # Writes commit in order, so once this one has been refused, none of the old holder's is still queued.
         with suppress(StoreUnavailable):

@@ -104,7 +104,7 @@ class RemoteCalls:
         except StoreUnavailable as error:
             reply = _Reply(code=Code.UNAVAILABLE, detail=f"the store is failing on node {self._peers.name}: {error}")
         except Exception:
-            log.exception("errand_fault")
+            log.exception("remote_call_fault")
             reply = _Reply(code=Code.INTERNAL, detail=f"node {self._peers.name} failed on this request; see its log")
         with suppress(StoreUnavailable):
             await self._database.write(remote_calls.answer, call, jsontext.encode(reply))

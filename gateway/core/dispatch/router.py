@@ -1,5 +1,6 @@
 """Which delegate gets a task, and learning from how it went."""
 
+import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -32,11 +33,17 @@ class Router:
         self._random = random
         self._evidence = _table([])
         self._unsaved: list[tuple[str, _Lesson]] = []  # each with its skill
+        self._storing = asyncio.Lock()  # a load during a save would find its lessons in neither place
 
     async def load(self, database: Database) -> None:
-        self._evidence = _learn(_table(await database.read(evidence.load)), self._unsaved)
+        async with self._storing:
+            self._evidence = _learn(_table(await database.read(evidence.load)), self._unsaved)
 
     async def save(self, database: Database) -> None:
+        async with self._storing:
+            await self._save(database)
+
+    async def _save(self, database: Database) -> None:
         """The lessons are applied to what is stored, which holds other nodes' too."""
         lessons, self._unsaved = self._unsaved, []
 

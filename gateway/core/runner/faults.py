@@ -130,14 +130,14 @@ def decide(fault: Fault, situation: Situation) -> Decision:
 def is_delegates_fault(fault: Fault, task: Task) -> bool:
     """Whether it should count against the delegate, in routing and in its breaker."""
     if isinstance(fault, Stopped):
-        return fault.reason is StopReason.TIMEOUT and task.state == TaskState.RUNNING
+        return fault.reason is StopReason.TIMEOUT and task.open_attempt is not None
     return not isinstance(fault, LinkChanged | Resting | Lost | Stranded) and fault.error.code not in _THE_TASKS_OWN
 
 
 def _survives(situation: Situation) -> bool:
     """Whether the next holder can go on with it."""
-    task = situation.task
-    return task.state == TaskState.QUEUED or task.attempts[-1].acknowledged or situation.idempotent
+    attempt = situation.task.open_attempt
+    return attempt is None or attempt.acknowledged or situation.idempotent
 
 
 def _when_stranded(fault: Stranded, situation: Situation) -> Decision:

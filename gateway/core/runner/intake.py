@@ -56,7 +56,5 @@ class Intake:
         ]
 
     def _is_lost(self, run: Run) -> bool:
-        task = run.task
-        return task.state == TaskState.RUNNING and not (
-            task.attempts[-1].acknowledged or self._delegates.named(task.delegate).idempotent
-        )
+        attempt = run.task.open_attempt
+        return attempt is not None and not (attempt.acknowledged or self._delegates.named(attempt.delegate).idempotent)

@@ -37,6 +37,7 @@ class Journal:
         background: Background,
         holder: str,
         task: Task,
+        lane_keys: writes.LaneKeys,
         on_fence_lost: Callable[[], None],
     ) -> None:
         self.task = task
@@ -46,7 +47,7 @@ class Journal:
         self._background = background
         self._holder = holder
         self._on_fence_lost = on_fence_lost
-        self._lane_keys = writes.LaneKeys()
+        self._lane_keys = lane_keys
         self._pending: list[NewEvent] = []  # bounded, because links enforce limits.output_bytes
         self._writing = asyncio.Lock()
         self._flushing = False
@@ -79,26 +80,26 @@ class Journal:
         self,
         task: Task,
         first: Sequence[NewEvent],
-        lane_keys: writes.LaneKeys,
         conversation: Conversation | None,
         entry: Entry,
     ) -> None:
-        step = writes.Step(self._holder, task, first, lane_keys, conversation)
+        step = writes.Step(self._holder, task, first, self._lane_keys, conversation)
         await self._database.write_together(writes.accept, (step, entry))
-        self.task, self._lane_keys = task, lane_keys
+        self.task = task
 
     async def advance(
         self,
         task: Task,
         last: Sequence[NewEvent],
-        lane_keys: writes.LaneKeys,
         conversation: Conversation | None = None,
         facts: AgentFacts | None = None,
         used: LedgerLine | None = None,
         budgeted: bool = False,
+        lane_keys: writes.LaneKeys | None = None,
         handle: bytes | None = None,
     ) -> None:
-        """Commit the task's next state together with every event so far."""
+        """Commit the task's next state together with every event so far. One that moves has new `lane_keys`."""
+        lane_keys = lane_keys or self._lane_keys
         async with self._writing:
             count, withdraw = len(self._pending), self.turn.asked and task.state != TaskState.RUNNING
             batch = [*self._pending, *last]
@@ -133,7 +134,7 @@ class Journal:
         *earlier, attempt = self.task.attempts
         task = replace(self.task, attempts=(*earlier, replace(attempt, acknowledged=True)))
         try:
-            await self.advance(task, (), self._lane_keys, handle=handle)
+            await self.advance(task, (), handle=handle)
         except StoreUnavailable:
             pass  # a restart would then interrupt the task instead of rejoining it
         except writes.FenceLost:

@@ -47,7 +47,6 @@ from gateway.model.codes import Code, failure
 from gateway.model.events import NewEvent
 from gateway.model.history import History
 from gateway.model.sessions import Conversation
-from gateway.model.states import TaskState
 from gateway.model.tasks import Task, scope_of
 from gateway.model.usage import LedgerLine, Usage
 from gateway.model.vocabulary import Contract, Failure
@@ -88,7 +87,15 @@ class Run:
         self._holder = needs.cluster.holder
         self._waits = Waits(needs.config.limits)
         self._slot = Slot(needs.lanes, task, delegate)
-        self._journal = Journal(needs.database, needs.config, needs.background, self._holder, task, self._waits.abandon)
+        self._journal = Journal(
+            needs.database,
+            needs.config,
+            needs.background,
+            self._holder,
+            task,
+            self._slot.lane_keys,
+            self._waits.abandon,
+        )
         self._spending = Spending(self._journal, needs.quotas.accounts.get(task.caller), self._waits)
         self.reporter = Reporter(self._journal, self._spending, needs.questions, needs.background)
         self._telemetry = Telemetry(task)
@@ -171,11 +178,11 @@ class Run:
 
     async def _recover(self) -> Phase:
         """Take up a task that an earlier holder left."""
-        if self.task.state == TaskState.QUEUED:
+        if (attempt := self.task.open_attempt) is None:
             return self._queue
         await self._slot.take_what_is_free()  # it is running already, so there is nothing to wait for
         await self._waits.insist(self._journal.read_back)
-        if (attempt := self.task.attempts[-1]).acknowledged:
+        if attempt.acknowledged:
             await self._waits.insist(partial(self._needs.questions.withdraw_all, self.task))
             handle = await self._waits.insist(partial(self._needs.database.read, tasks.handle_of, self.task))
             self._link = await self._delegate.rejoin(self.task, attempt, handle)
@@ -281,18 +288,19 @@ class Run:
 
     async def _abort(self, error: Failure) -> Phase:
         """Stop the delegate's work, if it has any. It may turn out to have just finished."""
-        if self._link and self.task.state == TaskState.RUNNING:
+        if self._link and self.task.open_attempt:
             return partial(self._end, await self._link.abort(self._job(None), error))
         return partial(self._end, Outcome(error=error))
 
     async def _leave(self, warning: str | None = None) -> None:
         """This node is done with the task. The next holder takes it up as it is stored."""
-        if self._link and self.task.state == TaskState.RUNNING:
+        if self._link and self.task.open_attempt:
             self._link.detach()
         with suppress(Abandoned, writes.FenceLost):  # if so, it is released when this node's lease ends
             if warning and warning not in self.task.warnings:
                 await self._waits.insist(partial(self._commit, *transitions.stranded(self.task, warning)))
-            await self._waits.insist(self._journal.flush)
+            with suppress(StoreUnavailable):
+                await self._journal.flush()
             secs_left = self._waits.deadline(self.task).secs_left
             await self._waits.insist(partial(self._needs.cluster.release, self.task, self._holder, secs_left))
 
@@ -351,12 +359,11 @@ class Run:
     ) -> None:
         """Store the task's next state. The first commit of a new task is its acceptance."""
         entry, self._entry = self._entry, None
-        keys = lane_keys or self._slot.lane_keys
         if entry:
-            await self._journal.accept(task, [*transitions.accepted(task), *events], keys, conversation, entry)
+            await self._journal.accept(task, [*transitions.accepted(task), *events], conversation, entry)
         else:
             facts = self._link.facts if self._link else None
-            await self._journal.advance(task, events, keys, conversation, facts, used, self._spending.is_budgeted)
+            await self._journal.advance(task, events, conversation, facts, used, self._spending.is_budgeted, lane_keys)
 
     def _job(self, traceparent: str | None) -> Job:
         task, attempt, contract = self.task, self.task.attempts[-1], self._spending.remainder()

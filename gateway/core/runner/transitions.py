@@ -92,7 +92,7 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
     elif error.partial_output is None and (outcome.stop_reason or outcome.meta or not turn.is_empty):
         partial = turn.output(outcome.stop_reason) | ({"_meta": outcome.meta} if outcome.meta else {})
         error = replace(error, partial_output=jsontext.raw(partial))
-    if task.attempts and task.attempts[-1].ended_at is None:
+    if task.open_attempt:
         task = _close_attempt(task, error, sent=True, stopped=outcome.stopped)
     state = (
         TaskState.COMPLETED if not error else TaskState.CANCELLED if error.code == Code.CANCELLED else TaskState.FAILED

@@ -7,6 +7,7 @@ import structlog
 
 from gateway import metrics
 from gateway.background import Background
+from gateway.backoff import backoff_secs
 from gateway.config.schema import Config, Webhook
 from gateway.core.feeds import Feeds
 from gateway.links.webhook import WebhookSender
@@ -37,7 +38,7 @@ class Webhooks:
         await self._background.finish()
 
     async def _serve(self, name: str) -> None:
-        rest_secs = 0.0
+        failures = 0
         with closing(WebhookSender(self._config)) as sender:
             while webhook := next((one for one in self._config.webhooks if one.name == name), None):
                 change, problems = self._feeds.next_change(NOTICES), list[str | None]()
@@ -49,11 +50,11 @@ class Webhooks:
                 if not problems:
                     await change.wait(_IDLE_SECS)
                 elif all(problems):  # it is down, so its backlog must not keep us busy
-                    if not rest_secs:
+                    if (failures := failures + 1) == 1:
                         log.warning("webhook_failing", webhook=name, problem=problems[0])
-                    await asyncio.sleep(rest_secs := min(2 * rest_secs + 0.25, _LONGEST_REST_SECS))
+                    await asyncio.sleep(backoff_secs(failures, 0.25, _LONGEST_REST_SECS))
                 else:
-                    rest_secs = 0
+                    failures = 0
             del self._serving[name]
 
     async def _deliver(
@@ -61,7 +62,7 @@ class Webhooks:
     ) -> str | None:
         problem = await sender.post(webhook, notice.id, notice.body)
         metrics.count(metrics.DELIVERIES, webhook.name, "failed" if problem else "ok")
-        retry_secs = min(2 ** min(tries - 1, 10), _LONGEST_RETRY_SECS) if problem else None
+        retry_secs = backoff_secs(tries, 1, _LONGEST_RETRY_SECS) if problem else None
         with suppress(StoreUnavailable):  # it is then sent again
             await self._database.write(outbox.settle, number, retry_secs)
         return problem

@@ -57,7 +57,7 @@ class AcpDelegate(Delegate):
     def links(self) -> list[AcpSession]:
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 
-    async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
+    async def open_link(self, task: Task, recall: Recall, worksite: Worksite) -> Link:
         live = self._sessions.get(scope_of(task))
         if live and task.context == "session" and live.conversation.frame != task.frame:
             live.retire()
@@ -68,7 +68,7 @@ class AcpDelegate(Delegate):
                 async with self._launcher.getting_ready(live):
                     await live.ensure_mode()
             return live
-        session = await self._open_spare(task, recall, place) or await self._open_new(task, recall, place)
+        session = await self._open_spare(task, recall, worksite) or await self._open_new(task, recall, worksite)
         metrics.count(metrics.HANDSHAKES, self.name, "ok")
         return session
 
@@ -88,9 +88,9 @@ class AcpDelegate(Delegate):
             session.retire()
         await asyncio.gather(self._spares.close(), *self._stopping.values())
 
-    async def _open_spare(self, task: Task, recall: Recall, place: Worksite) -> AcpSession | None:
+    async def _open_spare(self, task: Task, recall: Recall, worksite: Worksite) -> AcpSession | None:
         """Not for a task that has a folder already: the agent's command may confine it to the one it began in."""
-        if not self._spares or place.workspace:
+        if not self._spares or worksite.workspace:
             return None
         await self._until_stopped(task)
         scratch = self._scratch_folder(task)
@@ -102,19 +102,19 @@ class AcpDelegate(Delegate):
             with self._lending(spare.session, task):
                 await spare.move_in(scratch)
                 async with self._launcher.getting_ready(spare.session):
-                    await spare.session.open(place.tool_servers, await recall())
+                    await spare.session.open(worksite.tool_servers, await recall())
         except (NotSent, OSError) as fault:  # only a new start can tell whether the agent is at fault
             log.warning("spare_unusable", delegate=self.name, problem=str(fault))
             return None
         return spare.session
 
-    async def _open_new(self, task: Task, recall: Recall, place: Worksite) -> AcpSession:
+    async def _open_new(self, task: Task, recall: Recall, worksite: Worksite) -> AcpSession:
         await self._until_stopped(task)
-        given = Path(place.workspace) if place.workspace else self._launcher.settings.cwd
+        given = Path(worksite.workspace) if worksite.workspace else self._launcher.settings.cwd
         session = await self._launcher.spawn(task.caller, lambda: given or folders.make(self._scratch_folder(task)))
         with self._lending(session, task), self._judging():
             async with self._launcher.getting_ready(session):
-                await session.open(place.tool_servers, await recall())
+                await session.open(worksite.tool_servers, await recall())
         return session
 
     async def _until_stopped(self, task: Task) -> None:

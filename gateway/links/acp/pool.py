@@ -11,7 +11,7 @@ from gateway.links.acp.session import AcpSession
 
 
 class ProcessPool:
-    """Tasks wait their turn for a place. When one waits, a spare gives up its own, or else an idle agent does."""
+    """Tasks wait their turn for a slot. When one waits, a spare gives up its own, or else an idle agent does."""
 
     def __init__(self, limits: Limits) -> None:
         self.slots = FairSemaphore(lambda: limits.agent_processes, self._make_room)  # one goes back through `stop`
@@ -46,7 +46,7 @@ class ProcessPool:
             timer.cancel()
 
     def stop(self, session: AcpSession) -> asyncio.Task[None]:
-        """Its place is free only once the last of its processes has ended."""
+        """Its slot is free only once the last of its processes has ended."""
         self.wake(session)
         self._stopping[session] = stopping = self._background.start(self._stop(session))
         return stopping

@@ -99,12 +99,12 @@ class AcpSession(Link):
         if self.conversation.upstream_id and not (tool_servers or stored):  # a spare has opened just such a session
             return await self.ensure_mode()
         self.blank, self._has_tools = False, bool(tool_servers)
-        place = {"cwd": str(self.cwd), "mcpServers": tool_servers}
-        opened = await self._reopen(stored, place) if stored else None
+        worksite = {"cwd": str(self.cwd), "mcpServers": tool_servers}
+        opened = await self._reopen(stored, worksite) if stored else None
         if opened is None:
             self.blank = True
             self._start_conversation("", Usage())
-            opened = await self.connection.request("session/new", place)
+            opened = await self.connection.request("session/new", worksite)
             if not isinstance(session_id := opened.get("sessionId"), str):
                 raise NotSent(failure(Code.AGENT_FAILED, f"agent {self.settings.name} opened a session with no id"))
             self._start_conversation(session_id, Usage())
@@ -198,12 +198,12 @@ class AcpSession(Link):
         self.conversation = replace(self.conversation, upstream_id=upstream_id, totals=totals)
         self._meter = Meter(self.settings.token_reports or self.profile.token_reports, totals)
 
-    async def _reopen(self, stored: Conversation, place: dict[str, Any]) -> dict[str, Any] | None:
+    async def _reopen(self, stored: Conversation, worksite: dict[str, Any]) -> dict[str, Any] | None:
         self._start_conversation(stored.upstream_id, stored.totals)
         lost = "it can neither resume nor load a session"
         for method in messages.reopen_methods(self._initialized):
             try:
-                return await self._request(method, **place)
+                return await self._request(method, **worksite)
             except jsonrpc.RpcError as error:
                 if error.code == messages.AUTH_REQUIRED:
                     raise

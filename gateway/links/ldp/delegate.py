@@ -63,7 +63,7 @@ class LdpDelegate(Delegate):
             metrics.count(metrics.LINKS, self.name, "hit")
         return link
 
-    async def open_link(self, task: Task, recall: Recall, place: Worksite) -> Link:
+    async def open_link(self, task: Task, recall: Recall, worksite: Worksite) -> Link:
         metrics.count(metrics.LINKS, self.name, "hit" if self._cache.peek(scope_of(task)) else "miss")
         while (link := self._lend(task)) is None:
             await self._handshakes.run(scope_of(task), lambda: self._establish(task, recall))

@@ -11,7 +11,7 @@ from gateway.store.tasks import stop_requests, tasks, writes
 BATCH = 200
 
 # The node with its workspace; else the living one that has its conversation; else any.
-_PLACE = """coalesce(
+_ITS_NODE = """coalesce(
     (SELECT node FROM sessions WHERE id = tasks.session),
     (SELECT node FROM homes JOIN nodes ON nodes.name = homes.node
      WHERE homes.scope = tasks.scope AND homes.delegate = tasks.delegate AND nodes.holder IS NOT NULL),
@@ -76,7 +76,7 @@ async def homes_of(sql: Sql, scope: str) -> set[str]:
 
 async def _open_to(sql: Sql, claimant: Claimant, limit: str) -> list[Row]:
     """Unheld tasks that the claimant can run, that were cancelled while queued, or that no able node took in time."""
-    can_run = f"(delegate IN ({placeholders(claimant.delegates)}) AND {_PLACE} = ?)"
+    can_run = f"(delegate IN ({placeholders(claimant.delegates)}) AND {_ITS_NODE} = ?)"
     who = *claimant.delegates, claimant.node, claimant.node
     return await sql.rows(
         f"""SELECT number, scope, delegate, record, stop, {can_run} FROM tasks WHERE holder = ''

@@ -61,7 +61,11 @@ class Database(Protocol):
 class SharedDatabase(Database, Protocol):
     """One that several nodes use."""
 
-    holder: str | None  # once set, `write` commits only while this holder has its lease
+    @property
+    def holder(self) -> str | None: ...
+
+    def write_as(self, holder: str) -> None:
+        """From now on, `write` commits only while this holder has its lease."""
 
     @property
     def connected_secs(self) -> float:

@@ -48,6 +48,9 @@ class PostgresDatabase(GroupCommits):
             **connection.options(url, connection.READER, self._patience_secs),
         )
 
+    def write_as(self, holder: str) -> None:
+        self.holder = holder
+
     @property
     def connected_secs(self) -> float:
         return self._control.connected_secs
