@@ -8,6 +8,7 @@ from gateway.cli.command import Console
 from gateway.cli.sessions import Preset, Project
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line
 from gateway.cli.transcript import print_transcript
+from gateway.model.codes import Code
 
 if TYPE_CHECKING:
     from gateway.client import Client, Session, Task
@@ -58,6 +59,7 @@ class _Talk:
         self._skill = skill
         self._delegate = delegate
         self._keyboard = Keyboard()
+        self._last_task: str | None = None
 
     async def rejoin(self) -> None:
         if self.session:
@@ -73,10 +75,11 @@ class _Talk:
 
         while True:
             try:
+                after = self._last_task if self._keyboard.has_typed_ahead() else None
                 if (line := await self._keyboard.line("> ")) in ("/exit", "/quit"):
                     return
                 if line:
-                    await self._say(line)
+                    await self._say(line, after)
             except EOFError:
                 return
             except Interrupted:
@@ -85,15 +88,16 @@ class _Talk:
                 self.last_failed = True
                 note(str(error))
 
-    async def _say(self, line: str) -> None:
+    async def _say(self, line: str, after: str | None) -> None:
         self.session = self.session or await self._client.create_session(delegate=self._delegate)
         if self.session.title is None:
             self.session = await self._client.change_session(self.session.id, title=one_line(line, 60))
-        await self._follow(await self._client.submit(self._skill, line, session=self.session.id))
+        await self._follow(await self._client.submit(self._skill, line, session=self.session.id, after=after))
 
     async def _follow(self, task: "Task") -> None:
         from gateway.cli.watch import Watcher
 
+        self._last_task = task.id
         watcher = Watcher(self._client, self._keyboard, quiet=self._console.json)
         task = await watcher.watch(task)
         self.last_failed = task.state == "failed"
@@ -102,6 +106,24 @@ class _Talk:
         if watcher.continued_as:
             note("the agent goes on in a fresh context")
             await self._follow(await self._client.task(watcher.continued_as, caller=task.caller))
+        elif task.error and task.error.code == Code.PREREQUISITE_FAILED and await self._wants_again(task):
+            named = task.delegate if task.named else None
+            await self._follow(
+                await self._client.submit(
+                    task.skill, task.input, session=task.session, delegate=named, contract=task.contract
+                )
+            )
+
+    async def _wants_again(self, task: "Task") -> bool:
+        from gateway.cli.keyboard import Interrupted
+
+        if not self._keyboard.is_terminal:
+            return False
+        try:
+            typed = await self._keyboard.reply(f'send "{one_line(str(task.input), 40)}" again? [y/N] ')
+        except (Interrupted, EOFError):
+            return False
+        return typed.lower() in ("y", "yes")
 
 
 async def _chosen(client: "Client", session: str | None, latest: bool, project: str | None) -> "Session | None":

@@ -25,7 +25,9 @@ class Keyboard:
     async def line(self, prompt: str) -> str:
         """The next line, even one that was typed ahead. Raises EOFError at the end of input."""
         if self.is_terminal and not self._ahead:
-            return (await self._editor.prompt_async(prompt, handle_sigint=False)).strip()
+            edited = await self._editor.prompt_async(prompt, handle_sigint=False)
+            self._take_lines_from_editor()
+            return edited.strip()
         print(prompt, end="", file=sys.stderr, flush=True)
         while b"\n" not in self._ahead:
             if not (data := await self._read()) and not self._ahead:
@@ -40,10 +42,15 @@ class Keyboard:
         """On a terminal, what was typed before a question was shown cannot answer it, and is kept for later."""
         if not self.is_terminal:
             return await self.line(prompt)
-        while select.select([0], [], [], 0)[0] and (typed := os.read(0, 65536)):
-            self._ahead += typed if typed.endswith(b"\n") else b""
+        self._take_typed_lines()
         termios.tcflush(0, termios.TCIFLUSH)
         return (await _new_editor().prompt_async(prompt, handle_sigint=False)).strip()
+
+    def has_typed_ahead(self) -> bool:
+        """Whether a person has already typed the whole of the next line."""
+        if self.is_terminal:
+            self._take_typed_lines()
+        return self.is_terminal and bool(self._ahead)
 
     def put_back(self, line: str) -> None:
         self._ahead = line.encode() + b"\n" + self._ahead
@@ -53,6 +60,19 @@ class Keyboard:
         while data := await self._read():
             pieces.append(data)
         return b"".join(pieces)
+
+    def _take_typed_lines(self) -> None:
+        while select.select([0], [], [], 0)[0] and (typed := os.read(0, 65536)):
+            self._ahead += typed if typed.endswith(b"\n") else b""
+
+    def _take_lines_from_editor(self) -> None:
+        """Those that came in one burst with the line that it has just given."""
+        from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
+
+        keys = get_typeahead(self._editor.input)
+        end = max((number for number, key in enumerate(keys, 1) if key.data in ("\r", "\n")), default=0)
+        self._ahead += "".join(key.data for key in keys[:end]).replace("\r", "\n").encode(errors="replace")
+        store_typeahead(self._editor.input, keys[end:])
 
     @cached_property
     def _editor(self) -> "PromptSession[str]":

@@ -24,12 +24,13 @@ async def send(
     id: TaskId = None,
     session: Annotated[str | None, typer.Option(help="Add to this session instead of opening one.")] = None,
     delegate: Annotated[str | None, typer.Option(help="Use this delegate.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="TASK", help="Run it only once this task has completed.")] = None,
     json_input: Annotated[bool, typer.Option("--json-input", help="The input is JSON, not a string.")] = False,
     wait: Annotated[bool, typer.Option(help="Follow it to its end, or only print its id.")] = True,
 ) -> None:
     """Hand over a task and stream its result. Ctrl-C cancels it."""
     task = await console.client.submit(
-        skill, await read_input(text, json_input), id=id, session=session, delegate=delegate
+        skill, await read_input(text, json_input), id=id, session=session, delegate=delegate, after=after
     )
     if wait:
         await see_through(console, task)

@@ -61,6 +61,7 @@ class Client(Reports):
         session: str | None = None,
         delegate: str | None = None,
         contract: Contract | None = None,
+        after: str | None = None,
         wait: float = 0,
     ) -> Task:
         body = {
@@ -71,6 +72,8 @@ class Client(Reports):
             "delegate": delegate,
             "contract": contract,
         }
+        if after is not None:  # an older gateway refuses a field that it does not know
+            body["after"] = after
         return await self._call("POST", ("tasks",), Task, body, wait)
 
     async def task(self, id: str, /, *, caller: str | None = None, wait: float = 0) -> Task:

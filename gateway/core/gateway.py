@@ -20,6 +20,7 @@ from gateway.core.runner.active import ActiveRuns
 from gateway.core.runner.failover import Failover
 from gateway.core.runner.intake import Intake
 from gateway.core.runner.prepare import Preparer
+from gateway.core.runner.prerequisites import Prerequisites
 from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.run import Dependencies
 from gateway.core.runner.slots import Lanes
@@ -81,6 +82,7 @@ class Gateway:
                 cluster=cluster,
                 quotas=self.quotas,
                 lanes=Lanes(),
+                prerequisites=Prerequisites(database, feeds),
                 preparer=Preparer(database, limits, feeds, workspaces, self.grants),
                 failover=Failover(database, limits, delegates.router, cluster),
                 questions=desk,

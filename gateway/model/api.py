@@ -39,6 +39,7 @@ class TaskRequest(Struct, forbid_unknown_fields=True):
     session: str | None = None
     delegate: str | None = None
     contract: Contract | None = None
+    after: str | None = None
 
 
 # Over /v1 a mistyped limit is refused, while an LDP peer may add fields of its own.

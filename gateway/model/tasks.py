@@ -56,6 +56,7 @@ class Task(Struct, frozen=True, kw_only=True):
     hops: tuple[str, ...] = ()  # the gateways that it has come through
     in_workspace: bool = False
     origin: Origin | None = None
+    after: str | None = None  # the caller's task that must complete first
     traceparent: str | None = None
     payload_mode: str
     contract: Contract | None = None

@@ -149,6 +149,32 @@ async def test_chat_on_a_terminal_takes_long_lines_and_no_answer_that_was_typed_
         os.close(end)
 
 
+async def test_chat_offers_to_send_again_what_was_typed_behind_a_turn_that_failed(host, agent, tmp_path):
+    ours, theirs = pty.openpty()
+    place, screen = against(host), bytearray()
+    env = bare_environment(place.pop("home"), **place, TERM="xterm", PROMPT_TOOLKIT_NO_CPR="1")
+    chat = await asyncio.create_subprocess_exec(COMMAND, "chat", env=env, stdin=theirs, stdout=theirs, stderr=theirs)
+    asyncio.get_running_loop().add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
+    try:
+        first = f"wait_for({str(tmp_path / 'go')!r}); fail(-32603)"
+        await until(lambda: b">" in screen)
+        os.write(ours, first.encode() + b"\rsay('unwanted')\r")
+        await until(agent.prompts)
+        os.write(ours, b"say('wanted')\rsay('last')\r")
+        (tmp_path / "go").touch()
+        for offer, answer in ((b"\"say('unwanted')\"", b"\r"), (b"\"say('wanted')\"", b"y\r")):
+            await until(lambda offer=offer: offer in screen)
+            os.write(ours, answer)
+        await until(lambda: len(agent.prompts()) == 3)
+        assert agent.prompts() == [first, "say('wanted')", "say('last')"]
+    finally:
+        chat.kill()
+        await chat.wait()
+        asyncio.get_running_loop().remove_reader(ours)
+        for end in (ours, theirs):
+            os.close(end)
+
+
 async def test_a_session_is_exported_whole_and_its_text_stays_text(host):
     session = (await host.post("/v1/sessions", {"title": "<b>`x`</b>\n# Title", "seed": "SEED"}))["id"]
     forged = "```\n## user\n<script>\x1b"

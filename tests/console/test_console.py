@@ -55,6 +55,22 @@ async def test_signing_in_by_token_or_link_shows_only_ones_own_work(page, host, 
     await expect(page.get_by_role("alert")).to_contain_text("has been used")
 
 
+async def test_what_is_typed_behind_a_cancelled_turn_does_not_run_and_can_be_sent_again(page, host, agent):
+    await host.post("/v1/sessions", {"id": "talk"})
+    await visit(await sign_in(page, host), "/sessions/talk")
+    for count, text in enumerate(("say('working'); cancelled.wait()", "say('second')", "say('third')"), 1):
+        await send(page, text)
+        await expect(page.locator(".turn")).to_have_count(count)
+    await expect(page.get_by_text("working", exact=True)).to_be_visible()
+    await button(page, "Cancel turn").click()
+    await expect(button(page, "Send again")).to_have_count(2)
+    await button(page, "Send again").last.click()
+    await expect(page.get_by_text("third", exact=True)).to_be_visible()
+    await page.reload()
+    await expect(button(page, "Send again")).to_have_count(1)
+    assert agent.prompts()[1:] == ["say('third')"]
+
+
 async def test_a_proposal_goes_from_start_to_merge_through_a_restart(page, studio, repo, agent):
     studio.keep_port()
     await visit(await sign_in(page, studio), "/sessions")

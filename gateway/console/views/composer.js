@@ -7,7 +7,7 @@ import { unlessBlocked } from "../lib/pass.js";
 import { Select } from "../parts/basics.js";
 import { Trouble } from "../parts/problems.js";
 
-export function Composer({ session, delegates, running, reload, openDialog, onSent }) {
+export function Composer({ session, delegates, running, after, reload, openDialog, onSent }) {
   const { me } = useShared();
   const cancel = useAction(() => post(taskRoute(running, session.caller, "/cancel")));
   const stop = running && html`<button type="button" disabled=${cancel.busy} onClick=${cancel.run}>Cancel turn</button>`;
@@ -16,7 +16,7 @@ export function Composer({ session, delegates, running, reload, openDialog, onSe
       <p class="grow muted">${text}</p>
       ${stop}<button onClick=${() => openDialog(dialog)}>${dialog}…</button>
     </div>`;
-  let body = html`<${Message} ...${{ session, delegates, reload, onSent, stop }} />`;
+  let body = html`<${Message} ...${{ session, delegates, after, reload, onSent, stop }} />`;
   if (session.caller !== me.name) body = instead(`Only ${session.caller} can write here. Fork it to carry on.`, "Fork");
   else if (session.state === "closed" && session.closed_reason !== "expired") {
     body = instead(`This session was ${session.closed_reason}.`, "Resume");
@@ -24,15 +24,16 @@ export function Composer({ session, delegates, running, reload, openDialog, onSe
   return html`<${Trouble} problem=${cancel.problem} />${body}`;
 }
 
-function Message({ session, delegates, reload, onSent, stop }) {
-  const [draft, write] = useDraft(session.id);
+function Message({ session, delegates, after, reload, onSent, stop }) {
+  const [draft, write, keep] = useDraft(session.id);
   const [chosen, choose] = useState(session.skill);
   const box = useRef();
   const able = delegates.filter(({ name }) => !session.delegate || name === session.delegate);
   const skills = [...new Set(able.flatMap((delegate) => delegate.skills))];
   const skill = skills.includes(chosen) ? chosen : (skills[0] ?? session.skill);
   const send = useAction(async () => {
-    await post("tasks", { id: draft.id, input: draft.text, skill, session: session.id });
+    const sent = keep({ after: after ?? null, ...draft });
+    await post("tasks", { id: sent.id, input: sent.text, skill, session: session.id, after: sent.after });
     write("");
     onSent();
     if (!session.title) patch(path`sessions/${session.id}`, { title: excerpt(draft.text, 60) }).then(reload, reload);
@@ -71,14 +72,14 @@ function Message({ session, delegates, reload, onSent, stop }) {
     </form>`;
 }
 
-/** A draft outlasts a reload together with its task id, so that sending it again cannot run it twice. */
+/** A draft outlasts a reload with its task id and what it was sent after, so that sending it again cannot run it twice. */
 function useDraft(session) {
   const key = `draft ${location.pathname} ${session}`;
   const [draft, setDraft] = useState(() => unlessBlocked(() => JSON.parse(sessionStorage.getItem(key))) ?? { text: "" });
-  function write(text) {
-    const next = { text, id: newId() };
+  function keep(next) {
     setDraft(next);
-    unlessBlocked(() => (text ? sessionStorage.setItem(key, JSON.stringify(next)) : sessionStorage.removeItem(key)));
+    unlessBlocked(() => (next.text ? sessionStorage.setItem(key, JSON.stringify(next)) : sessionStorage.removeItem(key)));
+    return next;
   }
-  return [draft, write];
+  return [draft, (text) => keep({ text, id: newId() }), keep];
 }

@@ -7,6 +7,7 @@ import { Empty } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { Contained, Loaded, Trouble } from "../parts/problems.js";
 import { Composer } from "./composer.js";
+import { SendAgain } from "./send-again.js";
 import { SessionNote, TurnView } from "./turn.js";
 
 const CHANGES_SESSION = /^(task|question|session)_/;
@@ -18,11 +19,14 @@ export function Conversation(props) {
   const earlier = useAction(() => log.showEarlier());
   const { scroller, atEnd, onScroll, toEnd } = useScrolling(log.events[0]?.seq);
   const { entries } = log.transcript;
+  const unfinished = entries.filter((one) => one instanceof Turn && !one.ended);
+  const after = unfinished.at(-1)?.task;
+  const offer = (turn) =>
+    turn.error?.code === "PREREQUISITE_FAILED" && html`<${SendAgain} ...${{ turn, entries, session, after }} onSent=${toEnd} />`;
   const entry = (one) =>
     one instanceof Turn
-      ? html`<${Contained} key="task ${one.task}"><${TurnView} turn=${one} caller=${session.caller} /><//>`
+      ? html`<${Contained} key="task ${one.task}"><${TurnView} turn=${one} caller=${session.caller} />${offer(one)}<//>`
       : html`<${Contained} key=${one.seq}><${SessionNote} event=${one} /><//>`;
-  const unfinished = entries.filter((one) => one instanceof Turn && !one.ended);
   return html`<section class="scroller" aria-label="Transcript" tabindex="0" ref=${scroller} onScroll=${onScroll}>
       <div class="column transcript">
         <${Loaded} resource=${opening}>${() => !entries.length && html`<${Empty} icon="sessions" title="Nothing has been said yet">Send the first message below.<//>`}<//>
@@ -35,7 +39,7 @@ export function Conversation(props) {
     </section>
     <div class="column dock">
       ${!atEnd && html`<button class="to-end" onClick=${toEnd}><${Icon} name="down" />Latest</button>`}
-      <${Composer} ...${props} running=${unfinished[0]?.task} onSent=${toEnd} />
+      <${Composer} ...${props} running=${unfinished[0]?.task} after=${after} onSent=${toEnd} />
     </div>`;
 }
 

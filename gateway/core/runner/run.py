@@ -34,6 +34,7 @@ from gateway.core.runner.failover import Failover, Target
 from gateway.core.runner.faults import End, Leave, Lost, Move, Retry, Stranded
 from gateway.core.runner.journal import Journal
 from gateway.core.runner.prepare import Preparer
+from gateway.core.runner.prerequisites import Prerequisites
 from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.reporter import Reporter
 from gateway.core.runner.slots import Lanes, Slot, lane_keys_of
@@ -58,6 +59,7 @@ log = structlog.get_logger()
 
 Phase = Callable[[], Awaitable["Phase | None"]]
 
+_DELEGATE_CHECK_SECS = 2
 _BUG = failure(Code.INTERNAL, "the gateway failed on this task, which may have run; see the gateway's log")
 
 
@@ -71,6 +73,7 @@ class Dependencies(Struct, frozen=True):
     cluster: Cluster
     quotas: Quotas
     lanes: Lanes
+    prerequisites: Prerequisites
     preparer: Preparer
     failover: Failover
     questions: QuestionDesk
@@ -100,6 +103,7 @@ class Run:
         self.reporter = Reporter(self._journal, self._spending, needs.questions, needs.background)
         self._telemetry = Telemetry(task)
         self._tries = faults.NO_TRIES
+        self._awaits_prerequisite = task.after is not None and task.started_at is None
         self._link: Link | None = None
         self._briefing, self._heard = "", 0
         if entry is None:
@@ -161,7 +165,7 @@ class Run:
         """Store a new task. With a link ready and nothing to wait for, one commit says both accepted and running."""
         assert self._entry
         try:
-            if self._slot.is_free and not self._spending.is_bounded:
+            if self._slot.is_free and not (self._spending.is_bounded or self._awaits_prerequisite):
                 self._link = self._needs.preparer.ready_link(self.task, self._entry, self._delegate)
             if self._link:
                 await self._slot.take()
@@ -306,9 +310,24 @@ class Run:
 
     # Helpers of the phases.
 
+    async def _wait_for_turn(self) -> None:
+        """A follow-up keeps its place in its lane, but lets others pass if its turn comes too early.
+
+        Its prerequisite may yet need that lane, after a move or for a task that it hands on.
+        """
+        while True:
+            await self._slot.take_turn()
+            await self._check_delegate_is_here()
+            if not (self._awaits_prerequisite and (change := await self._needs.prerequisites.check(self.task))):
+                break
+            self._slot.give_up_turn()
+            # A node that has lost the delegate must let go of the task, or no other node could have its lane.
+            while self._delegate.configured and not await change.wait(_DELEGATE_CHECK_SECS):
+                pass
+        self._awaits_prerequisite = False
+
     async def _wait_for_slot(self) -> None:
-        await self._slot.take_turn()
-        await self._check_delegate_is_here()
+        await self._wait_for_turn()
         await self._spending.enter(self._delegate)  # first, as a wait for budget must not take up a slot
         await self._slot.take()
         await self._spending.enter(self._delegate)

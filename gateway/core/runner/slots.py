@@ -31,6 +31,11 @@ class Slot:
         if self._lane and not self._has_turn:
             self._has_turn = await self._lane.acquire()
 
+    def give_up_turn(self) -> None:
+        if self._lane and self._has_turn:
+            self._has_turn = False
+            self._lane.release()
+
     async def take(self) -> None:
         if not self._is_taken:
             await self.delegate.slots.acquire(self._caller)
@@ -52,9 +57,8 @@ class Slot:
         if self._is_taken:
             self._is_taken = False
             self.delegate.slots.release()
-        if self._lane and self._has_turn and not keep_turn:
-            self._has_turn = False
-            self._lane.release()
+        if not keep_turn:
+            self.give_up_turn()
 
     def _join(self, task: Task, delegate: Delegate) -> None:
         self.delegate = delegate

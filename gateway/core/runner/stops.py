@@ -13,6 +13,7 @@ class StopReason(Enum):
     SHUTDOWN = auto()  # this node is stopping, or has lost its lease
     TIMEOUT = auto()  # limits.task_secs or limits.queue_secs
     TERMS = auto()  # its contract, or its caller's budget
+    PREREQUISITE = auto()  # the task that it was to follow did not complete
 
 
 class Stop(Struct, frozen=True):

@@ -72,10 +72,13 @@ class Tasks:
     async def submit(self, caller: Caller, request: TaskRequest, arrival: Arrival, enter: Enter | None = None) -> Task:
         """Store a task and start it, or find it if its id is known."""
         check_ids(self._limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
+        check_ids(self._limits.id_chars, after=request.after)
         task_id, cached = request.id or new_id(), True
         try:
             if arrival.objection:
                 raise arrival.objection
+            if request.after is not None:
+                await self._check_prerequisite(caller, task_id, request.after)
             while True:
                 entry = await (enter(cached) if enter else self._entry(caller, request, arrival.reopens, cached))
                 try:
@@ -92,6 +95,8 @@ class Tasks:
         same_session = arrival.repeats_anywhere or request.session in (None, known.session)
         if not (same_input and same_session and known.skill == request.skill):
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another skill, input or session")
+        if known.after != request.after:
+            raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another `after`")
         return known
 
     async def check_first_time(self, nonce: Nonce | None) -> None:
@@ -147,6 +152,13 @@ class Tasks:
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Task]:
         return await self._database.read(tasks.page, caller.narrow(filters), cursor, limit)
 
+    async def _check_prerequisite(self, caller: Caller, task_id: str, after: str) -> None:
+        """It must be stored already, so tasks can never wait for each other in a circle."""
+        if after == task_id:
+            raise Refusal(Code.INVALID_MESSAGE, "after: a task cannot follow itself")
+        if await self._find(caller.name, after) is None:
+            raise Refusal(Code.TASK_NOT_FOUND, f"after: there is no task {after!r} for this caller")
+
     async def _entry(self, caller: Caller, request: TaskRequest, reopen: bool, cached: bool) -> Entry:
         if request.session is None:
             return Entry(self._sessions.draft(caller), new=True)
@@ -176,6 +188,7 @@ class Tasks:
             context=session.context_with(delegate.context),
             in_workspace=session.workspace is not None,
             origin=origin,
+            after=request.after,
             route=route,
             named=request.delegate is not None,
             hops=hops,

@@ -96,15 +96,16 @@ class LdpDoor:
         if isinstance(body, ldp.TaskUpdate):
             await self._refuse_replay(sender)
             return await self._gateway.tasks.get(sender.caller, body.task_id)
-        contract = ldp.read_contract(body.contract)
-        order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract)
+        contract, added = ldp.read_contract(body.contract), extension.unpack(body.gateway)
+        after = convert(added["after"], str | None, "after") if "after" in added else None
+        order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract, after=after)
         arrival = Arrival(
             payload_mode=envelope.payload_mode,
             reopens=False,
             repeats_anywhere=True,  # a client may open a new session before it sends again
             objection=nonces.replayed() if sender.replayed else _objection_to(envelope.payload_mode),
             nonce=sender.nonce,
-            hops=extension.ids_in(extension.unpack(body.gateway).get("hops")),
+            hops=extension.ids_in(added.get("hops")),
             traceparent=request.headers.get("traceparent"),
         )
         return await self._gateway.tasks.submit(sender.caller, order, arrival)

@@ -30,7 +30,7 @@ class QuestionFilter(Listing):
 
 @routes("POST", "/v1/tasks")
 async def submit_task(call: Call[NoQuery, TaskBody]) -> Task:
-    """Hand over a task. With no session, it gets a new one."""
+    """Hand over a task. With no session, it gets a new one. With `after`, it runs only once that task completes."""
     arrival = Arrival(traceparent=call.request.headers.get("traceparent"))
     return await call.gateway.tasks.submit(call.caller, call.body, arrival)
 

@@ -40,6 +40,16 @@ async def find(sql: Sql, caller: str, task: str) -> Task | None:
     return _task(*rows[0]) if rows else None
 
 
+async def prerequisite_of(sql: Sql, task: Task) -> Task | None:
+    """Without its payloads. Only an older task counts, as an id is free again once retention has removed its task."""
+    rows = await sql.rows(
+        """SELECT earlier.record FROM tasks AS earlier JOIN tasks AS later ON later.caller = earlier.caller
+           WHERE later.caller = ? AND later.id = ? AND earlier.id = ? AND earlier.number < later.number""",
+        *(task.caller, task.id, task.after),
+    )
+    return RECORD.decode(rows[0][0]) if rows else None
+
+
 async def input_of(sql: Sql, task: Task) -> Raw:
     [(payload,)] = await sql.rows(f"SELECT {_INPUT} FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
     return Raw(payload)
