@@ -6,15 +6,16 @@ import resource
 import signal
 import socket
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import structlog
 from msgspec import Struct
 
-from gateway import __version__, metrics, service, traces
+from gateway import __version__, logs, metrics, service, traces
 from gateway.background import Background
 from gateway.config import reload
 from gateway.config.load import load_config
@@ -25,6 +26,10 @@ from gateway.doors.agent_tools import server as tools
 from gateway.doors.http_doors import HttpDoors
 from gateway.http import server
 from gateway.model.codes import NotYet, SetupError
+from gateway.processes import own
+from gateway.restart.control import Answer
+from gateway.restart.handover import Handover
+from gateway.restart.requests import Restarts
 from gateway.store import settings
 from gateway.store.admin import open_store
 from gateway.store.engine.database import StoreUnavailable
@@ -42,20 +47,26 @@ class Running(Struct):
     gateway: Gateway
     folder: StateFolder
     http: server.Server
+    listeners: Sequence[socket.socket]
     urls: list[str]
 
 
 @asynccontextmanager
 async def running(
-    config: Config, patience_secs: float = 0, passed: Sequence[socket.socket] = ()
+    config: Config, patience_secs: float = 0, passed: Sequence[socket.socket] = (), handover: Handover | None = None
 ) -> AsyncIterator[Running]:
+    handover = handover or Handover()
+    handover.check_state_dir(config.gateway.state_dir)
     async with AsyncExitStack() as stack:
-        folder = await _hold_folder(config.gateway.state_dir, patience_secs)
+        folder = await _hold_folder(config.gateway.state_dir, patience_secs, handover.lock)
         stack.callback(folder.release)
         database, shared = await open_store(config)
         stack.push_async_callback(database.close)
-        mode = config.gateway.socket_mode
-        listeners = passed or [stack.enter_context(server.bind(address, mode)) for address in config.gateway.listen]
+        mode, kept = config.gateway.socket_mode, handover.listeners_for(config.gateway.listen)
+        listeners = passed or [
+            stack.enter_context(server.bind(address, mode, one.descriptor if one else None))
+            for address, one in zip(config.gateway.listen, kept, strict=True)
+        ]
         reload.check_certificates(config)
         urls = [server.address_of(listener).url(bool(config.gateway.tls_cert)) for listener in listeners]
         doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
@@ -73,15 +84,18 @@ async def running(
         http = server.Server(gateway.config, HttpDoors(gateway), listeners)
         doors.push_async_callback(http.close)
         await http.start()
-        yield Running(gateway, folder, http, urls)
+        for listener, one in zip(listeners, kept, strict=False):
+            await http.adopt(listener, one.connections if one else ())
+        yield Running(gateway, folder, http, listeners, urls)
 
 
-async def serve(config: Config) -> None:
-    """Run until SIGTERM or SIGINT, then drain. A second signal cuts the drain short, and SIGHUP reloads."""
-    stops, hangup, chores = asyncio.Semaphore(0), asyncio.Event(), Background()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stops.release)
+async def serve(config: Config, handover: Handover) -> None:
+    """Run until a signal stops it or it is asked to restart, then drain. SIGHUP reloads."""
+    stops, hangup, chores = asyncio.Queue[signal.Signals](), asyncio.Event(), Background()
+    for number in service.STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stops.put_nowait, number)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
+    service.admit_signals()
     _raise_open_file_limit()
     passed = service.passed_sockets()
     _check_anonymous(config, passed)
@@ -89,25 +103,82 @@ async def serve(config: Config) -> None:
     metrics.enabled = config.gateway.metrics != "off"
     metrics.CONFIG_OK.set(1)
     chores.start(_tick())
-    async with running(config, _FOLDER_WAIT_SECS, passed) as node:
+    if handover.lock is not None:
+        chores.start(own.reap(own.children()))
+    async with running(config, _FOLDER_WAIT_SECS, passed, handover) as node:
+        restarts = Restarts(node.gateway.config, node.folder, node.http, node.listeners, handover)
         node.folder.announce(node.urls[0])
         await node.gateway.delegates.pool.allow_spares(config.gateway.workspace_dir)
         gc.freeze()  # what exists by now lives for good, so the collector need not walk it again
         gc.set_threshold(20_000)  # most of a task's objects are gone before the collector would look
         log.info("ready", urls=node.urls, id=node.gateway.id, version=__version__, state=str(config.gateway.state_dir))
         service.notify("READY=1")
+        handover.answer(Answer(version=__version__))
         reloading = chores.start(_reload_on(hangup, node, passed))
-        await stops.acquire()
+        stop, successor = chores.start(stops.get()), None
+        await _unless(stop, restarts.wait())
         reloading.cancel()
         node.gateway.delegates.pool.allows_spares = False
-        log.info("draining", tasks=len(node.gateway.runs))
-        service.notify("STOPPING=1")
-        endings = [chores.start(node.gateway.drain()), chores.start(stops.acquire())]
-        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        if not stop.done():
+            log.info("restarting", tasks=len(node.gateway.runs))
+            await _unless(stop, _drain_for_restart(node))
+        if stop.done():
+            await _unless(chores.start(stops.get()), _drain(node, stop.result(), passed))
+            restarts.close()
+        else:
+            stop.cancel()
+            successor = restarts.hand_over()
         node.http.stop_accepting()
     await chores.finish()
     traces.flush()
+    if successor:
+        await _become(successor, stops)
     log.info("stopped")
+
+
+def check_takeover(config: Config, handover: Handover) -> None:
+    """All of a start that can be tried while the gateway before still runs."""
+    handover.check_state_dir(config.gateway.state_dir)
+    reload.check_certificates(config)
+    _start_traces(config)
+    with ExitStack() as stack:
+        for address, kept in zip(config.gateway.listen, handover.listeners_for(config.gateway.listen), strict=True):
+            if not kept:
+                stack.enter_context(server.bind(address, config.gateway.socket_mode))
+
+
+async def _unless(stop: asyncio.Task[signal.Signals], work: Coroutine[Any, Any, None]) -> None:
+    """Do the work, which a signal cuts short."""
+    working = asyncio.create_task(work)
+    await asyncio.wait([stop, working], return_when=asyncio.FIRST_COMPLETED)
+    working.cancel()
+    with suppress(asyncio.CancelledError):
+        await working
+
+
+async def _drain(node: Running, number: signal.Signals, passed: Sequence[socket.socket]) -> None:
+    detach = number == signal.SIGUSR2 or (number == signal.SIGTERM and node.gateway.config.gateway.on_stop == "detach")
+    node.gateway.detaching = detach  # a second signal may come before the drain begins
+    log.info("draining", tasks=len(node.gateway.runs), detach=detach)
+    service.notify("STOPPING=1")
+    if detach and passed:  # systemd keeps these sockets for the next gateway, so nobody need be refused
+        await node.http.wind_down(detach=False)
+    await node.gateway.drain(detach=detach)
+
+
+async def _drain_for_restart(node: Running) -> None:
+    await node.http.wind_down(detach=True)
+    await node.gateway.drain(detach=True)
+
+
+async def _become(successor: Handover, stops: asyncio.Queue[signal.Signals]) -> None:
+    """A signal that came too late for this gateway is for the next."""
+    logs.close()
+    service.hold_signals()
+    await asyncio.sleep(0.001)  # for one that the loop has been told of, but has not yet handled
+    while not stops.empty():
+        signal.raise_signal(stops.get_nowait())
+    successor.execute()
 
 
 async def _reload_on(hangup: asyncio.Event, node: Running, passed: Sequence[socket.socket]) -> None:
@@ -160,17 +231,17 @@ def _check_anonymous(config: Config, passed: Sequence[socket.socket]) -> None:
             raise SetupError(f"gateway.allow_anonymous: the passed socket {address} is not loopback; turn it off")
 
 
-async def _hold_folder(path: Path, patience_secs: float) -> StateFolder:
+async def _hold_folder(path: Path, patience_secs: float, lock: int | None) -> StateFolder:
     """Lock the state folder. Wait if a one-off command has it, but not for a daemon, which announces its URL."""
     for turn in range(int(patience_secs / _FOLDER_POLL_SECS)):
         with suppress(FolderBusy):
-            return StateFolder(path)
+            return StateFolder(path, lock)
         if announced_url(path):
             break
         if not turn:
             log.info("waiting_for_state_folder", state=str(path))
         await asyncio.sleep(_FOLDER_POLL_SECS)
-    return StateFolder(path)
+    return StateFolder(path, lock)
 
 
 def _with_a_caller(config: Config) -> Config:

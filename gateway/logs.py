@@ -29,7 +29,7 @@ class _Writer:
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="log", daemon=True)
         self._thread.start()
-        atexit.register(self._close)
+        atexit.register(self.close)
 
     def msg(self, line: str) -> None:
         self._lines.append(line)
@@ -49,10 +49,13 @@ class _Writer:
                 while data:
                     data = data[os.write(2, data) :]
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self._closing = True
         self._waiting.set()
         self._thread.join(1)
+
+
+_writers: list[_Writer] = []
 
 
 class _FromStdlib(logging.Handler):
@@ -79,6 +82,12 @@ def _as_plain_text(_logger: object, _level: str, entry: EventDict) -> dict[str, 
     }
 
 
+def close() -> None:
+    """Write out what is waiting, before an exec. An exit does that by itself."""
+    for writer in _writers:
+        writer.close()
+
+
 def configure(level: str) -> None:
     processors: list[Processor] = [_as_json]
     if sys.stderr.isatty():
@@ -89,7 +98,7 @@ def configure(level: str) -> None:
             _as_plain_text,
             structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback),
         ]
-    writer = _Writer()
+    _writers.append(writer := _Writer())
     structlog.configure(
         processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),

@@ -10,7 +10,9 @@ from contextlib import suppress
 from gateway.model.codes import SetupError
 
 _FIRST_PASSED_FD = 3
-_FORWARDED = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2)
+_HANDLED = (*STOP_SIGNALS, signal.SIGHUP)
+_FORWARDED = {*_HANDLED, signal.SIGQUIT}
 
 
 def notify(state: str) -> None:
@@ -28,6 +30,23 @@ def notify_reloading() -> None:
 def watchdog_secs() -> float | None:
     micros, pid = os.environ.get("WATCHDOG_USEC", ""), os.environ.get("WATCHDOG_PID", str(os.getpid()))
     return int(micros) / 1e6 if micros.isdecimal() and pid == str(os.getpid()) else None
+
+
+def is_managed() -> bool:
+    """Whether systemd started this process as a service."""
+    named = (os.environ.get("SYSTEMD_EXEC_PID"), os.environ.get("LISTEN_PID"))
+    return bool(os.environ.get("NOTIFY_SOCKET")) or str(os.getpid()) in named
+
+
+def hold_signals() -> None:
+    """Keep them pending through an exec, until `admit_signals`. One that another thread takes is raised again here."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
+    for number in _HANDLED:
+        signal.signal(number, lambda taken, _: signal.raise_signal(taken))
+
+
+def admit_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _HANDLED)
 
 
 def passed_sockets() -> list[socket.socket]:

@@ -157,6 +157,7 @@ class Limits(Table):
     clock_skew_secs: Secs = key("Seconds by which a signed message's timestamp may be off.", default=60)
     session_ttl_max_secs: Secs = key("The longest TTL that a caller may propose, in seconds.", default=604_800)
     drain_secs: SecsOrZero = key("Seconds that running tasks get after SIGTERM.", default=30)
+    detached_secs: Secs = key("Seconds that a keeper waits for a gateway, before it ends its agent.", default=300)
     client_secs: Secs = key("Seconds that a client may idle, take to send a request, or not read a reply.", default=75)
     lease_secs: float = key(
         "Seconds of a gateway's silence before the others take it to be gone.", default=10, ge=1, le=3600
@@ -187,6 +188,9 @@ class GatewaySettings(Table):
         "The folder in which agents work.", factory=lambda: platformdirs.user_data_path(f"{APP}-workspaces")
     )
     wait_secs: SecsOrZero = key("Seconds that a TASK_SUBMIT waits for its result.", default=25)
+    on_stop: Literal["end", "detach"] = key(
+        "Whether SIGTERM ends agents' turns, or leaves them running for the next start.", default="end"
+    )
     public_url: _Url | None = key("Its address behind a reverse proxy, with any path prefix.", default=None)
     allowed_hosts: Many[Name] = key('More host names that a loopback listener answers to; "*" is any.', default=())
     allow_anonymous: bool = key(

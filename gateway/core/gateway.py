@@ -54,6 +54,7 @@ class Gateway:
     ) -> None:
         self.config = config
         self.id = gateway_id
+        self.detaching = False  # whether the last drain leaves agents' turns for the next gateway
         self._database = database
         self._started_at = clock.now()
         self._background = Background()  # what runs start, which has a moment to finish at a shutdown
@@ -140,11 +141,18 @@ class Gateway:
         metrics.READY.set(not self.problem)
         return metrics.render()
 
-    async def drain(self) -> None:
-        """Refuse new work and give running tasks time to end. The queue is kept for the next start."""
+    async def drain(self, *, detach: bool = False) -> None:
+        """Refuse new work and give running tasks time to end. The queue is kept for the next start.
+
+        With `detach`, only those get time that the next gateway could not rejoin.
+        """
+        self.detaching = detach
         self.runs.start_draining()
         await self.cluster.publish()
-        await self.runs.wait(self.runs.all(), self.config.limits.drain_secs)
+        if detach:
+            await self.runs.wait_until_rejoinable(self.config.limits.drain_secs)
+        else:
+            await self.runs.wait(self.runs.all(), self.config.limits.drain_secs)
 
     async def close(self) -> None:
         self.runs.start_draining()

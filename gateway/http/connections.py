@@ -1,9 +1,11 @@
 """Clients' connections. Neither idle and slow ones nor one caller's can use them all up."""
 
 import asyncio
+import os
 import resource
 import time
 from collections import Counter
+from socket import socket as Socket
 from typing import cast
 
 from aiohttp import web
@@ -19,6 +21,7 @@ class Connections:
         self.idle: dict[Connection, None] = {}  # those with no request of a known caller, longest idle first
         self.busy: set[Connection] = set()
         self.requests = Counter[str]()
+        self.keep_alive = True  # if not, each reply is its connection's last
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._affordable = files // 2 if files > 0 else 2**31  # each may need a second socket, to a delegate
 
@@ -46,9 +49,13 @@ class Connections:
 class Connection(asyncio.Protocol):
     """It stands between a socket and aiohttp's `handler` for it, and passes everything on."""
 
-    def __init__(self, handler: asyncio.Protocol, connections: Connections) -> None:
+    def __init__(self, handler: asyncio.Protocol, connections: Connections, listener: Socket | None = None) -> None:
+        self.listener = listener
         self.caller: Caller | None = None
         self.watching = False
+        self.waiting = False  # its request has been carried out, and only waits for a task or for events
+        self.is_ending = False  # with the reply that it has been given
+        self._has_heard = False  # any of a request that it has yet to answer
         self._handler = handler
         self._all = connections
         self._limits = connections.config.limits
@@ -56,6 +63,20 @@ class Connection(asyncio.Protocol):
         self._waiting_since: float | None = time.monotonic()  # for the whole of a request's headers
         self._idle_check: asyncio.TimerHandle | None = None
         self._stall_check: asyncio.TimerHandle | None = None
+
+    @property
+    def is_between_requests(self) -> bool:
+        if self._has_heard or self.is_ending or self._waiting_since is None:
+            return False
+        return bool(self._socket and not (self._socket.is_closing() or self._socket.get_write_buffer_size()))
+
+    def detach(self) -> int | None:
+        """Stop serving it, and give a descriptor that keeps it open. TLS has state that cannot go with one."""
+        if not self._socket or self._socket.get_extra_info("sslcontext"):
+            return None
+        descriptor = os.dup(self._socket.get_extra_info("socket").fileno())
+        self.cut()
+        return descriptor
 
     def work(self) -> None:
         self._waiting_since = None
@@ -72,6 +93,7 @@ class Connection(asyncio.Protocol):
         everyone.busy.add(self)
 
     def rest(self) -> None:
+        self.waiting, self._has_heard, self.is_ending = False, False, not self._all.keep_alive
         self._waiting_since = time.monotonic()
         if self.caller:
             self._all.requests[self.caller.name] -= 1
@@ -95,6 +117,7 @@ class Connection(asyncio.Protocol):
             next(iter(everyone.idle)).cut()
 
     def data_received(self, data: bytes) -> None:
+        self._has_heard = True
         self._handler.data_received(data)
 
     def eof_received(self) -> bool | None:

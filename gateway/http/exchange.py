@@ -92,6 +92,8 @@ def middleware(
             response = _problem(error, request)
         finally:
             connection.rest()
+        if connection.is_ending:
+            response.force_close()
         if "Signature" in request.headers:
             await sign(request, response)
         return response

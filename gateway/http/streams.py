@@ -5,6 +5,7 @@ from contextlib import aclosing, suppress
 
 from aiohttp import web
 
+from gateway.http.connections import connection_of
 from gateway.store.engine.database import StoreUnavailable
 from protocol import sse
 
@@ -14,6 +15,7 @@ _HEADERS = {"Content-Type": sse.MEDIA_TYPE, "Cache-Control": "no-store", "X-Acce
 async def stream(request: web.Request, pieces: AsyncGenerator[bytes]) -> web.StreamResponse:
     """An empty piece is a heartbeat. The next piece is not made until the reader has taken this one."""
     response = web.StreamResponse(headers=_HEADERS)
+    connection_of(request).waiting = True
     # Whatever ends a stream, its reader comes back with a cursor and has lost nothing.
     with suppress(ConnectionError, StoreUnavailable):
         async with aclosing(pieces):

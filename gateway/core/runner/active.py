@@ -19,6 +19,7 @@ from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import writes
 
 _KILL_SECS = 5  # what stopping may take beyond limits.cancel_secs
+_POLL_SECS = 0.02
 
 
 class ActiveRuns:
@@ -91,6 +92,13 @@ class ActiveRuns:
                 for run in runs:
                     await run.finished.wait()
 
+    async def wait_until_rejoinable(self, secs: float) -> None:
+        """Until each run has finished, or its running attempt is acknowledged."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(secs):
+                while not all(_can_rejoin(run.task) for run in self._by_id.values()):  # noqa: ASYNC110
+                    await asyncio.sleep(_POLL_SECS)
+
     def start_draining(self) -> None:
         self.draining = True
         for run in self.all():
@@ -124,3 +132,7 @@ class ActiveRuns:
             self._by_session[task.session].remove(run)
             if not self._by_session[task.session]:
                 del self._by_session[task.session]
+
+
+def _can_rejoin(task: Task) -> bool:
+    return task.open_attempt is not None and task.open_attempt.acknowledged

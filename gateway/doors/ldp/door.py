@@ -138,6 +138,7 @@ class LdpDoor:
             added = extension.unpack(body.gateway) if isinstance(body, ldp.TaskUpdate) else {}
             if "answer" in added:
                 await self._take_answer(caller, str(added.get("question")), convert(added["answer"], Answer, "answer"))
+            connection_of(request).waiting = True
             if "after" in added:
                 return await self._news_of(caller, task, convert(added["after"], Position, "after"), secs)
             return await self._state_of(await tasks.wait(task, secs))

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
 from gateway.http.auth import Auth
+from gateway.http.connections import connection_of
 from gateway.http.exchange import Position, convert, read_json, reply, wait_secs
 from gateway.model.tasks import Task
 
@@ -78,6 +79,7 @@ class Route:
             body = await read_json(request, self._decoder, gateway.config.limits) if self.body else None
             answer = await self.handler(Call(gateway, caller, request.match_info.get("id", ""), query, body, request))
             if isinstance(answer, Task):
+                connection_of(request).waiting = True
                 answer = await gateway.tasks.wait(answer, wait_secs(request))
             return answer if isinstance(answer, web.StreamResponse) else reply(answer)
 

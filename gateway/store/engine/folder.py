@@ -19,11 +19,13 @@ class FolderBusy(SetupError):
 class StateFolder:
     """Holds the folder until `release` or the end of the process, however that comes."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lock: int | None = None) -> None:
+        """`lock` is what `hand_over` gave the gateway before this one."""
         self.database = database_in(path)
+        self._is_handed_over = False
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
-            self._lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+            self._lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600) if lock is None else lock
             # Every keeper and git inherits this, so it stays locked until the last of them has ended.
             self.lease = os.open(path / "children.lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
@@ -36,7 +38,8 @@ class StateFolder:
             raise FolderBusy(
                 f"another ldp-gateway is using {path}; stop it, or give this one another gateway.state_dir"
             ) from None
-        os.ftruncate(self._lock, 0)
+        if lock is None:
+            os.ftruncate(self._lock, 0)
 
     async def wait_for_leftovers(self) -> None:
         """Let the processes of a gateway that was killed come to their end."""
@@ -49,16 +52,31 @@ class StateFolder:
     def announce(self, url: str) -> None:
         """Tell the command line where the holder listens."""
         with suppress(OSError):  # a full disk must not stop a start
-            os.write(self._lock, url.encode())
+            os.ftruncate(self._lock, os.pwrite(self._lock, url.encode(), 0))
+
+    def hand_over(self) -> int:
+        """A descriptor that keeps the folder held, and its address announced, past `release`."""
+        self._is_handed_over = True
+        return os.dup(self._lock)
 
     def release(self) -> None:
-        os.ftruncate(self._lock, 0)
+        if not self._is_handed_over:
+            os.ftruncate(self._lock, 0)
         os.close(self._lock)
         os.close(self.lease)
 
 
 def database_in(state_dir: Path) -> Path:
     return state_dir / "gateway.db"
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with open(path / _LOCK) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def announced_url(path: Path) -> str | None:
