@@ -13,7 +13,7 @@ from typing import cast
 
 from protocol import jsontext
 
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_KEEPER = str(Path(__file__).with_name("old_keeper.py"))
 _STDERR_TAIL_BYTES = 2000
 _PIPE_GRACE_SECS = 0.5
 
