@@ -17,6 +17,7 @@ COMMANDS = {
     "schema": ("schema", "Print the config's JSON Schema, for editors."),
     "serve": ("serve", "Run the gateway."),
     "restart": ("restart", "Restart the gateway on the code now installed."),
+    "keepers": ("keepers", "Start agents for a gateway under systemd."),
     "send": ("send", "Hand over a task and stream its result."),
     "chat": ("chat", "Talk with a delegate."),
     "console": ("sign_in", "Print a link that signs a browser in to the console."),

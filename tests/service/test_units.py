@@ -1,4 +1,4 @@
-"""The systemd units, and the sandbox for agents. systemd itself runs none of it."""
+"""The systemd units, and the sandbox for agents. scripts/test-systemd has systemd itself run them."""
 
 import json
 import re
@@ -9,18 +9,20 @@ from pathlib import Path
 
 import pytest
 
+from gateway.processes.keepers import STARTER_VARIABLE
 from tests.support import confine
 from tests.support.gateway import CALLERS, COMMAND
 from tests.support.service import ROOT, SYSTEM_PATH, WrappedGateway, bubblewrap, program
 
 UNIT = ROOT / "systemd/ldp-gateway.service"
+KEEPERS_UNIT = ROOT / "systemd/ldp-gateway-keepers.service"
 COMMIT = "git add -A && git -c user.name=Agent -c user.email=agent@example.test commit -qm Work"
 
 
 @pytest.mark.parametrize(("folder", "scope"), [("systemd", "--system"), ("systemd/user", "--user")])
 def test_the_units_verify_cleanly(tmp_path, folder, scope):
     units = []
-    for unit in (ROOT / folder).glob("ldp-gateway.*"):
+    for unit in (ROOT / folder).glob("ldp-gateway*"):
         units.append(tmp_path / unit.name)
         units[-1].write_text(re.sub(r"(?m)^ExecStart=\S+", f"ExecStart={COMMAND}", unit.read_text()))
     env = {"HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path)}
@@ -28,14 +30,32 @@ def test_the_units_verify_cleanly(tmp_path, folder, scope):
     assert (bool(units), verified.returncode, verified.stdout + verified.stderr) == (True, 0, b"")
 
 
-def test_the_system_unit_scores_three_or_less_and_names_what_it_leaves_off():
-    command = [program("systemd-analyze"), "security", "--offline=true", UNIT]
+@pytest.mark.parametrize("unit", [UNIT, KEEPERS_UNIT], ids=lambda unit: unit.stem)
+def test_a_system_unit_scores_three_or_less_and_names_what_it_leaves_off(unit):
+    command = [program("systemd-analyze"), "security", "--offline=true", unit]
     report = subprocess.run(command, capture_output=True, text=True, env={"LANG": "C.UTF-8"}, check=True).stdout
     assert float(re.search(r"exposure level for .*: ([\d.]+)", report)[1]) <= 3.0
     left_off = set(re.findall(r"(?m)^✗ (\w+)", report))
     explained = UNIT.read_text().partition("# Left off:")[2]
     # The first has its reasons beside it, and ProtectClock brings the second.
     assert {name for name in left_off if name not in explained} <= {"RestrictAddressFamilies", "DeviceAllow"} < left_off
+
+
+def test_agents_are_confined_as_the_gateway_is():
+    """The tests below try the gateway's unit, and so stand for both."""
+
+    def protections(unit):
+        lines = unit.read_text().partition("\nUser=")[2].partition("[Install]")[0].splitlines()
+        return [line for line in lines if line and not line.startswith(("#", "LoadCredential="))]
+
+    assert "ProtectSystem=strict" in protections(KEEPERS_UNIT) == protections(UNIT)
+
+
+@pytest.mark.parametrize("folder", ["systemd", "systemd/user"])
+def test_the_gateway_asks_where_the_keepers_unit_listens(folder):
+    _, command, socket = confine.setting(ROOT / folder / KEEPERS_UNIT.name, "ExecStart")
+    assert command == "keepers"
+    assert f"{STARTER_VARIABLE}={socket}" in confine.setting(ROOT / folder / UNIT.name, "Environment")
 
 
 def as_the_unit_confines(*writable):
