@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import resource
+import secrets
 import signal
 import socket
 import time
@@ -55,7 +56,8 @@ class Running(Struct):
 async def running(
     config: Config, patience_secs: float = 0, passed: Sequence[socket.socket] = (), handover: Handover | None = None
 ) -> AsyncIterator[Running]:
-    handover = handover or Handover()
+    """Only `serve` gives a `handover`. A command that is its own gateway leaves no turn behind."""
+    is_daemon, handover = handover is not None, handover or Handover()
     handover.check_state_dir(config.gateway.state_dir)
     async with AsyncExitStack() as stack:
         folder = await _hold_folder(config.gateway.state_dir, patience_secs, handover.lock)
@@ -72,11 +74,14 @@ async def running(
         doors = await stack.enter_async_context(AsyncExitStack())  # closed after the gateway, to give last answers
         try:
             made_id = await database.write(settings.get_or_set, "id", f"ldp:delegate:gateway-{new_id()[-12:]}")
-            gateway = Gateway(_with_a_caller(config), config.gateway.id or made_id, database, shared, folder.lease)
-            await doors.enter_async_context(tools.serving(gateway))
+            tool_key = await database.write(settings.get_or_set, "tool_key", secrets.token_hex(32))
+            id = config.gateway.id or made_id
+            gateway = Gateway(_with_a_caller(config), id, database, shared, folder.lease, tool_key, is_daemon=is_daemon)
+            open_tools = await doors.enter_async_context(tools.serving(gateway))
             await folder.wait_for_leftovers()
             stack.push_async_callback(gateway.close)
             await gateway.start()
+            open_tools()  # only now are the turns that call them rejoined
         except (StoreUnavailable, OSError) as error:
             if shared and isinstance(error, StoreUnavailable):
                 raise NotYet(f"gateway.database: cannot write in PostgreSQL: {error}; check the server") from None

@@ -38,6 +38,10 @@ class FairSemaphore:
                 self.waiting -= 1
             raise
 
+    def overdraw(self) -> None:
+        """Take a slot even if none is free, for what is running already."""
+        self.taken += 1
+
     def release(self) -> None:
         self.taken -= 1
         self.fill()

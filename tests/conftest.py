@@ -94,6 +94,7 @@ async def launch(request, tmp_path_factory, delegate):
                 options["limits"] = {"lease_secs": 2} | options.get("limits", {})
             gateway = GatewayProcess(tmp_path_factory.mktemp("gw"), delegates or {"worker": only}, **options)
             stack.push_async_callback(gateway.http.close)
+            stack.push_async_callback(gateway.stop_keepers)
             stack.push_async_callback(gateway.stop)
             return await gateway.start()
 

@@ -1,56 +1,28 @@
-"""What is known about each ACP agent. A delegate's config overrides any of it."""
+"""The agents that are known, and telling which of them a program is."""
 
 import shutil
-import sys
-from pathlib import Path
-from typing import Literal
+from collections.abc import Sequence
 
-from msgspec import Struct, field
+from gateway.agents.agent import Agent
+from gateway.agents.claude import Claude
+from gateway.agents.codex import Codex
+from gateway.agents.echo import Echo
+from gateway.agents.gemini import Gemini
+from gateway.agents.opencode import Opencode
+from gateway.agents.qwen import Qwen
 
-# Where an agent reports tokens: on its response for the turn, the session so far or only its last model
-# call; or on its chunks, for each model call.
-TokenReports = Literal["turn", "cumulative", "last_call", "chunks"]
-
-
-class AgentProfile(Struct, frozen=True, kw_only=True):
-    command: tuple[str, ...] = ()
-    reported_name: str = ""  # in its reply to `initialize`
-    mode: str | None = None  # the mode in which it asks before acting
-    env: dict[str, str] = field(default_factory=dict)  # what makes it ask, if a mode does not
-    token_reports: TokenReports = "turn"
-    failure_meta: tuple[str, ...] = ()  # a path in `_meta`, then the value there that marks a failed turn
-    settle_secs: float = 0.1
+KNOWN_AGENTS: dict[str, type[Agent]] = {str(one.name): one for one in (Claude, Codex, Gemini, Opencode, Qwen, Echo)}
 
 
-UNKNOWN_AGENT = AgentProfile()
-
-KNOWN_AGENTS = {
-    "claude": AgentProfile(command=("claude-agent-acp",), reported_name="claude-agent-acp", mode="default"),
-    "codex": AgentProfile(
-        command=("codex-acp",),
-        reported_name="codex-acp",
-        mode="read-only",
-        failure_meta=("codex", "threadStatus", "type", "systemError"),
-    ),
-    "gemini": AgentProfile(command=("gemini", "--acp"), reported_name="gemini-cli", mode="default"),
-    "opencode": AgentProfile(
-        command=("opencode", "acp"),
-        reported_name="opencode",
-        env={"OPENCODE_PERMISSION": '{"edit":"ask","bash":"ask","webfetch":"ask"}'},
-        token_reports="last_call",
-    ),
-    "qwen": AgentProfile(command=("qwen", "--acp"), reported_name="qwen-code", mode="default", token_reports="chunks"),
-    "echo": AgentProfile(
-        command=(sys.executable, "-I", "-S", str(Path(__file__).with_name("echo_agent.py"))),
-        reported_name="ldp-gateway-echo",
-        settle_secs=0,
-    ),
-}
-
-
-def recognise(reported_name: str) -> AgentProfile:
+def recognise(reported_name: str) -> type[Agent]:
     name = reported_name.rpartition("/")[2].lower()  # some report their npm package, with its scope
-    return next((agent for key, agent in KNOWN_AGENTS.items() if name in (key, agent.reported_name)), UNKNOWN_AGENT)
+    return next((agent for key, agent in KNOWN_AGENTS.items() if name in (key, agent.reported_name)), Agent)
+
+
+def guess(command: Sequence[str]) -> type[Agent]:
+    """From a command line, which may run it through a wrapper. Only the agent's own greeting is proof."""
+    programs = {word.rpartition("/")[2].partition("@")[0] for word in command}
+    return next((agent for agent in KNOWN_AGENTS.values() if agent.command[0] in programs), Agent)
 
 
 def installed_agents() -> list[str]:

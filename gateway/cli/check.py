@@ -18,6 +18,7 @@ from gateway.links.acp.pool import ProcessPool
 from gateway.links.probe import try_delegate
 from gateway.model.codes import SetupError
 from gateway.model.findings import Finding
+from gateway.processes.keepers import Keepers
 from gateway.store.probe import stored_id
 from gateway.workspaces.git import Git
 from gateway.workspaces.probe import try_project
@@ -86,15 +87,12 @@ async def _try_peers(config: Config) -> list[Finding]:
     except SetupError as error:
         made_id, store = None, [Finding.failure("gateway.database", "connect", str(error), "correct gateway.database")]
     sender = config.gateway.id or made_id or _ID_BEFORE_FIRST_START
-    pool = ProcessPool(config.limits)
     # A folder and a lease of its own, as the gateway's may be in use.
     with tempfile.TemporaryDirectory(prefix="ldp-check-") as scratch, tempfile.TemporaryFile() as lease:
+        pool = ProcessPool(config.limits, Keepers(Path(scratch, "keepers")), is_daemon=False)
         git = Git(config.limits.git_secs, lease.fileno())
         delegates = await asyncio.gather(
-            *(
-                try_delegate(settings, config, sender, pool, lease.fileno(), Path(scratch))
-                for settings in config.delegates
-            )
+            *(try_delegate(settings, config, sender, pool, Path(scratch)) for settings in config.delegates)
         )
         projects = [await asyncio.to_thread(try_project, project, git) for project in config.projects]
     return store + [finding for findings in delegates for finding in findings] + projects

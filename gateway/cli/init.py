@@ -3,6 +3,7 @@
 import os
 import secrets
 import shlex
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -68,7 +69,9 @@ _AGENT = """\
 [delegates.{name}]
 agent = "{name}"
 permissions = "ask"   # or "allow", "deny", or by kind: {{ read = "allow", delete = "deny" }}
-# pass_env = ["NAME"]   # variables that it needs, such as a provider's key
+pass_env = [   # its login, provider, proxy and certificates, from the gateway's environment
+{variables}
+]
 """
 _ECHO = '[delegates.echo]   # bundled: it repeats its input\nagent = "echo"\n'
 
@@ -108,7 +111,7 @@ def init(
 
 def _config_text(agents: list[str], system: bool) -> str:
     key, folder = ("credential", "") if system else ("file", f"{SECRETS}/")
-    tables = [_ECHO if name == "echo" else _AGENT.format(name=name) for name in agents]
+    tables = [_ECHO if name == "echo" else _agent_table(name) for name in agents]
     if missing := [agent.command[0] for name, agent in KNOWN_AGENTS.items() if name not in agents]:
         tables.append(f"# Known, but not on PATH: {', '.join(missing)}.\n")
     return _CONFIG.format(
@@ -118,6 +121,11 @@ def _config_text(agents: list[str], system: bool) -> str:
         agents="\n".join(tables),
         **{name.replace(".", "_"): f'{{ {key} = "{folder}{name}" }}' for name in _SECRET_FILES},
     )
+
+
+def _agent_table(name: str) -> str:
+    quoted = " ".join(f'"{variable}",' for variable in KNOWN_AGENTS[name].variables(os.environ))
+    return _AGENT.format(name=name, variables=textwrap.fill(quoted, 100, initial_indent="  ", subsequent_indent="  "))
 
 
 def _ran_without_callers() -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import platformdirs
 
-from gateway.agents.known import installed_agents
+from gateway.agents.known import KNOWN_AGENTS, installed_agents
 from gateway.config import environment, secrets
 from gateway.config.fields import Reading
 from gateway.config.schema import APP, AcpDelegateSettings, Config
@@ -37,7 +37,7 @@ def load_config(path: Path | None, *, need_secrets: bool = True) -> Config:
     variables = environment.apply(document)
     config = validate(document, Reading(path.absolute().parent if path else Path.cwd(), need_secrets))
     if isinstance(config, Config):
-        delegates = config.delegates or tuple(AcpDelegateSettings(name=name, agent=name) for name in installed_agents())
+        delegates = config.delegates or tuple(map(_as_from_a_shell, installed_agents()))
         return replace(config, path=path, delegates=delegates)
     lines = []
     for mistake in config:
@@ -45,6 +45,10 @@ def load_config(path: Path | None, *, need_secrets: bool = True) -> Config:
         problem, _, fix = mistake.text.rpartition("; ")
         lines.append((_on_one_line(f"{where}: {problem or fix}"), _on_one_line(fix) if problem else "correct it"))
     raise BadConfig(lines)
+
+
+def _as_from_a_shell(agent: str) -> AcpDelegateSettings:
+    return AcpDelegateSettings(name=agent, agent=agent, pass_env=KNOWN_AGENTS[agent].variables(os.environ))
 
 
 def _on_one_line(text: str) -> str:

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 import platformdirs
 from annotated_types import Ge, Gt, Le, MaxLen
 
-from gateway.agents.known import KNOWN_AGENTS, TokenReports
+from gateway.agents.agent import TokenReports
+from gateway.agents.known import KNOWN_AGENTS
 from gateway.config.address import Address
 from gateway.config.fields import (
     TEN_YEARS,
@@ -157,7 +158,7 @@ class Limits(Table):
     clock_skew_secs: Secs = key("Seconds by which a signed message's timestamp may be off.", default=60)
     session_ttl_max_secs: Secs = key("The longest TTL that a caller may propose, in seconds.", default=604_800)
     drain_secs: SecsOrZero = key("Seconds that running tasks get after SIGTERM.", default=30)
-    detached_secs: Secs = key("Seconds that a keeper waits for a gateway, before it ends its agent.", default=300)
+    detached_secs: SecsOrZero = key("Seconds that a keeper waits for a gateway, before it ends its agent.", default=300)
     client_secs: Secs = key("Seconds that a client may idle, take to send a request, or not read a reply.", default=75)
     lease_secs: float = key(
         "Seconds of a gateway's silence before the others take it to be gone.", default=10, ge=1, le=3600
@@ -320,7 +321,10 @@ class AcpDelegateSettings(Table):
     )
     cwd: GivenPath | None = key("Its working folder. A session's workspace outranks it.", default=None)
     env: dict[str, GivenSecret] = key("Variables to set. Each value is a secret.", factory=dict)
-    pass_env: Many[Name] = key("Variables to pass on from the gateway's environment.", default=())
+    pass_env: Many[Name] = key("Variables to pass on from the gateway's environment. `*` matches any text.", default=())
+    auth_method: Name | None = key(
+        "The ACP method to log in by, when it asks for a login. A known agent needs none.", default=None
+    )
     mode: str | None = key('The ACP mode to put it in; "" sets none.', default=None)
     tools: Many[ToolName] = key("The gateway's tools that it gets in every session.", default=())
     mode_warning: bool = key("Warn on each task of an unknown agent that has no `mode`.", default=True)

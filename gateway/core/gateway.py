@@ -36,9 +36,11 @@ from gateway.core.verbs.reviews import Reviews
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.tasks import Tasks
 from gateway.core.workspaces import Workspaces
+from gateway.links.acp.pool import ProcessPool
 from gateway.model import clock
 from gateway.model.nodes import NodeRecord
 from gateway.model.states import TaskState
+from gateway.processes.keepers import Keepers
 from gateway.store import settings
 from gateway.store.engine.database import Database, SharedDatabase, StoreUnavailable
 from protocol.ids import new_id
@@ -50,7 +52,15 @@ _SWEEP_SECS = 0.5
 
 class Gateway:
     def __init__(
-        self, config: Config, gateway_id: str, database: Database, shared: SharedDatabase | None, lease: int
+        self,
+        config: Config,
+        gateway_id: str,
+        database: Database,
+        shared: SharedDatabase | None,
+        lease: int,
+        tool_key: str,
+        *,
+        is_daemon: bool,
     ) -> None:
         self.config = config
         self.id = gateway_id
@@ -66,14 +76,16 @@ class Gateway:
             SharedCluster(config, shared, feeds, self) if shared else SingleNode(config, database, feeds, self)
         )
         cluster, remote_calls = self.cluster, self.cluster.remote_calls
-        self.grants = ToolGrants()
+        self.grants = ToolGrants(tool_key, config.gateway.state_dir)
         self.sign_ins = SignIns(config, database)
         self.quotas = Quotas(config, database, feeds)
-        self.delegates = delegates = Delegates(config, gateway_id, database, cluster.peers, lease)
+        pool = ProcessPool(limits, Keepers(config.gateway.state_dir / "keepers"), is_daemon=is_daemon)
+        self.delegates = delegates = Delegates(config, gateway_id, database, cluster.peers, pool)
         self._workspaces = workspaces = Workspaces(config, cluster.peers, lease)
         self._webhooks = Webhooks(config, database, feeds)
 
-        self._tally, desk = Tally(database), QuestionDesk(database, feeds, limits)
+        self._tally = Tally(database)
+        self._desk = desk = QuestionDesk(database, feeds, limits)
         self.runs = runs = ActiveRuns(
             Dependencies(
                 gateway_id=gateway_id,
@@ -114,6 +126,8 @@ class Gateway:
         await self.delegates.start()
         await self.cluster.start()
         await self.quotas.configure()
+        await self.delegates.stop_leftovers()  # first, as two processes must never hold one conversation
+        await self._desk.withdraw_orphans(self.cluster.holder)
         await self._intake.recover()
         await self.lifecycle.sweep()
         self._chores.keep(self._sweep)
@@ -157,7 +171,7 @@ class Gateway:
     async def close(self) -> None:
         self.runs.start_draining()
         await self._chores.finish()
-        await self.runs.abandon()
+        await self.runs.abandon(detach=self.detaching)
         self.feeds.close()
         with suppress(StoreUnavailable):
             await self._save_what_was_learnt()
@@ -187,7 +201,7 @@ class Gateway:
         self.delegates.see_peers()
 
     async def lease_lost(self) -> None:
-        await self.runs.abandon()
+        await self.runs.abandon(detach=True)
         await self.delegates.stop_agents()
 
     async def exchange(self) -> None:
@@ -211,3 +225,5 @@ class Gateway:
                     await database.write(settings.put, "probe", new_id())
                 await self._save_what_was_learnt()
                 await self.lifecycle.sweep()
+                await self.delegates.stop_leftovers()
+                await self._desk.withdraw_orphans(self.cluster.holder)

@@ -17,7 +17,7 @@ from gateway.model.delegates import TRAITS, DelegateKind, Traits
 from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask
 from gateway.model.sessions import AgentFacts, Context, Conversation
-from gateway.model.tasks import Attempt, Task, scope_of
+from gateway.model.tasks import Attempt, Handle, Task, scope_of
 from gateway.model.turn import Turn
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import Capability, Contract, Failure, Provenance
@@ -43,11 +43,18 @@ class LinkChanged(NotSent):
 class MaybeSent(Exception):
     """The outcome is unknown: the delegate may have done some or all of the work."""
 
-    def __init__(self, error: Failure, usage: Usage | None = None, meta: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        error: Failure,
+        usage: Usage | None = None,
+        meta: dict[str, Any] | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(error.message)
         self.error = error
         self.usage = usage
         self.meta = meta
+        self.retry_after = retry_after  # when the delegate says that its limit ends
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -62,32 +69,55 @@ class Outcome(Struct, frozen=True, kw_only=True):
     stopped: bool | None = None  # after `abort`: whether the work is known to have ended
 
 
-class Reporter(Protocol):
-    """How a link tells what happens during an attempt, and asks a person."""
-
-    @property
-    def turn(self) -> Turn: ...
+class Sink(Protocol):
+    """Where a link tells what its delegate says and does, and asks a person."""
 
     @property
     def is_waiting(self) -> bool:
-        """Whether the attempt is waiting for a person, or for a task that it delegated."""
-
-    @property
-    def waited_until(self) -> float:
-        """When its last such wait ended, by the event loop's clock."""
+        """For a person, or for a task that it delegated."""
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None: ...
 
     def warn(self, code: str, message: str) -> None: ...
 
-    async def ask(self, ask: Ask) -> Answer:
-        """Put a question to a person. One that nobody answers in time is denied."""
+    async def ask(self, ask: Ask, key: str) -> Answer:
+        """Put a question to a person. One that nobody answers in time is denied.
 
-    async def acknowledge(self, handle: bytes) -> None:
+        In one attempt a key always means the same question, so after a restart it finds the stored one.
+        """
+
+    def withdraw(self, key: str) -> None:
+        """Close that question, if it is open."""
+
+    async def flush(self) -> bool:
+        """Commit what has been told so far. False if the store is failing."""
+
+
+class Afterwork(Sink, Protocol):
+    """For what an agent does after its task's end."""
+
+    def keep_raw(self, update: dict[str, Any], size: int) -> None: ...
+
+    def spend(self, used: Usage, source: Provenance, conversation: Conversation | None) -> None: ...
+
+
+class Reporter(Sink, Protocol):
+    """For what happens during an attempt."""
+
+    @property
+    def turn(self) -> Turn: ...
+
+    @property
+    def waited_until(self) -> float:
+        """When it last waited, by the loop's clock."""
+
+    async def acknowledge(self, handle: Handle) -> None:
         """The delegate has the task. After a restart, `Delegate.rejoin` is given this handle."""
 
-    def emit_late(self, update: dict[str, Any]) -> None:
-        """Something arrived for the task after its end."""
+    def reached(self, cursor: int) -> None:
+        """How far the link has read. It is committed with the events, and `Delegate.rejoin` is given it back."""
+
+    def afterwork(self) -> Afterwork: ...
 
 
 class Job(Struct, frozen=True):
@@ -145,6 +175,15 @@ class Link(ABC):
         """Its conversation is a new one. `lost` says why a stored one could not be reopened."""
         self.blank, self.lost = True, lost
 
+    def reserve(self, attempt: str) -> Handle | None:
+        """A handle for an attempt that has yet to be sent, if it can give one. It is committed with the start."""
+        return None
+
+    @property
+    def is_at_work(self) -> bool:
+        """By itself, between tasks."""
+        return False
+
     def payload_mode_for(self, task: Task) -> str:
         """The form in which the task's input will reach the delegate."""
         return self.conversation.payload_mode
@@ -155,11 +194,11 @@ class Link(ABC):
             return None
         return self.conversation
 
-    def took(self, job: Job) -> None:
-        """The delegate has taken in the job, and its briefing with it."""
+    def took(self, heard: int) -> None:
+        """The delegate has taken in a job, and its briefing with it."""
         self.blank, self.lost = False, None
-        if job.heard > self.conversation.heard:
-            self.conversation = replace(self.conversation, heard=job.heard)
+        if heard > self.conversation.heard:
+            self.conversation = replace(self.conversation, heard=heard)
 
     def detach(self) -> None:  # noqa: B027
         """Leave the running task to the next holder. `release` follows."""
@@ -236,7 +275,7 @@ class Delegate(ABC):
     async def open_link(self, task: Task, recall: Recall, worksite: Worksite) -> Link:
         """Lend a link, waiting for a handshake or a process if need be. Raises `NotSent`."""
 
-    async def rejoin(self, task: Task, attempt: Attempt, handle: bytes | None) -> Link | None:
+    async def rejoin(self, task: Task, attempt: Attempt, handle: Handle | None, cursor: int) -> Link | None:
         """A link whose `send` only follows an attempt that was acknowledged before a restart, if it is still there."""
         return None
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from gateway.agents.known import KNOWN_AGENTS
 from gateway.config.schema import AcpDelegateSettings, Config, DelegateSettings, LdpDelegateSettings
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
@@ -22,11 +21,11 @@ _START_FIX = "run its `command` by hand, as the gateway's user: it must speak AC
 
 
 async def try_delegate(
-    settings: DelegateSettings, config: Config, sender: str, pool: ProcessPool, lease: int, scratch: Path
+    settings: DelegateSettings, config: Config, sender: str, pool: ProcessPool, scratch: Path
 ) -> list[Finding]:
     if isinstance(settings, LdpDelegateSettings):
         return await _try_ldp_delegate(settings, config, sender)
-    return await _try_agent(settings, config, pool, lease, scratch)
+    return await _try_agent(settings, config, pool, scratch)
 
 
 async def _try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender: str) -> list[Finding]:
@@ -58,10 +57,8 @@ async def _try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sende
         await delegate.close()
 
 
-async def _try_agent(
-    settings: AcpDelegateSettings, config: Config, pool: ProcessPool, lease: int, scratch: Path
-) -> list[Finding]:
-    subject, delegate = f"delegates.{settings.name}", AcpDelegate(settings, config.limits, pool, lease, scratch)
+async def _try_agent(settings: AcpDelegateSettings, config: Config, pool: ProcessPool, scratch: Path) -> list[Finding]:
+    subject, delegate = f"delegates.{settings.name}", AcpDelegate(settings, config.limits, pool, scratch)
     started = Finding(subject, "spawn", "ok", "it started, and speaks ACP")
     opened = Finding(subject, "login", "ok", "it opened a session without asking for one")
     try:
@@ -84,12 +81,14 @@ async def _try_agent(
 
 
 def _asking(subject: str, settings: AcpDelegateSettings, session: AcpSession) -> Finding:
-    profile = session.profile
     if mode := session.wanted_mode:
         return Finding(subject, "asking", "ok", f"it is in mode {mode}")
-    if profile.env:
-        return Finding(subject, "asking", "ok", f"it is told to by {', '.join(profile.env)}")
-    if profile is KNOWN_AGENTS["echo"] or settings.permissions == "allow":
+    if session.agent.name and session.doubt:
+        problem, _, fix = session.doubt.rpartition("; ")
+        return Finding(subject, "asking", "warning", problem, fix)
+    if asks_by := session.agent.asks_by:
+        return Finding(subject, "asking", "ok", f"it is told to by {asks_by}")
+    if session.agent.name or settings.permissions == "allow":
         return Finding(subject, "asking", "ok", "it need not ask")
     if not settings.mode_warning:
         return Finding(subject, "asking", "ok", "not tried, as it has no `mode` and `mode_warning` is off")

@@ -7,9 +7,7 @@ from gateway.links.ldp.delegate import LdpDelegate
 from gateway.links.link import Delegate
 
 
-def new_delegate(
-    settings: DelegateSettings, config: Config, gateway_id: str, pool: ProcessPool, lease: int
-) -> Delegate:
+def new_delegate(settings: DelegateSettings, config: Config, gateway_id: str, pool: ProcessPool) -> Delegate:
     if isinstance(settings, LdpDelegateSettings):
         return LdpDelegate(settings, config, gateway_id)
-    return AcpDelegate(settings, config.limits, pool, lease, config.gateway.workspace_dir)
+    return AcpDelegate(settings, config.limits, pool, config.gateway.workspace_dir)

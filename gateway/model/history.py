@@ -30,6 +30,7 @@ class Message(Struct, kw_only=True):
     thoughts: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     plan: list[dict[str, Any]] | None = None
+    subagents: dict[str, str] = field(default_factory=dict)  # what each said
     warnings: list[str] = field(default_factory=list)
 
 

@@ -10,11 +10,21 @@ from gateway.model import forms
 from gateway.model.codes import Code, Refusal
 from gateway.model.states import QuestionState
 
+# How far an agent's own "always" holds. The gateway is not asked about what it covers, and cannot take it back.
+Reach = Literal["session", "project", "user", "unknown"]
+REACH_IN_WORDS: dict[Reach, str] = {
+    "session": "for the rest of this agent's session",
+    "project": "for good, in every session and for every caller in this project",
+    "user": "for good, in every project of the gateway's user",
+    "unknown": "for as long and as widely as the agent decides, maybe for good",
+}
+
 
 class Option(Struct, frozen=True):
     id: str
     name: str
     kind: str
+    reach: Reach | None = None  # if it holds beyond this request
 
 
 class Answer(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -36,6 +46,9 @@ class Ask(Struct, frozen=True, kw_only=True):
     def option_of_kind(self, *kinds: str) -> str | None:
         """An option of the first kind on offer. Ids and order differ between agents; kinds do not."""
         return next((option.id for kind in kinds for option in self.options if option.kind == kind), None)
+
+    def reach_of(self, answer: Answer | None) -> Reach | None:
+        return next((option.reach for option in self.options if answer and option.id == answer.option), None)
 
     @property
     def denial(self) -> Answer:
@@ -69,6 +82,7 @@ class Question(Ask, frozen=True, kw_only=True):
     state: QuestionState = QuestionState.OPEN
     answer: Answer | None = None
     answered_by: str | None = None
+    reach: Reach | None = None  # of the answer
     created_at: datetime
     expires_at: datetime
     closed_at: datetime | None = None

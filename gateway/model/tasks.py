@@ -33,6 +33,13 @@ class Attempt(Struct, frozen=True, kw_only=True):
     error: Failure | None = None
 
 
+class Handle(Struct, frozen=True):
+    """What a link needs to rejoin an attempt. It is stored beside the task, and shown to nobody."""
+
+    data: bytes
+    kept_secs: float | None = None  # if the work runs on its node: how long it goes on there without a gateway
+
+
 class Origin(Struct, frozen=True):
     """The task whose agent made this one."""
 

@@ -1,8 +1,9 @@
 """Folding a task's events into what its delegate said and did."""
 
+from collections import Counter
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gateway.model.events import Kind
 from gateway.model.usage import Usage
@@ -19,10 +20,27 @@ class ToolCall(Struct):
     output: Any = None
     content: Any = None
     locations: Any = None
+    subagent: str | None = None  # that made the call
 
     @property
     def is_open(self) -> bool:
         return self.status in ("pending", "in_progress")
+
+    def update(self, data: dict[str, Any]) -> None:
+        for name in ("title", "kind", "status", "subagent"):
+            if isinstance(data.get(name), str):
+                setattr(self, name, data[name])
+        for name in data.keys() & {"input", "output", "content", "locations"}:
+            setattr(self, name, data[name])
+
+
+class Digest(Struct, omit_defaults=True):
+    """What a transcript shows of a turn beside its answer. It is stored, so that a page need not read every chunk."""
+
+    thoughts: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    plan: list[dict[str, Any]] | None = None
+    subagents: dict[str, str] = field(default_factory=dict)
 
 
 class Turn:
@@ -31,14 +49,21 @@ class Turn:
     def __init__(self) -> None:
         self._text: list[str] = []
         self._thoughts: list[str] = []
+        self._subagents: dict[str, list[str]] = {}
+        self.attachments: list[dict[str, Any]] = []
         self.plan: list[dict[str, Any]] | None = None
-        self.asked = False
+        self.questions: set[str] = set()  # the ids of those that it has opened
+        self.denied = False  # it was refused something that it asked for
+        self.decided = Counter[str]()  # how many permissions were settled, by tool call
+        self.children: set[str] = set()
+        self.events = 0
         self.upstream_seq = 0  # of the last event that was taken over from another gateway
         self.usage: Usage | None = None
         self.tool_calls: dict[str, ToolCall] = {}
         self.warnings: list[str] = []
 
     def add(self, kind: str, data: dict[str, Any]) -> None:
+        self.events += 1
         if kind != Kind.AGENT_UPDATE:
             self.upstream_seq = data.get("upstream_seq", self.upstream_seq)
         match kind:
@@ -46,25 +71,36 @@ class Turn:
                 self._text.append(data["text"])
             case Kind.THOUGHT:
                 self._thoughts.append(data["text"])
+            case Kind.TEXT_RETRACTED:
+                self._text = [self.text.removesuffix(data["text"])]
+            case Kind.SUBAGENT_TEXT:
+                self._subagents.setdefault(str(data.get("subagent")), []).append(data["text"])
+            case Kind.ATTACHMENT:
+                self.attachments.append({name: data.get(name) for name in ("name", "media_type", "data")})
             case Kind.PLAN:
                 self.plan = data["entries"]
             case Kind.USAGE:
                 self.usage = Usage(**data)
             case Kind.QUESTION_OPENED:
-                self.asked = True
+                self.questions.add(data["id"])
+            case Kind.PERMISSION:
+                self.decided[data["tool_call"]] += 1
+            case Kind.CHILD_TASK:
+                self.children.add(data["id"])
             case Kind.TOOL_CALL | Kind.TOOL_CALL_UPDATE:
-                call = self.tool_calls.setdefault(data["id"], ToolCall(data["id"]))
-                for name in ("title", "kind", "status"):
-                    if isinstance(data.get(name), str):
-                        setattr(call, name, data[name])
-                for name in data.keys() & {"input", "output", "content", "locations"}:
-                    setattr(call, name, data[name])
-            case Kind.WARNING if data["message"] not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
-                self.warnings.append(data["message"])
+                self.tool_calls.setdefault(data["id"], ToolCall(data["id"])).update(data)
+            case Kind.WARNING:
+                self.denied |= data.get("code") == "PERMISSION_DENIED"
+                if data["message"] not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
+                    self.warnings.append(data["message"])
             case Kind.TASK_REQUEUED:
                 self.usage, self.upstream_seq = None, 0
                 self._text.clear()
                 self._thoughts.clear()
+                self.denied = False
+                self.decided.clear()
+                self._subagents.clear()
+                self.attachments.clear()
                 self.tool_calls.clear()
 
     @property
@@ -77,7 +113,12 @@ class Turn:
 
     @property
     def is_empty(self) -> bool:
-        return not self.tool_calls and not any(piece.strip() for piece in self._text)
+        return not (self.tool_calls or self.attachments or any(piece.strip() for piece in self._text))
+
+    @property
+    def digest(self) -> Digest:
+        subagents = {name: "".join(pieces) for name, pieces in self._subagents.items()}
+        return Digest(self.thoughts, list(self.tool_calls.values()), self.plan, subagents)
 
     def open_tool_calls(self) -> list[ToolCall]:
         return [call for call in self.tool_calls.values() if call.is_open]
@@ -91,4 +132,5 @@ class Turn:
                 for call in self.tool_calls.values()
             ],
             "warnings": self.warnings,
+            **({"attachments": self.attachments} if self.attachments else {}),
         }

@@ -8,7 +8,6 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -78,8 +77,9 @@ class Keepers:
         if not channel.at_eof:
             await self._kill(id)
 
-    async def stop_all_but(self, ids: Collection[str]) -> None:
-        await asyncio.gather(*(self.stop(path.stem) for path in self._folder.glob("*.sock") if path.stem not in ids))
+    def ids(self) -> list[str]:
+        """Of those that have a socket, be they alive or not."""
+        return [path.stem for path in self._folder.glob("*.sock")]
 
     async def _join(
         self, id: str, channel: Channel, kind: Kind, request: object, listener: Listener, secs: float

@@ -1,7 +1,6 @@
 """JSON-RPC 2.0, one message a line: bytes in, messages out, in order."""
 
 from collections.abc import Iterator
-from itertools import count
 from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
@@ -18,7 +17,8 @@ _MAX_DEPTH = 200  # far beyond real messages, and well within what can be encode
 class RpcError(Exception):
     def __init__(self, error: object) -> None:
         self.code = jsontext.dig(error, "code")
-        data = jsontext.dig(error, "data")
+        self.data = data = jsontext.dig(error, "data")
+        self.words = str(jsontext.dig(error, "message") or "").removeprefix("Internal error: ")
         detail = "" if data is None else f": {jsontext.encode(data).decode():.1000}"
         super().__init__(f"{jsontext.dig(error, 'message') or error!s:.1000} (code {self.code!s:.20}){detail}")
 
@@ -29,7 +29,7 @@ class Call(Struct):
     method: str
     params: dict[str, Any]
     id: int | str | Raw | None  # ACP lets a request's id be null, which is kept raw
-    size: int
+    line: bytes
 
 
 class Reply(Struct, Generic[Waiter]):
@@ -50,26 +50,31 @@ class Peer(Generic[Waiter]):
 
     def __init__(self, line_limit: int) -> None:
         self._lines = LineSplitter(line_limit)
-        self._ids = count(1)
+        self.next_id = 1
         self.waiters: dict[int, Waiter] = {}
 
     def request(self, method: str, params: object, waiter: Waiter) -> bytes:
-        number = next(self._ids)
-        self.waiters[number] = waiter
+        self.expect(number := self.next_id, waiter)
         return _line(id=number, method=method, params=params)
 
-    def feed(self, data: bytes) -> Iterator[Call | Reply[Waiter] | Noise]:
-        return (self._read(line) for line in self._lines.feed(data) if line.strip())
+    def expect(self, number: int, waiter: Waiter) -> None:
+        """Wait for the reply to a request that has been sent."""
+        self.waiters[number], self.next_id = waiter, number + 1
 
-    def _read(self, line: bytes) -> Call | Reply[Waiter] | Noise:
+    def feed(self, data: bytes) -> Iterator[Call | Reply[Waiter] | Noise]:
+        return (self.read(line) for line in self._lines.feed(data) if line.strip())
+
+    def read(self, line: bytes) -> Call | Reply[Waiter] | Noise:
         try:
             message = jsontext.loads_damaged(line, _MAX_DEPTH)
         except jsontext.JsonError:
             return Noise(line, line.lstrip().startswith(b"{") and b'"jsonrpc"' in line)
-        method, number = jsontext.dig(message, "method"), jsontext.dig(message, "id")
-        if isinstance(method, str) and isinstance(number, int | str | None):
+        if not isinstance(message, dict):
+            return Noise(line)
+        method, number = message.get("method"), message.get("id")
+        if isinstance(method, str) and (number is None or isinstance(number, int | str)):
             id = jsontext.NULL if number is None and "id" in message else number
-            return Call(method, _object(message.get("params")), id, len(line))
+            return Call(method, _object(message.get("params")), id, line)
         if type(number) is int and number in self.waiters:  # not isinstance, which would take `true` for 1
             error = None if message.get("error") is None else RpcError(message["error"])
             return Reply(self.waiters.pop(number), _object(message.get("result")), error)

@@ -37,12 +37,12 @@ class Cost(Struct, frozen=True):
     currency: str = "USD"
 
 
-def initialize(name: str, version: str) -> dict[str, Any]:
+def initialize(name: str, version: str, more_capabilities: dict[str, Any]) -> dict[str, Any]:
     return {
         "protocolVersion": PROTOCOL_VERSION,
         "clientInfo": {"name": name, "version": version},
-        # Without `notices`, Claude and Codex put their warnings into the answer's text.
-        "clientCapabilities": {"session": {"notices": {}}, "elicitation": {"form": {}}},
+        # Without `notices`, agents put their warnings into the answer's text.
+        "clientCapabilities": {"session": {"notices": {}}, "elicitation": {"form": {}}, **more_capabilities},
     }
 
 
@@ -67,16 +67,6 @@ def config_option(holder: object, category: str) -> dict[str, Any]:
 def current_model(holder: object) -> str | None:
     model = config_option(holder, "model").get("currentValue") or dig(holder, "models", "currentModelId")
     return model if isinstance(model, str) else None
-
-
-def calls_our_tool(call: object) -> bool:
-    """Judged by `_meta`, which the agent's program writes; its model can write any title or input."""
-    if dig(call, "_meta", "is_mcp_tool_call") is True:
-        return bool(dig(call, "rawInput", "server") == TOOL_SERVER)
-    if server := dig(call, "_meta", "gemini-cli", "mcp", "server_name"):
-        return bool(server == TOOL_SERVER)
-    name = dig(call, "_meta", "toolName") or dig(call, "_meta", "claudeCode", "toolName")
-    return str(name).rpartition("__")[0] == f"mcp__{TOOL_SERVER}"
 
 
 def permission_options(params: object) -> list[PermissionOption]:

@@ -52,7 +52,9 @@ LIMITS = {
     "tasks_per_caller": Row(check.unfinished_tasks, value=5),
     "requests_per_caller": Row(check.open_streams, value=5),
     "connections": Row(check.idle_connections, value=6),
-    "retention_days": "core.upkeep.test_retention.test_old_work_is_forgotten_but_nothing_unfinished_unmerged_or_in_conversation",
+    "retention_days": "core.upkeep.test_retention."
+    "test_old_work_is_forgotten_but_nothing_unfinished_unmerged_or_in_conversation",
+    "detached_secs": "core.runner.test_rejoining.test_a_keeper_that_nobody_attaches_to_ends_its_agent",
     "lease_secs": "core.cluster.test_cluster_faults.test_a_pause_costs_a_node_its_tasks_only_if_it_outlasts_the_lease",
     "workspaces_per_caller": Row(check.open_workspaces, value=2),
     "continuations": "doors.agent_tools.test_mcp.test_continue_as_goes_on_in_a_fresh_frame_and_cannot_do_so_for_ever",

@@ -1,3 +1,4 @@
+import asyncio
 import sys
 from contextlib import suppress
 
@@ -90,7 +91,7 @@ async def bench(tmp_path):
     for heard in bench.started:
         with suppress(AttributeError):
             heard.process.detach()
-    await bench.keepers.stop_all_but(())
+    await asyncio.gather(*map(bench.keepers.stop, bench.keepers.ids()))
 
 
 @pytest.fixture

@@ -20,12 +20,13 @@ async def left_running(bench):
     return heard
 
 
-async def test_stop_all_but_spares_the_named_and_removes_stale_sockets(bench):
-    await bench.keepers.stop_all_but(())  # there is no folder yet
+async def test_keepers_are_listed_and_a_stop_removes_a_stale_socket(bench):
+    assert bench.keepers.ids() == []  # there is no folder yet
     wanted, unwanted, dead = [await left_running(bench) for _ in range(3)]
     os.kill(dead.keeper, 9)
     await until(lambda: not alive(dead.keeper))
-    await bench.keepers.stop_all_but({wanted.process.id})
+    for id in set(bench.keepers.ids()) - {wanted.process.id}:
+        await bench.keepers.stop(id)
     assert [alive(heard.agent) for heard in (wanted, unwanted, dead)] == [True, False, False]
     assert [path.stem for path in bench.folder.iterdir()] == [wanted.process.id]
 

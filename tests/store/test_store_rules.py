@@ -111,7 +111,9 @@ class Store(RuleBasedStateMachine):
 
     @rule(target=views, view=views.filter(lambda view: view[1].state != "running"))
     def start(self, view):
-        return self.move(view, *transitions.started(view[1], LINK, "text", None), legal=view[1].state == "queued")
+        return self.move(
+            view, *transitions.started(view[1], LINK, "text", None, "upstream", False), legal=view[1].state == "queued"
+        )
 
     @rule(target=views, view=views.filter(lambda view: view[1].state == "running"))
     def requeue(self, view):

@@ -15,6 +15,7 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
+from gateway.processes.keepers import Keepers
 from tests.support import wire
 from tests.support.waiting import until
 
@@ -77,7 +78,7 @@ class GatewayProcess:
         self.env = env or {}
         self.config = {
             "gateway": {"listen": "127.0.0.1:0", "state_dir": "state", "workspace_dir": "work", **(gateway or {})},
-            "limits": {"drain_secs": 0, **(limits or {})},
+            "limits": {"drain_secs": 0, "detached_secs": 30, **(limits or {})},
             "callers": deepcopy(callers),
             "delegates": delegates,
             **tables,
@@ -121,8 +122,15 @@ class GatewayProcess:
         assert not faults, faults
         return status
 
-    async def restart(self, number=signal.SIGKILL):
+    async def stop_keepers(self):
+        keepers = Keepers(self.folder / self.config["gateway"]["state_dir"] / "keepers")
+        await asyncio.gather(*map(keepers.stop, keepers.ids()))
+
+    async def restart(self, number=signal.SIGKILL, *, reboot=False):
+        """After a `reboot` its agents are gone too."""
         await self.stop(number)
+        if reboot:
+            await self.stop_keepers()
         await self.start()
 
     async def reload(self, text=None):

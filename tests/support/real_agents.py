@@ -92,8 +92,6 @@ def real_agent(name, home, **more):
     write_settings(home)
     program, *arguments = COMMANDS[name]
     env = {"HOME": str(home), "PATH": f"{INSTALLED}/node/bin:{SYSTEM_PATH}", **ENVIRONMENTS[name]}
-    if name == "codex":  # it then takes the key without being sent `authenticate`
-        env["DEFAULT_AUTH_REQUEST"] = json.dumps({"methodId": "api-key"})
     command = isolated(INSTALLED / "node_modules" / program, *arguments)
     return {"command": command, "skills": ["work"], "env": env, **more}
 

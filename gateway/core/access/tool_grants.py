@@ -1,7 +1,7 @@
-"""Credentials for the agents' tools. Each names one conversation and its tools, and dies with the gateway."""
+"""Credentials for the agents' tools. Each names one conversation and its tools, and works only during its tasks."""
 
+import hmac
 import os
-import secrets
 import sys
 import tempfile
 from pathlib import Path
@@ -22,10 +22,12 @@ class Grant(Struct, frozen=True):
 
 
 class ToolGrants:
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes(32)
+    def __init__(self, key: str, state_dir: Path) -> None:
+        """The key and the socket are the same after a restart, for the agents whose turns outlive it."""
+        self._key = key.encode()
+        name = hmac.new(self._key, os.fsencode(state_dir.absolute()), "sha256").hexdigest()[:16]
         # Not in the state folder, which agents may be kept out of, and short enough for a socket's name.
-        self.socket = Path(tempfile.gettempdir(), f"ldp-gateway-{secrets.token_hex(8)}.sock")
+        self.socket = Path(tempfile.gettempdir(), f"ldp-gateway-{name}.sock")
 
     def server_for(self, grant: Grant) -> dict[str, Any]:
         """An entry for `mcpServers`."""

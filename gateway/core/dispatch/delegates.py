@@ -28,14 +28,13 @@ _LISTED_LINKS = 100
 
 
 class Delegates:
-    def __init__(self, config: Config, gateway_id: str, database: Database, peers: Peers, lease: int) -> None:
+    def __init__(self, config: Config, gateway_id: str, database: Database, peers: Peers, pool: ProcessPool) -> None:
         self._config = config
         self._gateway_id = gateway_id
         self._database = database
         self._peers = peers
         self._background = Background()
-        self._lease = lease
-        self.pool = ProcessPool(config.limits)
+        self.pool = pool
         self._known: dict[str, Delegate] = {}  # also those that were removed, while tasks still have them
         self._own: list[Delegate] = []
         self._all: list[Delegate] = []  # with those that only other nodes have
@@ -43,6 +42,7 @@ class Delegates:
         self._looked_at = 0.0
 
     async def start(self) -> None:
+        self.pool.find_leftovers()
         await self.router.load(self._database)
         await self.configure()
 
@@ -68,6 +68,11 @@ class Delegates:
             return AbsentDelegate(name)
         peer, offer = min(offered, key=lambda pair: (pair[0].holder is None, pair[1].problem is not None))
         return AbsentDelegate(name, offer, None if peer.holder else f"its node is away: {peer.name}")
+
+    async def stop_leftovers(self) -> None:
+        """End the agents that an earlier holder left, and whose turns nobody will rejoin."""
+        if self.pool.has_leftovers:
+            await self.pool.stop_leftovers(await self._database.read(tasks.kept_handles))
 
     async def stop_agents(self) -> None:
         agents = [one for one in self._known.values() if one.traits.takes_process]
@@ -120,8 +125,9 @@ class Delegates:
         stopping = [delegate.close_link(scope, stored.get(delegate.name)) for delegate in self._known.values()]
         await asyncio.shield(asyncio.gather(*filter(None, stopping)))
 
-    def live_scopes(self) -> set[str]:
-        return {link.conversation.scope for delegate in self._all for link in delegate.links()}
+    def live_scopes(self) -> dict[str, bool]:
+        """Each with whether its agent is at work by itself."""
+        return {link.conversation.scope: link.is_at_work for delegate in self._all for link in delegate.links()}
 
     def skills(self) -> dict[str, tuple[Capability, tuple[str, ...]]]:
         """Each skill that any node offers, with the shortest chain of other gateways that it comes through."""
@@ -160,7 +166,7 @@ class Delegates:
         if delegate := self._known.get(key):
             delegate.configure(settings)
             return delegate
-        self._known[key] = delegate = new_delegate(settings, self._config, self._gateway_id, self.pool, self._lease)
+        self._known[key] = delegate = new_delegate(settings, self._config, self._gateway_id, self.pool)
         self._background.start(self._look_after(key, delegate))
         return delegate
 

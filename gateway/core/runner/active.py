@@ -92,6 +92,12 @@ class ActiveRuns:
                 for run in runs:
                     await run.finished.wait()
 
+    async def wait_until_under_way(self, runs: Iterable[Run], secs: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(secs):
+                for run in runs:
+                    await run.under_way.wait()
+
     async def wait_until_rejoinable(self, secs: float) -> None:
         """Until each run has finished, or its running attempt is acknowledged."""
         with suppress(TimeoutError):
@@ -104,9 +110,9 @@ class ActiveRuns:
         for run in self.all():
             run.park()
 
-    async def abandon(self) -> None:
+    async def abandon(self, *, detach: bool) -> None:
         for run in self.all():
-            run.abandon()
+            run.abandon(detach=detach)
         await self.wait(self.all(), self.stopping_secs)
 
     def _check_room(self, of_caller: int, queued_in_session: int) -> None:

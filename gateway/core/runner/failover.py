@@ -7,7 +7,7 @@ from gateway.config.schema import Limits
 from gateway.core.cluster.cluster import Cluster
 from gateway.core.dispatch.router import Router
 from gateway.core.runner.faults import NEEDS_REST, Fault, Move, is_delegates_fault
-from gateway.links.link import Delegate, NotSent, Outcome
+from gateway.links.link import Delegate, MaybeSent, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.codes import Code
 from gateway.model.routes import Route
@@ -46,10 +46,12 @@ class Failover:
             return
         code, breaker, rest_secs = fault.error.code, delegate.breaker, self._limits.cool_down_secs
         self._router.observe(delegate.name, task.skill, False, None, None)
-        if code in NEEDS_REST and delegate.traits.has_account:
-            # A login can be renewed at any moment, so a task with nowhere else to go may try.
-            rest = breaker.pause if code == Code.AGENT_LIMIT_REACHED else breaker.mark_down
-            rest(f"it is cooling down after {code}", rest_secs)
+        if code == Code.AGENT_LIMIT_REACHED and delegate.traits.has_account:
+            stated_secs = fault.retry_after if isinstance(fault, MaybeSent) else None
+            breaker.pause(f"it is cooling down after {code}", stated_secs or rest_secs, probed=True)
+        elif code in NEEDS_REST and delegate.traits.has_account:
+            # A login can be renewed at any moment, so every task with nowhere else to go may try.
+            breaker.mark_down(f"it is cooling down after {code}", rest_secs)
         elif isinstance(fault, NotSent) and fault.retry_after:
             breaker.pause("it asked for a pause", min(fault.retry_after, rest_secs))
         else:

@@ -75,6 +75,7 @@ NO_TRIES = Tries()
 class Situation(Struct, frozen=True, kw_only=True):
     task: Task  # as it is stored, so its failed attempt is still open
     idempotent: bool
+    runs_here: bool  # the attempt's work does, under a keeper
     hands_off: bool  # its skill's `hand_off`
     stopping: bool
     overdue: Failure | None  # if its deadline has passed
@@ -115,7 +116,7 @@ Decision = End | Retry | Move | Leave
 def decide(fault: Fault, situation: Situation) -> Decision:
     match fault:
         case Stopped():
-            return Leave() if fault.reason is StopReason.SHUTDOWN and _survives(situation) else End(fault.error)
+            return Leave() if _survives(fault.reason, situation) else End(fault.error)
         case Stranded():
             return _when_stranded(fault, situation)
         case LinkChanged():
@@ -134,10 +135,14 @@ def is_delegates_fault(fault: Fault, task: Task) -> bool:
     return not isinstance(fault, LinkChanged | Resting | Lost | Stranded) and fault.error.code not in _THE_TASKS_OWN
 
 
-def _survives(situation: Situation) -> bool:
+def _survives(reason: StopReason, situation: Situation) -> bool:
     """Whether the next holder can go on with it."""
     attempt = situation.task.open_attempt
-    return attempt is None or attempt.acknowledged or situation.idempotent
+    if reason not in (StopReason.SHUTDOWN, StopReason.RESTART):
+        return False
+    if attempt is None or situation.idempotent:
+        return True
+    return attempt.acknowledged and (reason is StopReason.RESTART or not situation.runs_here)
 
 
 def _when_stranded(fault: Stranded, situation: Situation) -> Decision:

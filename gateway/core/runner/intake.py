@@ -33,7 +33,7 @@ class Intake:
         """Nobody should be told that a task is running when it died with the last gateway."""
         if runs := await self._resume(await self._cluster.claim()):
             log.info("tasks_recovered", count=len(runs))
-        await self._runs.wait([run for run in runs if self._is_lost(run)], _RECOVERY_SECS)
+        await self._runs.wait_until_under_way(runs, _RECOVERY_SECS)
 
     async def run(self) -> None:
         while True:
@@ -54,7 +54,3 @@ class Intake:
             await self._runs.resume(task, (delegates.named if can_run else delegates.absent)(task.delegate), stop)
             for task, stop, can_run in claimed
         ]
-
-    def _is_lost(self, run: Run) -> bool:
-        attempt = run.task.open_attempt
-        return attempt is not None and not (attempt.acknowledged or self._delegates.named(attempt.delegate).idempotent)

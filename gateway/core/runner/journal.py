@@ -9,22 +9,25 @@ from msgspec.structs import replace
 
 from gateway.background import Background
 from gateway.config.schema import Config
+from gateway.core.runner.afterwork import AfterworkLog
+from gateway.core.runner.backlog import Backlog
 from gateway.core.runner.notices import notices_of
-from gateway.model.events import Kind, NewEvent, event
+from gateway.model.events import Kind, NewEvent
 from gateway.model.questions import Question
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.states import TaskState
-from gateway.model.tasks import Task
+from gateway.model.tasks import Handle, Task
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine
-from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
+from gateway.store.engine.database import Database, StoreUnavailable
 from gateway.store.sessions import events
 from gateway.store.sessions.sessions import Entry
-from gateway.store.tasks import writes
+from gateway.store.tasks import tasks, writes
+from protocol import jsontext
 
 log = structlog.get_logger()
 
-_CHECKPOINT_EVENTS = 500
+_DIGEST_FROM_EVENTS = 10  # fewer are as quickly read from the log
 
 
 class Journal:
@@ -42,33 +45,44 @@ class Journal:
     ) -> None:
         self.task = task
         self.turn = Turn()
+        self.handle: Handle | None = None  # of the open attempt
+        self.cursor = 0  # how far its link has read
         self._database = database
         self._config = config
         self._background = background
         self._holder = holder
         self._on_fence_lost = on_fence_lost
         self._lane_keys = lane_keys
-        self._pending: list[NewEvent] = []  # bounded, because links enforce limits.output_bytes
+        self._pending = Backlog()  # bounded, because links enforce limits.output_bytes
         self._writing = asyncio.Lock()
-        self._flushing = False
+        self._is_failing = False
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         self.turn.add(kind, data)
-        self._append(event(kind, data))
+        self._append(kind, data)
 
     def warn(self, code: str, message: str) -> None:
         self.emit(Kind.WARNING, {"code": code, "message": message})
 
     def open_question(self, question: Question) -> None:
-        self.turn.add(Kind.QUESTION_OPENED, {})
-        self._append(event(Kind.QUESTION_OPENED, question))
+        self.turn.add(Kind.QUESTION_OPENED, {"id": question.id})
+        self._append(Kind.QUESTION_OPENED, question)
+
+    def reached(self, cursor: int) -> None:
+        self.cursor = max(self.cursor, cursor)  # a replay begins before it
+
+    def afterwork_log(self) -> AfterworkLog:
+        return AfterworkLog(self._database, self._config, self._background, self._holder, self.task)
 
     def forget_input(self) -> None:
         self.task = replace(self.task, input=None)
 
     async def read_back(self) -> None:
-        """Take in the events that an earlier holder stored."""
-        self.turn = await self._database.read(events.turn_of, self.task.session, self.task.id)
+        """Take in what an earlier holder stored of a running task."""
+        read, task = self._database.read, self.task
+        self.turn = await read(events.turn_of, task.session, task.id)
+        self.handle, self.cursor = await read(tasks.handle_of, task)
+        self.task = replace(task, input=await read(tasks.input_of, task))
 
     async def settled(self) -> Task:
         """The task, once no write of it is under way."""
@@ -96,41 +110,51 @@ class Journal:
         used: LedgerLine | None = None,
         budgeted: bool = False,
         lane_keys: writes.LaneKeys | None = None,
-        handle: bytes | None = None,
+        handle: Handle | None = None,
     ) -> None:
         """Commit the task's next state together with every event so far. One that moves has new `lane_keys`."""
         lane_keys = lane_keys or self._lane_keys
+        if self.handle and task.state == TaskState.QUEUED:
+            handle = writes.NO_HANDLE
         async with self._writing:
-            count, withdraw = len(self._pending), self.turn.asked and task.state != TaskState.RUNNING
-            batch = [*self._pending, *last]
+            pending, withdraw = self._pending.peek(), bool(self.turn.questions) and task.state != TaskState.RUNNING
+            batch = [*pending, *last]
+            is_long = task.ended and task.result is not None and self.turn.events >= _DIGEST_FROM_EVENTS
+            digest = jsontext.encode(self.turn.digest) if is_long else None
             notices = notices_of(self._config, task, batch)
             step = writes.Step(
-                self._holder, task, batch, lane_keys, conversation, facts, used, withdraw, notices, budgeted, handle
+                self._holder,
+                task,
+                batch,
+                lane_keys,
+                conversation,
+                facts,
+                used,
+                withdraw,
+                notices,
+                budgeted,
+                handle,
+                digest,
             )
             await self._database.write_together(writes.advance, (self.task, step))
             self.task, self._lane_keys = task, lane_keys
-            del self._pending[:count]
+            self._pending.drop(len(pending))
+            if handle:
+                self.handle, self.cursor = handle if handle.data else None, 0
 
-    async def acknowledge(self, handle: bytes) -> None:
+    async def acknowledge(self, handle: Handle) -> None:
         # Shielded, so that a stop cannot come between the commit and our knowing of it.
         await asyncio.shield(self._background.start(self._acknowledge(handle)))
 
-    async def flush(self) -> None:
-        """Commit the events so far."""
-        for _ in range(0, len(self._pending), _CHECKPOINT_EVENTS):
-            await self._checkpoint()
+    async def flush(self) -> bool:
+        """Commit the events so far. False if the store is failing."""
+        return await asyncio.shield(self._background.start(self._checkpoint())) if self._pending else True
 
-    async def append_to_session(self, late: NewEvent) -> None:
-        """Append an event that came after the task's end to the session's log."""
-        await self._database.write(events.append, self.task.session, None, [late])
+    def _append(self, kind: Kind, data: dict[str, Any] | Question) -> None:
+        self._pending.add(kind, data)
+        self._pending.drain(self._background, self._checkpoint)
 
-    def _append(self, new: NewEvent) -> None:
-        self._pending.append(new)
-        if not self._flushing:
-            self._flushing = True
-            self._background.start(self._keep_flushing())
-
-    async def _acknowledge(self, handle: bytes) -> None:
+    async def _acknowledge(self, handle: Handle) -> None:
         *earlier, attempt = self.task.attempts
         task = replace(self.task, attempts=(*earlier, replace(attempt, acknowledged=True)))
         try:
@@ -140,27 +164,21 @@ class Journal:
         except writes.FenceLost:
             self._on_fence_lost()
 
-    async def _keep_flushing(self) -> None:
-        failing = False
-        while self._pending and not self.task.ended:
-            try:
-                await self._checkpoint()
-                failing = False
-            except StoreUnavailable as error:
-                if not failing:
-                    log.warning("checkpoint_failed", task=self.task.id, session=self.task.session, problem=str(error))
-                failing = True
-                await asyncio.sleep(RETRY_SECS)
-            except writes.FenceLost:
-                return self._on_fence_lost()
-        self._flushing = False
-        return None
-
-    async def _checkpoint(self) -> None:
+    async def _checkpoint(self) -> bool:
         async with self._writing:
-            if (batch := self._pending[:_CHECKPOINT_EVENTS]) and not self.task.ended:
-                notices = notices_of(self._config, self.task, batch)
-                await self._database.write(
-                    writes.checkpoint, writes.Step(self._holder, self.task, batch, notices=notices)
-                )
-                del self._pending[: len(batch)]
+            task, batch = self.task, self._pending.peek()
+            try:
+                if batch and not task.ended:
+                    notices = notices_of(self._config, task, batch)
+                    step = writes.Step(self._holder, task, batch, notices=notices, cursor=self.cursor)
+                    await self._database.write(writes.checkpoint, step)
+            except StoreUnavailable as error:
+                if not self._is_failing:
+                    log.warning("checkpoint_failed", task=task.id, session=task.session, problem=str(error))
+                self._is_failing = True
+                return False
+            except writes.FenceLost:
+                self._on_fence_lost()
+            self._pending.drop(len(batch))
+            self._is_failing = False
+            return True

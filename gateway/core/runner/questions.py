@@ -1,6 +1,7 @@
 """The runner's side of questions: making one, and waiting for the store to show its answer."""
 
 from datetime import timedelta
+from uuid import NAMESPACE_OID, uuid5
 
 from msgspec.structs import asdict
 
@@ -12,7 +13,6 @@ from gateway.model.states import QuestionState
 from gateway.model.tasks import Task
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
 from gateway.store.tasks import questions
-from protocol.ids import new_id
 
 
 class QuestionDesk:
@@ -21,12 +21,12 @@ class QuestionDesk:
         self._feeds = feeds
         self._limits = limits
 
-    def draft(self, task: Task, ask: Ask) -> Question:
+    def draft(self, task: Task, ask: Ask, key: str) -> Question:
         """It is stored with the event that opens it."""
         now = clock.now()
         return Question(
             **asdict(ask),
-            id=new_id(),
+            id=question_id(task, key),
             caller=task.caller,
             session=task.session,
             task=task.id,
@@ -53,10 +53,18 @@ class QuestionDesk:
     async def withdraw(self, question: Question) -> None:
         await self._database.write(questions.close, question, QuestionState.WITHDRAWN)
 
-    async def withdraw_all(self, task: Task) -> None:
-        """Withdraw the questions that an earlier holder left open, as nothing waits for their answers."""
-        for question in await self._database.read(questions.open_for, task.session, task.id):
+    async def open_for(self, task: Task) -> list[Question]:
+        return await self._database.read(questions.open_for, task.session, task.id)
+
+    async def withdraw_orphans(self, holder: str) -> None:
+        """An agent between tasks does not outlive its gateway, so nobody waits for what it had asked."""
+        for question in await self._database.read(questions.orphans, holder):
             await self.withdraw(question)
+
+
+def question_id(task: Task, key: str) -> str:
+    """The same for whichever holder asks it in this attempt."""
+    return str(uuid5(NAMESPACE_OID, f"{task.attempts[-1].upstream_task}/{key}"))
 
 
 def how_closed(question: Question) -> str:

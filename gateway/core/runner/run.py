@@ -39,7 +39,7 @@ from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.reporter import Reporter
 from gateway.core.runner.slots import Lanes, Slot, lane_keys_of
 from gateway.core.runner.spending import Spending
-from gateway.core.runner.stops import Stop, StopReason
+from gateway.core.runner.stops import RESTART, SHUTDOWN, Stop, StopReason
 from gateway.core.runner.tally import Tally
 from gateway.core.runner.telemetry import Telemetry
 from gateway.core.runner.waits import Abandoned, Waits
@@ -48,12 +48,13 @@ from gateway.model.codes import Code, failure
 from gateway.model.events import NewEvent
 from gateway.model.history import History
 from gateway.model.sessions import Conversation
-from gateway.model.tasks import Task, scope_of
+from gateway.model.tasks import Handle, Task, scope_of
 from gateway.model.usage import LedgerLine, Usage
 from gateway.model.vocabulary import Contract, Failure
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import tasks, writes
+from protocol.ids import new_id
 
 log = structlog.get_logger()
 
@@ -84,6 +85,7 @@ class Run:
     def __init__(self, needs: Dependencies, task: Task, delegate: Delegate, entry: Entry | None) -> None:
         """`entry` says where a new task goes. One that an earlier holder left has none."""
         self.decided, self.finished = Signal(), Signal()  # `decided`: the task is stored or refused
+        self.under_way = Signal()  # it is queued, with its delegate, or finished
         self.refusal: Exception | None = None
         self._needs = needs
         self._entry = entry
@@ -100,7 +102,7 @@ class Run:
             self._waits.abandon,
         )
         self._spending = Spending(self._journal, needs.quotas.accounts.get(task.caller), self._waits)
-        self.reporter = Reporter(self._journal, self._spending, needs.questions, needs.background)
+        self.reporter = Reporter(self._journal, self._spending, self._waits, needs.questions, needs.background)
         self._telemetry = Telemetry(task)
         self._tries = faults.NO_TRIES
         self._awaits_prerequisite = task.after is not None and task.started_at is None
@@ -128,9 +130,9 @@ class Run:
         """Start nothing more, as the gateway is shutting down. A running attempt goes on."""
         self._waits.park()
 
-    def abandon(self) -> None:
-        """This node may hold the task no longer."""
-        self._waits.abandon()
+    def abandon(self, *, detach: bool) -> None:
+        """This node may hold the task no longer. With `detach`, a turn that a keeper holds goes on."""
+        self._waits.abandon(RESTART if detach else SHUTDOWN)
 
     async def run(self) -> None:
         try:
@@ -145,11 +147,14 @@ class Run:
             await self._leave()
         except writes.FenceLost:
             log.warning("fence_lost", task=self.task.id, session=self.task.session)
+            self._detach()
         finally:
             self._telemetry.attempt_ends(None)
             self._release_link()
+            self.reporter.close()
             self._slot.leave()
             self._spending.settle(None, ran=False)
+            self.under_way.set()
             self.finished.set()
 
     async def _follow(self, phase: Phase | None) -> None:
@@ -187,19 +192,22 @@ class Run:
         await self._slot.take_what_is_free()  # it is running already, so there is nothing to wait for
         await self._waits.insist(self._journal.read_back)
         if attempt.acknowledged:
-            await self._waits.insist(partial(self._needs.questions.withdraw_all, self.task))
-            handle = await self._waits.insist(partial(self._needs.database.read, tasks.handle_of, self.task))
-            self._link = await self._delegate.rejoin(self.task, attempt, handle)
+            asked = await self._waits.insist(partial(self._needs.questions.open_for, self.task))
+            self._link = await self._delegate.rejoin(self.task, attempt, self._journal.handle, self._journal.cursor)
             if self._link:
+                for question in asked:
+                    self.reporter.adopt(question)
                 self._spending.check()
-                return self._send
-            if not self._waits.stop and (elsewhere := await self._waits.insist(self._placement)).nodes:
+                return partial(self._send, rejoined=True)
+            is_reachable_elsewhere = not (self._delegate.configured or self._runs_here or self._waits.stop)
+            if is_reachable_elsewhere and (elsewhere := await self._waits.insist(self._placement)).nodes:
                 raise Stranded(elsewhere.problem)
         stored = await self._waits.insist(partial(self._needs.preparer.recall, self.task, self._delegate))
         raise Lost(self._journal.turn.usage, stored)
 
     async def _queue(self) -> Phase:
         """Wait for the task's turn and for a link, then start an attempt. Without the store, start nothing."""
+        self.under_way.set()
         self._journal.forget_input()  # a queued task's input is not kept in memory; it is read back below
         try:
             await self._waits.while_queued(self.task, self._wait_for_slot)
@@ -217,16 +225,17 @@ class Run:
         await self._waits.while_queued(self.task, partial(asyncio.sleep, secs))
         return self._queue
 
-    async def _send(self) -> Phase:
+    async def _send(self, *, rejoined: bool = False) -> Phase:
         """Have the delegate do the work, or follow the work that it is doing."""
         link = self._link
         assert link
-        if (stop := self._waits.stop) and not self.task.attempts[-1].acknowledged:
+        self.under_way.set()
+        if (stop := self._waits.stop) and not rejoined:
             raise LinkChanged(stop.error)  # recorded as an attempt that was never sent
         job = self._job(self._telemetry.attempt_begins(self.task))
         outcome = await self._waits.while_running(self.task, partial(link.send, job))
         if not self._waits.stop:  # a task that we stopped says nothing of its delegate
-            self._needs.failover.note_outcome(self._delegate, self.task, outcome, self._journal.turn.asked)
+            self._needs.failover.note_outcome(self._delegate, self.task, outcome, bool(self._journal.turn.questions))
         return partial(self._end, outcome)
 
     async def _end(self, outcome: Outcome, task: Task | None = None, conversation: Conversation | None = None) -> None:
@@ -298,13 +307,14 @@ class Run:
 
     async def _leave(self, warning: str | None = None) -> None:
         """This node is done with the task. The next holder takes it up as it is stored."""
-        if self._link and self.task.open_attempt:
-            self._link.detach()
+        if self._runs_here and self._waits.is_shutting_down:
+            await self._journal.acknowledge(writes.NO_HANDLE)  # it ends with this node, so nobody need wait for it
+        else:
+            self._detach()
         with suppress(Abandoned, writes.FenceLost):  # if so, it is released when this node's lease ends
             if warning and warning not in self.task.warnings:
                 await self._waits.insist(partial(self._commit, *transitions.stranded(self.task, warning)))
-            with suppress(StoreUnavailable):
-                await self._journal.flush()
+            await self._journal.flush()
             secs_left = self._waits.deadline(self.task).secs_left
             await self._waits.insist(partial(self._needs.cluster.release, self.task, self._holder, secs_left))
 
@@ -332,7 +342,7 @@ class Run:
         await self._slot.take()
         await self._spending.enter(self._delegate)
         await self._check_delegate_is_here()  # a reload may have removed it meanwhile
-        if secs := self._delegate.breaker.paused_secs:
+        if secs := self._delegate.breaker.admit():
             raise faults.Resting(self._delegate, secs)
 
     async def _check_delegate_is_here(self) -> None:
@@ -350,8 +360,10 @@ class Run:
 
     async def _start_attempt(self, link: Link, task: Task, told: History | None = None) -> None:
         self._briefing, self._heard = (told.as_text(), told.heard) if told else ("", 0)
-        started = transitions.started(task, link.conversation, link.payload_mode_for(task), self._node)
-        await self._commit(*started, self._conversation())
+        id, mode = new_id(), link.payload_mode_for(task)
+        handle = link.reserve(id)
+        started = transitions.started(task, link.conversation, mode, self._node, id, acknowledged=handle is not None)
+        await self._commit(*started, self._conversation(), handle=handle)
         if told:
             briefing.warn_of(self.reporter, task.delegate, link.lost, told)
         self._telemetry.own_work_ends()
@@ -360,12 +372,12 @@ class Run:
         self, fault: faults.Fault, failed: Task, conversation: Conversation | None, target: Target | None = None
     ) -> None:
         self._telemetry.requeued(failed, fault.error)
-        self._release_link()
         usage, turn = self._usage_of(fault), self._journal.turn
         used = transitions.used(failed, usage, None)
         task, events = transitions.requeued(target.redirect(failed) if target else failed, turn, usage)
         keys = lane_keys_of(task, target.delegate) if target else None
         await self._waits.insist(partial(self._commit, task, events, conversation, used, keys))
+        self._release_link()  # only now, so that a crash before the commit still finds its keeper
         self._spending.settle(usage, ran=False)
 
     async def _commit(
@@ -375,14 +387,17 @@ class Run:
         conversation: Conversation | None = None,
         used: LedgerLine | None = None,
         lane_keys: writes.LaneKeys | None = None,
+        handle: Handle | None = None,
     ) -> None:
         """Store the task's next state. The first commit of a new task is its acceptance."""
         entry, self._entry = self._entry, None
         if entry:
             await self._journal.accept(task, [*transitions.accepted(task), *events], conversation, entry)
         else:
-            facts = self._link.facts if self._link else None
-            await self._journal.advance(task, events, conversation, facts, used, self._spending.is_budgeted, lane_keys)
+            facts = self._link.facts if self._link and not lane_keys else None  # not of the delegate that it leaves
+            await self._journal.advance(
+                task, events, conversation, facts, used, self._spending.is_budgeted, lane_keys, handle
+            )
 
     def _job(self, traceparent: str | None) -> Job:
         task, attempt, contract = self.task, self.task.attempts[-1], self._spending.remainder()
@@ -395,6 +410,7 @@ class Run:
         return faults.Situation(
             task=task,
             idempotent=self._delegate.idempotent,
+            runs_here=self._runs_here,
             hands_off=self._needs.config.routing.for_skill(task.skill).hand_off,
             stopping=self._waits.stop is not None,
             overdue=deadline.stop.error if deadline.secs_left <= 0 else None,
@@ -415,6 +431,10 @@ class Run:
             return fault.conversation
         return self._link.to_store(briefed=bool(self._briefing)) if self._link else None
 
+    def _detach(self) -> None:
+        if self._link and self.task.open_attempt:
+            self._link.detach()
+
     def _release_link(self) -> None:
         link, self._link = self._link, None
         if link:
@@ -423,6 +443,11 @@ class Run:
     @property
     def _delegate(self) -> Delegate:
         return self._slot.delegate
+
+    @property
+    def _runs_here(self) -> bool:
+        """Whether a keeper holds its open attempt, which then only the keeper's node can rejoin."""
+        return bool(self._journal.handle and self._journal.handle.kept_secs)
 
     @property
     def _node(self) -> str | None:

@@ -10,7 +10,8 @@ from gateway.model.vocabulary import Failure
 
 class StopReason(Enum):
     CANCELLED = auto()  # by a caller, with its session, or with its parent
-    SHUTDOWN = auto()  # this node is stopping, or has lost its lease
+    SHUTDOWN = auto()  # this node is stopping, and ends what runs on it
+    RESTART = auto()  # it is restarting, or has lost its lease; what runs on it may be rejoined
     TIMEOUT = auto()  # limits.task_secs or limits.queue_secs
     TERMS = auto()  # its contract, or its caller's budget
     PREREQUISITE = auto()  # the task that it was to follow did not complete
@@ -32,3 +33,4 @@ SHUTDOWN = Stop(
     StopReason.SHUTDOWN,
     failure(Code.INTERRUPTED, "the gateway stopped while the task ran; some or all of its work may be done"),
 )
+RESTART = Stop(StopReason.RESTART, SHUTDOWN.error)

@@ -15,7 +15,6 @@ from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine, Usage
 from gateway.model.vocabulary import Failure, Hop, Provenance
 from protocol import jsontext
-from protocol.ids import new_id
 
 _HANDED_ON_CHARS = 20_000
 
@@ -26,14 +25,17 @@ def accepted(task: Task) -> list[NewEvent]:
     return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame}, task.input)]
 
 
-def started(task: Task, conversation: Conversation, payload_mode: str, node: str | None) -> Transition:
+def started(
+    task: Task, conversation: Conversation, payload_mode: str, node: str | None, id: str, acknowledged: bool
+) -> Transition:
     now = clock.now()
     attempt = Attempt(
         delegate=task.delegate,
         node=node,
         started_at=now,
         route=task.route,
-        upstream_task=new_id(),
+        acknowledged=acknowledged,
+        upstream_task=id,
         upstream_session=conversation.upstream_id,
         payload_mode=payload_mode,
     )

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from gateway.config.schema import Limits
-from gateway.core.runner.stops import SHUTDOWN, Stop, Stopped, StopReason
+from gateway.core.runner.stops import RESTART, SHUTDOWN, Stop, Stopped, StopReason
 from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.states import TaskState
@@ -36,7 +36,7 @@ class Waits:
         self.stop: Stop | None = None  # the first that was asked for
         self._limits = limits
         self._parked = False
-        self._abandoned = False
+        self._abandonment: Stop | None = None
         self._waiting: asyncio.Timeout | None = None
         self._waits_queued = False
 
@@ -50,9 +50,17 @@ class Waits:
         if self._waits_queued:
             self._interrupt()
 
-    def abandon(self) -> None:
-        self._abandoned = True
-        self.request_stop(SHUTDOWN)
+    def abandon(self, stop: Stop = RESTART) -> None:
+        self._abandonment = stop
+        self.request_stop(stop)
+
+    @property
+    def is_shutting_down(self) -> bool:
+        return self._abandonment is not None and self._abandonment.reason is StopReason.SHUTDOWN
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self._abandonment is not None
 
     def deadline(self, task: Task) -> Deadline:
         """The earlier of the contract's deadline and limits.queue_secs or limits.task_secs, whichever applies."""
@@ -100,7 +108,7 @@ class Waits:
             try:
                 return await use_store()
             except StoreUnavailable:
-                if self._abandoned:
+                if self._abandonment:
                     raise Abandoned from None
                 await asyncio.sleep(RETRY_SECS)
 

@@ -53,9 +53,11 @@ class AgentTools:
                 return run
         raise Refusal(Code.FORBIDDEN, "these tools work only during a task of this session")
 
-    async def ask_human(self, run: Run, text: str, options: list[str], question_id: str | None) -> dict[str, Any]:
+    async def ask_human(
+        self, run: Run, text: str, options: list[str], question_id: str | None, key: str
+    ) -> dict[str, Any]:
         """A person may outlast the agent's patience with a tool, so this can return early and be called again."""
-        question = await self._question(run, text, options, question_id)
+        question = await self._question(run, text, options, question_id, key)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._limits.tool_wait_secs):
                 question = await self._desk.until_closed(question)
@@ -99,7 +101,7 @@ class AgentTools:
             "warnings": child.warnings,
         }
 
-    async def _question(self, run: Run, text: str, options: list[str], question_id: str | None) -> Question:
+    async def _question(self, run: Run, text: str, options: list[str], question_id: str | None, key: str) -> Question:
         if question_id:
             question = run.reporter.open_questions.get(question_id)
             question = question or await self._database.read(questions.find, question_id)
@@ -112,9 +114,11 @@ class AgentTools:
             return same[0]
         field = {"type": "string", **({"enum": options} if options else {})}
         schema = {"type": "object", "properties": {"answer": field}, "required": ["answer"]}
-        return run.reporter.ask_aside(Ask(kind="input", text=text, schema=schema))
+        return run.reporter.ask_aside(Ask(kind="input", text=text, schema=schema), key)
 
     async def _start_child(self, run: Run, caller: Caller, order: TaskRequest) -> Task:
+        if order.id in run.reporter.turn.children:  # the call is a repeat, after a restart
+            return await self._tasks.get(caller, order.id or "")
         parent, session = run.task, self._sessions.draft(caller, title=f"for task {run.task.id}")
         depth = (parent.origin.depth if parent.origin else 0) + 1
         if parent.contract and parent.contract.policy.max_delegation_depth == 0:
@@ -131,7 +135,7 @@ class AgentTools:
         async def enter(cached: bool) -> Entry:
             return Entry(session, new=True)
 
-        pinned = TaskRequest(order.skill, order.input, delegate=chosen.name, contract=run.contract_left)
+        pinned = TaskRequest(order.skill, order.input, order.id, delegate=chosen.name, contract=run.contract_left)
         arrival = Arrival(origin=Origin(parent.id, "delegate", depth), hops=parent.hops, traceparent=run.traceparent)
         child = await self._tasks.submit(caller, pinned, arrival, enter)
         run.reporter.note_child(child)

@@ -217,10 +217,10 @@ class Sessions:
         return await self._complete(*stored, self._delegates.live_scopes(), known_clean)
 
     async def _complete(
-        self, session: Session, workspace: WorkspaceRecord | None, live: set[str], known_clean: bool = False
+        self, session: Session, workspace: WorkspaceRecord | None, live: dict[str, bool], known_clean: bool = False
     ) -> Session:
         if session.activity == "asleep" and session_scope(session.id) in live:
-            session = replace(session, activity="idle")
+            session = replace(session, activity="busy" if live[session_scope(session.id)] else "idle")
         if workspace is None:
             return session
         try:

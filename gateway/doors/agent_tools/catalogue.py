@@ -1,4 +1,4 @@
-"""The tools. Each docstring is what the agent reads."""
+"""The tools. Each docstring is what the agent reads. A call's `key` is the same if it is repeated."""
 
 from typing import Annotated, Any
 
@@ -21,8 +21,8 @@ class AskHuman(Struct):
     )
     question_id: str = ""
 
-    async def run(self, tools: AgentTools, run: Run) -> dict[str, Any]:
-        return await tools.ask_human(run, self.question, self.options, self.question_id)
+    async def run(self, tools: AgentTools, run: Run, key: str) -> dict[str, Any]:
+        return await tools.ask_human(run, self.question, self.options, self.question_id, key)
 
 
 class ContinueAs(Struct):
@@ -32,7 +32,7 @@ class ContinueAs(Struct):
     seed: Annotated[str, Meta(min_length=1, description="All that the fresh context needs to know.")]
     input: Annotated[str, Meta(description="What it is to do first.")] = "Continue the work."
 
-    async def run(self, tools: AgentTools, run: Run) -> dict[str, Any]:
+    async def run(self, tools: AgentTools, run: Run, key: str) -> dict[str, Any]:
         return await tools.continue_as(run, self.seed, self.input)
 
 
@@ -45,10 +45,10 @@ class Delegate(Struct):
     delegate: Annotated[str, Meta(description="A delegate's name, if it matters which.")] = ""
     task_id: str = ""
 
-    async def run(self, tools: AgentTools, run: Run) -> dict[str, Any]:
+    async def run(self, tools: AgentTools, run: Run, key: str) -> dict[str, Any]:
         if not (self.task_id or (self.skill and self.input)):
             raise Refusal(Code.INVALID_MESSAGE, "give a skill and an input, or the task_id of a pending task")
-        order = TaskRequest(self.skill, jsontext.raw(self.input), delegate=self.delegate or None)
+        order = TaskRequest(self.skill, jsontext.raw(self.input), f"child-{key}", delegate=self.delegate or None)
         return await tools.delegate(run, None if self.task_id else order, self.task_id)
 
 

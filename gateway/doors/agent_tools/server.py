@@ -1,14 +1,15 @@
 """Serving the tools. The official SDK is an extra and slow to start, and these few methods are all that is needed."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import hashlib
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
 
 from gateway import __version__
-from gateway.background import Background
+from gateway.background import Background, Signal
 from gateway.core.access.tool_grants import Grant
 from gateway.core.gateway import Gateway
 from gateway.doors.agent_tools.catalogue import TOOLS
@@ -25,11 +26,12 @@ _CALLS_AT_ONCE = 32
 
 
 @asynccontextmanager
-async def serving(gateway: Gateway) -> AsyncIterator[None]:
-    connections, path = Background(), gateway.grants.socket
+async def serving(gateway: Gateway) -> AsyncIterator[Callable[[], None]]:
+    """Calls wait until the function that it gives has been called."""
+    connections, path, is_open = Background(), gateway.grants.socket, Signal()
 
     def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connections.start(_Connection(gateway, writer).serve(reader))
+        connections.start(_Connection(gateway, writer).serve(reader, is_open))
 
     try:
         server = await asyncio.start_unix_server(connected, path)
@@ -37,7 +39,7 @@ async def serving(gateway: Gateway) -> AsyncIterator[None]:
         raise SetupError(f"cannot make a socket in {path.parent}: {error}; set TMPDIR to a short path") from None
     try:
         path.chmod(0o600)
-        yield
+        yield is_open.set
     finally:
         server.close()
         await connections.finish()
@@ -48,15 +50,18 @@ class _Connection:
     def __init__(self, gateway: Gateway, writer: asyncio.StreamWriter) -> None:
         self._gateway = gateway
         self._writer = writer
+        self._nonce = b""
         self._calls = Background()
         self._room = asyncio.Semaphore(_CALLS_AT_ONCE)
 
-    async def serve(self, reader: asyncio.StreamReader) -> None:
+    async def serve(self, reader: asyncio.StreamReader, is_open: Signal) -> None:
         peer = jsonrpc.Peer[None](self._gateway.config.limits.body_bytes)
         try:
             with suppress(TimeoutError, OSError, ValueError, LineTooLong):
                 async with asyncio.timeout(_GREETING_SECS):
-                    grant = self._gateway.grants.read((await reader.readline()).strip())
+                    credential, _, self._nonce = (await reader.readline()).strip().partition(b" ")
+                grant = self._gateway.grants.read(credential)
+                await is_open.wait()
                 while grant and (data := await reader.read(65536)):
                     for call in peer.feed(data):
                         if isinstance(call, jsonrpc.Call) and call.id is not None:
@@ -69,8 +74,9 @@ class _Connection:
 
     async def _reply(self, call: jsonrpc.Call, grant: Grant) -> None:
         try:
-            answer = await self._answer(call, grant)
-            if not self._writer.is_closing():
+            # The bridge repeats to the next gateway what this one leaves unanswered.
+            answer = None if self._gateway.detaching else await self._answer(call, grant)
+            if not (self._writer.is_closing() or self._gateway.detaching):
                 self._writer.write(jsonrpc.method_not_found(call) if answer is None else jsonrpc.result(call, answer))
                 with suppress(ConnectionError):
                     await self._writer.drain()
@@ -91,10 +97,11 @@ class _Connection:
             case "tools/list":
                 return {"tools": [_describe(name) for name in grant.tools]}
             case "tools/call":
-                return await self._call(call.params.get("name"), call.params.get("arguments") or {}, grant)
+                key = hashlib.sha256(self._nonce + jsontext.encode(call.id)).hexdigest()[:32]
+                return await self._call(call.params.get("name"), call.params.get("arguments") or {}, grant, key)
         return None
 
-    async def _call(self, name: object, arguments: object, grant: Grant) -> dict[str, Any]:
+    async def _call(self, name: object, arguments: object, grant: Grant, key: str) -> dict[str, Any]:
         tools = self._gateway.agent_tools
         try:
             if name not in grant.tools:
@@ -102,7 +109,7 @@ class _Connection:
             if isinstance(arguments, dict):  # some models write null for what they leave out
                 arguments = {key: value for key, value in arguments.items() if value is not None}
             tool = msgspec.convert(arguments, TOOLS[str(name)])
-            text = jsontext.encode(await tool.run(tools, tools.running(grant.delegate, grant.scope))).decode()
+            text = jsontext.encode(await tool.run(tools, tools.running(grant.delegate, grant.scope), key)).decode()
         except (Refusal, msgspec.ValidationError, StoreUnavailable) as error:
             code = (
                 error.code

@@ -18,7 +18,7 @@ from gateway.links.acp.spares import Spares
 from gateway.links.acp.states import LinkState
 from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Recall, Worksite
 from gateway.model.sessions import Conversation
-from gateway.model.tasks import Task, scope_of
+from gateway.model.tasks import Attempt, Handle, Task, scope_of
 from gateway.model.vocabulary import Capability
 
 log = structlog.get_logger()
@@ -27,13 +27,11 @@ log = structlog.get_logger()
 class AcpDelegate(Delegate):
     kind = "acp"
 
-    def __init__(
-        self, settings: AcpDelegateSettings, limits: Limits, pool: ProcessPool, lease: int, workspace_dir: Path
-    ) -> None:
+    def __init__(self, settings: AcpDelegateSettings, limits: Limits, pool: ProcessPool, workspace_dir: Path) -> None:
         super().__init__(settings.name)
         self._pool = pool
         self._workspace_dir = workspace_dir
-        self._launcher = Launcher(settings, limits, pool, lease, self._changed)
+        self._launcher = Launcher(settings, limits, pool, self._changed)
         self._sessions: dict[str, AcpSession] = {}
         self._outdated: set[AcpSession] = set()  # started under earlier settings, and still busy
         self._stopping: dict[str, asyncio.Task[None]] = {}
@@ -71,6 +69,12 @@ class AcpDelegate(Delegate):
         session = await self._open_spare(task, recall, worksite) or await self._open_new(task, recall, worksite)
         metrics.count(metrics.HANDSHAKES, self.name, "ok")
         return session
+
+    async def rejoin(self, task: Task, attempt: Attempt, handle: Handle | None, cursor: int) -> Link | None:
+        if session := handle and await self._launcher.attach(handle.data.decode(), attempt.upstream_task, cursor):
+            with self._lending(session, task):
+                return session
+        return None
 
     async def refresh(self) -> None:
         if problem := await asyncio.to_thread(self._launcher.missing):
@@ -157,10 +161,12 @@ class AcpDelegate(Delegate):
             self._outdated.discard(session)
             self._stopping[scope] = stopping = self._pool.stop(session)
             stopping.add_done_callback(lambda _: self._stopping.pop(scope))
-        elif session.remembers and session not in self._outdated:
-            self._pool.rest(session)
-        else:
+        elif not session.remembers:
+            session.retire('its task ended, under `context = "task"`')
+        elif session in self._outdated and session.state is LinkState.IDLE:
             session.retire()
+        else:
+            self._pool.rest(session)
 
     def _scratch_folder(self, task: Task) -> Path:
         if task.context == "caller":

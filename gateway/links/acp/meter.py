@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.agents.known import TokenReports
+from gateway.agents.agent import TokenReports
 from gateway.model.usage import Usage
 from protocol.acp.messages import Cost, TokenUsage
 from protocol.jsontext import dig, salvage
@@ -32,8 +32,9 @@ class Meter:
     def so_far(self) -> Usage:
         return self._turn + self._chunks
 
-    def end_turn(self, response: dict[str, Any]) -> Usage | None:
-        tokens = _tokens(response.get("usage"))
+    def end_turn(self, reports: list[object]) -> Usage | None:
+        """`reports` are those in the prompt's response."""
+        tokens = sum(map(_tokens, reports), Usage())
         if self.reports == "chunks" or not tokens:
             self._turn += self._chunks or tokens
         elif self.reports == "cumulative":
@@ -51,6 +52,8 @@ class Meter:
 
 def _tokens(reported: object) -> Usage:
     tokens = salvage(TokenUsage, reported)
+    if tokens.input_tokens == tokens.output_tokens == 0:  # no model call is that small: the agent has lost count
+        return Usage()
     usage = Usage(tokens.input_tokens, tokens.output_tokens, tokens.cached_read_tokens, tokens.total_tokens)
     if usage.total_tokens is None and usage.input_tokens is not None and usage.output_tokens is not None:
         return replace(usage, total_tokens=usage.input_tokens + usage.output_tokens)

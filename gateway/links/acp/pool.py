@@ -1,6 +1,7 @@
-"""The limit on agent processes, shared by all ACP delegates."""
+"""The agent processes of all ACP delegates: their limit, and those that wait with their keepers."""
 
 import asyncio
+from collections.abc import Collection
 from pathlib import Path
 
 from gateway.background import Background
@@ -8,12 +9,21 @@ from gateway.config.schema import Limits
 from gateway.fairness import FairSemaphore
 from gateway.links.acp import folders
 from gateway.links.acp.session import AcpSession
+from gateway.links.acp.states import LinkState
+from gateway.processes.attachment import Process
+from gateway.processes.keepers import Keepers
+from gateway.processes.spec import KeeperLimits, Listener
 
 
 class ProcessPool:
     """Tasks wait their turn for a slot. When one waits, a spare gives up its own, or else an idle agent does."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, keepers: Keepers, *, is_daemon: bool) -> None:
+        """Only a daemon has a successor, for whom its agents' turns could wait."""
+        self.keepers = keepers
+        self._is_daemon = is_daemon
+        self._unattached: set[str] = set()  # keepers that an earlier holder left
+        self._working: dict[AcpSession, asyncio.TimerHandle] = {}
         self.slots = FairSemaphore(lambda: limits.agent_processes, self._make_room)  # one goes back through `stop`
         self.allows_spares = False
         self._spares: list[AcpSession] = []
@@ -32,8 +42,38 @@ class ProcessPool:
         self._make_room()
 
     def rest(self, session: AcpSession) -> None:
-        self._idle[session] = asyncio.get_running_loop().call_later(session.settings.idle_secs, session.retire)
-        self._make_room()
+        """Between tasks. One that is at work is not idle, for as long as a task could run."""
+        later = asyncio.get_running_loop().call_later
+        if session.state is LinkState.IDLE:
+            self.wake(session)
+            self._idle[session] = later(session.settings.idle_secs, session.retire)
+            self._make_room()
+        elif session not in self._working:
+            self.wake(session)
+            self._working[session] = later(self._limits.task_secs, session.retire, "limits.task_secs had passed")
+
+    def keeping(self) -> KeeperLimits:
+        limits = self._limits
+        return KeeperLimits(limits.agent_line_bytes, limits.output_bytes, limits.detached_secs * self._is_daemon)
+
+    def find_leftovers(self) -> None:
+        """At a start, before any agent is started."""
+        self._unattached = set(self.keepers.ids())
+
+    @property
+    def has_leftovers(self) -> bool:
+        return bool(self._unattached)
+
+    async def stop_leftovers(self, wanted: Collection[bytes]) -> None:
+        """`wanted` are the handles of the attempts that may yet be rejoined."""
+        unwanted = {keeper for keeper in self._unattached if keeper.encode() not in wanted}
+        await asyncio.gather(*map(self.keepers.stop, unwanted))
+        self._unattached -= unwanted
+
+    async def attach(self, keeper: str, listener: Listener) -> Process | None:
+        process = await self.keepers.attach(keeper, listener)
+        self._unattached.discard(keeper)
+        return process
 
     def hold_spare(self, session: AcpSession) -> None:
         self._spares.append(session)
@@ -42,12 +82,14 @@ class ProcessPool:
     def wake(self, session: AcpSession) -> None:
         if session in self._spares:
             self._spares.remove(session)
-        if timer := self._idle.pop(session, None):
+        if timer := self._idle.pop(session, None) or self._working.pop(session, None):
             timer.cancel()
 
     def stop(self, session: AcpSession) -> asyncio.Task[None]:
         """Its slot is free only once the last of its processes has ended."""
         self.wake(session)
+        if session.state is LinkState.DETACHED:
+            self._unattached.add(session.connection.process.id)
         self._stopping[session] = stopping = self._background.start(self._stop(session))
         return stopping
 

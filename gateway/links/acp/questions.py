@@ -1,54 +1,121 @@
 """An agent's requests to a person: settled by the delegate's rules where they can be, and otherwise asked."""
 
-from typing import Any
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, NamedTuple
 
+from gateway.agents.agent import Agent
+from gateway.background import Background
 from gateway.config.schema import AcpDelegateSettings
-from gateway.links.acp.prompt import Prompt
+from gateway.links.acp.connection import Connection
+from gateway.links.acp.tool_calls import Tracked
+from gateway.links.link import Sink
 from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask, Option
-from protocol.acp import messages
+from protocol.acp import jsonrpc, messages
 
 PERMISSION, ELICITATION = "session/request_permission", "elicitation/create"
-# The answer to each when the turn is being cancelled, or there is none.
+# The answer to each when the turn is being cancelled, or there has been none.
 CANCELLED = {PERMISSION: messages.permission_outcome(None), ELICITATION: {"action": "cancel"}}
 
+Settle = Callable[[Sink, str], Coroutine[Any, Any, dict[str, Any]]]  # given where to ask, and the request's key
 
-def read_permission(params: dict[str, Any], prompt: Prompt) -> Ask:
-    call = params["toolCall"] if isinstance(params.get("toolCall"), dict) else {}
-    tool = prompt.take_tool_call(Kind.TOOL_CALL_UPDATE, call)  # the request may leave out what the call already said
+
+class _Open(NamedTuple):
+    call: jsonrpc.Call
+    settle: Settle
+    sink: Sink
+    work: asyncio.Task[dict[str, Any]]
+
+
+class Requests:
+    """Those that the agent is waiting on, by their keys."""
+
+    def __init__(self, connection: Connection, on_answered: Callable[[], None]) -> None:
+        self._connection = connection
+        self._on_answered = on_answered
+        self._open: dict[str, _Open] = {}
+        self._background = Background()
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def start(self, key: str, call: jsonrpc.Call, settle: Settle, sink: Sink) -> None:
+        work = self._background.start(settle(sink, key))
+        self._open[key] = _Open(call, settle, sink, work)
+        work.add_done_callback(partial(self._reply, key))
+
+    def cancel(self, request_id: object) -> None:
+        for key, one in list(self._open.items()):
+            if str(one.call.id) == str(request_id):
+                one.work.cancel()
+                one.sink.withdraw(key)
+
+    def cancel_all(self, of: Sink | None = None) -> None:
+        for one in self._open.values():
+            if of is None or one.sink is of:
+                one.work.cancel()
+
+    def carry_over(self, before: Sink, after: Sink) -> None:
+        """Ask again what a job asked during the turn, as the task's questions close with it."""
+        for key, one in list(self._open.items()):
+            if one.sink is before and one.work.cancel():
+                self.start(f"{key}/later", self._open.pop(key).call, one.settle, after)
+
+    def _reply(self, key: str, work: asyncio.Task[dict[str, Any]]) -> None:
+        if one := self._open.pop(key, None):
+            answer = CANCELLED[one.call.method] if work.cancelled() or work.exception() else work.result()
+            self._connection.write(jsonrpc.result(one.call, answer), key)
+            self._on_answered()
+
+
+def read_permission(params: dict[str, Any], tracked: Tracked, agent: Agent) -> Ask:
+    tool = tracked.call
     return Ask(
         kind="permission",
         text=tool.title or f"use a tool of kind {tool.kind}",
         tool_call={name: getattr(tool, name) for name in ("id", "title", "kind", "input", "content", "locations")},
-        options=[Option(option.option_id, option.name, option.kind) for option in messages.permission_options(params)],
+        options=[
+            Option(
+                one.option_id,
+                one.name,
+                one.kind,
+                agent.reaches.get(one.option_id, "unknown") if one.kind.endswith("_always") else None,
+            )
+            for one in messages.permission_options(params)
+        ],
     )
 
 
-async def permit(ask: Ask, prompt: Prompt, settings: AcpDelegateSettings, has_tools: bool) -> dict[str, Any]:
+async def permit(
+    ask: Ask, settings: AcpDelegateSettings, is_ours: bool, is_logged: bool, sink: Sink, key: str
+) -> dict[str, Any]:
+    """`is_logged` if an earlier gateway stored the decision, and died before it told the agent."""
     assert ask.tool_call
     # Nobody should have to permit being asked a question: a tool that we gave is already allowed.
-    ours = has_tools and ask.tool_call["id"] in prompt.calls_to_us
-    rule = "allow" if ours else settings.permission_for(ask.tool_call["kind"])
+    rule = "allow" if is_ours else settings.permission_for(ask.tool_call["kind"])
     # "Always" would reach past this tool kind, so only a blanket "allow" may fall back on it.
     allowing = ("allow_once", "allow_always") if settings.permissions == "allow" else ("allow_once",)
     if rule == "ask":
-        answer = await prompt.reporter.ask(ask)
+        answer = await sink.ask(ask, key)
     elif rule == "allow" and (option := ask.option_of_kind(*allowing)) is not None:
         answer = Answer("allow", option)
     else:
         answer = ask.denial
         why = "by this delegate's permissions" if rule == "deny" else "as the agent offered no way to allow it once"
-        prompt.reporter.warn("PERMISSION_DENIED", f"{ask.text!r:.200} was denied {why}")
-    prompt.denied |= answer.decision == "deny"
-    decided = {"tool_call": ask.tool_call["id"], "rule": rule, "decision": answer.decision, "option": answer.option}
-    prompt.reporter.emit(Kind.PERMISSION, decided)
+        if not is_logged:
+            sink.warn("PERMISSION_DENIED", f"{ask.text!r:.200} was denied {why}")
+    if not is_logged:
+        decided = {"tool_call": ask.tool_call["id"], "rule": rule, "decision": answer.decision, "option": answer.option}
+        sink.emit(Kind.PERMISSION, decided | ({"reach": reach} if (reach := ask.reach_of(answer)) else {}))
+        await sink.flush()  # so that nothing is allowed without a trace, even across a crash
     return messages.permission_outcome(answer.option)
 
 
-async def elicit(params: dict[str, Any], prompt: Prompt) -> dict[str, Any]:
+async def elicit(params: dict[str, Any], sink: Sink, key: str) -> dict[str, Any]:
     if not isinstance(schema := params.get("requestedSchema"), dict):
-        prompt.reporter.warn("QUESTION_DECLINED", "the agent asked for input in a way that is not a form")
+        sink.warn("QUESTION_DECLINED", "the agent asked for input in a way that is not a form")
         return {"action": "decline"}
-    answer = await prompt.reporter.ask(Ask(kind="input", text=str(params.get("message", "")), schema=schema))
-    prompt.denied |= answer.decision == "deny"
+    answer = await sink.ask(Ask(kind="input", text=str(params.get("message", "")), schema=schema), key)
     return {"action": "decline"} if answer.decision == "deny" else {"action": "accept", "content": answer.values}

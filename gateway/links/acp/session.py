@@ -1,78 +1,118 @@
 """One agent process with one ACP session, running one prompt at a time."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from gateway import __version__
-from gateway.agents.known import UNKNOWN_AGENT, AgentProfile
+from gateway.agents.agent import Agent, Cause, Diagnosis
 from gateway.background import Background, parse_aside
-from gateway.config.schema import APP, AcpDelegateSettings, Limits
-from gateway.links.acp import questions
+from gateway.config.schema import AcpDelegateSettings, Limits
+from gateway.links.acp import verdicts
 from gateway.links.acp.connection import AgentGone, Connection, Pending
-from gateway.links.acp.meter import Meter
-from gateway.links.acp.prompt import Prompt, cause_for_rest
+from gateway.links.acp.inbox import Inbox
+from gateway.links.acp.launch import Launch
+from gateway.links.acp.prompt import CANCEL_KEY, PROMPT_KEY, Ending, Label, Prompt
+from gateway.links.acp.setup import Setup
 from gateway.links.acp.states import LinkState
-from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
+from gateway.links.acp.updates import Updates
+from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, Outcome, Reporter
 from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
 from gateway.model.sessions import AgentFacts, Conversation
-from gateway.model.tasks import Task, scope_of
+from gateway.model.tasks import Handle, Task, scope_of
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import TEXT, Failure, Provenance, as_text
-from protocol.acp import jsonrpc, messages
-from protocol.jsontext import salvage
+from gateway.processes.attachment import Process
+from gateway.processes.spec import KeeperLimits
+from protocol.acp import jsonrpc
 
-_MAX_SETTLES = 10
 MODE_FIX = "set its `mode` or `agent`, or `mode_warning = false`"
+_MAX_SETTLES = 10
+_STORE_RETRY_SECS = 0.25
+_COMMAND = re.compile(r"/([\w:.-]+)(?:\s|$)")
 
 
 class AcpSession(Link):
     def __init__(
         self,
         settings: AcpDelegateSettings,
-        profile: AgentProfile,
+        launch: Launch,
         limits: Limits,
-        secrets: Sequence[str],
+        keeping: Callable[[], KeeperLimits],
         on_change: Callable[["AcpSession"], None],
     ) -> None:
-        """`on_change` hears when the session is released, and when its agent is gone."""
+        """`on_change` hears when the session is released, works or rests between tasks, and has ended."""
         super().__init__("", Conversation("", 0, ""), remembers=False)  # nobody's, until `assign`
         self.settings = settings
-        self.connection = Connection(settings.name, limits, self._on_call, self._on_end, self._on_unreadable, secrets)
-        self.profile = profile
-        self.cwd = Path()
+        self.launch = launch
         self.state = LinkState.SPARE
+        self.connection = Connection(settings.name, limits, self, launch.secrets)
         self._limits = limits
+        self._keeping = keeping
         self._on_change = on_change
-        self._initialized: dict[str, Any] = {}
-        self._agent = messages.AgentInfo()
-        self._model: str | None = None
-        self._mode: str | None = None
-        self._mode_option: str | None = None
-        self._meter = Meter("turn", Usage())
-        self._prompt: Prompt | None = None
-        self._last_prompt: Prompt | None = None
+        self._setup = Setup(settings.name, self.connection)
+        self._inbox = Inbox(self.connection, self._setup, limits, lambda: self.settings, self._on_afterwork)
+        self._inbox.follow(launch.agent())
+        self._cwd = Path()
         self._has_tools = False
-        self._commands: list[dict[str, Any]] = []
-        self._asking: dict[str, asyncio.Task[dict[str, Any]]] = {}  # by the id of the agent's request
+        self._doubt: str | None = None  # why it may not ask as it should
+        self._is_sound = True  # or it is replaced before the next task
+        self._left: tuple[Label, int] | None = None  # the turn that an earlier gateway left, and its cursor
+        self._prompt: Prompt | None = None  # until its outcome has been given
+        self._uncommitted_bytes = 0
         self._background = Background()
 
     @property
-    def facts(self) -> AgentFacts:
-        return AgentFacts(self.settings.name, self._model, self._commands)
+    def agent(self) -> Agent:
+        return self._inbox.agent
 
     @property
-    def is_initialized(self) -> bool:
-        return bool(self._initialized)
+    def facts(self) -> AgentFacts:
+        return AgentFacts(self.settings.name, self._setup.announced.model, self._setup.announced.commands or [])
+
+    @property
+    def is_greeted(self) -> bool:
+        return bool(self._setup.announced.greeting)
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.state is LinkState.WORKING
 
     @property
     def wanted_mode(self) -> str | None:
-        return self.profile.mode if self.settings.mode is None else self.settings.mode
+        return self.agent.mode if self.settings.mode is None else self.settings.mode
+
+    @property
+    def doubt(self) -> str | None:
+        """Why it may act without asking, if so."""
+        settings = self.settings
+        if self.agent.name is None and not settings.mode and settings.permissions != "allow" and settings.mode_warning:
+            return f"agent {settings.name} is not known and may act without asking; {MODE_FIX}"
+        return self._doubt and f"agent {settings.name} may be allowed too much, as {self._doubt}"
+
+    # Before a task.
+
+    def connect(self, process: Process, cwd: Path) -> None:
+        self.connection.connect(process)
+        self._cwd = cwd
+
+    def configure(self, settings: AcpDelegateSettings) -> None:
+        self.settings = settings
+
+    async def greet(self) -> str:
+        """Returns the name that the agent gives itself."""
+        await self._setup.greet(self.agent)
+        return self._setup.announced.info.name
+
+    def recognise(self, launch: Launch) -> None:
+        if launch.agent is not self.launch.agent:
+            self.launch = launch
+            self._inbox.follow(launch.agent())
 
     def assign(self, task: Task, remembers: bool) -> None:
         """It is the task's until `release`, and its conversation's for good."""
@@ -82,239 +122,284 @@ class AcpSession(Link):
         self.caller, self.remembers = task.caller, remembers
         self.conversation = replace(self.conversation, scope=scope_of(task), frame=frame)
 
-    async def start(self, command: Sequence[str], environment: dict[str, str], cwd: Path, lease: int) -> None:
-        self.cwd = cwd
-        await self.connection.process.start(command, environment, cwd, lease)
-
-    async def initialize(self) -> str:
-        """Returns the name that the agent gives itself."""
-        self._initialized = await self.connection.request("initialize", messages.initialize(APP, __version__))
-        if (version := self._initialized.get("protocolVersion")) != messages.PROTOCOL_VERSION:
-            problem = f"agent {self.settings.name} speaks ACP version {version!s:.20}, and the gateway version 1"
-            raise NotSent(failure(Code.AGENT_FAILED, problem))
-        self._agent = salvage(messages.AgentInfo, self._initialized.get("agentInfo"))
-        return self._agent.name
-
     async def open(self, tool_servers: list[dict[str, Any]], stored: Conversation | None) -> None:
-        if self.conversation.upstream_id and not (tool_servers or stored):  # a spare has opened just such a session
-            return await self.ensure_mode()
-        self.blank, self._has_tools = False, bool(tool_servers)
-        worksite = {"cwd": str(self.cwd), "mcpServers": tool_servers}
-        opened = await self._reopen(stored, worksite) if stored else None
-        if opened is None:
-            self.blank = True
-            self._start_conversation("", Usage())
-            opened = await self.connection.request("session/new", worksite)
-            if not isinstance(session_id := opened.get("sessionId"), str):
-                raise NotSent(failure(Code.AGENT_FAILED, f"agent {self.settings.name} opened a session with no id"))
-            self._start_conversation(session_id, Usage())
-        self._model = messages.current_model(opened) or self._model
-        self._mode = None  # agents forget it on load, whatever they report
-        if not opened.get("modes"):
-            self._mode_option = messages.config_option(opened, "mode").get("id")
-        return await self.ensure_mode()
+        if not self.conversation.upstream_id or tool_servers or stored:  # or a spare has opened just such a session
+            self.blank, self._has_tools = False, bool(tool_servers)
+            params: dict[str, Any] = {"cwd": str(self._cwd), "mcpServers": tool_servers}
+            params |= {"_meta": self.agent.session_meta} if self.agent.session_meta else {}
+            lost, auth_method = None, self.launch.auth_method
+            if stored:
+                self._begin_session(stored.upstream_id, stored.totals)
+                lost = await self._setup.reopen(stored.upstream_id, params, auth_method)
+            if lost or not stored:
+                self.start_blank(lost)
+                self._begin_session("", Usage())
+                self._begin_session(await self._setup.new_session(params, auth_method), Usage())
+            self._doubt = self.agent.doubt
+        await self.ensure_mode()
 
     async def ensure_mode(self) -> None:
-        mode = self.wanted_mode
-        if not mode or mode == self._mode:
-            return
-        try:
-            if self._mode_option:
-                await self._request("session/set_config_option", configId=self._mode_option, value=mode)
-            else:
-                await self._request("session/set_mode", modeId=mode)
-        except jsonrpc.RpcError as error:
-            problem = f"agent {self.settings.name} could not be put in mode {mode!r}, so it might act without asking"
-            raise NotSent(failure(Code.AGENT_MODE_FAILED, f"{problem}: {error}; check its `mode`")) from None
-        self._mode = mode
+        await self._setup.ensure_mode(self.conversation.upstream_id, self.wanted_mode)
+
+    def take_over(self, label: Label, cursor: int) -> None:
+        """Become the link that an earlier gateway had. `send` then follows its turn."""
+        self._left = label, cursor
+        self.conversation, self.blank, self.lost = label.conversation, label.blank, label.lost
+        self._has_tools, self._doubt = label.has_tools, label.doubt
+        self.forgotten = PROMPT_KEY not in self.connection.process.keys  # the label then says nothing of the session
+        self._is_sound = label.fingerprint == self.launch.fingerprint and not self.forgotten
+        self._setup.restore(label.announced)
+        self._begin_session(label.conversation.upstream_id, label.conversation.totals)
+
+    # A task.
+
+    def reserve(self, attempt: str) -> Handle | None:
+        if not (limits := self._keeping()).detached_secs:
+            return None
+        self.connection.process.hold(Label(attempt=attempt).encode(), limits)
+        return Handle(self.connection.process.id.encode(), limits.detached_secs)
 
     async def send(self, job: Job) -> Outcome:
-        text = await parse_aside(len(job.task.input), lambda: as_text(job.task.input))
-        if self.connection.ended:
-            raise LinkChanged(self.connection.ended)
-        self._warn_if_unguarded(job)
-        blocks = [{"type": "text", "text": part} for part in ([job.briefing, text] if job.briefing else [text])]
-        traced = {"_meta": {"traceparent": job.traceparent}} if job.traceparent else {}
-        response = self._request("session/prompt", prompt=blocks, **traced)
-        self._prompt = prompt = Prompt(job.reporter, self.profile, response)
-        self._become(LinkState.PROMPTING)
+        prompt = self._rejoin(job.reporter) if self._left else await self._write_prompt(job)
         stall_secs = self._limits.stall_secs
-        while not response.done():
-            left = stall_secs if prompt.may_be_silent else stall_secs - prompt.silent_secs
-            if left <= 0:
-                silence = f"agent {self.settings.name} was silent for {stall_secs:g} s (limits.stall_secs)"
-                outcome = await self.abort(job, failure(Code.STALLED, silence))
-                self.retire()
-                return outcome
-            await asyncio.wait([response], timeout=left)
+        while not prompt.response.done():
+            if self.agent.gave_up or not await prompt.wait(stall_secs):
+                return await self._give_up(job, verdicts.stall_of(self.settings.name, stall_secs))
         await self._settle(prompt)
         return self._outcome(job, prompt)
 
     async def abort(self, job: Job, reason: Failure) -> Outcome:
         if (prompt := self._prompt) is None:
             return Outcome(error=reason, stopped=True)
-        if (response := prompt.response).done():
+        if prompt.response.done() and not prompt.stopped_for:
             return self._outcome(job, prompt)
+        prompt.stop_for(reason)
         if self.state is LinkState.PROMPTING:
             self._become(LinkState.CANCELLING)
-            self.connection.write(jsonrpc.notification("session/cancel", {"sessionId": self.conversation.upstream_id}))
-            self._background.cancel()
-        await asyncio.wait([response], timeout=self._limits.cancel_secs)
-        if not response.done():
+            cancel = jsonrpc.notification("session/cancel", {"sessionId": self.conversation.upstream_id})
+            self.connection.write(cancel, CANCEL_KEY)
+            self._inbox.requests.cancel_all()
+        await asyncio.wait([prompt.response], timeout=self._limits.cancel_secs)
+        if not prompt.response.done():
             self.retire()
+            prompt.stop_for(replace(reason, message=f"{reason.message}; the agent ignored the cancel and was killed"))
+        if self.state.has_ended:
             await self.connection.process.stop()
-            reason = replace(reason, message=f"{reason.message}; the agent ignored the cancel and was killed")
-        return replace(self._outcome(job, prompt, reason), stopped=True)
+        return replace(self._outcome(job, prompt), stopped=True)
+
+    def detach(self) -> None:
+        if not self.state.has_ended:
+            self.connection.process.detach()
+            self._become(LinkState.DETACHED)
+            self.connection.end(Code.INTERRUPTED, "was left with its keeper")
 
     def release(self) -> None:
-        if self.state is not LinkState.LENT:  # in mid-turn, so what it says next would belong to no task
-            self.retire()
         self._background.cancel()
-        self._become(LinkState.IDLE)
+        self.connection.process.release()
+        if self.state is not LinkState.LENT or not self._is_sound:  # in mid-turn, what it says next would be nobody's
+            self.retire()
         self.take_back()
-        self._on_change(self)
+        self._rest()
 
-    def retire(self) -> None:
+    def retire(self, why: str = "the gateway stopped it") -> None:
+        if self.state is LinkState.WORKING and (afterwork := self._inbox.last_afterwork):
+            afterwork.warn("BACKGROUND_STOPPED", f"agent {self.settings.name} was still at work when {why}")
         self._become(LinkState.RETIRED)
         self.connection.end(Code.INTERRUPTED, "was stopped")
 
-    def configure(self, settings: AcpDelegateSettings) -> None:
-        self.settings = settings
+    def failure_of(self, error: jsonrpc.RpcError | None, diagnosis: Diagnosis) -> Failure:
+        said = self.connection.redact(str(error) if error else diagnosis.said or "it gave no reason")
+        return verdicts.failure_of(self.settings.name, diagnosis, said, self.launch.login_advice)
 
-    def recognise(self, profile: AgentProfile) -> None:
-        self.profile = profile
+    # What its connection tells it.
+
+    def on_message(self, number: int, message: jsonrpc.Call | jsonrpc.Noise | None, size: int) -> None:
+        if (
+            isinstance(message, jsonrpc.Noise)
+            and not self.is_greeted
+            and (found := self.agent.read_noise(message.line))
+        ):
+            self.connection.end(Code.AGENT_AUTH_REQUIRED, f"needs a login: {found.said}; {self.launch.login_advice}")
+        elif message:
+            self._inbox.take(number, message, size)
+        if (prompt := self._prompt) is None or prompt.ending:
+            return
+        prompt.reporter.reached(number)
+        if message is None and prompt.response.done() and not self._settle_secs:
+            self._close(prompt)  # now, as the next line may be in hand already
+        self._uncommitted_bytes += size
+        if self._uncommitted_bytes > self._limits.output_bytes // 4:
+            self._uncommitted_bytes = 0
+            self._background.start(self._free_lines(prompt.reporter, number))
+
+    def on_end(self) -> None:
+        self._become(LinkState.GONE)
+        self._inbox.requests.cancel_all()
+        self._on_change(self)
 
     def _become(self, state: LinkState) -> None:
         self.state = self.state.to(state)
 
-    def _on_end(self) -> None:
-        self._become(LinkState.GONE)
-        self._on_change(self)
-
-    def _request(self, method: str, **params: object) -> Pending:
-        return self.connection.request(method, {"sessionId": self.conversation.upstream_id, **params})
-
-    def _start_conversation(self, upstream_id: str, totals: Usage) -> None:
+    def _begin_session(self, upstream_id: str, totals: Usage) -> None:
         self.conversation = replace(self.conversation, upstream_id=upstream_id, totals=totals)
-        self._meter = Meter(self.settings.token_reports or self.profile.token_reports, totals)
+        self._inbox.begin_session(upstream_id, totals, self._has_tools)
 
-    async def _reopen(self, stored: Conversation, worksite: dict[str, Any]) -> dict[str, Any] | None:
-        self._start_conversation(stored.upstream_id, stored.totals)
-        lost = "it can neither resume nor load a session"
-        for method in messages.reopen_methods(self._initialized):
-            try:
-                return await self._request(method, **worksite)
-            except jsonrpc.RpcError as error:
-                if error.code == messages.AUTH_REQUIRED:
-                    raise
-                lost = self.connection.redact(f"{method} failed: {error}")
-        self.lost = lost
-        return None
+    async def _write_prompt(self, job: Job) -> Prompt:
+        text = await parse_aside(len(job.task.input), lambda: as_text(job.task.input))
+        named = _COMMAND.match(text)
+        is_command = bool(named and (named[1] in self.agent.hidden_commands or await self._setup.offers(named[1])))
+        if self.connection.ended:
+            raise LinkChanged(self.connection.ended)
+        if doubt := self.doubt:
+            job.reporter.warn("UNKNOWN_AGENT", doubt)
+        parts = [job.briefing, text] if job.briefing else [text]
+        if is_command and job.briefing:  # agents differ on which block they take a command from
+            parts = [text]
+            job.reporter.warn("CONTEXT_INCOMPLETE", "a command goes alone, so the session's context follows later")
+        elif parts[0].lstrip().startswith("/") and self.agent.swallows_unknown_commands and not is_command:
+            parts.insert(0, "The task:\n")
+        label = Label(
+            attempt=job.upstream_task,
+            request=self.connection.next_id,
+            conversation=self.conversation,
+            blank=self.blank,
+            lost=self.lost,
+            heard=None if is_command and job.briefing else job.heard,
+            is_command=is_command,
+            agent=self.agent.name,
+            announced=self._setup.announced,
+            has_tools=self._has_tools,
+            doubt=self._doubt,
+            fingerprint=self.launch.fingerprint,
+        )
+        if (limits := self._keeping()).detached_secs:
+            self.connection.process.hold(label.encode(), limits)
+        params: dict[str, Any] = {
+            "sessionId": self.conversation.upstream_id,
+            "prompt": [{"type": "text", "text": one} for one in parts],
+        }
+        params |= {"_meta": {"traceparent": job.traceparent}} if job.traceparent else {}
+        return self._begin_turn(label, job.reporter, self.connection.request("session/prompt", params, PROMPT_KEY))
 
-    def _warn_if_unguarded(self, job: Job) -> None:
-        settings = self.settings
-        unguarded = self.profile is UNKNOWN_AGENT and not settings.mode and settings.permissions != "allow"
-        if unguarded and settings.mode_warning:
-            problem = f"agent {settings.name} is not known and may act without asking"
-            job.reporter.warn("UNKNOWN_AGENT", f"{problem}; {MODE_FIX}")
+    def _rejoin(self, reporter: Reporter) -> Prompt:
+        assert self._left
+        (label, cursor), self._left, process = self._left, None, self.connection.process
+        if self.forgotten:
+            raise LinkChanged(failure(Code.UNAVAILABLE, "the gateway stopped before it had sent the prompt"))
+        prompt = self._begin_turn(label, reporter, self.connection.expect(label.request), cursor, process.keys)
+        process.committed(cursor)
+        process.replay()
+        return prompt
+
+    def _begin_turn(
+        self, label: Label, reporter: Reporter, response: Pending, cursor: int = 0, keys: frozenset[str] = frozenset()
+    ) -> Prompt:
+        self._prompt = prompt = Prompt(label, reporter, Updates(reporter, self.agent), response, cursor, keys)
+        self._inbox.begin_turn(prompt)
+        self._uncommitted_bytes = 0
+        self._become(LinkState.PROMPTING)
+        return prompt
+
+    async def _free_lines(self, reporter: Reporter, number: int) -> None:
+        """A keeper stops reading at its bound, unless it may drop lines whose events are stored."""
+        while not await reporter.flush():  # noqa: ASYNC110
+            await asyncio.sleep(_STORE_RETRY_SECS)
+        self.connection.process.committed(number)
+
+    async def _give_up(self, job: Job, stall: Failure) -> Outcome:
+        """It is silent, or has said that it will wait for a long time."""
+        retrying, self._is_sound = self.agent.retrying, False
+        if not (retrying and retrying.cause in (Cause.LIMIT, Cause.LOGIN)):
+            return await self.abort(job, stall)
+        said = retrying.said or "its model calls are refused, and it waits to try again"
+        outcome = await self.abort(job, error := self.failure_of(None, replace(retrying, said=said)))
+        raise MaybeSent(error, outcome.usage, outcome.meta, verdicts.secs_to_reset(retrying))
+
+    @property
+    def _settle_secs(self) -> float:
+        return self.agent.settle_secs if self.settings.settle_secs is None else self.settings.settle_secs
 
     async def _settle(self, prompt: Prompt) -> None:
         """Some agents write their last chunk just after their response."""
-        settle_secs = self.profile.settle_secs if self.settings.settle_secs is None else self.settings.settle_secs
-        for _ in range(_MAX_SETTLES if settle_secs else 0):
-            size = prompt.size
+        for _ in range(0 if prompt.ending else _MAX_SETTLES):
+            size = prompt.updates.size
             if not self.connection.ended:
-                await asyncio.sleep(settle_secs)
-            if prompt.size == size:
+                await asyncio.sleep(self._settle_secs)
+            if prompt.updates.size == size:
                 break
 
-    def _outcome(self, job: Job, prompt: Prompt, reason: Failure | None = None) -> Outcome:
-        self._last_prompt, self._prompt, pending = prompt, None, prompt.response
+    def _close(self, prompt: Prompt) -> Ending:
+        if prompt.ending:
+            return prompt.ending
+        fault, updates, meter = prompt.response.exception(), prompt.updates, self._inbox.meter
+        response = {} if fault else prompt.response.result()
+        updates.at_line(0, False)
+        updates.keep_meta(response)
+        if response.get("_meta"):
+            updates.emit(Kind.AGENT_UPDATE, {"stopReason": response.get("stopReason"), "_meta": response["_meta"]})
+        error = fault if isinstance(fault, jsonrpc.RpcError) else None
+        diagnosis = None if isinstance(fault, AgentGone) else self.agent.diagnose(error)
+        prompt.close(ending := Ending(meter.end_turn(self.agent.tokens(response)), diagnosis, updates.meta))
+        self.conversation = replace(self.conversation, totals=meter.totals)
+        self._inbox.end_turn(prompt, has_ended_well=not (fault or diagnosis or prompt.stopped_for))
+        return ending
+
+    def _outcome(self, job: Job, prompt: Prompt) -> Outcome:
+        ending, fault, error = self._close(prompt), prompt.response.exception(), prompt.stopped_for
+        self._prompt = None
         self._become(LinkState.LENT)
-        self._background.cancel()
-        if (fault := pending.exception()) is None:
-            self.took(job)
-        response = {} if fault else pending.result()
-        usage = self._meter.end_turn(response)
-        self.conversation = replace(self.conversation, totals=self._meter.totals)
-        if isinstance(fault, AgentGone) and not reason:
-            raise MaybeSent(fault.error, usage)
-        if isinstance(fault, jsonrpc.RpcError) and not reason:
-            reason = self.connection.failure_of(fault)
-        if self._meter.reports == "last_call" and prompt.reporter.turn.tool_calls:
-            prompt.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
+        if fault is None and prompt.label.heard is not None:
+            self.took(prompt.label.heard)
+        if isinstance(fault, AgentGone) and not error:
+            raise MaybeSent(fault.error, ending.usage)
+        response = {} if fault else prompt.response.result()
+        if self._inbox.meter.reports == "last_call" and job.reporter.turn.tool_calls:
+            job.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
+        if ending.diagnosis and not error:
+            error = self._failed(job, fault if isinstance(fault, jsonrpc.RpcError) else None, ending.diagnosis, ending)
         stop_reason = response.get("stopReason")
-        error = reason or prompt.judge(response)
-        if error and (cause := cause_for_rest(error, prompt.meta)):
-            raise MaybeSent(replace(error, code=cause.value, category=cause.category), usage, prompt.meta)
-        provenance = Provenance(
+        return Outcome(
+            error=error or verdicts.judge(response, job.reporter, prompt.label.is_command),
+            provenance=self._provenance(ending.usage),
+            usage=ending.usage,
+            stop_reason=stop_reason if isinstance(stop_reason, str) else None,
+            meta=ending.meta,
+        )
+
+    def _failed(self, job: Job, error: jsonrpc.RpcError | None, diagnosis: Diagnosis, ending: Ending) -> Failure:
+        """Raises if the failure is not the task's own, and so may be worth another attempt or a rest."""
+        if diagnosis.phrase:
+            # Some agents say their error as text too, so that much of the answer is no quote.
+            answer = job.reporter.turn.text.rstrip().removesuffix(error.words.strip() if error else "")
+            diagnosis = verdicts.trusted(diagnosis, as_text(job.task.input), answer)
+        failed, cause = self.failure_of(error, diagnosis), diagnosis.cause
+        # A new process also reads a login that has been renewed.
+        self._is_sound &= error is None or cause in (Cause.LIMIT, Cause.CONTEXT_FULL)
+        if cause is Cause.ENGINE_WAS_DEAD and job.reporter.turn.is_empty:
+            raise LinkChanged(failed)
+        if cause in (Cause.OTHER, Cause.CONTEXT_FULL):
+            return failed
+        raise MaybeSent(failed, ending.usage, ending.meta, verdicts.secs_to_reset(diagnosis))
+
+    def _provenance(self, usage: Usage | None) -> Provenance:
+        announced = self._setup.announced
+        return Provenance(
             produced_by=f"acp:{self.settings.name}",
-            model_version=self._model or f"{self._agent.name} {self._agent.version}".strip() or "unknown",
+            model_version=announced.model or f"{announced.info.name} {announced.info.version}".strip() or "unknown",
             payload_mode_used=TEXT,
             timestamp=clock.now().isoformat(),
             tokens_used=usage.total_tokens if usage else None,
             cost_usd=usage.cost_usd if usage else None,
             verification_status="unverified",
         )
-        return Outcome(
-            error=error,
-            provenance=provenance,
-            usage=usage,
-            stop_reason=stop_reason if isinstance(stop_reason, str) else None,
-            meta=prompt.meta,
-        )
 
-    def _on_call(self, call: jsonrpc.Call) -> None:
-        if prompt := self._prompt:
-            prompt.heard()
-            prompt.size += call.size
-            if prompt.size > (limit := self._limits.output_bytes):
-                return self.connection.end(Code.TOO_LARGE, f"wrote more than {limit} bytes (limits.output_bytes)")
-        if call.method == "session/update" and isinstance(update := call.params.get("update"), dict):
-            if self.conversation.upstream_id in ("", call.params.get("sessionId")):  # not a sub-agent's
-                self._on_update(update)
-        elif call.method == "$/cancel_request":
-            if asking := self._asking.get(str(call.params.get("requestId"))):
-                asking.cancel()
-        elif call.id is not None:
-            self._on_request(call, prompt)
-        return None
+    def _on_afterwork(self, afterwork: Afterwork | None, used: Usage | None) -> None:
+        if afterwork and used:
+            self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)
+            afterwork.spend(used, self._provenance(used), self.to_store(briefed=True))
+        if self.state in (LinkState.IDLE, LinkState.WORKING):
+            self._rest()
 
-    def _on_request(self, call: jsonrpc.Call, prompt: Prompt | None) -> None:
-        if call.method not in questions.CANCELLED:
-            return self.connection.write(jsonrpc.method_not_found(call))
-        cancelled = questions.CANCELLED[call.method]
-        if prompt is None or self.state is not LinkState.PROMPTING:
-            return self.connection.write(jsonrpc.result(call, cancelled))
-
-        def reply(asking: asyncio.Task[dict[str, Any]]) -> None:
-            self._asking.pop(str(call.id), None)
-            answered = not asking.cancelled() and not asking.exception()
-            self.connection.write(jsonrpc.result(call, asking.result() if answered else cancelled))
-
-        self._asking[str(call.id)] = asking = self._background.start(
-            questions.permit(questions.read_permission(call.params, prompt), prompt, self.settings, self._has_tools)
-            if call.method == questions.PERMISSION
-            else questions.elicit(call.params, prompt)
-        )
-        return asking.add_done_callback(reply)
-
-    def _on_unreadable(self) -> None:
-        if self._prompt:
-            self._prompt.reporter.warn("MESSAGE_UNREADABLE", "a message of the agent could not be read, and is missing")
-
-    def _on_update(self, update: dict[str, Any]) -> None:
-        prompt, last = self._prompt, self._last_prompt
-        self._model = messages.current_model(update) or self._model
-        self._mode = update.get("currentModeId") or messages.config_option(update, "mode").get(
-            "currentValue", self._mode
-        )
-        if update.get("sessionUpdate") == "available_commands_update":
-            self._commands = messages.objects(update.get("availableCommands"))
-        self._meter.note(update, replayed=not (prompt or last))
-        if prompt and (prompt.owns(update) or not (last and last.owns(update))):
-            prompt.take(update)
-            if (used := self._meter.so_far) and used != prompt.reporter.turn.usage:
-                prompt.reporter.emit(Kind.USAGE, asdict(used))
-        elif last:
-            last.reporter.emit_late(update)
+    def _rest(self) -> None:
+        self._become(LinkState.WORKING if self._inbox.is_at_work else LinkState.IDLE)
+        self._on_change(self)

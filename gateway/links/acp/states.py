@@ -11,6 +11,8 @@ class LinkState(Enum):
     PROMPTING = auto()
     CANCELLING = auto()  # the agent has been told to stop, and has yet to answer the prompt
     IDLE = auto()  # between the tasks of its conversation
+    WORKING = auto()  # likewise, but a job of its own is running, or waits for an answer
+    DETACHED = auto()  # left in mid-turn with its keeper, for the next gateway
     RETIRED = auto()  # the gateway ended it
     GONE = auto()  # it exited, or broke a limit
 
@@ -29,8 +31,9 @@ class LinkState(Enum):
 
 _NEXT = {
     LinkState.SPARE: {LinkState.LENT},
-    LinkState.LENT: {LinkState.PROMPTING, LinkState.IDLE},
+    LinkState.LENT: {LinkState.PROMPTING, LinkState.IDLE, LinkState.WORKING},
     LinkState.PROMPTING: {LinkState.CANCELLING, LinkState.LENT},
     LinkState.CANCELLING: {LinkState.LENT},
-    LinkState.IDLE: {LinkState.LENT},
+    LinkState.IDLE: {LinkState.LENT, LinkState.IDLE, LinkState.WORKING},
+    LinkState.WORKING: {LinkState.LENT, LinkState.IDLE, LinkState.WORKING},
 }

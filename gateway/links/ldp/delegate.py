@@ -16,7 +16,7 @@ from gateway.links.ldp.transport import HttpFault, Transport
 from gateway.links.link import DOUBT_SECS, Delegate, Link, MaybeSent, NotSent, Recall, Worksite
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
-from gateway.model.tasks import Attempt, Task, scope_of
+from gateway.model.tasks import Attempt, Handle, Task, scope_of
 from protocol import jsontext, ldp
 from protocol.ids import new_id
 from protocol.ldp import extension, handshake
@@ -69,8 +69,8 @@ class LdpDelegate(Delegate):
             await self._handshakes.run(scope_of(task), lambda: self._establish(task, recall))
         return link
 
-    async def rejoin(self, task: Task, attempt: Attempt, handle: bytes | None) -> Link:
-        session = handle.decode() if handle is not None else attempt.upstream_session or ""  # format 1 has no handle
+    async def rejoin(self, task: Task, attempt: Attempt, handle: Handle | None, cursor: int) -> Link:
+        session = handle.data.decode() if handle else attempt.upstream_session or ""  # format 1 has no handle
         upstream = Conversation(scope_of(task), task.frame, session)
         return RejoinedSession(task.caller, upstream, False, self._peer, lambda _: None)
 

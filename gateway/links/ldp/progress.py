@@ -20,7 +20,9 @@ from protocol.ldp import extension
 # The kinds that are taken over from another gateway's log, with the member that each must have.
 _RELAYED: dict[str, tuple[str, type]] = {
     Kind.TEXT: ("text", str),
+    Kind.TEXT_RETRACTED: ("text", str),
     Kind.THOUGHT: ("text", str),
+    Kind.SUBAGENT_TEXT: ("text", str),
     Kind.PLAN: ("entries", list),
     Kind.TOOL_CALL: ("id", str),
     Kind.TOOL_CALL_UPDATE: ("id", str),
@@ -67,8 +69,10 @@ class Progress:
     def _take(self, kind: str, data: dict[str, Any]) -> None:
         if kind == Kind.QUESTION_OPENED and (id := str(data.get("id"))) not in self._asking:
             self._asking[id] = self._background.start(self._ask(id, data))
-        elif kind == Kind.QUESTION_CLOSED and (asking := self._asking.get(str(data.get("id")))):
-            asking.cancel()
+        elif kind == Kind.QUESTION_CLOSED:
+            if asking := self._asking.get(id := str(data.get("id"))):
+                asking.cancel()
+            self._reporter.withdraw(id)  # one from before a restart of ours has no asker
         elif self._bytes_left <= 0:
             pass
         elif kind == Kind.USAGE:
@@ -92,7 +96,7 @@ class Progress:
             ask = msgspec.convert(question, Ask)
         except msgspec.ValidationError:
             return self._reporter.warn("MESSAGE_UNREADABLE", "the delegate asked a question that could not be read")
-        answer = await self._reporter.ask(ask)
+        answer = await self._reporter.ask(ask, id)
         if answer.option is not None:
             return await self._forward(id, Answer(option=answer.option))
         return await self._forward(id, Answer("deny") if answer.decision == "deny" else Answer(values=answer.values))

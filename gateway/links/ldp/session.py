@@ -18,7 +18,7 @@ from gateway.model.codes import NEVER_STARTED, Code, failure
 from gateway.model.history import with_context
 from gateway.model.questions import Answer
 from gateway.model.sessions import Conversation
-from gateway.model.tasks import Task
+from gateway.model.tasks import Handle, Task
 from gateway.model.usage import Usage
 from protocol import jsontext, ldp
 from protocol.ldp import extension
@@ -102,7 +102,7 @@ class LdpSession(Link):
         except NotSent as refusal:
             raise self._mend(refusal, job) from None
         if isinstance(reply, ldp.TaskUpdate):
-            await job.reporter.acknowledge(self.conversation.upstream_id.encode())
+            await job.reporter.acknowledge(Handle(self.conversation.upstream_id.encode()))
             if not is_gateway:
                 progress.note(reply, polled=True)
             return await self._follow(job, progress)
@@ -123,7 +123,7 @@ class LdpSession(Link):
                     if not isinstance(reply, ldp.TaskUpdate):
                         return self._outcome(reply, job)
                     if not acknowledged:
-                        await job.reporter.acknowledge(self.conversation.upstream_id.encode())
+                        await job.reporter.acknowledge(Handle(self.conversation.upstream_id.encode()))
                         acknowledged = True
                     progress.note(reply, polled=False)
         except HttpRefusal as refusal:
@@ -144,7 +144,7 @@ class LdpSession(Link):
             and (error := ldp.read_error(first.error)).code in self._transport.never_started
         ):
             raise NotSent(error, 0)
-        self.took(job)
+        self.took(job.heard)
 
     async def _follow(self, job: Job, progress: Progress) -> Outcome:
         """Poll. Another gateway holds each poll until it has new events, and sends them with its answer."""

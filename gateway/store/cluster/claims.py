@@ -20,6 +20,9 @@ _ITS_NODE = """coalesce(
 _LANE_IS_FREE = """NOT EXISTS (
     SELECT 1 FROM tasks AS held WHERE held.lane = tasks.lane AND held.holder > '' AND held.holder != ?)"""
 
+# The turns that keepers hold for this node, and those whose node has been away for too long.
+_KEPT = "FROM tasks WHERE holder = kept_by AND (holder = ? OR due_at <= clock())"
+
 
 class Claimant(NamedTuple):
     node: str
@@ -43,13 +46,20 @@ async def adopt_all(sql: Sql, holder: str) -> list[Claim]:
 
 
 async def any_for(sql: Sql, claimant: Claimant) -> bool:
-    return bool(await sql.rows("SELECT 1 FROM tasks WHERE holder = '' LIMIT 1") and await _open_to(sql, claimant, "1"))
+    return bool(await sql.rows(f"SELECT 1 {_KEPT} LIMIT 1", writes.stand_in_for(claimant.node))) or bool(
+        await sql.rows("SELECT 1 FROM tasks WHERE holder = '' LIMIT 1") and await _open_to(sql, claimant, "1")
+    )
 
 
 async def take(sql: Sql, claimant: Claimant) -> list[Claim]:
     """Claim unheld tasks, oldest first. The claimant becomes the home of the conversations that it can run."""
     await sql.lock(WORK)
-    rows = await _open_to(sql, claimant, f"{BATCH} FOR UPDATE SKIP LOCKED")
+    kept = await sql.rows(
+        f"SELECT number, scope, delegate, record, stop, delegate IN ({placeholders(claimant.delegates)}) "
+        f"{_KEPT} FOR UPDATE SKIP LOCKED",
+        *(*claimant.delegates, writes.stand_in_for(claimant.node)),
+    )
+    rows = [*kept, *await _open_to(sql, claimant, f"{BATCH} FOR UPDATE SKIP LOCKED")]
     await sql.change_many(
         """UPDATE tasks SET holder = taken.column2 FROM (VALUES (CAST(? AS BIGINT), ?)) AS taken
            WHERE number = taken.column1""",

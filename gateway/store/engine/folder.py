@@ -26,7 +26,7 @@ class StateFolder:
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600) if lock is None else lock
-            # Every keeper and git inherits this, so it stays locked until the last of them has ended.
+            # Every git inherits this, so it stays locked until the last of them has ended.
             self.lease = os.open(path / "children.lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise SetupError(f"cannot use the state folder {path}: {error.strerror}; set gateway.state_dir") from None

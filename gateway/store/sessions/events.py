@@ -11,6 +11,7 @@ from gateway.store.engine.database import Row, Sql, fit_page, placeholders
 from protocol import jsontext
 
 _ASKED = 100
+_SERVED_TASK = "CASE WHEN kind != 'background' THEN task END"  # as `task_ended` is always a task's last event
 _STRETCH_BYTES = 256 * 1024  # what one slow reader may hold, besides one large event
 
 
@@ -61,7 +62,7 @@ async def after(sql: Sql, session: str, seq: int, limit: int) -> Stretch:
     select = "FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
     sizes = await sql.rows(f"SELECT length(data) {select}", session, seq, limit)
     fitting, _ = fit_page(sizes, limit, _STRETCH_BYTES)
-    rows = await sql.rows(f"SELECT seq, kind, task, at, data {select}", session, seq, len(fitting))
+    rows = await sql.rows(f"SELECT seq, kind, {_SERVED_TASK}, at, data {select}", session, seq, len(fitting))
     events = [Event(n, kind, task, datetime.fromtimestamp(at, UTC), Raw(data)) for n, kind, task, at, data in rows]
     reached = events[-1].seq if events else max(seq, head) if limit else seq  # retention may have removed the oldest
     return Stretch(events, reached, head, bool(closed) and reached >= head)

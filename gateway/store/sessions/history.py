@@ -1,8 +1,9 @@
 """Reading a session back: for a delegate that needs its context, and for people."""
 
 from datetime import UTC, datetime
+from functools import partial
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gateway.model.api import Page
 from gateway.model.history import History, Message, newest_within, output_text, said_in, size_of
@@ -12,7 +13,7 @@ from gateway.model.tasks import Task
 from gateway.model.vocabulary import as_text
 from gateway.store.engine.database import PAGE_BYTES, Sql
 from gateway.store.sessions import events, sessions
-from gateway.store.tasks import tasks
+from gateway.store.tasks import background, tasks
 
 _END = 2**62
 
@@ -147,21 +148,28 @@ async def _seed_messages(sql: Sql, session: SessionRecord, number: int, seq: int
 
 
 async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list[Message]:
-    task, turn = await tasks.find(sql, session.caller, task_id), await events.turn_of(sql, session.id, task_id)
+    task = await tasks.find(sql, session.caller, task_id)
     assert task
-    asked = Message(role="user", text=as_text(task.input), frame=task.frame, at=task.created_at, task=task.id)
-    answered = Message(
-        role="assistant",
-        text=turn.text if task.result is None else output_text(task.result),
-        frame=task.frame,
-        at=task.ended_at or task.started_at or task.created_at,
-        task=task.id,
-        delegate=task.delegate,
-        state=task.state,
-        error=task.error and replace(task.error, partial_output=None),
-        thoughts=turn.thoughts,
-        tool_calls=list(turn.tool_calls.values()),
-        plan=turn.plan,
-        warnings=turn.warnings,
-    )
-    return [asked, answered]
+    text, warnings = output_text(task.result), list(task.warnings)
+    if (digest := await tasks.digest_of(sql, task)) is None:
+        turn = await events.turn_of(sql, session.id, task_id)
+        digest, text, warnings = turn.digest, turn.text if task.result is None else text, turn.warnings
+    about = partial(Message, frame=task.frame, task=task.id)
+    said = [
+        about(role="user", text=as_text(task.input), at=task.created_at),
+        about(
+            role="assistant",
+            text=text,
+            at=task.ended_at or task.started_at or task.created_at,
+            delegate=task.delegate,
+            state=task.state,
+            error=task.error and replace(task.error, partial_output=None),
+            warnings=warnings,
+            **asdict(digest),
+        ),
+    ]
+    if later := await background.turn_after(sql, task):
+        turn, at = later[0], datetime.fromtimestamp(later[1], UTC)
+        more = {"delegate": task.delegate, "warnings": turn.warnings, **asdict(turn.digest)}
+        said.append(about(role="background", text=turn.text, at=at, **more))
+    return said

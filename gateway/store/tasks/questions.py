@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gateway.model import clock
 from gateway.model.api import Page
 from gateway.model.events import Kind, event
-from gateway.model.questions import Answer, Question
+from gateway.model.questions import REACH_IN_WORDS, Answer, Question
 from gateway.model.reports import AuditEntry
 from gateway.model.states import QuestionState, check_move
 from gateway.store.accounting import audit
@@ -17,10 +17,11 @@ from protocol import jsontext
 _RECORD = Decoder(Question)
 
 
-async def insert(sql: Sql, question: Question) -> None:
+async def insert(sql: Sql, question: Question, holder: str | None = None) -> None:
+    """`holder` is given for one that is asked after its task's end."""
     await sql.change(
-        "INSERT INTO questions (id, caller, session, task, state, record) VALUES (?, ?, ?, ?, 'open', ?)",
-        *(question.id, question.caller, question.session, question.task, jsontext.encode(question)),
+        "INSERT INTO questions (id, caller, session, task, state, holder, record) VALUES (?, ?, ?, ?, 'open', ?, ?)",
+        *(question.id, question.caller, question.session, question.task, holder, jsontext.encode(question)),
     )
 
 
@@ -31,7 +32,19 @@ async def find(sql: Sql, question: str) -> Question | None:
 
 async def open_for(sql: Sql, session: str, task: str) -> list[Question]:
     rows = await sql.rows(
-        "SELECT record FROM questions WHERE state = 'open' AND session = ? AND task = ? ORDER BY number", session, task
+        """SELECT record FROM questions
+           WHERE state = 'open' AND session = ? AND task = ? AND holder IS NULL ORDER BY number""",
+        *(session, task),
+    )
+    return [_RECORD.decode(record) for (record,) in rows]
+
+
+async def orphans(sql: Sql, holder: str) -> list[Question]:
+    """Open ones that were asked after their tasks' end, of a holder that has gone since."""
+    rows = await sql.rows(
+        """SELECT record FROM questions WHERE state = 'open' AND holder != ?
+           AND NOT EXISTS (SELECT 1 FROM nodes WHERE nodes.holder = questions.holder)""",
+        holder,
     )
     return [_RECORD.decode(record) for (record,) in rows]
 
@@ -48,14 +61,18 @@ async def close(
     if state == QuestionState.EXPIRED or (state == QuestionState.ANSWERED and now > question.expires_at):
         state, answer, by = QuestionState.EXPIRED, question.denial, None
     check_move(question.state, state)
-    question = replace(question, state=state, answer=answer, answered_by=by, closed_at=now)
-    await sql.change(
-        "UPDATE questions SET state = ?, record = ? WHERE id = ?", state.value, jsontext.encode(question), question.id
+    reach = question.reach_of(answer)
+    question = replace(question, state=state, answer=answer, answered_by=by, reach=reach, closed_at=now)
+    [(holder,)] = await sql.rows(
+        "UPDATE questions SET state = ?, record = ? WHERE id = ? RETURNING holder",
+        *(state.value, jsontext.encode(question), question.id),
     )
-    closed = event(Kind.QUESTION_CLOSED, {"id": question.id, "state": state, "answer": answer, "answered_by": by})
-    await log.append(sql, question.session, question.task, [closed])
+    closed = {"id": question.id, "state": state, "answer": answer, "answered_by": by}
+    if reach:
+        closed["reach"] = reach
+    await log.append(sql, question.session, None if holder else question.task, [event(Kind.QUESTION_CLOSED, closed)])
     if by and answer:
-        detail = f"{answer.decision}: {question.text:.500}"
+        detail = f"{answer.decision}{f' {REACH_IN_WORDS[reach]}' if reach else ''}: {question.text:.500}"
         await audit.record(sql, AuditEntry(now, by, "answer", question.caller, question.session, question.id, detail))
     return question, state == wanted
 

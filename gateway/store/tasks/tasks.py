@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from gateway.model.api import Page
 from gateway.model.states import TaskState
-from gateway.model.tasks import Task
+from gateway.model.tasks import Handle, Task
+from gateway.model.turn import Digest
 from gateway.store.engine.database import Sql, newest_first, placeholders
 from protocol import jsontext
 
 RECORD = Decoder(Task)
+_DIGEST = Decoder(Digest)
 # Payloads lie in the log, which is never rewritten, so that moving a task on costs the same whatever its size.
 _OF_EVENT = "(SELECT {} FROM events WHERE events.session = tasks.session AND seq = tasks.{})"
 _INPUT, _OUTPUT = _OF_EVENT.format("payload", "first_seq"), _OF_EVENT.format("payload", "last_seq")
@@ -55,10 +57,24 @@ async def input_of(sql: Sql, task: Task) -> Raw:
     return Raw(payload)
 
 
-async def handle_of(sql: Sql, task: Task) -> bytes | None:
-    """Of its acknowledged attempt. Format 1 stored none."""
-    [(handle,)] = await sql.rows("SELECT handle FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
-    return None if handle is None else bytes(handle)
+async def handle_of(sql: Sql, task: Task) -> tuple[Handle | None, int]:
+    """Of its acknowledged attempt, with the link's cursor. Format 1 stored none."""
+    [(data, kept_secs, cursor)] = await sql.rows(
+        "SELECT handle, kept_secs, link_cursor FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id
+    )
+    return None if data is None else Handle(bytes(data), kept_secs), cursor or 0
+
+
+async def kept_handles(sql: Sql) -> set[bytes]:
+    """Of the running attempts that keepers hold."""
+    rows = await sql.rows("SELECT handle FROM tasks WHERE holder IS NOT NULL AND kept_by IS NOT NULL")
+    return {bytes(handle) for (handle,) in rows}
+
+
+async def digest_of(sql: Sql, task: Task) -> Digest | None:
+    """None if it has not ended, said little, or ended under format 1."""
+    [(digest,)] = await sql.rows("SELECT digest FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    return None if digest is None else _DIGEST.decode(digest)
 
 
 async def latest(sql: Sql, session: str) -> Task | None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gateway.model.events import NewEvent
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.states import QuestionState, TaskState, check_move
-from gateway.model.tasks import Task
+from gateway.model.tasks import Handle, Task
 from gateway.model.usage import LedgerLine
 from gateway.store import nonces, outbox
 from gateway.store.accounting import budgets, usage
@@ -22,7 +22,9 @@ from gateway.store.tasks.tasks import record_of
 
 CLAIM_SECS = 2.0  # for this long, only a node that can run an unheld task may claim it
 UNRESERVE = "reserved = CASE WHEN state = 'running' THEN reserved END"  # a running task keeps its reservation
-RELEASE = f"holder = '', {UNRESERVE}, due_at = clock() + ?"
+# A turn that a keeper holds gets a stand-in holder, which keeps it and its lane for its own node.
+RELEASE = f"holder = coalesce(kept_by, ''), {UNRESERVE}, due_at = clock() + coalesce(kept_secs, ?)"
+NO_HANDLE = Handle(b"")
 _FENCE = "caller = ? AND id = ? AND holder = ? AND attempt = ? AND state = ?"
 
 _ACCEPT = """
@@ -68,7 +70,9 @@ class Step(Struct, frozen=True):
     withdraw: bool = False  # its open questions
     notices: Sequence[Notice] = ()
     budgeted: bool = False  # its caller has a budget
-    handle: bytes | None = None  # by which its attempt can be rejoined
+    handle: Handle | None = None  # by which its attempt can be rejoined, if that changes
+    digest: bytes | None = None  # of its turn, as it ends
+    cursor: int = 0  # the link's, at these events
 
 
 async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
@@ -162,9 +166,11 @@ async def advance(sql: Sql, moves: Sequence[tuple[Task, Step]]) -> None:
 
 
 async def checkpoint(sql: Sql, step: Step) -> None:
-    """Append a running task's events and nothing else."""
+    """Append a running task's events, with the cursor that they bring its link to."""
     await sql.lock(step.task.session)
-    if not await _holds(sql, step.task, step.holder):
+    if not await sql.change(
+        f"UPDATE tasks SET link_cursor = ? WHERE {_FENCE}", step.cursor, *_fence(step.task, step.holder)
+    ):
         raise FenceLost
     await _append(sql, [step])
     if step.notices:
@@ -176,6 +182,10 @@ async def release(sql: Sql, task: Task, holder: str, secs: float) -> None:
     await sql.lock(task.session)
     await sql.change(f"UPDATE tasks SET {RELEASE} WHERE {_FENCE}", secs, *_fence(task, holder))
     sql.announce(WORK)
+
+
+def stand_in_for(node: str) -> str:
+    return f"away:{node}"
 
 
 async def _enter(sql: Sql, entry: Entry, steps: list[Step]) -> int:
@@ -220,8 +230,14 @@ async def _follow_up(sql: Sql, step: Step) -> None:
     task = step.task
     if step.conversation:
         await conversations.save(sql, task.delegate, step.conversation)
-    if step.handle is not None:
-        await sql.change("UPDATE tasks SET handle = ? WHERE caller = ? AND id = ?", step.handle, task.caller, task.id)
+    if handle := step.handle:
+        kept_by = stand_in_for(task.attempts[-1].node or "") if handle.kept_secs else None
+        await sql.change(
+            "UPDATE tasks SET handle = ?, link_cursor = 0, kept_by = ?, kept_secs = ? WHERE caller = ? AND id = ?",
+            *(handle.data or None, kept_by, handle.kept_secs, task.caller, task.id),
+        )
+    if step.digest is not None:
+        await sql.change("UPDATE tasks SET digest = ? WHERE caller = ? AND id = ?", step.digest, task.caller, task.id)
     if step.facts:
         await sessions.note_agent(sql, task.session, step.facts)
     if step.used:

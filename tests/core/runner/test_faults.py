@@ -16,7 +16,7 @@ from gateway.core.runner.faults import (
     decide,
     is_delegates_fault,
 )
-from gateway.core.runner.stops import SHUTDOWN, Stop, Stopped, StopReason
+from gateway.core.runner.stops import RESTART, SHUTDOWN, Stop, Stopped, StopReason
 from gateway.links.absent import AbsentDelegate
 from gateway.links.link import LinkChanged, MaybeSent, NotSent
 from gateway.model import clock
@@ -65,6 +65,7 @@ def pause(secs, pauses=1, give_up_at=110):
 USUAL = Situation(
     task=running(),
     idempotent=False,
+    runs_here=False,
     hands_off=False,
     stopping=False,
     overdue=None,
@@ -83,6 +84,13 @@ CASES = {
     "shutdown in the queue": (Stopped(SHUTDOWN), {"task": QUEUED}, Leave()),
     "shutdown, acknowledged": (Stopped(SHUTDOWN), {"task": running(acknowledged=True)}, Leave()),
     "shutdown, idempotent": (Stopped(SHUTDOWN), {"idempotent": True}, Leave()),
+    "shutdown, under a keeper": (
+        Stopped(SHUTDOWN),
+        {"task": running(acknowledged=True), "runs_here": True},
+        End(SHUTDOWN.error),
+    ),
+    "restart, under a keeper": (Stopped(RESTART), {"task": running(acknowledged=True), "runs_here": True}, Leave()),
+    "restart otherwise": (Stopped(RESTART), {}, End(SHUTDOWN.error)),
     "shutdown otherwise": (Stopped(SHUTDOWN), {}, End(SHUTDOWN.error)),
     "another node has it": (Stranded(None), {"task": QUEUED}, Leave()),
     "its node is away": (Stranded("away"), {"task": QUEUED}, move(Leave("away"))),

@@ -117,7 +117,7 @@ async def test_a_known_agent_is_put_in_its_asking_mode_and_kept_there(launch, ag
 async def test_an_agent_that_asks_only_if_its_environment_says_so_is_restarted_with_it(launch, agent):
     gateway = await launch(agent.settings({"NAME": "OpenCode"}))
     tasks = await asyncio.gather(*(gateway.run("say(os.environ.get('OPENCODE_PERMISSION', 'no'))") for _ in range(3)))
-    assert all('"edit":"ask"' in task["output"]["text"] for task in tasks)
+    assert all('"edit*":"ask"' in task["output"]["text"] for task in tasks)
     assert len(agent.prompts()) == 3
 
 

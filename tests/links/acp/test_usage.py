@@ -65,5 +65,5 @@ async def test_cost_is_counted_once_across_a_crash_and_a_retry(launch, agent, tm
     runs = f"runs = open({mark!r}, 'a+'); runs.write('x'); runs.flush(); n = runs.tell(); cost(n); say(f'run{{n}}')\n"
     task = await gateway.submit(runs + "if n == 1: os._exit(1)\nif n == 2: cancelled.wait()")
     await until(lambda: gateway.said(task["session"], "run2"))
-    await gateway.restart()
+    await gateway.restart(reboot=True)
     assert (await gateway.ended(task))["usage"]["cost_usd"] == (await gateway.get("/v1/usage"))["cost_usd"] == 3

@@ -1,0 +1,105 @@
+"""qwen-code."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar
+
+from gateway.agents.agent import (
+    NETWORK_VARIABLES,
+    Agent,
+    Cause,
+    Diagnosis,
+    Sign,
+    by_status,
+    by_words,
+    server_in,
+    text_at,
+)
+from gateway.model.questions import Reach
+from protocol.acp.jsonrpc import RpcError
+from protocol.jsontext import dig
+
+_PROVIDERS = ("OPENAI", "DASHSCOPE", "BAILIAN_CODING_PLAN", "BAILIAN_TOKEN_PLAN", "MODELSCOPE", "OPENROUTER")
+
+
+class Qwen(Agent):
+    """It is never sent `authenticate`, which deletes the user's Qwen login and rewrites their settings."""
+
+    name = "qwen"
+    command = ("qwen", "--acp")
+    reported_name = "qwen-code"
+    login = "log in with `qwen` and its /auth"
+    keys = ("QWEN_API_KEY", *(f"{provider}_API_KEY" for provider in _PROVIDERS))
+    mode = "default"
+    token_reports = "chunks"
+    settle_secs = 0
+    names_messages = False
+    reaches: ClassVar[dict[str, Reach]] = {
+        "proceed_always": "session",
+        "proceed_always_project": "project",
+        "proceed_always_user": "user",
+    }
+
+    @classmethod
+    def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
+        provider = (f"OPENAI_{name}" for name in ("BASE_URL", "MODEL", "ORG_ID", "PROJECT_ID"))
+        return ("QWEN_*", *cls.keys[1:], *provider, *NETWORK_VARIABLES)
+
+    @classmethod
+    def environment(cls, given: Mapping[str, str], configured: Collection[str]) -> dict[str, str]:
+        return {"NO_BROWSER": "1"}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._starting: set[str] = set()  # the calls that will each start a job
+        self._jobs = 0
+        self._follows_up = False  # on a job that has ended, in a turn of its own
+        self._has_text = False  # of the model call that is under way
+
+    @property
+    def has_jobs(self) -> bool:
+        return self._jobs > 0 or self._follows_up
+
+    def begin_turn(self) -> None:
+        super().begin_turn()
+        self._starting.clear()
+
+    def read(self, method: str, params: dict[str, Any]) -> Sign | None:
+        if method in ("_qwencode/start_turn", "_qwencode/end_turn"):
+            self._follows_up = method == "_qwencode/start_turn"
+        update = params.get("update") or params.get("toolCall")
+        self._count_jobs(update)
+        if dig(update, "sessionUpdate") != "agent_message_chunk" or dig(update, "_meta", "parentToolCallId"):
+            return None
+        if not dig(update, "_meta", "usage"):
+            self._has_text = True
+            return None
+        # This chunk ends a model call, and counts the errors on its way. Some retries start again and some go on.
+        had_text, self._has_text = self._has_text, False
+        return Sign.RETRIED_UNMARKED if had_text and dig(update, "_meta", "apiErrors") else Sign.MESSAGE_ENDED
+
+    def diagnose(self, error: RpcError | None) -> Diagnosis | None:
+        # Its provider's SDK puts the HTTP status before the message.
+        if error and (found := re.match(r"(\d{3}) (.*)", text_at(error.data, "details") or "", re.DOTALL)):
+            return by_status(int(found[1])) or by_words(found[2]) or Diagnosis(Cause.OTHER)
+        return super().diagnose(error)
+
+    def subagent_of(self, update: dict[str, Any]) -> str | None:
+        return text_at(update, "_meta", "parentToolCallId")
+
+    def is_background(self, holder: dict[str, Any]) -> bool:
+        return bool(dig(holder, "_meta", "backgroundTurn") or dig(holder, "_meta", "backgroundTask"))
+
+    def tool_server_of(self, call: dict[str, Any]) -> str | None:
+        return server_in(dig(call, "_meta", "toolName"))
+
+    def _count_jobs(self, update: object) -> None:
+        if (call := text_at(update, "toolCallId")) is None:
+            if dig(update, "_meta", "backgroundTask"):
+                self._jobs = max(0, self._jobs - 1)
+            return
+        if dig(update, "rawInput", "is_background") is True:
+            self._starting.add(call)
+        if call in self._starting and dig(update, "status") == "completed":
+            self._starting.remove(call)
+            self._jobs += 1

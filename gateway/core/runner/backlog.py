@@ -1,0 +1,67 @@
+"""Events on their way to the store. Chunks that wait for the same commit become one event."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from gateway.background import Background
+from gateway.model.events import Kind, NewEvent, event
+from gateway.model.questions import Question
+from gateway.store.engine.database import RETRY_SECS
+
+_CHUNKS = (Kind.TEXT, Kind.THOUGHT, Kind.SUBAGENT_TEXT)
+_MERGED_CHARS = 32_768
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._events: list[NewEvent] = []
+        self._open: tuple[Kind, dict[str, Any]] | None = None  # the last of the chunks that are being merged
+        self._pieces: list[str] = []
+        self._chars = 0
+        self._is_draining = False
+
+    def __bool__(self) -> bool:
+        return bool(self._events or self._open)
+
+    def add(self, kind: Kind, data: dict[str, Any] | Question) -> None:
+        if kind not in _CHUNKS or isinstance(data, Question):
+            self._seal()
+            self._events.append(self._event(kind, data))
+            return
+        if (last := self._open) and (
+            last[0] is not kind or self._chars > _MERGED_CHARS or last[1].get("subagent") != data.get("subagent")
+        ):
+            self._seal()
+        self._open = kind, data
+        self._pieces.append(text := data["text"])
+        self._chars += len(text)
+
+    def drain(self, background: Background, flush: Callable[[], Awaitable[bool]]) -> None:
+        """Have `flush` called until nothing is left. It says False while the store is failing."""
+        if not self._is_draining:
+            self._is_draining = True
+            background.start(self._drain(flush))
+
+    def peek(self) -> list[NewEvent]:
+        """All of them. They stay until `drop`."""
+        self._seal()
+        return self._events[:]
+
+    def drop(self, count: int) -> None:
+        del self._events[:count]
+
+    async def _drain(self, flush: Callable[[], Awaitable[bool]]) -> None:
+        while self:
+            if not await flush():
+                await asyncio.sleep(RETRY_SECS)
+        self._is_draining = False
+
+    def _seal(self) -> None:
+        if self._open:
+            kind, data = self._open
+            self._events.append(self._event(kind, data | {"text": "".join(self._pieces)}))
+            self._open, self._pieces, self._chars = None, [], 0
+
+    def _event(self, kind: Kind, data: dict[str, Any] | Question) -> NewEvent:
+        return event(kind, data)

@@ -1,0 +1,59 @@
+"""How one delegate's agents are run: the program, its environment, and what follows from those."""
+
+import hashlib
+import os
+import re
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from gateway.agents.agent import Agent
+from gateway.config.schema import AcpDelegateSettings
+
+_BASE_ENV = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
+_NO_SECRET = re.compile("MODEL|REGION|LOCATION|NO_PROXY", re.IGNORECASE)
+
+
+class Launch(Struct, frozen=True):
+    agent: type[Agent]
+    command: tuple[str, ...]
+    environment: dict[str, str]
+    secrets: list[str]  # to take out of its messages
+    auth_method: str | None
+    login_advice: str
+    fingerprint: str  # differs if a running agent would have to be started again
+
+
+def launch_of(settings: AcpDelegateSettings, agent: type[Agent]) -> Launch:
+    wanted = (*_BASE_ENV, *settings.pass_env)
+    passed = {name: value for name, value in os.environ.items() if any(fnmatchcase(name, one) for one in wanted)}
+    given = passed | {name: secret.value for name, secret in settings.env.items()}
+    command, environment = settings.command or agent.command, given | agent.environment(given, settings.env)
+    fixed = (command, sorted(environment.items()), settings.cwd, settings.tools, settings.token_reports, settings.mode)
+    return Launch(
+        agent,
+        command,
+        environment,
+        _secrets_in(given),
+        settings.auth_method or agent.auth_method(environment),
+        _login_advice(settings, agent, environment),
+        hashlib.sha256(ascii((*fixed, agent.capabilities)).encode()).hexdigest(),
+    )
+
+
+def _secrets_in(given: dict[str, str]) -> list[str]:
+    """The values beyond the base set, less those too short to be keys, and paths."""
+    values = [value for name, value in given.items() if name not in _BASE_ENV and not _NO_SECRET.search(name)]
+    return [value for value in values if len(value) >= 8 and not value.startswith("/")]
+
+
+def _login_advice(settings: AcpDelegateSettings, agent: type[Agent], environment: dict[str, str]) -> str:
+    if keys := [name for name in agent.keys if environment.get(name)]:
+        return f"check the key in {keys[0]}{agent.after_new_key}, or {agent.login}"
+    if keys := [name for name in agent.keys if os.environ.get(name)]:
+        return f'give it the key that the gateway has, by adding "{keys[0]}" to delegates.{settings.name}.pass_env'
+    if not agent.keys:
+        return f"{agent.login}, or give it a key through `env` or `pass_env`"
+    is_passed = any(fnmatchcase(agent.keys[0], pattern) for pattern in settings.pass_env)
+    how = "in the gateway's environment" if is_passed else f"in delegates.{settings.name}.env"
+    return f"{agent.login} as the gateway's user, or set {agent.keys[0]} {how}"
