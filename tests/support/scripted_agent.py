@@ -107,7 +107,7 @@ def handle(request):
     scope = {**globals(), "end": end, "fail": fail, "sleep": time.sleep, "context": "".join(blocks[:-1])}
     script = os.environ.get("ON_" + method.rpartition("/")[2].upper(), blocks[-1] if blocks else "")
     try:
-        exec(script, scope | {"prompt": "".join(blocks[-1:])})
+        exec(script, scope | {"request_id": request["id"], "prompt": "".join(blocks[-1:])})
     except Answered:
         return
     if not answered:

@@ -30,7 +30,7 @@ async def test_a_restart_keeps_the_ended_interrupts_the_running_and_runs_the_que
     await alice.submit("update('tool_call', toolCallId='t'); say('half'); cancelled.wait()", "running", wait=0)
     await alice.submit("say('three')", "queued", wait=0)
     await until(lambda: gateway.said(alice.session, "half"))
-    await gateway.restart(how)
+    await gateway.restart(how, reboot=how == signal.SIGKILL)
     assert await alice.poll("ended") == ended
     error = (await alice.poll("running"))["error"]
     assert (error["code"], error["retryable"], error["partial_output"]["text"]) == ("INTERRUPTED", False, "half")
@@ -180,6 +180,6 @@ async def test_a_running_task_is_settled_even_if_an_older_one_is_queued_in_its_l
     )
     refuse.set()
     await gateway.reaches(older, "queued")
-    await gateway.restart()
+    await gateway.restart(reboot=True)
     assert (await gateway.ended(newer))["error"]["code"] == "INTERRUPTED"
     assert (await gateway.ended(older))["output"]["text"] == "older"

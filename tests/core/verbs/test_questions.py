@@ -98,7 +98,7 @@ async def test_a_question_is_withdrawn_when_its_task_ends(host, agent, tmp_path,
     )
     question = await host.question()
     if how == "kill":
-        await host.restart()
+        await host.restart(reboot=True)
     elif how == "cancel":
         assert (await host.post(f"/v1/tasks/{task['id']}/cancel"))["error"]["partial_output"]["text"] == "cancelled"
     else:

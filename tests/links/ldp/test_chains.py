@@ -84,13 +84,9 @@ async def test_a_gateway_is_believed_by_its_facts_and_the_first_release_by_its_w
 async def test_a_middle_gateway_that_is_killed_picks_its_task_up_again(chain, agent):
     front, middle, _ = chain
     task = await front.submit("say('before '); ask(); say(' after')")
-    stale = await front.question()
+    question = await front.question()
     await middle.restart()
-
-    async def asked_again():
-        return (question := await front.question())["id"] != stale["id"] and question
-
-    await front.answer(await until(asked_again), decision="allow")
+    assert (await front.answer(question, decision="allow"))["state"] == "answered"
     assert (await front.ended(task))["output"]["text"] == "before allow_once after"
     assert [event["data"]["text"] for event in await front.events(task["session"], "text")] == [
         "before ",

@@ -1,0 +1,78 @@
+"""The text is what the agent said: once, whole, and with its messages apart."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.links.acp.text import TextStream
+from protocol import jsontext
+
+RETRY = "update('agent_thought_chunk', content={'type': 'text', 'text': 'again'}, _meta={'retry': True})"
+DONE = "update('tool_call', toolCallId='t', status='completed')"
+
+
+@given(st.text(st.sampled_from("a\n語😀𝄞\ufffd"), min_size=1), st.lists(st.integers(1, 4), min_size=1))
+def test_any_cut_of_any_script_adds_up(text, sizes):
+    units, stream, said = text.encode("utf-16-le"), TextStream(), ""
+    while units:
+        sizes.append(size := sizes.pop(0))
+        piece, units = units[: 2 * size].decode("utf-16-le", "surrogatepass"), units[2 * size :]
+        line = json.dumps({"params": {"update": {"content": {"text": piece}}}}).encode()
+        said += stream.add(jsontext.loads(line)["params"]["update"]["content"]["text"], None, line)
+    assert said == text
+
+
+async def test_messages_are_kept_apart_and_other_content_is_delivered(host):
+    def content(**fields):
+        return f"update('agent_message_chunk', content={fields})"
+
+    for script, text in [
+        (f"say('I will look.', messageId='a'); {DONE}; say('## Result', messageId='b')", "I will look.\n\n## Result"),
+        ("say('a\\n', messageId='a'); say('\\nb', messageId='b'); say('c', messageId='b')", "a\n\nbc"),
+        ("say('\\ud83d'); say('\\ude00!')", "😀!"),
+        (content(type="resource", resource={"uri": "file:///a", "text": "inside"}), "inside"),
+        (content(type="resource_link", uri="file:///a", name="a"), "file:///a"),
+    ]:
+        task = await host.run(script)
+        assert (task["output"]["text"], task["warnings"]) == (text, [])
+    task = await host.run(content(type="image", mimeType="image/png", data="aGk="))
+    assert task["output"]["attachments"] == [{"name": "attachment-1.png", "media_type": "image/png", "data": "aGk="}]
+    task = await host.run(f"say('a'); {content(type='hologram')}; update('agent_message_chunk', content=7); update([])")
+    assert (task["state"], "hologram" in task["warnings"][0]) == ("completed", True)
+
+
+async def test_a_marked_retry_gives_the_answer_once_at_every_hop(launch, agent):
+    back = await launch(agent.settings(agent="gemini"), callers={"peer": {"id": "*", "secret": "s"}})
+    front = await launch({"url": back.url, "secret": "s"})
+    task = await front.run(f"say('Look.'); {DONE}; say('The answer '); {RETRY}; say('The answer is 42.')")
+    assert (task["output"]["text"], task["warnings"]) == ("Look.\n\nThe answer is 42.", [])
+    [void] = await front.events(task["session"], "text_retracted")
+    assert void["data"]["text"] == "\n\nThe answer "
+
+
+async def test_repeated_output_costs_what_its_last_form_does_and_a_flood_takes_few_events(launch, agent):
+    gateway = await launch(agent.settings(), limits={"output_bytes": 5_000_000})
+    script = """
+update('tool_call', toolCallId='t', status='in_progress')
+for n in range(1, 501):
+    update('tool_call_update', toolCallId='t', status='in_progress', title='make', rawOutput='x' * 300 * n)
+update('tool_call_update', toolCallId='t', status='completed')
+for n in range(20_000): say('y')
+"""
+    task = await gateway.run(script)
+    assert task["output"]["text"] == "y" * 20_000
+    events = await gateway.events(task["session"])
+    assert (len(json.dumps(events)) < 4 * 150_000, len(events) < 2000) == (True, True)
+    answer = (await gateway.get(f"/v1/sessions/{task['session']}/messages"))["items"][1]
+    assert (answer["tool_calls"][0]["output"], answer["text"]) == ("x" * 150_000, "y" * 20_000)
+
+
+async def test_a_command_goes_alone_and_may_say_nothing(launch, agent):
+    announce = "update('available_commands_update', availableCommands=[{'name': 'compact'}])"
+    env = {"ON_SET_MODE": announce, "ON_PROMPT": "prompt.startswith('/compact') or say(context)"}
+    gateway = await launch(agent.settings(env, mode="careful"))
+    session = (await gateway.post("/v1/sessions", {"instructions": "Be brief."}))["id"]
+    assert (await gateway.run("/compact now", session=session))["state"] == "completed"
+    assert agent.got("session/prompt")[0]["params"]["prompt"] == [{"type": "text", "text": "/compact now"}]
+    assert "Be brief." in (await gateway.run("/tmp is full", session=session))["output"]["text"]
