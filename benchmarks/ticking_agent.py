@@ -13,7 +13,8 @@ for request in map(json.loads, sys.stdin):
     if request["method"] == "session/prompt":
         count, pause = request["params"]["prompt"][-1]["text"].split()
         for _ in range(int(count)):
-            time.sleep(float(pause))
+            if float(pause):
+                time.sleep(float(pause))
             chunk = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": f"{time.time()} "}}
             send(method="session/update", params={"sessionId": "s", "update": chunk})
     if "id" in request:
