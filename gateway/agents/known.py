@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from typing import Any
 
 from gateway.agents.agent import Agent
 from gateway.agents.claude import Claude
@@ -14,15 +15,23 @@ from gateway.agents.qwen import Qwen
 KNOWN_AGENTS: dict[str, type[Agent]] = {str(one.name): one for one in (Claude, Codex, Gemini, Opencode, Qwen, Echo)}
 
 
+class Unknown(Agent):
+    def tool_server_of(self, call: dict[str, Any]) -> str | None:
+        """It may be a fork or a wrapper of a known one."""
+        if "_meta" not in call:
+            return None
+        return next(filter(None, (agent().tool_server_of(call) for agent in KNOWN_AGENTS.values())), None)
+
+
 def recognise(reported_name: str) -> type[Agent]:
     name = reported_name.rpartition("/")[2].lower()  # some report their npm package, with its scope
-    return next((agent for key, agent in KNOWN_AGENTS.items() if name in (key, agent.reported_name)), Agent)
+    return next((agent for key, agent in KNOWN_AGENTS.items() if name in (key, agent.reported_name)), Unknown)
 
 
 def guess(command: Sequence[str]) -> type[Agent]:
     """From a command line, which may run it through a wrapper. Only the agent's own greeting is proof."""
     programs = {word.rpartition("/")[2].partition("@")[0] for word in command}
-    return next((agent for agent in KNOWN_AGENTS.values() if agent.command[0] in programs), Agent)
+    return next((agent for agent in KNOWN_AGENTS.values() if agent.command[0] in programs), Unknown)
 
 
 def installed_agents() -> list[str]:

@@ -28,6 +28,7 @@ class State(Struct):
     label: str | None = None
     keys: set[str] = field(default_factory=set)
     last_line: int = 0
+    kept_through: int = 0
     unwritten: int = 0
     group: int | None = None
 
@@ -41,6 +42,8 @@ class Process:
         self.id = id
         self.label = state.label
         self.last_line = state.last_line
+        self._kept_through = state.kept_through
+        self._caught_up = Signal()
         self._keys = state.keys
         self._unwritten = state.unwritten
         self._group = state.group
@@ -68,6 +71,11 @@ class Process:
             if self._ending:
                 self._loop.call_soon(self._listener.on_end, self._ending)
             self._send(Kind.REPLAY)
+
+    async def catch_up(self, secs: float) -> None:
+        """Wait until the lines that came before this attachment have been replayed."""
+        if self.last_line < self._kept_through and not self._closed.is_set:
+            await self._caught_up.wait(secs)
 
     def hold(self, label: str, limits: KeeperLimits) -> None:
         """Have the keeper forget earlier lines and keys, and keep each line after `last_line`, even if we die now."""
@@ -187,6 +195,8 @@ class Process:
                 self._listener.on_line(self.last_line, line)
             except Exception:  # the rest of the batch must keep its numbers
                 log.exception("listener_fault")
+        if self.last_line >= self._kept_through:
+            self._caught_up.set()
         self._unconfirmed_bytes += len(data)
         if lines and self.label is None and self._unconfirmed_bytes >= BATCH_BYTES:
             self._unconfirmed_bytes = 0

@@ -29,6 +29,11 @@ class Backlog:
             self._data.append(_NEWLINE)
             self.size = self._data.size
 
+    @property
+    def last(self) -> int:
+        """The number of the last whole line."""
+        return self.forgotten + self._data.count(_NEWLINE, 0, self.size)
+
     def next_batch(self, most_bytes: int) -> bytes:
         start, self.sent = self.sent, min(self.size, self.sent + most_bytes)
         return self._data.read(start, self.sent)

@@ -152,6 +152,7 @@ class Keeper:
             "label": self._label,
             "keys": list(self._keys),
             "last_line": self._lines.forgotten,
+            "kept_through": self._lines.last if self._label else 0,
             "unwritten": len(self._pipes.unwritten),
             "group": None if self._is_clear else self._family.agent.pid,
         }

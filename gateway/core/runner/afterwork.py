@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from gateway.background import Background
+from gateway.background import Background, Signal
 from gateway.config.schema import Config
 from gateway.core.runner import transitions
 from gateway.core.runner.backlog import Backlog
@@ -40,7 +40,11 @@ class _Wrapping(Backlog):
 class AfterworkLog:
     """It stands in for the task's journal. It keeps no payload, as an idle agent may hold it for long."""
 
-    def __init__(self, database: Database, config: Config, work: Background, holder: str, task: Task) -> None:
+    def __init__(
+        self, database: Database, config: Config, work: Background, holder: str, task: Task, attempt_ended: Signal
+    ) -> None:
+        """Nothing is written until the attempt's end is, or a replay of the turn would write it again."""
+        self._attempt_ended = attempt_ended
         self.task = replace(task, input=None, output=None)
         self._database = database
         self._config = config
@@ -80,6 +84,7 @@ class AfterworkLog:
         self._pending.drain(self._background, self._checkpoint)
 
     async def _checkpoint(self) -> bool:
+        await self._attempt_ended.wait()
         async with self._writing:
             try:
                 if batch := self._pending.peek():
@@ -91,6 +96,7 @@ class AfterworkLog:
             return True
 
     async def _spend(self, spent: background.Spent) -> None:
+        await self._attempt_ended.wait()
         while True:
             with suppress(StoreUnavailable):
                 return await self._database.write(background.spend, self.task, spent)

@@ -52,10 +52,12 @@ class Backlog:
         del self._events[:count]
 
     async def _drain(self, flush: Callable[[], Awaitable[bool]]) -> None:
-        while self:
-            if not await flush():
-                await asyncio.sleep(RETRY_SECS)
-        self._is_draining = False
+        try:
+            while self:
+                if not await flush():
+                    await asyncio.sleep(RETRY_SECS)
+        finally:
+            self._is_draining = False
 
     def _seal(self) -> None:
         if self._open:

@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from gateway.background import Background
+from gateway.background import Background, Signal
 from gateway.config.schema import Config
 from gateway.core.runner.afterwork import AfterworkLog
 from gateway.core.runner.backlog import Backlog
@@ -56,6 +56,7 @@ class Journal:
         self._pending = Backlog()  # bounded, because links enforce limits.output_bytes
         self._writing = asyncio.Lock()
         self._is_failing = False
+        self._attempt_ended: Signal | None = None
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         self.turn.add(kind, data)
@@ -72,7 +73,8 @@ class Journal:
         self.cursor = max(self.cursor, cursor)  # a replay begins before it
 
     def afterwork_log(self) -> AfterworkLog:
-        return AfterworkLog(self._database, self._config, self._background, self._holder, self.task)
+        self._attempt_ended = ended = Signal()
+        return AfterworkLog(self._database, self._config, self._background, self._holder, self.task, ended)
 
     def forget_input(self) -> None:
         self.task = replace(self.task, input=None)
@@ -139,6 +141,8 @@ class Journal:
             await self._database.write_together(writes.advance, (self.task, step))
             self.task, self._lane_keys = task, lane_keys
             self._pending.drop(len(pending))
+            if self._attempt_ended and not task.open_attempt:
+                self._attempt_ended.set()
             if handle:
                 self.handle, self.cursor = handle if handle.data else None, 0
 

@@ -72,11 +72,16 @@ class _Connection:
             self._calls.cancel()
             self._writer.close()
 
+    @property
+    def _is_leaving(self) -> bool:
+        """Whether the turn will be the next gateway's."""
+        return self._gateway.detaching and self._gateway.config.limits.detached_secs > 0
+
     async def _reply(self, call: jsonrpc.Call, grant: Grant) -> None:
         try:
             # The bridge repeats to the next gateway what this one leaves unanswered.
-            answer = None if self._gateway.detaching else await self._answer(call, grant)
-            if not (self._writer.is_closing() or self._gateway.detaching):
+            answer = None if self._is_leaving else await self._answer(call, grant)
+            if not (self._writer.is_closing() or self._is_leaving):
                 self._writer.write(jsonrpc.method_not_found(call) if answer is None else jsonrpc.result(call, answer))
                 with suppress(ConnectionError):
                     await self._writer.drain()

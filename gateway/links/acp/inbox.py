@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import structlog
 from msgspec.structs import asdict
 
-from gateway.agents.agent import Agent, Cause
+from gateway.agents.agent import Agent, Cause, Sign
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp import questions
 from gateway.links.acp.connection import Connection
@@ -24,6 +24,7 @@ from protocol.acp import jsonrpc
 log = structlog.get_logger()
 
 _EARLIER_PROMPTS = 20
+_WORK = (*CHUNKS, "tool_call", "tool_call_update")
 
 
 class Earlier(NamedTuple):
@@ -38,17 +39,19 @@ class Inbox:
         setup: Setup,
         limits: Limits,
         settings: Callable[[], AcpDelegateSettings],
-        on_afterwork: Callable[[Afterwork | None, Usage | None], None],
+        on_work: Callable[[], None],
+        on_spent: Callable[[Afterwork, Usage], None],
     ) -> None:
-        """`on_afterwork` hears of each thing that the agent does between prompts, with what that has used."""
-        self.requests = questions.Requests(connection, partial(on_afterwork, None, None))
+        """`on_work` hears of each sign that it works by itself or has stopped to, and `on_spent` of what that used."""
+        self.requests = questions.Requests(connection, on_work)
         self.agent = Agent()
         self.meter = Meter("turn", Usage())
         self._connection = connection
         self._setup = setup
         self._limits = limits
         self._settings = settings
-        self._on_afterwork = on_afterwork
+        self._on_work = on_work
+        self._on_spent = on_spent
         self._session = ""
         self._has_tools = False
         self._prompt: Prompt | None = None
@@ -56,7 +59,15 @@ class Inbox:
 
     @property
     def is_at_work(self) -> bool:
-        return self.agent.has_jobs or bool(self.requests) or any(one.updates.open_calls() for one in self._earlier)
+        return self.has_jobs or bool(self.requests)
+
+    @property
+    def has_jobs(self) -> bool:
+        return self.agent.has_jobs or bool(self.running_calls())
+
+    def running_calls(self) -> list[str]:
+        """Those of earlier turns."""
+        return [id for one in self._earlier for id in one.updates.running_calls()]
 
     @property
     def last_afterwork(self) -> Afterwork | None:
@@ -79,44 +90,98 @@ class Inbox:
             self.requests.carry_over(prompt.reporter, afterwork)
         self.requests.cancel_all(prompt.reporter)
         prompt.updates.end_turn(afterwork, has_ended_well)
-        running = [one for one in self._earlier if one.updates.open_calls()]
+        running = [one for one in self._earlier if one.updates.running_calls()]
         self._prompt, self._earlier = None, [*running, Earlier(prompt.updates, afterwork)][-_EARLIER_PROMPTS:]
 
     def take(self, number: int, message: jsonrpc.Call | jsonrpc.Noise, size: int) -> None:
         if isinstance(message, jsonrpc.Noise):
             return self._take_noise(number, message, size)
-        method, params, prompt = message.method, message.params, self._prompt
+        params, prompt, agent = message.params, self._prompt, self.agent
         is_own = not self._session or params.get("sessionId", self._session) == self._session
-        was_retrying = self.agent.retrying
-        sign = self.agent.read(method, params) if is_own else None
-        update = params.get("update") if method == "session/update" else None
-        if not isinstance(update, dict):
-            update = None
-        earlier = self._earlier_for(update, params) if self._earlier else None
-        updates = earlier.updates if earlier else prompt.updates if prompt else None
-        if prompt and not earlier and update is not None and self.agent.is_background(update):
-            updates = None  # it follows a prompt of an earlier gateway's, and must not reach this task
-        if updates and not self._count(updates, number, size):
-            return None
+        was_retrying, had_jobs = agent.retrying, agent.has_jobs
+        sign = agent.read(message.method, params) if is_own else None
+        update = params.get("update") if message.method == "session/update" else None
+        if not (update is None or isinstance(update, dict)):
+            update = {"sessionUpdate": None, "update": update}
+        child = None if is_own else str(params.get("sessionId"))
+        if self._earlier and (earlier := self._earlier_for(update, params)):
+            self._take_late(earlier, number, message, update, child, sign)
+            if (
+                agent.has_jobs != had_jobs
+                or (update and update.get("sessionUpdate") in _WORK)
+                or message.id is not None
+            ):
+                self._on_work()
+        elif prompt is None:  # its session is being opened
+            self._act(None, number, message, update, child, sign)
+            if update and is_own:
+                self.meter.note(update, replayed=True)
+        elif not (update and self._is_of_an_earlier_gateway(prompt, update)) and self._count(prompt, number, size):
+            self._act(prompt.updates, number, message, update, child, sign)
+            if update and is_own and _may_hold_facts(update):
+                self._meter(prompt, update)
+            if agent.retrying is not was_retrying:
+                self._tell_of_retry(prompt)
+        return None
+
+    def _take_late(
+        self,
+        earlier: Earlier,
+        number: int,
+        message: jsonrpc.Call,
+        update: dict[str, Any] | None,
+        child: str | None,
+        sign: Sign | None,
+    ) -> None:
+        """Past limits.output_bytes it is cut, as the agent may by now be working for another task."""
+        updates, limit, size = earlier.updates, self._limits.output_bytes, len(message.line)
+        if updates.size <= limit < updates.size + size:
+            updates.warn("PROGRESS_CUT", "what the agent sent after its turn passed limits.output_bytes")
+        updates.at_line(size, False)
+        if update is not None:
+            earlier.afterwork.keep_raw(update, size)
+            if not child and (used := self.meter.note_aside(update)):
+                self._on_spent(earlier.afterwork, used)
+            if updates.size > limit:
+                if update.get("sessionUpdate") != "tool_call_update" or not updates.owns(update):
+                    return
+                if update.get("status") not in ("completed", "failed"):
+                    return
+                update = {name: update[name] for name in ("sessionUpdate", "toolCallId", "status")}
+        self._act(updates, number, message, update, child, sign)
+
+    def _act(
+        self,
+        updates: Updates | None,
+        number: int,
+        message: jsonrpc.Call,
+        update: dict[str, Any] | None,
+        child: str | None,
+        sign: Sign | None,
+    ) -> None:
+        """`child` is the session of a subagent that has one of its own."""
         if updates and sign:
             updates.take_sign(sign)
         if update is not None:
-            subagent = self.agent.subagent_of(update) if is_own else str(params.get("sessionId"))
             if updates:
-                updates.take(update, message.line, subagent)
-            if is_own and ("_meta" in update or str(update.get("sessionUpdate")) not in CHUNKS):
-                self._take_facts(update)
-        elif method == "$/cancel_request":
-            self.requests.cancel(params.get("requestId"))
+                updates.take(
+                    update, message.line, child or ("_meta" in update and self.agent.subagent_of(update)) or None
+                )
+            if not child and _may_hold_facts(update):
+                self._setup.note(update)
+        elif message.method == "$/cancel_request":
+            self.requests.cancel(message.params.get("requestId"))
         elif message.id is not None:
-            self._take_request(f"line {number}", message, updates, None if is_own else str(params.get("sessionId")))
-        if earlier:
-            if update is not None:
-                earlier.afterwork.keep_raw(update, size)
-            self._on_afterwork(earlier.afterwork, None if prompt else self.meter.end_turn([]))
-        elif prompt and self.agent.retrying is not was_retrying:
-            self._tell_of_retry(prompt)
-        return None
+            self._take_request(number, message, updates, child)
+
+    def _is_of_an_earlier_gateway(self, prompt: Prompt, update: dict[str, Any]) -> bool:
+        """Afterwork of a turn before a restart. It has nowhere to go, and must not reach this task."""
+        if self._earlier:
+            return False
+        calls = prompt.label.earlier_calls
+        return bool(calls and update.get("toolCallId") in calls) or (
+            "_meta" in update and self.agent.is_background(update)
+        )
 
     def _earlier_for(self, update: dict[str, Any] | None, params: dict[str, Any]) -> Earlier | None:
         """None if it belongs to the prompt that is out."""
@@ -127,31 +192,26 @@ class Inbox:
                     return one
         return self._earlier[-1] if not prompt or self.agent.is_background(update or params) else None
 
-    def _count(self, updates: Updates, number: int, size: int) -> bool:
-        prompt = self._prompt
-        if prompt and updates is prompt.updates:
-            prompt.heard()
-            updates.at_line(size, number <= prompt.stored_lines)
-        else:
-            updates.at_line(size, False)
-        if updates.size > (limit := self._limits.output_bytes):
+    def _count(self, prompt: Prompt, number: int, size: int) -> bool:
+        prompt.heard()
+        prompt.updates.at_line(size, number <= prompt.stored_lines)
+        if prompt.updates.size > (limit := self._limits.output_bytes):
             self._connection.end(Code.TOO_LARGE, f"wrote more than {limit} bytes (limits.output_bytes)")
         return not self._connection.ended
 
     def _take_noise(self, number: int, noise: jsonrpc.Noise, size: int) -> None:
         if not noise.is_damaged:
             log.debug("agent_noise", delegate=self._settings().name, bytes=size)
-        elif (prompt := self._prompt) and self._count(prompt.updates, number, size):
+        elif (prompt := self._prompt) and self._count(prompt, number, size):
             prompt.updates.warn("MESSAGE_UNREADABLE", "a message of the agent could not be read, and is missing")
 
-    def _take_facts(self, update: dict[str, Any]) -> None:
-        self._setup.note(update)
-        prompt = self._prompt
-        self.meter.note(update, replayed=not (prompt or self._earlier))
-        if prompt and (used := self.meter.so_far) and used != prompt.reporter.turn.usage:
+    def _meter(self, prompt: Prompt, update: dict[str, Any]) -> None:
+        self.meter.note(update)
+        if (used := self.meter.so_far) and used != prompt.reporter.turn.usage:
             prompt.updates.emit(Kind.USAGE, asdict(used))
 
-    def _take_request(self, key: str, call: jsonrpc.Call, updates: Updates | None, subagent: str | None) -> None:
+    def _take_request(self, line: int, call: jsonrpc.Call, updates: Updates | None, subagent: str | None) -> None:
+        key = f"line {line}"
         if call.method not in questions.CANCELLED:
             return self._connection.write(jsonrpc.method_not_found(call), key)
         prompt = self._prompt
@@ -169,7 +229,7 @@ class Inbox:
             settle = partial(questions.permit, ask, self._settings(), self._has_tools and tracked.is_ours, is_logged)
         if prompt and key in prompt.answered:
             return updates.sink.withdraw(key)  # it is open only in a store that was restored from a backup
-        return self.requests.start(key, call, settle, updates.sink)
+        return self.requests.start(key, line, call, settle, updates.sink)
 
     def _tell_of_retry(self, prompt: Prompt) -> None:
         if (retrying := self.agent.retrying) and retrying.cause is not Cause.OTHER:
@@ -179,3 +239,8 @@ class Inbox:
             )
         if self.agent.gave_up:
             prompt.wake()
+
+
+def _may_hold_facts(update: dict[str, Any]) -> bool:
+    """About the session or its usage. Plain chunks, which come in floods, hold none."""
+    return "_meta" in update or str(update.get("sessionUpdate")) not in CHUNKS

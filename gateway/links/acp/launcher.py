@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from gateway.agents.agent import Agent, Cause, Diagnosis
-from gateway.agents.known import KNOWN_AGENTS, guess, recognise
+from gateway.agents.agent import Cause, Diagnosis
+from gateway.agents.known import KNOWN_AGENTS, Unknown, guess, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp.connection import AgentGone
 from gateway.links.acp.launch import Launch, launch_of
@@ -75,7 +75,7 @@ class Launcher:
         self._pool.slots.overdraw()
         session.connect(process, Path())
         if label.request:
-            session.recognise(launch_of(self.settings, KNOWN_AGENTS.get(label.agent or "", Agent)))
+            session.recognise(launch_of(self.settings, KNOWN_AGENTS.get(label.agent or "", Unknown)))
         session.take_over(label, cursor)
         return session
 

@@ -28,6 +28,13 @@ class Meter:
         elif not replayed and (reported := dig(update, "_meta", "usage")):
             self._chunks += _tokens(reported)
 
+    def note_aside(self, update: dict[str, Any]) -> Usage:
+        """For work that belongs to no turn. Returns what it has used."""
+        turn, chunks, self._turn, self._chunks = self._turn, self._chunks, Usage(), Usage()
+        self.note(update)
+        used, self._turn, self._chunks = self.so_far, turn, chunks
+        return used
+
     @property
     def so_far(self) -> Usage:
         return self._turn + self._chunks

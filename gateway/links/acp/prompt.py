@@ -32,6 +32,7 @@ class Label(Struct, kw_only=True):
     agent: str | None = None
     announced: Announced = msgspec.field(default_factory=Announced)
     has_tools: bool = False
+    earlier_calls: list[str] = msgspec.field(default_factory=list)  # of earlier turns, and still running
     doubt: str | None = None
     fingerprint: str = ""  # of how it was started
 
@@ -78,7 +79,7 @@ class Prompt:
     def heard(self) -> None:
         self._heard_at = self._clock()
 
-    def stop_for(self, reason: Failure) -> None:
+    def stop_for(self, reason: Failure | None) -> None:
         self.stopped_for = reason
 
     def close(self, ending: Ending) -> None:
@@ -90,7 +91,7 @@ class Prompt:
 
     async def wait(self, stall_secs: float) -> bool:
         """Until the response, or until `wake`. False if the agent has been silent for too long."""
-        may_be_silent = self.reporter.is_waiting or self.updates.open_calls()
+        may_be_silent = self.reporter.is_waiting or self.reporter.turn.open_tool_calls()
         left = stall_secs - (0 if may_be_silent else self._clock() - max(self._heard_at, self.reporter.waited_until))
         if left > 0:
             self._wake_up = asyncio.get_running_loop().create_future()

@@ -23,6 +23,7 @@ Settle = Callable[[Sink, str], Coroutine[Any, Any, dict[str, Any]]]  # given whe
 
 
 class _Open(NamedTuple):
+    line: int
     call: jsonrpc.Call
     settle: Settle
     sink: Sink
@@ -41,9 +42,14 @@ class Requests:
     def __bool__(self) -> bool:
         return bool(self._open)
 
-    def start(self, key: str, call: jsonrpc.Call, settle: Settle, sink: Sink) -> None:
+    @property
+    def first_line(self) -> int | None:
+        """Of the oldest."""
+        return min((one.line for one in self._open.values()), default=None)
+
+    def start(self, key: str, line: int, call: jsonrpc.Call, settle: Settle, sink: Sink) -> None:
         work = self._background.start(settle(sink, key))
-        self._open[key] = _Open(call, settle, sink, work)
+        self._open[key] = _Open(line, call, settle, sink, work)
         work.add_done_callback(partial(self._reply, key))
 
     def cancel(self, request_id: object) -> None:
@@ -61,7 +67,7 @@ class Requests:
         """Ask again what a job asked during the turn, as the task's questions close with it."""
         for key, one in list(self._open.items()):
             if one.sink is before and one.work.cancel():
-                self.start(f"{key}/later", self._open.pop(key).call, one.settle, after)
+                self.start(f"{key}/later", one.line, self._open.pop(key).call, one.settle, after)
 
     def _reply(self, key: str, work: asyncio.Task[dict[str, Any]]) -> None:
         if one := self._open.pop(key, None):
@@ -109,7 +115,7 @@ async def permit(
     if not is_logged:
         decided = {"tool_call": ask.tool_call["id"], "rule": rule, "decision": answer.decision, "option": answer.option}
         sink.emit(Kind.PERMISSION, decided | ({"reach": reach} if (reach := ask.reach_of(answer)) else {}))
-        await sink.flush()  # so that nothing is allowed without a trace, even across a crash
+        await sink.flush()  # before the agent is told. A failing store does not hold the turn up, and gets it later
     return messages.permission_outcome(answer.option)
 
 

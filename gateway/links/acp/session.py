@@ -9,10 +9,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.agents.agent import Agent, Cause, Diagnosis
-from gateway.background import Background, parse_aside
+from gateway.background import parse_aside
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp import verdicts
 from gateway.links.acp.connection import AgentGone, Connection, Pending
+from gateway.links.acp.holding import Hold
 from gateway.links.acp.inbox import Inbox
 from gateway.links.acp.launch import Launch
 from gateway.links.acp.prompt import CANCEL_KEY, PROMPT_KEY, Ending, Label, Prompt
@@ -33,7 +34,6 @@ from protocol.acp import jsonrpc
 
 MODE_FIX = "set its `mode` or `agent`, or `mode_warning = false`"
 _MAX_SETTLES = 10
-_STORE_RETRY_SECS = 0.25
 _COMMAND = re.compile(r"/([\w:.-]+)(?:\s|$)")
 
 
@@ -56,7 +56,7 @@ class AcpSession(Link):
         self._keeping = keeping
         self._on_change = on_change
         self._setup = Setup(settings.name, self.connection)
-        self._inbox = Inbox(self.connection, self._setup, limits, lambda: self.settings, self._on_afterwork)
+        self._inbox = Inbox(self.connection, self._setup, limits, lambda: self.settings, self._on_work, self._on_spent)
         self._inbox.follow(launch.agent())
         self._cwd = Path()
         self._has_tools = False
@@ -64,8 +64,7 @@ class AcpSession(Link):
         self._is_sound = True  # or it is replaced before the next task
         self._left: tuple[Label, int] | None = None  # the turn that an earlier gateway left, and its cursor
         self._prompt: Prompt | None = None  # until its outcome has been given
-        self._uncommitted_bytes = 0
-        self._background = Background()
+        self._hold: Hold | None = None
 
     @property
     def agent(self) -> Agent:
@@ -156,7 +155,7 @@ class AcpSession(Link):
     def reserve(self, attempt: str) -> Handle | None:
         if not (limits := self._keeping()).detached_secs:
             return None
-        self.connection.process.hold(Label(attempt=attempt).encode(), limits)
+        self._new_hold().begin(Label(attempt=attempt))
         return Handle(self.connection.process.id.encode(), limits.detached_secs)
 
     async def send(self, job: Job) -> Outcome:
@@ -171,9 +170,12 @@ class AcpSession(Link):
     async def abort(self, job: Job, reason: Failure) -> Outcome:
         if (prompt := self._prompt) is None:
             return Outcome(error=reason, stopped=True)
-        if prompt.response.done() and not prompt.stopped_for:
-            return self._outcome(job, prompt)
+        was_told = prompt.stopped_for is not None
         prompt.stop_for(reason)
+        await self.connection.process.catch_up(self._limits.cancel_secs)  # it may have finished during an outage
+        if prompt.response.done() and not was_told:
+            prompt.stop_for(None)
+            return self._outcome(job, prompt)
         if self.state is LinkState.PROMPTING:
             self._become(LinkState.CANCELLING)
             cancel = jsonrpc.notification("session/cancel", {"sessionId": self.conversation.upstream_id})
@@ -194,7 +196,8 @@ class AcpSession(Link):
             self.connection.end(Code.INTERRUPTED, "was left with its keeper")
 
     def release(self) -> None:
-        self._background.cancel()
+        if self._hold:
+            self._hold.end()
         self.connection.process.release()
         if self.state is not LinkState.LENT or not self._is_sound:  # in mid-turn, what it says next would be nobody's
             self.retire()
@@ -202,7 +205,7 @@ class AcpSession(Link):
         self._rest()
 
     def retire(self, why: str = "the gateway stopped it") -> None:
-        if self.state is LinkState.WORKING and (afterwork := self._inbox.last_afterwork):
+        if not self.state.has_ended and self._inbox.has_jobs and (afterwork := self._inbox.last_afterwork):
             afterwork.warn("BACKGROUND_STOPPED", f"agent {self.settings.name} was still at work when {why}")
         self._become(LinkState.RETIRED)
         self.connection.end(Code.INTERRUPTED, "was stopped")
@@ -227,10 +230,8 @@ class AcpSession(Link):
         prompt.reporter.reached(number)
         if message is None and prompt.response.done() and not self._settle_secs:
             self._close(prompt)  # now, as the next line may be in hand already
-        self._uncommitted_bytes += size
-        if self._uncommitted_bytes > self._limits.output_bytes // 4:
-            self._uncommitted_bytes = 0
-            self._background.start(self._free_lines(prompt.reporter, number))
+        if self._hold:
+            self._hold.count(prompt.reporter, number, size)
 
     def on_end(self) -> None:
         self._become(LinkState.GONE)
@@ -269,11 +270,11 @@ class AcpSession(Link):
             agent=self.agent.name,
             announced=self._setup.announced,
             has_tools=self._has_tools,
+            earlier_calls=self._inbox.running_calls(),
             doubt=self._doubt,
             fingerprint=self.launch.fingerprint,
         )
-        if (limits := self._keeping()).detached_secs:
-            self.connection.process.hold(label.encode(), limits)
+        self._new_hold().begin(label)
         params: dict[str, Any] = {
             "sessionId": self.conversation.upstream_id,
             "prompt": [{"type": "text", "text": one} for one in parts],
@@ -287,24 +288,25 @@ class AcpSession(Link):
         if self.forgotten:
             raise LinkChanged(failure(Code.UNAVAILABLE, "the gateway stopped before it had sent the prompt"))
         prompt = self._begin_turn(label, reporter, self.connection.expect(label.request), cursor, process.keys)
-        process.committed(cursor)
+        if CANCEL_KEY in process.keys:
+            prompt.stop_for(
+                failure(Code.INTERRUPTED, "the gateway had told the agent to stop, and then stopped itself")
+            )
+        self._new_hold()
         process.replay()
         return prompt
+
+    def _new_hold(self) -> Hold:
+        self._hold = Hold(self.connection.process, self._inbox.requests, self._keeping())
+        return self._hold
 
     def _begin_turn(
         self, label: Label, reporter: Reporter, response: Pending, cursor: int = 0, keys: frozenset[str] = frozenset()
     ) -> Prompt:
         self._prompt = prompt = Prompt(label, reporter, Updates(reporter, self.agent), response, cursor, keys)
         self._inbox.begin_turn(prompt)
-        self._uncommitted_bytes = 0
         self._become(LinkState.PROMPTING)
         return prompt
-
-    async def _free_lines(self, reporter: Reporter, number: int) -> None:
-        """A keeper stops reading at its bound, unless it may drop lines whose events are stored."""
-        while not await reporter.flush():  # noqa: ASYNC110
-            await asyncio.sleep(_STORE_RETRY_SECS)
-        self.connection.process.committed(number)
 
     async def _give_up(self, job: Job, stall: Failure) -> Outcome:
         """It is silent, or has said that it will wait for a long time."""
@@ -393,10 +395,11 @@ class AcpSession(Link):
             verification_status="unverified",
         )
 
-    def _on_afterwork(self, afterwork: Afterwork | None, used: Usage | None) -> None:
-        if afterwork and used:
-            self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)
-            afterwork.spend(used, self._provenance(used), self.to_store(briefed=True))
+    def _on_spent(self, afterwork: Afterwork, used: Usage) -> None:
+        self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)
+        afterwork.spend(used, self._provenance(used), self.to_store(briefed=True))
+
+    def _on_work(self) -> None:
         if self.state in (LinkState.IDLE, LinkState.WORKING):
             self._rest()
 

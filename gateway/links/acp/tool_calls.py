@@ -4,6 +4,7 @@ from typing import Any
 
 from gateway.agents.agent import Agent
 from gateway.model.turn import ToolCall
+from protocol import jsontext
 from protocol.acp.messages import TOOL_SERVER
 
 _FIELDS = {"rawInput": "input", "rawOutput": "output"} | {
@@ -16,10 +17,12 @@ _FREE_BYTES = 16 * 1024  # of a call's updates, which are all passed on
 class Tracked:
     """One call. Past `_FREE_BYTES`, a running one's output is passed on only each time that it has doubled."""
 
-    def __init__(self, id: str, status: str = "pending") -> None:
+    def __init__(self, id: str, status: str = "pending", *, is_announced: bool = False) -> None:
         self.call = ToolCall(id, status=status)
         self.is_ours = False  # a call to one of the gateway's tools
-        self.replaceable_bytes = 0  # of the last update, if the next one makes it needless
+        self.replaceable_bytes = 0  # of the output that is held back, which the next one makes needless
+        self.is_announced = is_announced  # or it is known only from an update or a request
+        self._told: dict[str, Any] = {}
         self._held: dict[str, Any] = {}
         self._deltas: list[str] = []
         self._delta_chars = 0
@@ -37,17 +40,19 @@ class Tracked:
             del fields["_meta"]
             self._deltas.append(delta)
             self._delta_chars, self._has_new_deltas = self._delta_chars + len(delta), True
-        is_news = any(getattr(self.call, name, None) != value for name, value in fields.items() if name not in _OUTPUTS)
-        self.call.update(fields)
-        self._held |= fields
-        has_whole_output = "content" in fields or "output" in fields
-        self.replaceable_bytes = size if has_whole_output and self.call.is_open else 0
+        outputs = {name: fields.pop(name) for name in _OUTPUTS if name in fields}
+        news = {name: value for name, value in fields.items() if self._told.get(name) != value}
+        self.call.update(fields | outputs)
+        self._told |= news
+        self._held |= outputs
         cost = size + self._delta_chars
-        is_affordable = self._spent_bytes + cost <= _FREE_BYTES or cost >= 2 * self._spent_bytes
-        if not (is_news or is_affordable or not self.call.is_open):
-            return None
-        self._spent_bytes += cost
-        return self.release()
+        if not self.call.is_open or self._spent_bytes + cost <= _FREE_BYTES or cost >= 2 * self._spent_bytes:
+            self._spent_bytes += cost
+            self.replaceable_bytes = 0
+            return self.release() | fields
+        if "content" in outputs or "output" in outputs:
+            self.replaceable_bytes = max(0, size - len(jsontext.encode(news)))
+        return {"id": self.call.id, **news} if news else None
 
     def count_request(self) -> int:
         """Which request for a permission this is for the call, from 1."""

@@ -8,7 +8,6 @@ from gateway.links.acp.text import TextStream
 from gateway.links.acp.tool_calls import Tracked
 from gateway.links.link import Sink
 from gateway.model.events import Kind
-from gateway.model.turn import ToolCall
 from protocol.acp import messages
 from protocol.jsontext import dig
 
@@ -41,8 +40,8 @@ class Updates:
             return str(update.get("toolCallId")) in self._calls
         return isinstance(id := update.get("messageId"), str) and id in self._message_ids
 
-    def open_calls(self) -> list[ToolCall]:
-        return [tracked.call for tracked in self._calls.values() if tracked.call.is_open]
+    def running_calls(self) -> list[str]:
+        return [id for id, tracked in self._calls.items() if tracked.is_announced and tracked.call.is_open]
 
     def take(self, update: dict[str, Any], line: bytes, subagent: str | None) -> None:
         kind = str(update.get("sessionUpdate"))
@@ -52,7 +51,7 @@ class Updates:
             self._take_chunk(CHUNKS[kind], update, line, subagent)
         elif kind in _TOOL_CALLS:
             self.take_tool_call(_TOOL_CALLS[kind], update, len(line), subagent)
-        elif kind == "plan" and not subagent:
+        elif kind == "plan" and not subagent and isinstance(update.get("entries"), list):
             self.emit(Kind.PLAN, {"entries": messages.objects(update.get("entries"))})
         elif kind == "notice" and update.get("severity") != "info":
             said = (update.get("title"), update.get("description"))
@@ -63,7 +62,7 @@ class Updates:
     def take_tool_call(self, kind: Kind, update: dict[str, Any], size: int, subagent: str | None) -> Tracked:
         id = str(update.get("toolCallId"))
         if kind == Kind.TOOL_CALL or id not in self._calls:
-            self._calls[id] = Tracked(id)
+            self._calls[id] = Tracked(id, is_announced=kind == Kind.TOOL_CALL)
             if not subagent:
                 self._may_be_void = False
                 (self._answer.settle if self._agent.names_messages else self._answer.end_message)()

@@ -218,3 +218,36 @@ async def test_a_command_that_is_its_own_gateway_leaves_no_keeper(tmp_path, agen
     sending.kill()
     await sending.wait()
     await until(lambda: not agent.living(), secs=20)
+
+
+async def test_a_turn_that_ended_in_the_outage_is_not_overdue(launch, agent, go):
+    gateway = await launch(agent.settings())
+    task = await gateway.submit(f"say('a'); wait_for({str(go)!r}); say('b'); end(); open({f'{go}.done'!r}, 'w')")
+    await until(lambda: gateway.said(task["session"], "a"))
+    await gateway.stop(signal.SIGKILL)
+    go.touch()
+    await until(Path(f"{go}.done").exists)
+    gateway.config["limits"]["task_secs"] = 0.1
+    await gateway.start()
+    assert ((await gateway.ended(task))["output"]["text"], agent.got("session/cancel")) == ("ab", [])
+
+
+async def test_a_turn_that_was_told_to_stop_does_not_pass_for_complete(launch, agent):
+    tripwire = {"PYTHONPATH": TRIPWIRE, "TRIPWIRE": f"after {WRITE} cancel"}
+    gateway = await launch(agent.settings(permissions="deny"), env=tripwire, limits={"stall_secs": 1})
+    task = await gateway.submit("ask(); cancelled.wait()")
+    await gateway.exited()
+    gateway.env = {}
+    await gateway.start()
+    assert "told the agent to stop" in (await gateway.ended(task))["error"]["message"]
+
+
+async def test_an_earlier_turns_job_does_not_reach_a_rejoined_turn(launch, agent, go):
+    gateway = await launch(agent.settings(agent="codex"))
+    first = await gateway.run("update('tool_call', toolCallId='job', kind='execute')")
+    script = f"say('a'); wait_for({str(go)!r}); update('tool_call_update', toolCallId='job', rawOutput='more')"
+    task = await gateway.submit(script, session=first["session"])
+    await until(lambda: gateway.said(task["session"], "a"))
+    await gateway.restart()
+    go.touch()
+    assert (await gateway.ended(task))["output"]["tool_calls"] == []

@@ -87,3 +87,17 @@ async def test_a_job_that_is_cut_off_says_so_and_its_question_does_not_stay_open
     question = await gateway.question()
     await gateway.restart()
     assert (await gateway.get(f"/v1/questions/{question['id']}"))["state"] == "withdrawn"
+
+
+async def test_late_floods_and_strays_cost_the_next_task_nothing(launch, agent):
+    limits = {"output_bytes": 100_000, "agent_processes": 1}
+    gateway = await launch(agent.settings(agent="codex"), limits=limits)
+    first = await gateway.run("update('tool_call', toolCallId='job', kind='execute')")
+    script = """
+for n in range(50): update('tool_call_update', toolCallId='job', _meta={'terminal_output_delta': {'data': 'x' * 9999}})
+update('tool_call_update', toolCallId='job', status='completed')
+say('fine'); end(); update('tool_call_update', toolCallId='stray')
+"""
+    assert (await gateway.run(script, session=first["session"]))["output"]["text"] == "fine"
+    assert (await gateway.run("say('room')"))["state"] == "completed"
+    assert "limits.output_bytes" in (await messages(gateway, first))[2]["warnings"][0]

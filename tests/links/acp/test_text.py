@@ -76,3 +76,14 @@ async def test_a_command_goes_alone_and_may_say_nothing(launch, agent):
     assert (await gateway.run("/compact now", session=session))["state"] == "completed"
     assert agent.got("session/prompt")[0]["params"]["prompt"] == [{"type": "text", "text": "/compact now"}]
     assert "Be brief." in (await gateway.run("/tmp is full", session=session))["output"]["text"]
+
+
+async def test_whatever_is_stored_of_a_call_counts_against_the_limit(launch, agent):
+    gateway = await launch(agent.settings(), limits={"output_bytes": 1_000_000})
+    script = "for n in range(100): update('tool_call_update', toolCallId='t', rawOutput='x' * 50_000, {}=str(n) * {})"
+    renamed = await gateway.run(script.format("title", 1))
+    assert (renamed["state"], len(json.dumps(await gateway.events(renamed["session"]))) < 200_000) == (
+        "completed",
+        True,
+    )
+    assert (await gateway.run(script.format("rawInput", 50_000)))["error"]["code"] == "TOO_LARGE"
