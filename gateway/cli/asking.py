@@ -9,6 +9,7 @@ from gateway.cli.terminal import note, one_line
 from gateway.client import Client, GatewayError, Question, Refused
 from gateway.model import forms
 from gateway.model.codes import Code
+from gateway.model.questions import REACH_IN_WORDS, Reach
 from protocol import jsontext
 from protocol.acp.messages import objects
 
@@ -26,9 +27,15 @@ def describe(question: Question) -> str:
     if call.get("input"):
         lines.append(jsontext.readable(jsontext.raw(call["input"])))
     lines += [f"path: {place.get('path')}" for place in objects(call.get("locations"))]
-    lines += [f"{number}. {option.name} ({option.id})" for number, option in enumerate(question.options, 1)]
+    for number, option in enumerate(question.options, 1):
+        lines.append(f"{number}. {option.name} ({option.id}){how_far(option.reach)}")
     lines += [f"- {_label(name, rule, schema)}" for name, rule in forms.fields_of(schema).items()]
     return "\n  ".join("\n".join(lines).split("\n"))
+
+
+def how_far(reach: Reach | None) -> str:
+    """Words to put after an option or an answer, if it holds beyond its request."""
+    return f", which holds {REACH_IN_WORDS.get(reach, REACH_IN_WORDS['unknown'])}" if reach else ""
 
 
 async def ask_inline(client: Client, question: Question, keyboard: Keyboard) -> None:

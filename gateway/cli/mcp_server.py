@@ -7,9 +7,12 @@ from typing import Any, Literal
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
+from msgspec.structs import replace
 
 from gateway import __version__
-from gateway.client import Client, GatewayError, Task
+from gateway.cli.watch import attachments_of
+from gateway.client import Client, Event, GatewayError, Task
+from gateway.model.events import Kind
 from gateway.model.turn import Turn
 from protocol import jsontext
 
@@ -35,14 +38,15 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
 
     async def standing(task: Task, after: int = 0) -> dict[str, Any]:
         facts = {name: getattr(task, name) for name in ("id", "session", "state", "delegate")}
-        if task.ended:
-            return facts | {name: getattr(task, name) for name in ("output", "error", "warnings", "usage")}
-        turn, page = Turn(), await client.event_page(task.session, task=task.id, after=after)
-        for event in page.items:
-            turn.add(event.kind, event.data)
         asked = (await client.questions(state="open", session=task.session)).items
+        if task.ended:
+            error = task.error and replace(task.error, partial_output=_without_bytes(task.error.partial_output))
+            facts |= {"output": _without_bytes(task.output), "error": error}
+            later = [question for question in asked if question.task == task.id]
+            return facts | {"warnings": task.warnings, "usage": task.usage} | ({"open_questions": later} if later else {})
+        page = await client.event_page(task.session, task=task.id, after=after)
         cursor = int(page.next) if page.next else page.items[-1].seq if page.items else after
-        return facts | {"progress": turn.output(None), "after": cursor, "open_questions": asked}
+        return facts | {"progress": _progress(page.items), "after": cursor, "open_questions": asked}
 
     @tool(read_only=True)
     async def list_delegates() -> object:
@@ -75,7 +79,8 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
     @tool(read_only=True)
     async def follow_task(id: str, after: int = 0, wait_secs: float = 20) -> object:
         """Wait for a task. Gives its result, or else its progress since the `after` of the last call, and any
-        questions that are waiting for a person."""
+        questions that are waiting for a person. A progress's `retracted` is text at the end of earlier progress that
+        the agent took back. Attachments are only named; `ldp-gateway tasks show ID --json` prints their bytes."""
         return await standing(await client.task(id, wait=max(0, min(wait_secs, _LONGEST_WAIT_SECS))), after)
 
     @tool()
@@ -96,7 +101,9 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
         text: str | None = None,
         values: dict[str, Any] | None = None,
     ) -> object:
-        """Answer an agent's question, with exactly one of decision, option, text and values."""
+        """Answer an agent's question, with exactly one of decision, option, text and values. An option with a
+        `reach` also settles later requests unasked: in this `session`, or for good in the `project`, for the `user`,
+        or to an `unknown` extent."""
         return await client.answer(id, decision, option=option, text=text, values=values)
 
     @tool(offered=allow_merge)
@@ -106,3 +113,20 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
         return await client.merge_session(session, commit=commit, revision=revision)
 
     return server
+
+
+def _progress(events: list[Event]) -> dict[str, Any]:
+    turn, retracted = Turn(), ""
+    for event in events:
+        data = event.data
+        if event.kind == Kind.TEXT_RETRACTED and len(data["text"]) > len(turn.text):  # it began before these events
+            retracted, data = data["text"].removesuffix(turn.text) + retracted, {"text": turn.text}
+        turn.add(event.kind, data)
+    more = {"retracted": retracted, "subagents": turn.digest.subagents}
+    return {**_without_bytes(turn.output(None)), **{name: value for name, value in more.items() if value}}
+
+
+def _without_bytes(output: Any) -> Any:
+    """Base64 would fill the host's context, and tell its model nothing."""
+    named = [{"name": one.get("name"), "media_type": one.get("media_type")} for one in attachments_of(output)]
+    return output | {"attachments": named} if named else output

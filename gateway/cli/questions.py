@@ -39,12 +39,14 @@ async def questions(
 
 async def show(console: Console, id: str) -> None:
     """Print all that a question asks."""
-    from gateway.cli.asking import describe
+    from gateway.cli.asking import describe, how_far
 
     question = await console.client.question(id)
     if not console.printed_json(question):
         print(safe(describe(question)))
-        note(question.state + (f" by {question.answered_by}" if question.answered_by else ""))
+        by = f" by {question.answered_by}" if question.answered_by else ""
+        answer = f": {question.answer.decision}" if question.answer and question.reach else ""
+        note(f"{question.state}{by}{answer}{how_far(question.reach)}")
 
 
 async def answer(
@@ -56,6 +58,8 @@ async def answer(
     values: Annotated[str | None, typer.Option(help="A JSON object with a form's values.")] = None,
 ) -> None:
     """Answer a question. The first answer wins."""
+    from gateway.cli.asking import how_far
+
     form = None if values is None else jsontext.loose(Raw(values.encode(errors="replace")))
     if sum(part is not None for part in (decision, option, text, values)) != 1:
         fail("give one of allow, deny, --option, --text and --values", BAD_USAGE)
@@ -63,7 +67,7 @@ async def answer(
         fail("--values must be a JSON object", BAD_USAGE)
     question = await console.client.answer(id, decision, option=option, text=text, values=form)
     if not console.printed_json(question) and question.answer:
-        print(one_line(f"{question.answer.decision}: {question.text}"))
+        print(f"{question.answer.decision}{how_far(question.reach)}: {one_line(question.text)}")
 
 
 VERBS = (show, answer)

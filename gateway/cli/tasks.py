@@ -34,7 +34,7 @@ async def show(
     caller: Owner = None,
 ) -> None:
     """Print a task's state and result."""
-    from gateway.cli.watch import result_text
+    from gateway.cli.watch import note_attachments, result_text
 
     task = await (console.client.result if wait else console.client.task)(id, caller=caller)
     if not console.printed_json(task):
@@ -43,6 +43,7 @@ async def show(
             note(f"why there: {task.route.reason}")
         if text := result_text(task):
             print(safe(text).removesuffix("\n"))
+        note_attachments(task)
         for warning in task.warnings:
             note(f"warning: {warning}")
     exit_if_failed(task)

@@ -14,6 +14,7 @@ from gateway.cli.terminal import one_line, print_json, safe
 
 if TYPE_CHECKING:
     from gateway.client import Client, Event, Message, Page, Session
+    from gateway.model.turn import ToolCall
 
 T = TypeVar("T")
 
@@ -30,8 +31,19 @@ async def print_transcript(client: "Client", session: str, last: int | None = No
             continue
         typer.secho(f"[{one_line(_heading(message))}]", bold=True)
         for call in message.tool_calls:
-            typer.secho(f"tool {one_line(f'{call.status}: {call.title or call.kind}')}", dim=True)
+            typer.secho(tool_label(call, call.status), dim=True)
+        for text in message.subagents.values():
+            typer.secho("\n  ".join(f"subagent: {safe(text).strip()}".split("\n")), dim=True)
+        if message.role == "background":  # no task has these
+            for warning in message.warnings:
+                typer.secho(f"warning: {one_line(warning)}", dim=True)
         print(safe(message.text).rstrip("\n"))
+
+
+def tool_label(call: "ToolCall", status: str) -> str:
+    status = "goes on after the turn" if status == "background" else one_line(status)
+    tool = "subagent's tool" if call.subagent else "tool"
+    return f"{tool} {status}: {one_line(call.title or call.kind)}"
 
 
 async def export(
@@ -80,10 +92,15 @@ async def _as_markdown(client: "Client", session: "Session") -> None:
         frame = message.frame
         by = f" from {_span(message.delegate)}" if message.delegate and message.role != "user" else ""
         print(f"\n## {_span(_heading(message))}{by}, {message.at.isoformat(timespec='seconds')}\n")
-        notes = [f"- Tool: {_span(f'{call.status}: {call.title or call.kind}')}" for call in message.tool_calls]
+        notes = [
+            f"- Tool{' of a subagent' if call.subagent else ''}: {_span(f'{call.status}: {call.title or call.kind}')}"
+            for call in message.tool_calls
+        ]
         notes += [f"- Warning: {_span(warning)}" for warning in message.warnings]
         notes += [f"- Error: {_span(message.error.message)}"] if message.error else []
         print(*notes, *([""] if notes else []), _block(message.text), sep="\n")
+        for name, text in message.subagents.items():
+            print(f"\n### Subagent {_span(name)}\n\n{_block(text)}")
 
 
 async def _every(list_page: Callable[..., Awaitable["Page[T]"]]) -> AsyncIterator[T]:

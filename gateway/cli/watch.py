@@ -1,18 +1,22 @@
 """Showing a task as it runs. Its text goes to stdout, and all else to stderr."""
 
 import asyncio
+import shlex
 import signal
 import sys
 from contextlib import suppress
+from typing import Any
 
-from gateway.cli.asking import ask_inline, describe, how_to_answer
+from gateway.cli.asking import ask_inline, describe, how_far, how_to_answer
 from gateway.cli.keyboard import Keyboard
 from gateway.cli.terminal import note, one_line, safe
+from gateway.cli.transcript import tool_label
 from gateway.client import Client, Event, GatewayError, Task
 from gateway.model.events import Kind
 from gateway.model.history import output_text
 from gateway.model.turn import Turn
 from protocol import jsontext
+from protocol.acp.messages import objects
 
 _PATIENCE_SECS, _RETRY_SECS = 2, 0.25
 
@@ -26,6 +30,8 @@ class Watcher:
         self._quiet = quiet
         self._turn = Turn()
         self._mid_line = False
+        self._held: list[str] = []  # the end of the answer, while it may be retracted and a pipe could not unsay it
+        self._subagents: dict[str, str] = {}  # what each has said since the last note of it
         self._thinking = False
         self._tool_lines: dict[str, str] = {}
         self._asking: dict[str, asyncio.Task[None]] = {}
@@ -80,25 +86,39 @@ class Watcher:
     def _show(self, event: Event) -> None:
         data, warnings = event.data, len(self._turn.warnings)
         thinking, self._thinking = self._thinking, event.kind == Kind.THOUGHT
+        if self._held and self._settles_draft(event):
+            self._release()
+        if event.kind not in (Kind.SUBAGENT_TEXT, Kind.AGENT_UPDATE, Kind.USAGE):
+            self._note_subagents()
         self._turn.add(event.kind, data)
         match event.kind:
             case Kind.QUESTION_OPENED:
                 self._asking[data["id"]] = asyncio.create_task(self._ask(data["id"]))
             case Kind.QUESTION_CLOSED if asking := self._asking.pop(data["id"], None):
                 asking.cancel()
-                by = data["answered_by"]
-                self._note(f"question {data['state']}" + (f" by {by}" if by else ""))
+                by = f" by {data['answered_by']}" if data["answered_by"] else ""
+                answer = f": {data['answer']['decision']}{how_far(data['reach'])}" if data.get("reach") else ""
+                self._note(f"question {data['state']}{by}{answer}")
             case Kind.CHILD_TASK if data["tool"] == "continue_as":
                 self.continued_as = data["id"]
             case _ if self._quiet:
                 pass
             case Kind.TEXT:
-                self._write(data["text"])
+                self._held.append(data["text"])
+                if not data.get("draft") or sys.stdout.isatty():
+                    self._release()
+            case Kind.TEXT_RETRACTED:
+                self._retract(data["text"])
+            case Kind.SUBAGENT_TEXT:
+                name = str(data.get("subagent"))
+                self._subagents[name] = self._subagents.get(name, "") + data["text"]
+            case Kind.PERMISSION if data.get("reach") and data["rule"] != "ask":
+                self._note(f"answered by the delegate's permissions: {data['decision']}{how_far(data['reach'])}")
             case Kind.THOUGHT if not thinking:
                 self._note("thinking")
             case Kind.TOOL_CALL | Kind.TOOL_CALL_UPDATE:
                 call = self._turn.tool_calls[data["id"]]
-                line = f"tool {'running' if call.is_open else call.status}: {one_line(call.title or call.kind)}"
+                line = tool_label(call, "running" if call.is_open else call.status)
                 if call.status == "failed" and (why := call.output or call.content):
                     line += f": {one_line(why if isinstance(why, str) else jsontext.encode(why).decode())}"
                 if self._tool_lines.get(call.id) != line:
@@ -114,7 +134,33 @@ class Watcher:
             case Kind.WARNING if len(self._turn.warnings) > warnings:
                 self._note(f"warning: {data['message']}")
             case Kind.TASK_REQUEUED:
+                self._held.clear()
                 self._note(f"trying again: {one_line(data['error']['message'])}")
+
+    def _settles_draft(self, event: Event) -> bool:
+        """A subagent works beside the answer, so what it does settles nothing."""
+        data, calls = event.data, self._turn.tool_calls
+        if event.kind == Kind.QUESTION_OPENED:
+            call = calls.get(str(jsontext.dig(data, "tool_call", "id")))
+            return not (call and call.subagent)
+        is_new_call = event.kind == Kind.TOOL_CALL or (event.kind == Kind.TOOL_CALL_UPDATE and data["id"] not in calls)
+        return is_new_call and not data.get("subagent")
+
+    def _release(self) -> None:
+        self._write("".join(self._held))
+        self._held.clear()
+
+    def _retract(self, void: str) -> None:
+        held = "".join(self._held)
+        self._held = [held[: max(0, len(held) - len(void))]]
+        if len(void) > len(held):
+            self._end_line()
+            self._note(f'the agent tries again; ignore its text from "{one_line(void, 40)}" to here', dim=False)
+
+    def _note_subagents(self) -> None:
+        for text in filter(str.strip, self._subagents.values()):
+            self._note(f"subagent: {one_line(text)}")
+        self._subagents.clear()
 
     async def _ask(self, question_id: str) -> None:
         async with self._keyboard_turn:
@@ -130,11 +176,12 @@ class Watcher:
     def _finish(self, task: Task) -> None:
         if self._quiet:
             return
-        text, shown = result_text(task), self._turn.text
+        text, shown = result_text(task), self._turn.text.removesuffix("".join(self._held))
         if not text.startswith(shown):
             self._end_line()
         self._write(text.removeprefix(shown))
         self._end_line()
+        note_attachments(task)
 
     def _write(self, text: str) -> None:
         if text:
@@ -150,6 +197,20 @@ class Watcher:
             print(file=sys.stderr)
             self._mid_line = False
         note(text, dim)
+
+
+def attachments_of(output: Any) -> list[dict[str, Any]]:
+    """Those of an agent's output. An LDP delegate's is printed whole, whatever its members are called."""
+    is_agents = isinstance(output, dict) and {"text", "stop_reason"} <= output.keys()
+    return objects(output.get("attachments")) if is_agents else []
+
+
+def note_attachments(task: Task) -> None:
+    attachments = attachments_of(task.result)
+    for one in attachments:
+        note(one_line(f"attachment: {one.get('name')} ({one.get('media_type')})"), dim=False)
+    if attachments:
+        note(f"get the bytes, as base64, with: ldp-gateway tasks show {shlex.quote(task.id)} --json")
 
 
 def result_text(task: Task) -> str:
