@@ -103,6 +103,7 @@ async def test_a_proposal_goes_from_start_to_merge_through_a_restart(page, studi
     await page.get_by_label("Message", exact=True).fill("say('back')")
     await button(page, "Send").click()
     await expect(page.get_by_role("alert")).to_contain_text("Check that it is running")
+    await studio.stop_keepers()
     await studio.start()
     await expect(page.get_by_text("INTERRUPTED")).to_be_visible()
     await button(page, "Send").click()

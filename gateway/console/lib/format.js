@@ -40,6 +40,16 @@ export function usageLine(usage) {
   return joined(tokens != null && plural(tokens, "token"), cost != null && dollars(cost));
 }
 
+const REACHES = new Map([
+  ["session", "for the rest of this agent's session"],
+  ["project", "for good, in every session and for every caller in this project"],
+  ["user", "for good, in every project of the gateway's user"],
+  ["unknown", "for as long and as widely as the agent decides, maybe for good"],
+]);
+
+/** How far an "always" holds, in the words of gateway/model/questions.py. */
+export const reachInWords = (reach) => reach && (REACHES.get(reach) ?? REACHES.get("unknown"));
+
 export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 export const objectsIn = (value) => (Array.isArray(value) ? value.filter(isObject) : []);
 

@@ -1,68 +1,79 @@
-// Folding events into what a person reads: a turn for each task, and notes between turns.
+// Folding events into what a person reads: a turn for each task, what its agent did afterwards, and notes between turns.
 
 const SESSION_NOTES = new Set(["frame", "work_kept", "session_closed", "session_reopened", "warning"]);
 
 export class Transcript {
   entries = [];
   #turns = new Map();
+  #afterwork = new Map();
+  #askedLater = new Map();
 
   add(event) {
-    if (!event.task || event.kind === "frame") {
-      if (SESSION_NOTES.has(event.kind)) this.entries.push(event);
-      return;
+    const { seq, kind, task, data } = event;
+    if (kind === "background") {
+      this.#after(data.task).add({ seq, kind: data.kind, data: data.data });
+    } else if (!task && kind.startsWith("question_")) {
+      if (kind === "question_opened") this.#askedLater.set(data.id, this.#after(data.task));
+      this.#askedLater.get(data.id)?.add(event);
+    } else if (!task || kind === "frame") {
+      if (SESSION_NOTES.has(kind)) this.entries.push(event);
+    } else {
+      if (!this.#turns.has(task)) {
+        this.#turns.set(task, new Turn(event));
+        this.entries.push(this.#turns.get(task));
+      }
+      this.#turns.get(task).add(event);
     }
-    if (!this.#turns.has(event.task)) {
-      this.#turns.set(event.task, new Turn(event));
-      this.entries.push(this.#turns.get(event.task));
+  }
+
+  /** It stands right below its turn, if that is among the events. */
+  #after(task) {
+    if (!this.#afterwork.has(task)) {
+      this.#afterwork.set(task, new Afterwork(task));
+      const below = this.entries.indexOf(this.#turns.get(task)) + 1;
+      this.entries.splice(below || this.entries.length, 0, this.#afterwork.get(task));
     }
-    this.#turns.get(event.task).add(event);
+    return this.#afterwork.get(task);
   }
 }
 
-export class Turn {
+/** What an agent said, did and asked. */
+class Work {
   blocks = [];
   #named = new Map();
 
-  constructor({ task, at, kind }) {
+  constructor(task) {
     this.task = task;
-    this.at = at;
-    this.cut = kind !== "task_accepted";
-    this.state = this.cut ? "running" : "queued";
-  }
-
-  get ended() {
-    return this.state !== "queued" && this.state !== "running";
   }
 
   add({ seq, kind, data }) {
     this.lastSeq = seq;
     const last = this.blocks.at(-1);
     switch (kind) {
-      case "task_started":
-        this.state = "running";
-        this.delegate = data.delegate;
-        break;
       case "task_requeued":
-        this.state = "queued";
         this.#named.clear();
         if (last?.kind === kind) last.error = data.error;
         else this.blocks.push({ ...data, seq, kind });
-        break;
-      case "task_ended":
-        this.state = data.state;
-        this.error = data.error;
         break;
       case "text":
       case "thought":
         if (last?.kind === kind) last.text += data.text;
         else this.blocks.push({ seq, kind, text: data.text });
         break;
+      case "text_retracted":
+        this.#retract(data.text.length);
+        break;
+      case "subagent_text": {
+        const said = this.#named.get(`${kind} ${data.subagent}`)?.data.text ?? "";
+        this.#amend(seq, kind, data.subagent, { text: said + data.text });
+        break;
+      }
       case "tool_call":
       case "tool_call_update":
         this.#amend(seq, "tool_call", data.id, data);
         break;
       case "permission":
-        this.#amend(seq, "tool_call", data.tool_call, { decision: data.decision });
+        this.#amend(seq, "tool_call", data.tool_call, { decision: data.decision, reach: data.reach });
         break;
       case "question_opened":
       case "question_closed":
@@ -72,13 +83,21 @@ export class Turn {
       case "progress":
         this.#amend(seq, kind, "", data);
         break;
-      case "usage":
-        this.usage = data;
-        break;
+      case "attachment":
       case "warning":
       case "child_task":
         this.blocks.push({ ...data, seq, kind });
     }
+  }
+
+  /** Thoughts may have cut the void text into several blocks. */
+  #retract(length) {
+    for (const block of this.blocks.filter(({ kind }) => kind === "text").reverse()) {
+      const taken = Math.min(length, block.text.length);
+      block.text = block.text.slice(0, block.text.length - taken);
+      length -= taken;
+    }
+    this.blocks = this.blocks.filter(({ kind, text }) => kind !== "text" || text);
   }
 
   /** Later events about one thing change it where it first appeared. */
@@ -90,5 +109,40 @@ export class Turn {
     }
     const block = this.#named.get(name);
     block.data = { ...block.data, ...fields };
+  }
+}
+
+export class Afterwork extends Work {}
+
+export class Turn extends Work {
+  constructor({ task, at, kind }) {
+    super(task);
+    this.at = at;
+    this.cut = kind !== "task_accepted";
+    this.state = this.cut ? "running" : "queued";
+  }
+
+  get ended() {
+    return this.state !== "queued" && this.state !== "running";
+  }
+
+  add(event) {
+    super.add(event);
+    const { kind, data } = event;
+    switch (kind) {
+      case "task_started":
+        this.state = "running";
+        this.delegate = data.delegate;
+        break;
+      case "task_requeued":
+        this.state = "queued";
+        break;
+      case "task_ended":
+        this.state = data.state;
+        this.error = data.error;
+        break;
+      case "usage":
+        this.usage = data;
+    }
   }
 }

@@ -20,7 +20,8 @@ const NEXT_STEPS = {
   NODE_AWAY: "Wait for the node to come back, or ask an operator to start it.",
   INVALID_CURSOR: "Reload the page.",
   INTERRUPTED: "Some of the work may be done, so check before you send it again.",
-  AGENT_AUTH_REQUIRED: "Log the agent in on the gateway's host, then send it again.",
+  AGENT_AUTH_REQUIRED: "Fix the agent's login or key on the gateway's host, then send it again.",
+  AGENT_CONTEXT_FULL: "To go on in a fresh context here, choose Continue afresh under Actions.",
   AGENT_LIMIT_REACHED: "Wait for its allowance, or resume on another delegate.",
 };
 

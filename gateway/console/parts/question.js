@@ -1,6 +1,6 @@
 // A question from an agent, in the inbox and in a transcript.
 import { path, post } from "../lib/api.js";
-import { asText, joined, revealed } from "../lib/format.js";
+import { asText, joined, reachInWords, revealed } from "../lib/format.js";
 import { useAction, useClock, useShared } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { Badge } from "./basics.js";
@@ -49,10 +49,13 @@ export function OpenQuestion({ question, source, held }) {
 function Options({ options, answer }) {
   const kinds = [...OPTION_LABELS.keys()];
   const rank = ({ kind }) => (OPTION_LABELS.has(kind) ? kinds.indexOf(kind) : kinds.length);
-  const button = ({ id, name, kind }) => {
+  const button = ({ id, name, kind, reach }) => {
     const label = OPTION_LABELS.get(kind) ?? (kind.startsWith("allow") ? "Allow" : "Deny");
     return html`<button class=${kind === "allow_once" ? "primary" : ""} onClick=${() => answer({ option: id })}>
-      <span>${label}${name.toLowerCase() !== label.toLowerCase() && html`<small>${revealed(name)}</small>`}</span>
+      <span>
+        ${label}${name.toLowerCase() !== label.toLowerCase() && html`<small>${revealed(name)}</small>`}
+        ${reach && html`<small class="reach">Holds ${reachInWords(reach)}</small>`}
+      </span>
     </button>`;
   };
   return html`<div class="buttons options">
@@ -71,11 +74,11 @@ function TimeLeft({ until }) {
   </span>`;
 }
 
-export function ClosedQuestion({ question: { kind, text, state, answer, answered_by } }) {
+export function ClosedQuestion({ question: { kind, text, state, answer, answered_by, reach } }) {
   const outcome = answer?.decision === "deny" ? "denied" : kind === "permission" ? "allowed" : "answered";
   const values = Object.values(answer?.values ?? {}).flat().map(asText).join(", ");
   return html`<div class="settled">
     <${Badge} word=${state === "answered" ? outcome : state} />
-    <p>${revealed(text)} <span class="muted">${joined(values, answered_by && `by ${answered_by}`)}</span></p>
+    <p>${revealed(text)} <span class="muted">${joined(values, answered_by && `by ${answered_by}`, reachInWords(reach))}</span></p>
   </div>`;
 }

@@ -1,21 +1,23 @@
 // What an agent runs or changes. Every field is as the agent sent it, so none has a shape that can be relied on.
-import { asText, isObject, objectsIn, revealed } from "../lib/format.js";
+import { asText, isObject, joined, objectsIn, reachInWords, revealed } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { compare } from "../lib/patch.js";
 import { Badge, Code, Fold } from "./basics.js";
 import { DiffLines } from "./diff.js";
 import { Icon } from "./icons.js";
 
-const STATUS_ICONS = new Map([["completed", "check"], ["failed", "cross"]]);
+const STATUS_ICONS = new Map([["completed", "check"], ["failed", "cross"], ["background", "clock"]]);
 
 export function ToolCall({ call }) {
   const status = asText(call.status ?? "pending").replace("_", " ");
+  const facts = joined(call.subagent && "subagent", asText(call.kind), status === "background" && "goes on after the turn");
   const summary = html`<span class="status" role="img" aria-label=${status}>
       <${Icon} name=${STATUS_ICONS.get(status) ?? "ring"} />
     </span>
     <span class="grow clipped">${revealed(call.title || "Tool call")}</span>
-    ${call.decision === "deny" ? html`<${Badge} word="denied" />` : html`<small>${asText(call.kind)}</small>`}`;
+    ${call.decision === "deny" ? html`<${Badge} word="denied" />` : html`<small>${facts}</small>`}`;
   return html`<${Fold} kind="tool" summary=${summary}>
+    ${call.reach && html`<p class="muted">${call.decision === "deny" ? "Denied" : "Allowed"} ${reachInWords(call.reach)}.</p>`}
     <${ToolDetail} call=${call} />
     ${call.output != null && html`<small>Output</small><${Code} value=${call.output} />`}
   <//>`;

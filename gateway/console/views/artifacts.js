@@ -3,13 +3,13 @@ import { path, request } from "../lib/api.js";
 import { bytes, revealed } from "../lib/format.js";
 import { useAction, useList, useResource } from "../lib/hooks.js";
 import { html, useState } from "../lib/html.js";
+import { save } from "../lib/save.js";
 import { Empty, More, Section } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { Markdown } from "../parts/markdown.js";
 import { Loaded, Trouble } from "../parts/problems.js";
 
 const READABLE_BYTES = 200_000;
-const SAVE_MS = 60_000;
 
 export function Artifacts({ session, quietIfNone }) {
   const artifacts = useList(path`sessions/${session}/artifacts`, {});
@@ -46,11 +46,4 @@ function Reading({ fetched }) {
   // Front matter would otherwise read as a rule and a heading.
   const fenced = (text) => text.replace(/^---\r?\n([^]*?)\r?\n---\r?\n/, "```\n$1\n```\n");
   return html`<div class="reading"><${Loaded} resource=${file}>${({ text }) => html`<${Markdown} text=${fenced(text)} />`}<//></div>`;
-}
-
-/** A blob's URL is of our origin, so it gets a type that no browser shows or runs. */
-function save(blob, name) {
-  const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
-  Object.assign(document.createElement("a"), { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), SAVE_MS);
 }

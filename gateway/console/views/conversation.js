@@ -2,13 +2,13 @@
 import { useAction, useResource, useShared } from "../lib/hooks.js";
 import { html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "../lib/html.js";
 import { Log } from "../lib/log.js";
-import { Turn } from "../lib/transcript.js";
+import { Afterwork, Turn } from "../lib/transcript.js";
 import { Empty } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { Contained, Loaded, Trouble } from "../parts/problems.js";
 import { Composer } from "./composer.js";
 import { SendAgain } from "./send-again.js";
-import { SessionNote, TurnView } from "./turn.js";
+import { AfterworkView, SessionNote, TurnView } from "./turn.js";
 
 const CHANGES_SESSION = /^(task|question|session)_/;
 const NEAR_END_PX = 40;
@@ -26,7 +26,9 @@ export function Conversation(props) {
   const entry = (one) =>
     one instanceof Turn
       ? html`<${Contained} key="task ${one.task}"><${TurnView} turn=${one} caller=${session.caller} />${offer(one)}<//>`
-      : html`<${Contained} key=${one.seq}><${SessionNote} event=${one} /><//>`;
+      : one instanceof Afterwork
+        ? html`<${Contained} key="after ${one.task}"><${AfterworkView} work=${one} /><//>`
+        : html`<${Contained} key=${one.seq}><${SessionNote} event=${one} /><//>`;
   return html`<section class="scroller" aria-label="Transcript" tabindex="0" ref=${scroller} onScroll=${onScroll}>
       <div class="column transcript">
         <${Loaded} resource=${opening}>${() => !entries.length && html`<${Empty} icon="sessions" title="Nothing has been said yet">Send the first message below.<//>`}<//>

@@ -6,7 +6,7 @@ import { html, useEffect, useState } from "../lib/html.js";
 import { sessionLink, taskLink } from "../lib/router.js";
 import { Badge, Code, Facts, Fold, Meter, Notice, Page, Section } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
-import { Input, Output, resultOf } from "../parts/payloads.js";
+import { Attachments, Input, Output, resultOf } from "../parts/payloads.js";
 import { Loaded, Trouble } from "../parts/problems.js";
 
 const SCORES = [[0, "Useless"], [0.25, "Poor"], [0.5, "Fair"], [0.75, "Good"], [1, "Excellent"]];
@@ -40,6 +40,7 @@ function Outcome({ task }) {
     <div class="said"><${Input} input=${task.input} /></div>
     ${task.error && resultOf(task) !== "" && html`<small>Partial output</small>`}
     <${Output} task=${task} />
+    <${Attachments} task=${task} />
     ${!task.ended_at && html`<p class="muted">It has not ended yet.</p>`}
     <${Trouble} problem=${task.error} live=${false} />
     ${task.warnings?.map((warning) => html`<${Notice}>${sentence(warning)}<//>`)}

@@ -7,7 +7,7 @@ import { sessionLink, taskLink } from "../lib/router.js";
 import { Ago, Badge, Fold, Notice } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { Markdown } from "../parts/markdown.js";
-import { Input, Output } from "../parts/payloads.js";
+import { Attachment, Attachments, Input, Output } from "../parts/payloads.js";
 import { Trouble } from "../parts/problems.js";
 import { ClosedQuestion, OpenQuestion } from "../parts/question.js";
 import { ToolCall } from "../parts/tool-call.js";
@@ -20,13 +20,13 @@ export function TurnView({ turn, caller }) {
     const streamed = blocks.some(({ kind }) => kind === "text");
     const told = blocks.filter(({ kind }) => kind === "warning").map(({ message }) => message);
     const untold = task?.warnings?.filter((message) => !told.includes(message)) ?? [];
-    const asked = blocks.find(({ kind, data }) => kind === "question" && data.state === "open");
-    const shown = blocks.filter(({ kind, data }) => kind !== "tool_call" || data.id !== asked?.data.tool_call?.id);
+    const asked = openQuestionIn(blocks);
     return html`<div class="turn">
       <div class="said">${task ? html`<${Input} input=${task.input} />` : "…"}</div>
       ${turn.cut && html`<p class="divider">The start of this answer is not shown</p>`}
-      ${shown.map((block) => html`<${Block} key=${block.seq} block=${block} />`)}
+      ${shown(blocks)}
       ${task && turn.ended && !streamed && html`<${Output} task=${task} />`}
+      ${task && !blocks.some(({ kind }) => kind === "attachment") && html`<${Attachments} task=${task} />`}
       ${untold.map((message) => html`<${Notice}>${sentence(message)}<//>`)}
       ${turn.state === "failed" && html`<${Trouble} problem=${turn.error} live=${false} />`}
       <div class="turn-foot">
@@ -39,6 +39,23 @@ export function TurnView({ turn, caller }) {
   }, [turn, turn.lastSeq, task]);
 }
 
+export function AfterworkView({ work }) {
+  return useMemo(
+    () => work.blocks.length > 0 && html`<div class="turn afterwork"><p class="divider">After the turn</p>${shown(work.blocks)}</div>`,
+    [work, work.lastSeq],
+  );
+}
+
+const openQuestionIn = (blocks) => blocks.find(({ kind, data }) => kind === "question" && data.state === "open");
+
+/** An open question shows its tool call itself. */
+function shown(blocks) {
+  const asked = openQuestionIn(blocks);
+  return blocks
+    .filter(({ kind, data }) => kind !== "tool_call" || data.id !== asked?.data.tool_call?.id)
+    .map((block) => html`<${Block} key=${block.seq} block=${block} />`);
+}
+
 function Block({ block }) {
   const { data } = block;
   switch (block.kind) {
@@ -46,6 +63,10 @@ function Block({ block }) {
       return html`<${Markdown} text=${block.text} />`;
     case "thought":
       return html`<${Fold} kind="thought" summary="Thoughts"><${Markdown} text=${block.text} /><//>`;
+    case "subagent_text":
+      return html`<${Fold} kind="thought" summary="What a subagent said"><${Markdown} text=${data.text} /><//>`;
+    case "attachment":
+      return html`<${Attachment} file=${block} />`;
     case "tool_call":
       return html`<${ToolCall} call=${data} />`;
     case "plan":
