@@ -43,7 +43,9 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
             error = task.error and replace(task.error, partial_output=_without_bytes(task.error.partial_output))
             facts |= {"output": _without_bytes(task.output), "error": error}
             later = [question for question in asked if question.task == task.id]
-            return facts | {"warnings": task.warnings, "usage": task.usage} | ({"open_questions": later} if later else {})
+            return (
+                facts | {"warnings": task.warnings, "usage": task.usage} | ({"open_questions": later} if later else {})
+            )
         page = await client.event_page(task.session, task=task.id, after=after)
         cursor = int(page.next) if page.next else page.items[-1].seq if page.items else after
         return facts | {"progress": _progress(page.items), "after": cursor, "open_questions": asked}
