@@ -31,7 +31,8 @@ class Proxy:
     async def _pass_on(self, reader, writer):
         """One request, or one tunnel."""
         first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
-        (method, target, _), headers = first.split(), dict(line.split(": ", 1) for line in lines)
+        method, target, _ = first.split()
+        headers = {name.title(): value for name, value in (line.split(": ", 1) for line in lines)}
         self.asked.append((method, target))
         body = await reader.readexactly(int(headers.get("Content-Length", 0)))
         known = headers.pop("Proxy-Authorization", "") == "Basic " + base64.b64encode(b"me:p@ss").decode()
