@@ -48,6 +48,7 @@ class Sign(Enum):
     RETRY = auto()  # the message that it was writing is void
     RETRY_AS_NEW_MESSAGE = auto()  # likewise, once text under another id follows
     RETRIED_UNMARKED = auto()  # some of its text may have come twice
+    REPEATED = auto()  # this chunk is a whole message that has come before
 
 
 _BY_STATUS = {401: Cause.LOGIN, 402: Cause.LIMIT, 429: Cause.LIMIT}
@@ -91,6 +92,7 @@ class Agent:
     settle_secs: ClassVar[float] = 0.1
     names_messages: ClassVar[bool] = True  # if not, a tool call ends a message
     marks_retries: ClassVar[bool] = False  # so its text is a draft until its message ends
+    compact_command: ClassVar[str | None] = None  # that makes room in its context
     hidden_commands: ClassVar[tuple[str, ...]] = ()  # that it runs without announcing them
     swallows_unknown_commands: ClassVar[bool] = False
     reaches: ClassVar[dict[str, Reach]] = {}  # of its "always" options, by their ids

@@ -39,6 +39,7 @@ class Claude(Agent):
     }
     settle_secs = 0
     marks_retries = True
+    compact_command = "/compact"
     reaches: ClassVar[dict[str, Reach]] = {
         **dict.fromkeys(("allow-with-updates", "allow-skill-exact", "allow-skill-prefix"), "project"),
     }

@@ -32,6 +32,7 @@ class Codex(Agent):
     capabilities: ClassVar[dict[str, Any]] = {"subagents": {}}  # or their calls are never announced or ended
     settle_secs = 0
     marks_retries = True
+    compact_command = "/compact"
     reaches: ClassVar[dict[str, Reach]] = {
         **dict.fromkeys(("allow_for_session", "allow_permissions_session", "allow_session"), "session"),
         **dict.fromkeys(("accept_execpolicy_amendment", "apply_network_policy_amendment", "allow_always"), "user"),

@@ -16,6 +16,9 @@ _PERMISSION, _CONFIG = "OPENCODE_PERMISSION", "OPENCODE_CONFIG_CONTENT"
 # Under the tools' own names these would replace the user's rules. The plugin takes them out again, and restates the
 # user's rules with "ask" for "allow". If it fails to load, they still make opencode ask.
 _ASK = {"edit*": "ask", "bash*": "ask", "webfetch*": "ask"}
+# Before it loads any plugin it waits for an npm install that ours does not need, for minutes if the registry is out
+# of reach. The plugin keeps these from the agent's commands.
+_IMPATIENT_NPM = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "15000"}
 _PROVIDERS = (
     "ANTHROPIC",
     "OPENAI",
@@ -40,6 +43,7 @@ class Opencode(Agent):
     token_reports = "last_call"
     settle_secs = 0
     marks_retries = True
+    compact_command = "/compact"
     hidden_commands = ("compact",)
     swallows_unknown_commands = True
     reaches: ClassVar[dict[str, Reach]] = {"always": "session"}
@@ -53,7 +57,7 @@ class Opencode(Agent):
     @classmethod
     def environment(cls, given: Mapping[str, str], configured: Collection[str]) -> dict[str, str]:
         """The user's own values are added to. One that is not a JSON object is left for opencode to judge."""
-        added = {}
+        added = {name: value for name, value in _IMPATIENT_NPM.items() if name not in given}
         if isinstance(config := _json_in(given, _CONFIG), dict) and isinstance(own := config.get("plugin", []), list):
             added[_CONFIG] = jsontext.encode(config | {"plugin": [*own, _PLUGIN.as_uri()]}).decode()
         if _PERMISSION not in configured:  # or the operator has chosen what it asks about

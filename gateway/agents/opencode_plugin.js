@@ -4,6 +4,8 @@
 const ASKED = ["edit", "bash", "webfetch"];
 // Lets the adapter first send the text of the failed try, which reaches it by a slower way than our event does.
 const RETRY_NOTICE_MS = 500;
+// Set by the gateway for opencode itself, and not for its commands.
+const IMPATIENT_NPM = { npm_config_fetch_retries: "0", npm_config_fetch_timeout: "15000" };
 
 const tell = (name, params) => {
   process.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", method: `_ldp_gateway/${name}`, params })}\n`);
@@ -28,7 +30,9 @@ function asking(permission, first) {
       }
     }
     delete restated[tool];
-    if (rules.size) restated[tool] = Object.fromEntries(rules);
+    // Its schema allows no table for webfetch, and its adapter cannot read a config that breaks the schema.
+    if (rules.size === 1 && rules.has("*")) restated[tool] = rules.get("*");
+    else if (rules.size) restated[tool] = Object.fromEntries(rules);
   }
   return restated;
 }
@@ -42,6 +46,9 @@ export const LdpGateway = async () => ({
     // The adapter drops a subagent's requests, so one that asks would wait for ever.
     config.subagent_depth = 0;
     tell("loaded", {});
+  },
+  async "shell.env"(_, { env }) {
+    for (const [name, value] of Object.entries(IMPATIENT_NPM)) if (process.env[name] === value) env[name] = undefined;
   },
   async event({ event: { type, properties } }) {
     const sessionId = properties?.sessionID;

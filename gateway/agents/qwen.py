@@ -20,6 +20,8 @@ from protocol.acp.jsonrpc import RpcError
 from protocol.jsontext import dig
 
 _PROVIDERS = ("OPENAI", "DASHSCOPE", "BAILIAN_CODING_PLAN", "BAILIAN_TOKEN_PLAN", "MODELSCOPE", "OPENROUTER")
+# It tells of a job's end at once, and again when it takes that up.
+_JOB_NOTICES = ("background_task_completed", "background_notification")
 
 
 class Qwen(Agent):
@@ -31,6 +33,7 @@ class Qwen(Agent):
     login = "log in with `qwen` and its /auth"
     keys = ("QWEN_API_KEY", *(f"{provider}_API_KEY" for provider in _PROVIDERS))
     mode = "default"
+    compact_command = "/compress"
     token_reports = "chunks"
     settle_secs = 0
     names_messages = False
@@ -53,8 +56,10 @@ class Qwen(Agent):
         super().__init__()
         self._starting: set[str] = set()  # the calls that will each start a job
         self._jobs = 0
+        self._ended: set[str] = set()  # the jobs whose end it has told of
         self._follows_up = False  # on a job that has ended, in a turn of its own
         self._has_text = False  # of the model call that is under way
+        self._old_errors = 0  # that ended earlier turns, and that it has yet to count
 
     @property
     def has_jobs(self) -> bool:
@@ -68,6 +73,8 @@ class Qwen(Agent):
         if method in ("_qwencode/start_turn", "_qwencode/end_turn"):
             self._follows_up = method == "_qwencode/start_turn"
         update = params.get("update") or params.get("toolCall")
+        if dig(update, "_meta", "source") in _JOB_NOTICES:
+            return self._end_job(str(dig(update, "_meta", "backgroundTask", "taskId")))
         self._count_jobs(update)
         if dig(update, "sessionUpdate") != "agent_message_chunk" or dig(update, "_meta", "parentToolCallId"):
             return None
@@ -76,11 +83,14 @@ class Qwen(Agent):
             return None
         # This chunk ends a model call, and counts the errors on its way. Some retries start again and some go on.
         had_text, self._has_text = self._has_text, False
-        return Sign.RETRIED_UNMARKED if had_text and dig(update, "_meta", "apiErrors") else Sign.MESSAGE_ENDED
+        errors, old_errors, self._old_errors = dig(update, "_meta", "apiErrors"), self._old_errors, 0
+        has_retried = isinstance(errors, int) and errors > old_errors
+        return Sign.RETRIED_UNMARKED if had_text and has_retried else Sign.MESSAGE_ENDED
 
     def diagnose(self, error: RpcError | None) -> Diagnosis | None:
         # Its provider's SDK puts the HTTP status before the message.
         if error and (found := re.match(r"(\d{3}) (.*)", text_at(error.data, "details") or "", re.DOTALL)):
+            self._old_errors += 1
             return by_status(int(found[1])) or by_words(found[2]) or Diagnosis(Cause.OTHER)
         return super().diagnose(error)
 
@@ -93,10 +103,15 @@ class Qwen(Agent):
     def tool_server_of(self, call: dict[str, Any]) -> str | None:
         return server_in(dig(call, "_meta", "toolName"))
 
+    def _end_job(self, job: str) -> Sign:
+        if job in self._ended:
+            return Sign.REPEATED
+        self._ended.add(job)
+        self._jobs = max(0, self._jobs - 1)
+        return Sign.MESSAGE_ENDED
+
     def _count_jobs(self, update: object) -> None:
         if (call := text_at(update, "toolCallId")) is None:
-            if dig(update, "_meta", "backgroundTask"):
-                self._jobs = max(0, self._jobs - 1)
             return
         if dig(update, "rawInput", "is_background") is True:
             self._starting.add(call)

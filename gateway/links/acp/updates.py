@@ -28,6 +28,7 @@ class Updates:
         self._other_text: dict[tuple[Kind, str | None], TextStream] = {}
         self._message_ids: set[str] = set()
         self._may_be_void = False  # the draft, if a new message follows
+        self._is_repeat = False  # the chunk that is about to be taken
         self._attachments = 0
 
     def at_line(self, size: int, is_stored: bool) -> None:
@@ -47,7 +48,8 @@ class Updates:
         kind = str(update.get("sessionUpdate"))
         if "_meta" in update and kind not in _TOOL_CALLS:
             self.keep_meta(update)
-        if kind in CHUNKS:
+        is_repeat, self._is_repeat = self._is_repeat, False
+        if kind in CHUNKS and not is_repeat:
             self._take_chunk(CHUNKS[kind], update, line, subagent)
         elif kind in _TOOL_CALLS:
             self.take_tool_call(_TOOL_CALLS[kind], update, len(line), subagent)
@@ -66,6 +68,8 @@ class Updates:
             if not subagent:
                 self._may_be_void = False
                 (self._answer.settle if self._agent.names_messages else self._answer.end_message)()
+            elif said := self._other_text.get((Kind.TEXT, subagent)):
+                said.end_message()
         tracked = self._calls[id]
         if update.get("content") is not None or update.get("rawOutput") is not None:
             self.size -= tracked.replaceable_bytes
@@ -81,6 +85,9 @@ class Updates:
                 self._may_be_void = True
             case Sign.MESSAGE_ENDED:
                 self._answer.end_message()
+            case Sign.REPEATED:
+                self._answer.end_message()
+                self._is_repeat = True
             case Sign.RETRIED_UNMARKED:
                 self._answer.end_message()
                 self.warn("TEXT_MAY_REPEAT", "the agent retried a call to its model, so some text may appear twice")
