@@ -212,7 +212,7 @@ class AcpSession(Link):
 
     def failure_of(self, error: jsonrpc.RpcError | None, diagnosis: Diagnosis) -> Failure:
         said = self.connection.redact(str(error) if error else diagnosis.said or "it gave no reason")
-        return verdicts.failure_of(self.settings.name, diagnosis, said, self.launch.login_advice)
+        return verdicts.failure_of(self.settings.name, diagnosis, said, self.launch)
 
     # What its connection tells it.
 

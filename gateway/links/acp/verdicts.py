@@ -4,12 +4,12 @@ import time
 from typing import Any
 
 from gateway.agents.agent import Cause, Diagnosis
+from gateway.links.acp.launch import Launch
 from gateway.links.link import Reporter
 from gateway.model.codes import Code, failure
 from gateway.model.vocabulary import Failure
 
 _LONGEST_REST_SECS = 7 * 86_400
-_FULL_FIX = "send its command that compacts it, such as /compact, or go on in a fresh context with `sessions continue`"
 
 
 def trusted(diagnosis: Diagnosis, *quotable: str) -> Diagnosis:
@@ -24,14 +24,16 @@ def trusted(diagnosis: Diagnosis, *quotable: str) -> Diagnosis:
     return diagnosis
 
 
-def failure_of(name: str, diagnosis: Diagnosis, said: str, login_advice: str) -> Failure:
+def failure_of(name: str, diagnosis: Diagnosis, said: str, launch: Launch) -> Failure:
     match diagnosis.cause:
         case Cause.LIMIT:
             return failure(Code.AGENT_LIMIT_REACHED, f"agent {name} has reached a limit of its provider: {said}")
         case Cause.LOGIN:
-            return failure(Code.AGENT_AUTH_REQUIRED, f"agent {name} needs a login: {said}; {login_advice}")
+            return failure(Code.AGENT_AUTH_REQUIRED, f"agent {name} needs a login: {said}; {launch.login_advice}")
         case Cause.CONTEXT_FULL:
-            return failure(Code.AGENT_CONTEXT_FULL, f"the context of agent {name} is full: {said}; {_FULL_FIX}")
+            compact = f"send {command}, or " if (command := launch.agent.compact_command) else ""
+            fix = f"{compact}go on in a fresh context with `sessions continue`"
+            return failure(Code.AGENT_CONTEXT_FULL, f"the context of agent {name} is full: {said}; {fix}")
         case Cause.ENGINE_DIED | Cause.ENGINE_WAS_DEAD:
             return failure(Code.AGENT_EXITED, f"the program behind agent {name} has ended: {said}")
         case Cause.OTHER:
