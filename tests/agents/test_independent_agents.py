@@ -1,6 +1,5 @@
 """An agent on the official SDK, and real agents against the fake model."""
 
-import psutil
 import pytest
 
 from tests.support import real_agents
@@ -15,7 +14,9 @@ async def test_a_text_answer_an_allowed_write_and_a_cancel(launch, independent_a
     gateway = await launch(independent_agent(name, permissions="allow", cwd=str(work)))
     alice = await gateway.ldp().open()
     answer = await alice.submit("[[say one two three]]", wait=60)
-    assert (answer["output"]["text"], answer["provenance"]["tokens_used"]) == ("one two three", 1010)
+    assert answer["output"]["text"] == "one two three"
+    # Claude also counts its request for a title, in the turn during which that is answered.
+    assert answer["provenance"]["tokens_used"] in ((1010, 2020) if name == "claude" else (1010,))
     assert not any("not known" in warning for warning in answer["output"]["warnings"])
 
     answer = await alice.submit(f"[[write {work}/allowed.txt]]", wait=60)
@@ -28,10 +29,12 @@ async def test_a_text_answer_an_allowed_write_and_a_cancel(launch, independent_a
     assert (error["code"], error["partial_output"]["stop_reason"]) == ("CANCELLED", "cancelled")
     assert error["partial_output"]["text"].startswith("tick0")
 
-    family = psutil.Process(gateway.process.pid).children(recursive=True)
+    keeper = real_agents.keeper_in(work)
+    family = keeper.children(recursive=True)
     await alice.send("SESSION_CLOSE")
     assert family
     assert not [process for process in family if alive(process.pid)]
+    await until(lambda: not alive(keeper.pid))  # it reports their end before its own
 
 
 @every_agent

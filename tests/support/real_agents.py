@@ -12,6 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 PORT = 18080  # always free, as the namespace is the agent's own
 ORIGIN = f"http://127.0.0.1:{PORT}"
 URL = f"{ORIGIN}/v1"
@@ -30,10 +32,11 @@ COMMANDS = {
 }
 OPTED_IN = ["gemini", "opencode"] if os.environ.get("LDP_TEST_ALL_AGENTS") else []
 NAMES = ["codex", "qwen", "claude", *OPTED_IN]
+QUICK = NAMES if OPTED_IN else ["codex", "claude"]  # for tests with several starts, which qwen is slow at
 
 _OPENCODE_PROVIDER = {
     "npm": "@ai-sdk/openai-compatible",
-    "options": {"baseURL": URL, "apiKey": "dummy"},
+    "options": {"baseURL": URL, "apiKey": "{env:OPENAI_API_KEY}"},
     "models": {"m": {"limit": {"context": 128000, "output": 4096}, "cost": {"input": 1, "output": 10}}},
 }
 _OPENCODE = {"autoupdate": False, "share": "disabled", "model": "fake/m", "enabled_providers": ["fake"]}
@@ -46,7 +49,7 @@ ENVIRONMENTS = {
     | {"GEMINI_MODEL": "gemini-2.5-pro"},
     "opencode": {"OPENCODE_CONFIG_CONTENT": json.dumps(_OPENCODE | {"provider": {"fake": _OPENCODE_PROVIDER}})}
     | {f"OPENCODE_DISABLE_{part}": "1" for part in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")}
-    | {"npm_config_offline": "true"},
+    | {"OPENAI_API_KEY": "dummy"},
 }
 
 _QUIET = {
@@ -55,6 +58,7 @@ _QUIET = {
     "privacy": {"usageStatisticsEnabled": False},
 }
 FILES = {
+    ".npmrc": f"registry=http://127.0.0.1:{PORT + 1}/",  # nothing listens there, as on a host with no way out
     ".codex/config.toml": f"""
         check_for_update_on_startup = false
         analytics.enabled = false
@@ -65,7 +69,10 @@ FILES = {
         approval_policy = "on-request"
         sandbox_mode = "read-only"
     """,
-    ".qwen/settings.json": json.dumps(_QUIET | {"security": {"auth": {"selectedType": "openai"}}}),
+    # Its memory would run the conversation's directives again after each turn.
+    ".qwen/settings.json": json.dumps(
+        _QUIET | {"security": {"auth": {"selectedType": "openai"}}, "memory": {"enableManagedAutoMemory": False}}
+    ),
     ".gemini/settings.json": json.dumps(_QUIET | {"security": {"auth": {"selectedType": "gemini-api-key"}}}),
 }
 
@@ -106,6 +113,12 @@ def users_shell(name, home):
         if not (link := programs / program.name).exists():
             link.symlink_to(program)
     return {"HOME": str(home), "PATH": str(programs), "LANG": "C.UTF-8", **ENVIRONMENTS[name]}
+
+
+def keeper_in(folder):
+    """Of the one agent that has this working folder. A keeper is no child of the gateway."""
+    inside = next(one for one in psutil.process_iter(["cwd"]) if one.info["cwd"] == str(folder))
+    return next(one for one in (inside, *inside.parents()) if "gateway.processes.keeper" in " ".join(one.cmdline()))
 
 
 async def run_isolated(*command, env):
