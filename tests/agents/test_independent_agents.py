@@ -80,10 +80,10 @@ async def test_a_spare_opens_a_second_session_for_tools(launch, independent_agen
     assert not gateway.logged("spare_unusable")
 
 
-# Other modules have the like for the agents that run in CI. Unless the rest are asked for, these tests do not exist.
+# Other modules have the like for Codex and Qwen. Unless the rest are asked for, these tests do not exist.
 if real_agents.OPTED_IN:
 
-    @pytest.mark.parametrize("name", real_agents.OPTED_IN)
+    @pytest.mark.parametrize("name", ["claude", *real_agents.OPTED_IN])
     async def test_tools_and_a_merge(launch, independent_agent, repo, name):
         gateway = await launch(independent_agent(name), projects=repo.as_project, limits={"tool_wait_secs": 0.5})
         session = (await gateway.post("/v1/sessions", {"project": "app", "preset": "proposal"}))["id"]
