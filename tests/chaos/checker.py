@@ -38,6 +38,41 @@ def results_match_what_happened(evidence):
             yield f"{id} ended as {evidence.told.outcomes[id]}, and later as {(task['output'], error)}"
 
 
+def no_turn_ends_with_the_gateway(evidence):
+    """An agent's turn fails only if it was cancelled, or its agent gave up or was killed."""
+    for id, task in evidence.tasks.items():
+        if task["skill"] == "work" and task["error"]:
+            facts = evidence.ledger.get(id, defaultdict(list))
+            causes = ["CANCELLED", *facts["failed"]]
+            # One that was killed before it could write a line is not known by its pid.
+            if _was_killed(facts, evidence) or (evidence.killed and not facts["started"]):
+                causes.append("AGENT_EXITED")
+            if task["error"]["code"] not in causes:
+                yield f"{id} ended {task['error']['code']}: {task['error']['message']}"
+
+
+def texts_are_what_agents_sent(evidence):
+    logged = defaultdict(str)
+    for log in evidence.logs.values():
+        for event in log:
+            if event["kind"] == "text":
+                logged[event["task"]] += event["data"]["text"]
+    for id, task in evidence.tasks.items():
+        if task["skill"] == "work":
+            facts = evidence.ledger.get(id, defaultdict(list))
+            said = [bytes.fromhex(piece).decode() for piece in facts["said"]]
+            sent = ["".join(said)]
+            if task["error"] and _was_killed(facts, evidence):  # perhaps between noting a piece and sending it
+                sent.append("".join(said[:-1]))
+            given = (task["output"] or (task["error"] or {}).get("partial_output") or {}).get("text", "")
+            if given not in sent or logged[id] != given:
+                yield f"{id} gave {given!r} and logged {logged[id]!r}, and its agent sent {sent[0]!r}"
+
+
+def _was_killed(facts, evidence):
+    return any(int(pid) in evidence.killed for pid in facts["started"][:1])
+
+
 def answers_are_kept_and_obeyed(evidence):
     for id, decision in evidence.told.answers.items():
         if ((evidence.questions.get(id) or {}).get("answer") or {}).get("decision") != decision:
@@ -103,6 +138,8 @@ RULES = (
     no_acknowledged_task_is_lost,
     no_task_runs_twice,
     results_match_what_happened,
+    no_turn_ends_with_the_gateway,
+    texts_are_what_agents_sent,
     answers_are_kept_and_obeyed,
     logs_are_whole,
     merged_work_is_there_once,

@@ -17,7 +17,7 @@ AGENT_PLANS = {
         note('told', asked['result']['outcome'].get('optionId', 'reject'))
         update('tool_call_update', toolCallId=id, status='completed')
     """,
-    "die": "say('dying'); sleep(secs); os.kill(os.getpid(), 9)",
+    "die": "say('dying'); sleep(secs); note('failed', 'AGENT_EXITED'); os.kill(os.getpid(), 9)",
     "detach": """
         command = [sys.executable, '-S', '-c', 'import time; time.sleep(3600)']
         note('started', subprocess.Popen(command, start_new_session=True, stdin=-3, stdout=-3, stderr=-3).pid)
@@ -27,6 +27,7 @@ AGENT_PLANS = {
             with open(id + '.txt', 'a') as file:
                 file.write(id + '\\n')
         except OSError:
+            note('failed', 'AGENT_FAILED')
             fail(-32603, 'no room')
     """,
 }
@@ -37,6 +38,9 @@ id, secs = {id!r}, {secs}
 def note(fact, value):
     with open({ledger!r}, 'a') as ledger:
         ledger.write(f'{{time.time()}} {{id}} {{fact}} {{value}}\\n')
+def say(text, send=say):
+    note('said', text.encode().hex())
+    send(text)
 note('began', 'agent')
 note('started', os.getpid())
 {plan}

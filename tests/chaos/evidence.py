@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from tests.chaos.clients import Told
 from tests.support.waiting import until
@@ -12,6 +13,7 @@ from tests.support.waiting import until
 class Evidence:
     told: Told
     ledger: dict
+    killed: set  # the pids of the agents that were killed on purpose
     tasks: dict
     questions: dict
     sessions: dict
@@ -22,18 +24,31 @@ class Evidence:
     branches: dict  # besides the base: name -> its worktree, if any
     strays: list
     errors: list
+    deaths: list  # when each life of the gateway ended
 
     def tally(self):
-        ends = Counter(f"tasks ended {(task['error'] or {}).get('code', 'well')}" for task in self.tasks.values())
+        ends = Counter(
+            f"{'agent' if task['skill'] == 'work' else 'LDP'} tasks ended {(task['error'] or {}).get('code', 'well')}"
+            for task in self.tasks.values()
+        )
         counts = {
             "tasks accepted": len(self.told.accepted),
             "questions answered": len(self.told.answers),
+            "agent turns that outlived a gateway": sum(
+                self._outlived_a_gateway(task) for task in self.tasks.values() if task["skill"] == "work"
+            ),
             "merges": len(self.told.merges),
             "unused worktrees, of sessions that a kill kept from being stored": len(self.branches),
             "events": sum(map(len, self.logs.values())),
             "events watched": sum(map(len, self.told.events.values())),
         }
         return ends + Counter(counts)
+
+    def _outlived_a_gateway(self, task):
+        if task["state"] != "completed":
+            return False
+        began, ended = (datetime.fromisoformat(task["attempts"][-1][key]) for key in ("started_at", "ended_at"))
+        return any(began.timestamp() < death < ended.timestamp() for death in self.deaths)
 
 
 async def gather(world, stray_secs=10):
@@ -50,6 +65,7 @@ async def gather(world, stray_secs=10):
     return Evidence(
         world.clients.told,
         world.ledger.facts(),
+        world.killed,
         tasks,
         questions,
         sessions,
@@ -60,6 +76,7 @@ async def gather(world, stray_secs=10):
         {name: worktree for name, _, worktree in (line.partition(" ") for line in branches) if name != "main"},
         [f"{process.pid} {process.cmdline()}" for process in world.strays()],
         gateway.errors,
+        gateway.deaths,
     )
 
 

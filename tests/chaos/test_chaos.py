@@ -12,6 +12,7 @@ from tests.chaos.checker import RULES, violations
 from tests.chaos.clients import Surprise
 from tests.chaos.evidence import gather
 from tests.chaos.world import World
+from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs a tmpfs or prlimit")]
 
@@ -23,7 +24,8 @@ async def test_every_rule_holds_through_kills_and_a_full_disk(tmp_path):
         evidence = await gather(world)
     assert violations(evidence) == {}
     tally = world.tally + evidence.tally()
-    for sign_of_life in ("tasks ended well", "tasks ended INTERRUPTED", "merges", "requests cut off", "events watched"):
+    ends = "LDP tasks ended well", "LDP tasks ended INTERRUPTED", "agent turns that outlived a gateway"
+    for sign_of_life in (*ends, "merges", "requests cut off", "events watched"):
         assert tally[sign_of_life], tally
     assert tally[f"full disks that stopped the store ({world.disk.name})"]
 
@@ -52,8 +54,13 @@ async def test_each_rule_fails_when_it_is_broken(tmp_path):
             store.execute("DELETE FROM events WHERE seq = 2")
         world.ledger.path.write_text(world.ledger.path.read_text().replace("answered finished ", "answered finished x"))
         world.ledger.note("merged", "told", "allow")
+        world.ledger.note("merged", "said", b"more".hex())
         world.repository.git("reset", "HEAD~")
+        gateway.config["limits"]["detached_secs"] = 0
         await gateway.start()
+        unkept = await gateway.submit("say('on'); cancelled.wait()", id="unkept")
+        await until(lambda: gateway.said(unkept["session"], "on"))
+        await gateway.restart()
         with pytest.raises(Surprise, match="NO_DELEGATE"):
             await clients.run("impossible", "no such skill", 1)
         with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE, cwd=tmp_path) as stray:
@@ -62,6 +69,8 @@ async def test_each_rule_fails_when_it_is_broken(tmp_path):
             stray.kill()
     assert set(found) == {rule.__name__ for rule in RULES}
     assert found["no_acknowledged_task_is_lost"] == ["repeated is not stored"]
+    assert [line.split(":")[0] for line in found["no_turn_ends_with_the_gateway"]] == ["unkept ended INTERRUPTED"]
+    assert {line.split()[0] for line in found["texts_are_what_agents_sent"]} == {"merged", "unkept"}
     assert "session merged has a gap" in found["logs_are_whole"]
     assert "the merge of merged is gone" in found["merged_work_is_there_once"]
     assert [line.split()[0] for line in found["no_process_strays"]] == [str(stray.pid)]

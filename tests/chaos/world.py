@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import signal
+import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -28,6 +29,7 @@ class Victim(GatewayProcess):
         super().__init__(*arguments, **options)
         self.listening = asyncio.Event()
         self.errors = []
+        self.deaths = []
         self.family = set()
 
     async def start(self):
@@ -42,6 +44,7 @@ class Victim(GatewayProcess):
         with suppress(ProcessLookupError, psutil.NoSuchProcess):
             os.kill(self.process.pid, signal.SIGSTOP)  # so that it starts nothing more while they are counted
             self.family.update(psutil.Process(self.process.pid).children(recursive=True))
+            self.deaths.append(time.time())
             os.kill(self.process.pid, number)
             os.kill(self.process.pid, signal.SIGCONT)
         return await self.exited()
@@ -58,6 +61,7 @@ class World:
     def __init__(self, folder, seed, disk):
         self.disk = disk
         self.tally = Counter()
+        self.killed = set()
         self.ledger = Ledger(folder / "ledger.txt")
         self.delegate = LedgerDelegate(self.ledger)
         self.repository = Repository.new(folder / "project")
@@ -103,7 +107,7 @@ class World:
 
     def strays(self):
         """What still lives of all that any gateway or agent has started."""
-        started = set(self.gateway.family)
+        started = {*self.gateway.family, *self._on_disk()}
         for at, pid in {(float(at), int(pid)) for at, _, fact, pid in self.ledger.lines() if fact == "started"}:
             with suppress(psutil.NoSuchProcess):
                 # The number may be another's by now. One of ours is in our folder, and no younger than its line.
@@ -116,6 +120,11 @@ class World:
         for process in self.strays():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+
+    def _on_disk(self):
+        """Keepers are not the gateway's children, but they and their agents work in its folders."""
+        everyone = psutil.process_iter(["cwd"])
+        return [one for one in everyone if (one.info["cwd"] or "").startswith(f"{self.disk.path}/")]
 
     async def _pause(self):
         await asyncio.sleep(self._choices.uniform(0, 1))
@@ -151,9 +160,10 @@ class World:
     async def _kill_agent(self):
         pick = self._choices.random()
         with suppress(psutil.NoSuchProcess):
-            family = psutil.Process(self.gateway.process.pid).children(recursive=True)
+            family = self._on_disk()
             if agents := [one for one in family if tuple(one.cmdline()) == ScriptedAgent.command]:
-                agents[int(pick * len(agents))].kill()
+                (agent := agents[int(pick * len(agents))]).kill()
+                self.killed.add(agent.pid)
                 self.tally["agents killed"] += 1
 
     async def _fill_disk(self):
