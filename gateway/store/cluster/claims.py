@@ -54,10 +54,11 @@ async def any_for(sql: Sql, claimant: Claimant) -> bool:
 async def take(sql: Sql, claimant: Claimant) -> list[Claim]:
     """Claim unheld tasks, oldest first. The claimant becomes the home of the conversations that it can run."""
     await sql.lock(WORK)
+    stand_in = writes.stand_in_for(claimant.node)
+    can_run = f"(delegate IN ({placeholders(claimant.delegates)}) AND (holder = ? OR {_ITS_NODE} = ?))"
     kept = await sql.rows(
-        f"SELECT number, scope, delegate, record, stop, delegate IN ({placeholders(claimant.delegates)}) "
-        f"{_KEPT} FOR UPDATE SKIP LOCKED",
-        *(*claimant.delegates, writes.stand_in_for(claimant.node)),
+        f"SELECT number, scope, delegate, record, stop, {can_run} {_KEPT} FOR UPDATE SKIP LOCKED",
+        *(*claimant.delegates, stand_in, claimant.node, claimant.node, stand_in),
     )
     rows = [*kept, *await _open_to(sql, claimant, f"{BATCH} FOR UPDATE SKIP LOCKED")]
     await sql.change_many(

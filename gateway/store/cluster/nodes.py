@@ -9,6 +9,7 @@ from gateway.model.nodes import NodeRecord, Peer
 from gateway.store.cluster import claims
 from gateway.store.engine.database import NODES, Sql, placeholders
 from gateway.store.sessions import sessions
+from gateway.store.tasks import writes
 from protocol import jsontext
 
 _record = lru_cache(512)(Decoder(NodeRecord).decode)  # they are read every second, and seldom change
@@ -61,11 +62,14 @@ async def unfinished_by_holder(sql: Sql) -> dict[str, int]:
 
 async def release_everything(sql: Sql) -> None:
     """While no node runs. Each then has a minute to start, before its tasks are taken to be stranded."""
-    await sql.change("UPDATE tasks SET holder = '', due_at = clock() + 60 WHERE holder IS NOT NULL")
+    await sql.change(f"UPDATE tasks SET {writes.RELEASE} WHERE holder IS NOT NULL", 60)
 
 
 async def inherit(sql: Sql, node: str) -> None:
-    """Make a copied store fit for sharing. Workspaces from before there were nodes are on this one."""
+    """Make a copied store fit for sharing. Workspaces and keepers from before there were nodes are on this one."""
+    await sql.change(
+        "UPDATE tasks SET kept_by = ? WHERE holder IS NOT NULL AND kept_by = ?", *map(writes.stand_in_for, (node, ""))
+    )
     await release_everything(sql)
     for (stored,) in await sql.rows("SELECT record FROM sessions WHERE node = ''"):
         record = sessions.RECORD.decode(stored)

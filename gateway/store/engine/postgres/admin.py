@@ -75,10 +75,12 @@ async def migrate(url: str, local_store: Path) -> None:
     async with connected(url) as wire, wire.transaction():
         await PostgresSql(wire).lock("\nformat")
         version = await format_of(wire)
-        if 0 < version < len(dialects.migrations()):
+        if is_older := 0 < version < len(dialects.migrations()):
             await _refuse_if_in_use(wire, "its format must change")
             await _copy_out(wire, sqlite_file.beside(local_store, f"format-{version}"), version)
         await _upgrade(wire, version, len(dialects.migrations()))
+        if is_older:
+            await nodes.release_everything(PostgresSql(wire))
         await wire.execute("DELETE FROM commits WHERE at < clock() - 90 * 86400")  # of writers that are long gone
 
 
@@ -125,7 +127,6 @@ async def _refuse_if_in_use(wire: Wire, why: str) -> None:
     if live := await wire.fetch("SELECT name FROM nodes WHERE holder IS NOT NULL AND seen_at + lease_secs > clock()"):
         raise SetupError(f"{_STORE} is in use by {', '.join(name for (name,) in live)}; stop every node, as {why}")
     await wire.execute("UPDATE nodes SET seen_at = seen_at - lease_secs, holder = NULL WHERE holder IS NOT NULL")
-    await nodes.release_everything(PostgresSql(wire))
 
 
 async def _copy_out(wire: Wire, target: Path, version: int) -> None:
