@@ -194,7 +194,9 @@ async def test_a_sqlite_store_moves_in_whole_and_comes_out_again_as_a_backup(pos
 
     session = await studio.post("/v1/sessions", {"project": "app"})
     done = await studio.run("open('new.txt', 'w').write('n'); cost(1); say('\\0')", session=session["id"])
-    await studio.reaches(await studio.submit("cancelled.wait()", session=session["id"]), "running")
+    go = studio.folder / "go"
+    running = await studio.submit(f"say('early '); wait_for({str(go)!r}); say('late')", session=session["id"])
+    await until(lambda: studio.said(session["id"], "early"))
     queued = await studio.submit("say('later')", session=session["id"])
     studio.config["gateway"] |= {"database": database_url, "node": "a"}
     studio.write_config()
@@ -209,6 +211,8 @@ async def test_a_sqlite_store_moves_in_whole_and_comes_out_again_as_a_backup(pos
     )
 
     await studio.start()
+    go.touch()
+    assert (await studio.ended(running))["output"]["text"] == "early late"
     assert (await studio.ended(done), (await studio.ended(queued))["output"]["text"]) == (done, "later")
     assert (await studio.events(session["id"]))[: len(log)] == log
     assert (await studio.session(session))["workspace"] == session["workspace"] | {

@@ -19,6 +19,8 @@ from tests.support.waiting import alive, until
 
 pytestmark = pytest.mark.slow
 
+BRIEFLY_KEPT = {"detached_secs": 1}
+
 
 async def state_of(node, name):
     return {one["name"]: one["state"] for one in (await node.get("/v1/nodes", who="root")).get("items", ())}.get(name)
@@ -31,7 +33,7 @@ async def is_ready(node):
 async def test_a_dead_nodes_work_is_settled_by_another(join, agent, delegate):
     delegate.card["capabilities"], delegate.on["TASK_SUBMIT"] = [{"name": "far"}], update
     delegates = {"coder": agent.settings(), "far": delegate.settings()}
-    doomed = await join("doomed", delegates=delegates)
+    doomed = await join("doomed", delegates=delegates, limits=BRIEFLY_KEPT)
     session = (await doomed.run("say('remember this')"))["session"]
     asking = await doomed.submit("ask()", session=session)
     queued = await doomed.submit("say(context)", session=session)
@@ -50,7 +52,8 @@ async def test_a_dead_nodes_work_is_settled_by_another(join, agent, delegate):
 
 
 async def test_work_in_a_dead_nodes_workspace_says_so_and_waits(join, agent, repo):
-    owner, other = await asyncio.gather(*(join(name, agent.settings(), projects=repo.as_project) for name in "ab"))
+    options = {"projects": repo.as_project, "limits": BRIEFLY_KEPT}
+    owner, other = await asyncio.gather(*(join(name, agent.settings(), **options) for name in "ab"))
     session = (await owner.post("/v1/sessions", {"project": "app"}))["id"]
     await other.reaches(running := await other.submit("cancelled.wait()", session=session), "running")
     first, dropped, last = [await other.submit(f"say('{n}')", session=session) for n in range(3)]
@@ -86,7 +89,7 @@ async def test_a_queued_task_goes_to_another_delegate_when_its_own_has_no_node(j
 
 
 async def test_a_pause_costs_a_node_its_tasks_only_if_it_outlasts_the_lease(join, agent, tmp_path):
-    paused = await join("paused", agent.settings(), limits={"lease_secs": 4})
+    paused = await join("paused", agent.settings(), limits={"lease_secs": 4, **BRIEFLY_KEPT})
     task = await paused.submit(f"say('early'); wait_for({str(tmp_path / 'go')!r}); say('late')")
     await until(lambda: paused.said(task["session"], "early"))
     other = await join("other", agent.settings())
@@ -183,6 +186,7 @@ async def test_three_nodes_under_load_lose_and_double_nothing(join, postgres, de
     outcomes = [await nodes[2].ended(task) for task in acknowledged.values()]
     runs = Counter([*agent.prompts(), *(message["body"]["input"] for message in delegate.got("TASK_SUBMIT"))])
     assert max(runs.values()) == 1
+    assert {task["state"] for task in outcomes if task["skill"] == "work"} == {"completed"}
     for task in outcomes:
         assert runs[task["input"]] == 1 if task["state"] == "completed" else task["error"]["code"] == "INTERRUPTED"
     logs = [event for session in sessions for event in await nodes[2].events(session, "task_ended")]  # gapless
@@ -192,7 +196,7 @@ async def test_three_nodes_under_load_lose_and_double_nothing(join, postgres, de
 
 async def test_a_busy_heir_still_settles_a_dead_nodes_task(join, agent):
     doomed, heir = await asyncio.gather(
-        *(join(name, agent.settings(max_concurrent=1, context="task")) for name in "ab")
+        *(join(name, agent.settings(max_concurrent=1, context="task"), limits={"detached_secs": 0}) for name in "ab")
     )
     orphan, own = [await node.submit("cancelled.wait()") for node in (doomed, heir)]
     await until(lambda: len(agent.prompts()) == 2)
