@@ -236,7 +236,9 @@ class AcpSession(Link):
     def on_end(self) -> None:
         self._become(LinkState.GONE)
         self._inbox.requests.cancel_all()
-        self._on_change(self)
+        has_exited = self.connection.ended and self.connection.ended.code == Code.AGENT_EXITED
+        if not (has_exited and self.connection.process.label):  # or its keeper stays until `release`, after the commit
+            self._on_change(self)
 
     def _become(self, state: LinkState) -> None:
         self.state = self.state.to(state)
