@@ -43,7 +43,7 @@ async def session_of(client, events, turns, chunks):
     """Its id, and its last chunk."""
     session = (await client.create_session()).id
     for _ in range(turns):
-        task = await client.submit("tick", f"{chunks} 0", session=session, wait=60)
+        task = await client.submit("tick", f"{chunks} 0 apart", session=session, wait=60)
     assert (await client.session(session)).head == events
     return session, task.output["text"].split()[-1]
 

@@ -26,7 +26,7 @@ async def session_of(client, events):
     """Turns of 47 chunks, which are 50 events each."""
     session = (await client.create_session()).id
     for _ in range(events // 50):
-        await client.submit("tick", "47 0", session=session, wait=60)
+        await client.submit("tick", "47 0 apart", session=session, wait=60)
     assert (await client.session(session)).head == events
     return session
 
@@ -63,7 +63,7 @@ async def chunk_delays(client, session):
     task, delays = await client.submit("tick", "1000 0.01", session=session), []
     async for event in client.events(session, task=task.id):
         if event.kind == "text":
-            delays.append((time.time() - float(event.data["text"])) * 1e3)
+            delays += [(time.time() - float(sent)) * 1e3 for sent in event.data["text"].split()]
     return delays
 
 

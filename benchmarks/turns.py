@@ -40,7 +40,10 @@ async def measure(gateway, folder):
         session = (await turn(client, None, "1 0")).session
         prompt = {"sessionId": "s", "prompt": [{"type": "text", "text": "1 0"}]}
         pairs = [
-            (await millis(client.submit("work", "1 0", session=session, wait=60)), await millis(direct.request("session/prompt", prompt)))
+            (
+                await millis(client.submit("work", "1 0", session=session, wait=60)),
+                await millis(direct.request("session/prompt", prompt)),
+            )
             for _ in range(ROUNDS)
         ]
         through, directly = map(median, zip(*pairs, strict=True))

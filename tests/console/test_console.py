@@ -176,7 +176,7 @@ async def test_a_session_is_cancelled_continued_forked_closed_and_resumed(page, 
 async def test_a_long_transcript_opens_at_its_end_and_gives_the_rest_on_demand(page, host):
     await host.post("/v1/sessions", {"id": "long"})
     for turn in range(4):
-        await host.run(f"for n in range(150): say(f'{turn}.{{n}} ')", session="long")
+        await host.run(f"for n in range(150): say(f'{turn}.{{n}} '); n < 75 and update('vendor')", session="long")
     assert (await host.get("/v1/sessions/long"))["head"] > 600
     whole = [" ".join(f"{turn}.{number}" for number in range(150)) for turn in range(4)]
     await visit(await sign_in(page, host), "/sessions/long")

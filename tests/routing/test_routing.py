@@ -210,7 +210,7 @@ async def test_with_one_of_two_delegates_killed_under_load_no_unsent_task_fails(
 
 HALF_THEN_LIMIT = """
 if os.environ['NAME'] == 'a':
-    open('change.txt', 'w').write('half'); say('HALF' + 'WAY'); fail(-32603, {said!r})
+    open('change.txt', 'w').write('half'); say('HALF' + 'WAY'); fail(-32603, os.environ['SAID'])
 say(open('change.txt').read() + context)
 """
 
@@ -225,12 +225,12 @@ say(open('change.txt').read() + context)
     ],
 )
 async def test_an_agent_at_its_limit_cools_down_and_may_hand_off(launch, agent, repo, said, hand_off, code):
-    delegates = {name: agent.settings({"NAME": name}, quality=int(name == "a")) for name in "ab"}
+    delegates = {name: agent.settings({"NAME": name, "SAID": said}, quality=int(name == "a")) for name in "ab"}
     routing = {**NO_CHANCE, "skills": {"work": {"hand_off": hand_off}}}
     gateway = await launch(delegates=delegates, routing=routing, projects=repo.as_project)
     session = (await gateway.post("/v1/sessions", {"project": "app"}))["id"]
     await gateway.run("say('EAR' + 'LIER')", session=session)
-    task = await gateway.run(HALF_THEN_LIMIT.format(said=said), session=session)
+    task = await gateway.run(HALF_THEN_LIMIT, session=session)
     assert ((await gateway.delegate())["resting_secs"] > 200) == (code != "AGENT_FAILED")
     if code:
         assert (task["error"]["code"], task["error"]["partial_output"]["text"], len(task["attempts"])) == (

@@ -237,9 +237,10 @@ async def rest_of_an_agent(rig, secs):
     """True once it is over."""
 
     async def begin_a_rest():
-        return (await rig.gateway.run("fail(1, 'usage limit')"))["attempts"][-1]["sent"]
+        return (await rig.gateway.run("fail(429)"))["attempts"][-1]["sent"]
 
     await until(begin_a_rest)
+    assert await begin_a_rest()  # the one probe that a rest lets through at once
     await asyncio.sleep(secs)
     return not refused(await rig.gateway.run("say('a')"), "AGENT_LIMIT_REACHED", "rests")
 

@@ -291,9 +291,7 @@ class AcpSession(Link):
             raise LinkChanged(failure(Code.UNAVAILABLE, "the gateway stopped before it had sent the prompt"))
         prompt = self._begin_turn(label, reporter, self.connection.expect(label.request), cursor, process.keys)
         if CANCEL_KEY in process.keys:
-            prompt.stop_for(
-                failure(Code.INTERRUPTED, "the gateway had told the agent to stop, and then stopped itself")
-            )
+            prompt.stop_for(failure(Code.CANCELLED, "the gateway told the agent to stop, and was then restarted"))
         self._new_hold()
         process.replay()
         return prompt

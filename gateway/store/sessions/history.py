@@ -1,5 +1,6 @@
 """Reading a session back: for a delegate that needs its context, and for people."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
@@ -31,13 +32,18 @@ async def for_task(sql: Sql, task: Task, conversation: Conversation, blank: bool
         blank = last is not None and not _took_part(conversation, last[1])
     if only and not blank:
         return History()
+
+    def has_heard(earlier: Task) -> bool:
+        """A blank conversation has had no briefing, but may have run a command."""
+        return _took_part(conversation, earlier) and (not blank or earlier.state == TaskState.COMPLETED)
+
     turns = await _turns(
         sql,
         session.id,
         task.frame,
         range(0 if blank else conversation.heard, number),
         only,
-        None if blank else conversation,
+        has_heard,
         budget,
     )
     if blank:
@@ -54,7 +60,7 @@ async def for_fork(sql: Sql, session_id: str, budget: int) -> tuple[History, int
     """The current frame, as far as its turns have ended, and the head at which that is so."""
     session = await sessions.find(sql, session_id)
     assert session
-    turns = await _turns(sql, session.id, session.frame, range(_END), None, None, budget)
+    turns = await _turns(sql, session.id, session.frame, range(_END), None, lambda _: False, budget)
     [(head,)] = await sql.rows("SELECT head FROM sessions WHERE id = ?", session.id)
     told = await _history(sql, session, session.frame, turns, budget)
     told.still_running = await _first_unfinished(sql, session.id, session.frame, _END, "") is not None
@@ -90,7 +96,7 @@ async def messages(
 
 
 async def _turns(
-    sql: Sql, session: str, frame: int, numbers: range, only: str | None, unless_in: Conversation | None, budget: int
+    sql: Sql, session: str, frame: int, numbers: range, only: str | None, has_heard: Callable[[Task], bool], budget: int
 ) -> list[Said]:
     """Walk back until the budget is spent."""
     turns, size, before = list[Said](), 0, numbers.stop
@@ -98,7 +104,7 @@ async def _turns(
         before, task = found
         if before <= numbers.start:
             break
-        if any(attempt.sent for attempt in task.attempts) and not (unless_in and _took_part(unless_in, task)):
+        if any(attempt.sent for attempt in task.attempts) and not has_heard(task):
             said = said_in(task)
             turns[:0], size = said, size + size_of(said)
     return turns

@@ -43,6 +43,7 @@ async def text_of(gateway, task):
     ],
     ids=lambda tripwire: tripwire.split()[0] + " " + tripwire.rpartition(".")[2],
 )
+@pytest.mark.slow
 async def test_a_kill_at_each_boundary_leaves_one_run_with_every_word(launch, agent, tripwire):
     gateway = await launch(agent.settings({"OFFERS": "resume"}), env={"PYTHONPATH": TRIPWIRE, "TRIPWIRE": tripwire})
     gateway.env = {}
@@ -86,6 +87,7 @@ async def test_a_question_keeps_its_id_and_deadline_and_the_agent_its_process(la
     assert len(agent.pids()) == 1
 
 
+@pytest.mark.slow
 async def test_all_that_is_said_in_the_outage_arrives_once_and_the_outage_is_no_stall(launch, agent, go):
     gateway = await launch(agent.settings(), limits={"stall_secs": 2})
     done = Path(f"{go}.done")
@@ -175,6 +177,7 @@ async def test_a_keeper_that_nobody_attaches_to_ends_its_agent(launch, agent):
     assert (error["code"], error["partial_output"]["text"], len(agent.prompts())) == ("INTERRUPTED", f"{child} ", 1)
 
 
+@pytest.mark.slow
 async def test_a_start_stops_the_keepers_that_it_has_no_use_for(launch, agent, tmp_path):
     gateway = await launch(delegates={name: agent.settings(skills=[name]) for name in ("kept", "dropped")})
     place = {"home": gateway.folder, "LDP_GATEWAY_CONFIG": str(gateway.config_path)}

@@ -124,6 +124,7 @@ async def test_a_webhook_is_signed_and_retried_through_a_crash(launch, agent, li
     question = await gateway.question()
     await until(lambda: gateway.logged("webhook_failing"))
     await gateway.stop(9)
+    await gateway.stop_keepers()
     failed_id, listener.status, listener.got = listener.got[0][0]["webhook-id"], 200, []
     await gateway.start()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 from contextlib import aclosing
 
 import psutil
@@ -70,7 +69,7 @@ async def test_messages_page_through_seeds_and_turns(relay):
 
 
 async def test_a_reader_comes_back_with_its_cursor_after_a_restart(host):
-    session = (await host.run("for n in range(17): say(str(n))"))["session"]
+    session = (await host.run("for n in range(16): update('vendor')\nsay('a')"))["session"]
     async with watch(host, session) as response, aclosing(data_of(response)) as events:
         assert [(await anext(events))["seq"] for _ in range(5)] == [1, 2, 3, 4, 5]
     await host.restart()
@@ -139,7 +138,7 @@ async def test_the_clients_iterator_reconnects_by_itself(host):
         async for event in client.events(first.session):
             seen.append(event)
             if event.data == {"text": "a"}:
-                await host.restart(signal.SIGKILL)
+                await host.restart(reboot=True)
             elif (event.kind, event.task) == ("task_ended", second.id):
                 await client.close_session(first.session)
         assert seen == (await client.event_page(first.session)).items

@@ -75,7 +75,8 @@ async def test_a_command_goes_alone_and_may_say_nothing(launch, agent):
     session = (await gateway.post("/v1/sessions", {"instructions": "Be brief."}))["id"]
     assert (await gateway.run("/compact now", session=session))["state"] == "completed"
     assert agent.got("session/prompt")[0]["params"]["prompt"] == [{"type": "text", "text": "/compact now"}]
-    assert "Be brief." in (await gateway.run("/tmp is full", session=session))["output"]["text"]
+    task = await gateway.run("/tmp is full", session=session)
+    assert ("Be brief." in task["output"]["text"], task["warnings"]) == (True, [])
 
 
 async def test_whatever_is_stored_of_a_call_counts_against_the_limit(launch, agent):
