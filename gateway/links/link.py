@@ -176,7 +176,10 @@ class Link(ABC):
         self.blank, self.lost = True, lost
 
     def reserve(self, attempt: str) -> Handle | None:
-        """A handle for an attempt that has yet to be sent, if it can give one. It is committed with the start."""
+        """A handle for an attempt that has yet to be sent, if it can give one. It is committed with the start.
+
+        Raises `NotSent`.
+        """
         return None
 
     @property

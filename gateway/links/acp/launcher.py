@@ -91,7 +91,9 @@ class Launcher:
         except AgentGone as gone:
             raise (NotSent if is_new else LinkChanged)(gone.error) from None
         except RpcError as error:
-            raise NotSent(session.failure_of(error, session.agent.diagnose(error) or Diagnosis(Cause.OTHER))) from None
+            raise NotSent(
+                session.judge.failure_of(error, session.agent.diagnose(error) or Diagnosis(Cause.OTHER))
+            ) from None
         except TimeoutError:
             late = f"was not ready in {self._limits.agent_start_secs:g} s (limits.agent_start_secs); does it speak ACP?"
             raise NotSent(self._unavailable(late)) from None

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.agents.agent import Agent, Cause, Diagnosis
+from gateway.agents.agent import Agent, Cause
 from gateway.background import parse_aside
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.links.acp import verdicts
@@ -21,13 +21,12 @@ from gateway.links.acp.setup import Setup
 from gateway.links.acp.states import LinkState
 from gateway.links.acp.updates import Updates
 from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, Outcome, Reporter
-from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.tasks import Handle, Task, scope_of
 from gateway.model.usage import Usage
-from gateway.model.vocabulary import TEXT, Failure, Provenance, as_text
+from gateway.model.vocabulary import Failure, as_text
 from gateway.processes.attachment import Process
 from gateway.processes.spec import KeeperLimits
 from protocol.acp import jsonrpc
@@ -73,6 +72,10 @@ class AcpSession(Link):
     @property
     def facts(self) -> AgentFacts:
         return AgentFacts(self.settings.name, self._setup.announced.model, self._setup.announced.commands or [])
+
+    @property
+    def judge(self) -> verdicts.Judge:
+        return verdicts.Judge(self.settings.name, self.launch, self._setup.announced, self.connection.redact)
 
     @property
     def is_greeted(self) -> bool:
@@ -153,6 +156,8 @@ class AcpSession(Link):
     # A task.
 
     def reserve(self, attempt: str) -> Handle | None:
+        if self.connection.ended:  # its keeper has gone too, so a crash could not tell that nothing was sent
+            raise LinkChanged(self.connection.ended)
         if not (limits := self._keeping()).detached_secs:
             return None
         self._new_hold().begin(Label(attempt=attempt))
@@ -209,10 +214,6 @@ class AcpSession(Link):
             afterwork.warn("BACKGROUND_STOPPED", f"agent {self.settings.name} was still at work when {why}")
         self._become(LinkState.RETIRED)
         self.connection.end(Code.INTERRUPTED, "was stopped")
-
-    def failure_of(self, error: jsonrpc.RpcError | None, diagnosis: Diagnosis) -> Failure:
-        said = self.connection.redact(str(error) if error else diagnosis.said or "it gave no reason")
-        return verdicts.failure_of(self.settings.name, diagnosis, said, self.launch)
 
     # What its connection tells it.
 
@@ -314,7 +315,7 @@ class AcpSession(Link):
         if not (retrying and retrying.cause in (Cause.LIMIT, Cause.LOGIN)):
             return await self.abort(job, stall)
         said = retrying.said or "its model calls are refused, and it waits to try again"
-        outcome = await self.abort(job, error := self.failure_of(None, replace(retrying, said=said)))
+        outcome = await self.abort(job, error := self.judge.failure_of(None, replace(retrying, said=said)))
         raise MaybeSent(error, outcome.usage, outcome.meta, verdicts.secs_to_reset(retrying))
 
     @property
@@ -347,57 +348,18 @@ class AcpSession(Link):
         return ending
 
     def _outcome(self, job: Job, prompt: Prompt) -> Outcome:
-        ending, fault, error = self._close(prompt), prompt.response.exception(), prompt.stopped_for
-        self._prompt = None
+        ending, fault, self._prompt = self._close(prompt), prompt.response.exception(), None
         self._become(LinkState.LENT)
         if fault is None and prompt.label.heard is not None:
             self.took(prompt.label.heard)
-        if isinstance(fault, AgentGone) and not error:
-            raise MaybeSent(fault.error, ending.usage)
-        response = {} if fault else prompt.response.result()
         if self._inbox.meter.reports == "last_call" and job.reporter.turn.tool_calls:
             job.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
-        if ending.diagnosis and not error:
-            error = self._failed(job, fault if isinstance(fault, jsonrpc.RpcError) else None, ending.diagnosis, ending)
-        stop_reason = response.get("stopReason")
-        return Outcome(
-            error=error or verdicts.judge(response, job.reporter, prompt.label.is_command),
-            provenance=self._provenance(ending.usage),
-            usage=ending.usage,
-            stop_reason=stop_reason if isinstance(stop_reason, str) else None,
-            meta=ending.meta,
-        )
-
-    def _failed(self, job: Job, error: jsonrpc.RpcError | None, diagnosis: Diagnosis, ending: Ending) -> Failure:
-        """Raises if the failure is not the task's own, and so may be worth another attempt or a rest."""
-        if diagnosis.phrase:
-            # Some agents say their error as text too, so that much of the answer is no quote.
-            answer = job.reporter.turn.text.rstrip().removesuffix(error.words.strip() if error else "")
-            diagnosis = verdicts.trusted(diagnosis, as_text(job.task.input), answer)
-        failed, cause = self.failure_of(error, diagnosis), diagnosis.cause
-        # A new process also reads a login that has been renewed.
-        self._is_sound &= error is None or cause in (Cause.LIMIT, Cause.CONTEXT_FULL)
-        if cause is Cause.ENGINE_WAS_DEAD and job.reporter.turn.is_empty:
-            raise LinkChanged(failed)
-        if cause in (Cause.OTHER, Cause.CONTEXT_FULL):
-            return failed
-        raise MaybeSent(failed, ending.usage, ending.meta, verdicts.secs_to_reset(diagnosis))
-
-    def _provenance(self, usage: Usage | None) -> Provenance:
-        announced = self._setup.announced
-        return Provenance(
-            produced_by=f"acp:{self.settings.name}",
-            model_version=announced.model or f"{announced.info.name} {announced.info.version}".strip() or "unknown",
-            payload_mode_used=TEXT,
-            timestamp=clock.now().isoformat(),
-            tokens_used=usage.total_tokens if usage else None,
-            cost_usd=usage.cost_usd if usage else None,
-            verification_status="unverified",
-        )
+        self._is_sound &= prompt.stopped_for is not None or not verdicts.needs_new_process(fault, ending.diagnosis)
+        return self.judge.outcome(job, prompt, ending)
 
     def _on_spent(self, afterwork: Afterwork, used: Usage) -> None:
         self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)
-        afterwork.spend(used, self._provenance(used), self.to_store(briefed=True))
+        afterwork.spend(used, self.judge.provenance(used), self.to_store(briefed=True))
 
     def _on_work(self) -> None:
         if self.state in (LinkState.IDLE, LinkState.WORKING):
