@@ -38,6 +38,7 @@ def put_on_path(path, agent):
 
 async def test_a_new_user_can_follow_the_readme(tmp_path, independent_agent, capsys):
     env = bare_environment(tmp_path, LDP_GATEWAY_LISTEN="127.0.0.1:0")  # the usual port may be taken
+    env["OPENAI_API_KEY"] = "dummy"
     env["PATH"] += f":{tmp_path}/.venv/bin"
     (tmp_path / ".venv/bin").mkdir(parents=True)
     (tmp_path / ".venv/bin/ldp-gateway").symlink_to(COMMAND)

@@ -45,4 +45,5 @@ def serve(
                 uvloop.run(app.serve(settings, handover))
         except SetupError as error:
             handover.answer(Answer(problem=f"the gateway has stopped, and cannot start again: {error}"))
+            logs.close()  # so that the error is the last line
             raise
