@@ -73,6 +73,8 @@ async def directly(name, folder):
     cwd = mkdtemp(dir=folder)
     async with started(real_agents.real_agent(name, folder / "direct-home"), cwd) as client:
         await client.request("initialize", messages.initialize("benchmark", "1", {}))
+        if method := KNOWN_AGENTS[name].auth_method(real_agents.ENVIRONMENTS[name]):
+            await client.request("authenticate", {"methodId": method})
         session = {"sessionId": (await client.request("session/new", {"cwd": cwd, "mcpServers": []}))[0]["sessionId"]}
         if mode := KNOWN_AGENTS[name].mode:
             await client.request("session/set_mode", session | {"modeId": mode})

@@ -20,6 +20,7 @@ from gateway.processes.family import ADOPTS_ORPHANS, Family
 from gateway.processes.pipes import Pipes
 
 _NEVER = float("inf")
+_GATHER_SECS, _QUICK_READS = 0.001, 8
 _IN_FLIGHT_BYTES = 4 * BATCH_BYTES
 _LAST_READS = 256  # more than a socket can hold
 _ORDER_SECS, _FAREWELL_SECS = 60, 2
@@ -32,6 +33,7 @@ class Keeper:
         self._server, self._signals, self._family, self._limits = server, signals, family, limits
         self._pipes = Pipes(family.agent)
         self._lines = Backlog()
+        self._read_at, self._quick_reads = 0.0, 0
         self._ending: dict[str, Any] | None = None
 
         self._label: str | None = None
@@ -219,7 +221,9 @@ class Keeper:
         if self._ending or not self._make_room():
             return
         pipes, limit = self._pipes, self._limits["line_bytes"]
+        self._gather()
         if data := pipes.read():
+            self._note_read(len(data))
             if not self._lines.add(data, limit):
                 self._ending = {"line_bytes": limit}
                 pipes.stdout.close()
@@ -228,6 +232,16 @@ class Keeper:
             self._lines.finish_line()
             pipes.read_stderr()
             self._ending = {"status": self._family.status, "stderr": pipes.stderr_tail.decode(errors="replace")}
+
+    def _note_read(self, size: int) -> None:
+        now = time.monotonic()
+        is_trickle = now - self._read_at < 2 * _GATHER_SECS and size < BATCH_BYTES // 2
+        self._read_at, self._quick_reads = now, self._quick_reads + 1 if is_trickle else 0
+
+    def _gather(self) -> None:
+        """In a flood of small lines, let the pipe fill a little. A wake-up costs more than a line does."""
+        if self._quick_reads >= _QUICK_READS and time.monotonic() - self._read_at < _GATHER_SECS:
+            time.sleep(_GATHER_SECS)
 
     def _deliver(self) -> None:
         if not (self._client and self._is_sending):

@@ -98,7 +98,10 @@ async def test_check_names_each_failure_and_its_fix(tmp_path, delegate, spare, a
             "anonymous": agent.settings({"ON_NEW": "fail(-32000)"}),
             "stubborn": agent.settings({"ON_SET_MODE": "fail(-32602)"}, mode="careful"),
             "unknown": agent.settings(mode_warning=True),
-            "recognised": agent.settings({"NAME": "opencode"}, mode_warning=True),
+            "recognised": agent.settings(
+                {"NAME": "opencode", "ON_NEW": "send(method='_ldp_gateway/loaded')"}, mode_warning=True
+            ),
+            "unplugged": agent.settings({"NAME": "opencode"}),
         },
         projects={"plain": {"path": "."}, "empty": {"path": "empty"}, "based": {"path": str(repo.path), "base": "x"}},
     )
@@ -121,6 +124,7 @@ async def test_check_names_each_failure_and_its_fix(tmp_path, delegate, spare, a
     assert [key for key, fix in fixes.items() if fix not in found[key]["fix"]] == []
     assert "bad key [redacted]" in found["crashing", "spawn"]["detail"]
     assert [found[name, "asking"]["result"] for name in ("unknown", "recognised")] == ["warning", "ok"]
+    assert "--pure" in found["unplugged", "asking"]["fix"]
 
     config.write_text("[delegates.a]\ncommand = ['no-such-agent']")
     status, out, _ = await run_command("check", "--config", config, home=tmp_path)

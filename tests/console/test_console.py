@@ -107,6 +107,7 @@ async def test_a_proposal_goes_from_start_to_merge_through_a_restart(page, studi
     await studio.start()
     await expect(page.get_by_text("INTERRUPTED")).to_be_visible()
     await button(page, "Send").click()
+    await button(page, "Send again").click()  # it was typed behind the turn that was lost
     await expect(answers.last).to_have_text("back")
     stored = "".join(event["data"]["text"] for event in await studio.events(session["id"], "text"))
     words = stored.removeprefix("allow_once").removesuffix("back").split()

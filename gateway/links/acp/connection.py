@@ -11,7 +11,7 @@ from gateway.model.codes import Code, failure
 from gateway.model.vocabulary import Failure
 from gateway.processes.attachment import Process
 from gateway.processes.spec import Cause, Ending
-from protocol.acp import jsonrpc
+from protocol.acp import chunks, jsonrpc
 
 log = structlog.get_logger()
 
@@ -26,7 +26,7 @@ class AgentGone(Exception):
 
 class Handler(Protocol):
     def on_message(self, number: int, message: jsonrpc.Call | jsonrpc.Noise | None, size: int) -> None:
-        """For each line. A reply is None, and has been given to whoever waits for it."""
+        """For each line, or run of chunks. A reply is None, and has been given to whoever waits for it."""
 
     def on_end(self) -> None: ...
 
@@ -41,6 +41,9 @@ class Connection:
         self._peer = jsonrpc.Peer[Pending](limits.agent_line_bytes)
         self._handler = handler
         self._secrets = secrets
+        self._run: chunks.ChunkRun | None = None
+        self._run_end = 0  # the number of its last line
+        self._first_new_line = 0  # in a replay; no run may reach across it
 
     def connect(self, process: Process) -> None:
         self.process = process
@@ -51,13 +54,15 @@ class Connection:
 
     def request(self, method: str, params: object, key: str | None = None) -> Pending:
         """The reply; it raises `RpcError` or `AgentGone`."""
+        self._end_run()  # what came before a prompt is not its answer
         pending = self._pending()
         if not self.ended:
             self.write(self._peer.request(method, params, pending), key)
         return pending
 
-    def expect(self, id: int) -> Pending:
-        """The reply to a request that an earlier gateway sent."""
+    def expect(self, id: int, stored_lines: int) -> Pending:
+        """The reply to a request that an earlier gateway sent. It has dealt with the lines up to `stored_lines`."""
+        self._first_new_line = stored_lines + 1
         self._peer.expect(id, pending := self._pending())
         return pending
 
@@ -83,24 +88,42 @@ class Connection:
         return text
 
     def on_line(self, number: int, line: bytes) -> None:
-        if self.ended or not line or line.isspace():
-            return
-        try:
-            message = self._peer.read(line)
-            if isinstance(message, jsonrpc.Reply):
-                _settle(message)
-                self._handler.on_message(number, None, len(line))
-            else:
-                self._handler.on_message(number, message, len(line))
-        except Exception:
-            log.exception("agent_message_fault", delegate=self._name)
-            self.end(Code.INTERNAL, "sent a message that the gateway failed on; see the gateway's log")
+        if (run := self._run) is not None and number != self._first_new_line:
+            is_first = not run
+            if run.add(line):
+                self._run_end = number
+                if is_first:  # the rest of this batch comes before that call
+                    asyncio.get_running_loop().call_soon(self._end_run)
+                return
+        self._end_run()
+        if line and not line.isspace():
+            self._handle(number, line, len(line))
 
     def on_end(self, ending: Ending) -> None:
+        self._end_run()
         if ending.cause is Cause.LINE_TOO_LONG:
             self.end(Code.TOO_LARGE, f"{ending.description} (limits.agent_line_bytes)")
         else:
             self.end(Code.AGENT_EXITED, ending.description)
+
+    def _end_run(self) -> None:
+        if self._run:
+            self._handle(self._run_end, *self._run.take())
+
+    def _handle(self, number: int, line: bytes, size: int) -> None:
+        if self.ended:
+            return
+        try:
+            message = self._peer.read(line)
+            self._run = chunks.run_after(message) if isinstance(message, jsonrpc.Call) else None
+            if isinstance(message, jsonrpc.Reply):
+                _settle(message)
+                self._handler.on_message(number, None, size)
+            else:
+                self._handler.on_message(number, message, size)
+        except Exception:
+            log.exception("agent_message_fault", delegate=self._name)
+            self.end(Code.INTERNAL, "sent a message that the gateway failed on; see the gateway's log")
 
     def _pending(self) -> Pending:
         pending: Pending = asyncio.get_running_loop().create_future()

@@ -290,7 +290,7 @@ class AcpSession(Link):
         (label, cursor), self._left, process = self._left, None, self.connection.process
         if self.forgotten:
             raise LinkChanged(failure(Code.UNAVAILABLE, "the gateway stopped before it had sent the prompt"))
-        prompt = self._begin_turn(label, reporter, self.connection.expect(label.request), cursor, process.keys)
+        prompt = self._begin_turn(label, reporter, self.connection.expect(label.request, cursor), cursor, process.keys)
         if CANCEL_KEY in process.keys:
             prompt.stop_for(failure(Code.CANCELLED, "the gateway told the agent to stop, and was then restarted"))
         self._new_hold()

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gateway.links.acp.text import TextStream
 from protocol import jsontext
+from protocol.acp import chunks, jsonrpc
 
 RETRY = "update('agent_thought_chunk', content={'type': 'text', 'text': 'again'}, _meta={'retry': True})"
 DONE = "update('tool_call', toolCallId='t', status='completed')"
@@ -21,6 +22,24 @@ def test_any_cut_of_any_script_adds_up(text, sizes):
         line = json.dumps({"params": {"update": {"content": {"text": piece}}}}).encode()
         said += stream.add(jsontext.loads(line)["params"]["update"]["content"]["text"], None, line)
     assert said == text
+
+
+@given(st.lists(st.text(st.sampled_from('a"\\\n語😀'), max_size=5), min_size=2), st.booleans())
+def test_a_run_of_chunks_says_what_its_lines_do(texts, escaped):
+    def line(text, **more):
+        update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}, **more}
+        return json.dumps({"method": "session/update", "params": {"update": update}}, ensure_ascii=escaped).encode()
+
+    read = jsonrpc.Peer(1000).read
+    run = chunks.run_after(read(line(texts[0])))
+    assert all(run.add(line(text)) for text in texts[1:])
+    assert not any(
+        map(
+            run.add, [line("a", messageId="m"), line("@").replace(b"@", b'a", "b": "c'), line("@").replace(b"@", b"\\")]
+        )
+    )
+    assert read(run.take()[0]).params["update"]["content"]["text"] == "".join(texts[1:])
+    assert chunks.run_after(read(line("a", _meta={"usage": {}}))) is None
 
 
 async def test_messages_are_kept_apart_and_other_content_is_delivered(host):
