@@ -31,7 +31,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 def is_slow(item):
-    return item.get_closest_marker("slow") or "independent_agent" in item.fixturenames
+    return item.get_closest_marker("slow") or {"independent_agent", "postgres"} & set(item.fixturenames)
 
 
 def skip_for(reason):

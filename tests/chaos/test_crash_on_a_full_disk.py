@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")]
 
 
 @pytest.mark.parametrize("code", ["AGENT_EXITED", "CANCELLED"])

@@ -27,6 +27,7 @@ async def test_a_first_task_needs_no_config_key_or_server(tmp_path):
     assert secret.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 async def test_commands_find_a_configured_gateway_and_its_secret(launch):
     gateway = await launch({"agent": "echo"}, callers={}, gateway={"listen": "unix:gw.sock"})
     place = {"home": gateway.folder, "LDP_GATEWAY_CONFIG": str(gateway.config_path)}
@@ -122,6 +123,7 @@ async def test_no_stored_number_spoils_a_list(launch):
     assert (await run_command("tasks", **against(gateway)))[1].count("completed") == 2
 
 
+@pytest.mark.slow
 async def test_chat_on_a_terminal_takes_long_lines_and_no_answer_that_was_typed_ahead(host, agent, tmp_path):
     ours, theirs = pty.openpty()
     place, screen = against(host), bytearray()

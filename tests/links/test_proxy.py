@@ -13,6 +13,8 @@ from tests.links.ldp.test_chains import new_key
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def proxy():

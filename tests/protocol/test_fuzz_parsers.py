@@ -20,7 +20,7 @@ from protocol.lines import LineTooLong
 from tests.support import hostile, samples, wire
 from tests.support.hostile import changed, damaged, examples, torn
 
-pytestmark = pytest.mark.timeout(hostile.TIMEOUT_SECS)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(hostile.TIMEOUT_SECS)]
 
 NOW = datetime(2020, 1, 1, tzinfo=UTC)
 ENVELOPES = [

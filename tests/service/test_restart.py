@@ -21,6 +21,8 @@ from tests.support.gateway import free_port, run_command
 from tests.support.service import WrappedGateway, program
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 

@@ -36,6 +36,7 @@ async def test_a_released_store_reads_as_it_did_and_its_queue_runs(launch, agent
     assert (await gateway.get("/v1/tasks/queued", wait=60))["output"]["text"] == "ran later"
 
 
+@pytest.mark.slow
 async def test_a_migration_backs_up_first_and_the_older_release_can_go_back_to_that(relay, tmp_path):
     shutil.copytree(Path(package.__file__).parent, later := tmp_path / "gateway")
     (later / "store/migrations/9999_later.sql").write_text("CREATE TABLE later (number INTEGER);")

@@ -114,6 +114,7 @@ async def test_a_kill_at_each_step_of_a_merge_is_settled_at_the_next_start(studi
     assert min(outcomes.count("open"), outcomes.count("closed")) > 5
 
 
+@pytest.mark.slow
 async def test_review_and_merge_from_the_command_line(studio, repo):
     place, script = against(studio), b"os.makedirs('openspec/changes/a'); open('code.py', 'w').write('x'); say('ok')\n"
     assert (await run_command("chat", "--project", "app", "--preset", "proposal", stdin=script, **place))[0] == 0

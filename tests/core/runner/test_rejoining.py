@@ -125,6 +125,7 @@ update('tool_call_update', toolCallId='t', status='completed'); say('tail')
     assert (await gateway.ended(task))["output"]["text"] == "head middle tail"
 
 
+@pytest.mark.slow
 async def test_a_cancel_a_deadline_and_a_budget_apply_again(launch, agent, go):
     gateway = await launch(agent.settings())
     budget = {"policy": {"failure_policy": "fail_closed", "budget": {"max_cost_usd": 1}}}
@@ -147,6 +148,7 @@ async def test_a_cancel_a_deadline_and_a_budget_apply_again(launch, agent, go):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGUSR2])
+@pytest.mark.slow
 async def test_a_waiting_tool_call_goes_on(launch, agent, go, number):
     gateway = await launch(agent.settings(tools=["ask_human", "delegate"]))
     child = f"say('begun '); wait_for({str(go)!r}); say('done')"

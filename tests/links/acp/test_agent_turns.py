@@ -135,6 +135,7 @@ async def test_an_unknown_agent_runs_with_a_warning(launch, agent):
         ({"command": ["no-such-program"]}, "AGENT_EXITED"),
     ],
 )
+@pytest.mark.slow
 async def test_an_agent_that_cannot_be_set_up_is_sent_nothing(launch, agent, settings, code):
     gateway = await launch(agent.settings(**settings), limits={"agent_start_secs": 3, "agent_processes": 1})
     for _ in range(2):

@@ -11,6 +11,8 @@ import pytest
 from tests.support.gateway import GatewayProcess, run_command
 from tests.support.waiting import alive, until
 
+pytestmark = pytest.mark.slow
+
 WHERE = "say(json.dumps([os.getpid(), os.getcwd(), os.listdir()])); open('mine', 'w').close()"
 
 

@@ -13,7 +13,7 @@ async def new_key(folder, name):
     return {"file": str(folder / name)}, public.strip()
 
 
-@pytest.fixture(params=["hmac", "full"])
+@pytest.fixture(params=["hmac", pytest.param("full", marks=pytest.mark.slow)])
 async def chain(request, launch, agent, tmp_path):
     """Front, middle and back; the back one runs the agent."""
     trust, own = {"secret": "s"}, {}

@@ -12,6 +12,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from tests.links.ldp.test_chains import new_key
 from tests.support.gateway import CALLERS, run_command
 
+pytestmark = pytest.mark.slow
+
 
 class Meddler:
     def __init__(self):
