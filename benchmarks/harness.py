@@ -25,6 +25,9 @@ class Server:
     def mib(self):
         return self.process.memory_info().rss / 2**20
 
+    def peak_mib(self):
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
+
 
 def answers_http(port):
     try:

@@ -31,6 +31,9 @@ class Counter:
             self.awaited += LINES
             self.reached.put_nowait(line)
 
+    def on_batch(self, unfinished_bytes, secs):
+        pass
+
     def on_end(self, ending):
         pass
 

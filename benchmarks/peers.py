@@ -1,4 +1,4 @@
-"""The servers that the benchmarks start: `peers.py delegate|echo|proxy|sdk PORT [UPSTREAM]`.
+"""The servers that the benchmarks start: `peers.py delegate|echo|proxy|sdk PORT [ARGUMENTS]`.
 
 Each imports only what it needs, because their start times are compared.
 """
@@ -27,8 +27,11 @@ def serve(routes, port):
     )
 
 
-def delegate(port):
-    """Echoes at once, so that the relay is what is measured. A task for `HELD_SKILL` never ends."""
+def delegate(port, skill=SKILL):
+    """Echoes at once, so that the relay is what is measured. A task for `HELD_SKILL` never ends.
+
+    The input `{"bytes": N}` asks for an output of that size.
+    """
     import asyncio
     from datetime import UTC, datetime
 
@@ -38,7 +41,7 @@ def delegate(port):
 
     gate = ldp.Gate(SECRET.encode())
     card = ldp.IdentityCard(
-        "ldp:delegate:echo", "Echo", capabilities=(ldp.Capability(SKILL), ldp.Capability(HELD_SKILL))
+        "ldp:delegate:echo", "Echo", capabilities=(ldp.Capability(skill), ldp.Capability(HELD_SKILL))
     )
     provenance = jsontext.raw(ldp.Provenance(card.delegate_id, "1", ldp.SEMANTIC_FRAME))
 
@@ -51,7 +54,10 @@ def delegate(port):
             case ldp.TaskSubmit():
                 if asked.body.skill == HELD_SKILL:
                     await asyncio.Event().wait()
-                body = ldp.TaskResult(asked.body.task_id, asked.body.input, provenance)
+                output = asked.body.input
+                if len(output) < 30 and (size := jsontext.dig(jsontext.loads(output), "bytes")):
+                    output = jsontext.raw("x" * size)
+                body = ldp.TaskResult(asked.body.task_id, output, provenance)
             case ldp.SessionPropose():
                 body = ldp.SessionAccept(asked.session_id, ldp.SEMANTIC_FRAME)
             case _:
@@ -71,8 +77,8 @@ def echo(port):
     serve([web.post("/", answer)], port)
 
 
-def proxy(port, upstream):
-    """The floor: it moves bytes, and parses, checks and stores nothing."""
+def proxy(port, upstream, other_upstream=None):
+    """The floor: it moves bytes, and parses, checks and stores nothing. A bearer token picks the other upstream."""
     import aiohttp
     from aiohttp import web
 
@@ -81,7 +87,8 @@ def proxy(port, upstream):
     async def forward(request):
         if not clients:
             clients.append(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-        async with clients[0].post(upstream + "/ldp/messages", data=await request.read()) as response:
+        url = other_upstream if other_upstream and "Authorization" in request.headers else upstream
+        async with clients[0].post(url + "/ldp/messages", data=await request.read()) as response:
             return web.Response(body=await response.read(), content_type="application/json")
 
     serve([web.post("/ldp/messages", forward)], port)

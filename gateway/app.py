@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ log = structlog.get_logger()
 
 _FOLDER_WAIT_SECS, _FOLDER_POLL_SECS = 15, 0.05
 _TICK_SECS = 0.25
+_PAUSE_SECS = 5  # which is worth a line in the log
 _MOST_FILES = 2**18
 
 
@@ -86,7 +88,7 @@ async def running(
             if shared and isinstance(error, StoreUnavailable):
                 raise NotYet(f"gateway.database: cannot write in PostgreSQL: {error}; check the server") from None
             raise SetupError(f"cannot write in {config.gateway.state_dir}: {error}; check its disk and owner") from None
-        http = server.Server(gateway.config, HttpDoors(gateway), listeners)
+        http = server.Server(gateway.config, gateway.shares, HttpDoors(gateway), listeners)
         doors.push_async_callback(http.close)
         await http.start()
         for listener, one in zip(listeners, kept, strict=False):
@@ -107,7 +109,7 @@ async def serve(config: Config, handover: Handover) -> None:
     _start_traces(config)
     metrics.enabled = config.gateway.metrics != "off"
     metrics.CONFIG_OK.set(1)
-    chores.start(_tick())
+    chores.keep(_tick)
     if handover.lock is not None:
         chores.start(own.reap(own.children()))
     async with running(config, _FOLDER_WAIT_SECS, passed, handover) as node:
@@ -119,7 +121,7 @@ async def serve(config: Config, handover: Handover) -> None:
         log.info("ready", urls=node.urls, id=node.gateway.id, version=__version__, state=str(config.gateway.state_dir))
         service.notify("READY=1")
         handover.answer(Answer(version=__version__))
-        reloading = chores.start(_reload_on(hangup, node, passed))
+        reloading = chores.keep(partial(_reload_on, hangup, node, passed))
         stop, successor = chores.start(stops.get()), None
         await _unless(stop, restarts.wait())
         reloading.cancel()
@@ -206,6 +208,8 @@ async def _reload_on(hangup: asyncio.Event, node: Running, passed: Sequence[sock
             (log.warning if waiting else log.info)("reloaded", needs_restart=waiting)
         except (SetupError, StoreUnavailable, OSError, ValueError) as error:
             log.warning("reload_failed", problem=(problem := str(error)))
+        except Exception:  # systemd waits to be told that the reload is over
+            log.exception("reload_failed", problem=(problem := "the gateway failed on it; see its log"))
         metrics.CONFIG_OK.set(not problem)
         service.notify("READY=1\nSTATUS=" + (f"the last reload failed: {' '.join(problem.split())}" if problem else ""))
 
@@ -217,7 +221,9 @@ async def _tick() -> None:
     while True:
         began = time.perf_counter()
         await asyncio.sleep(secs)
-        metrics.observe(metrics.LOOP_LAG_SECS, max(0, time.perf_counter() - began - secs))
+        metrics.observe(metrics.LOOP_LAG_SECS, lag := max(0, time.perf_counter() - began - secs))
+        if lag > _PAUSE_SECS:
+            log.warning("paused", secs=round(lag, 1))
         if watchdog_secs:
             service.notify("WATCHDOG=1")
 

@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 import structlog
+
+from gateway.backoff import backoff_secs
 
 T = TypeVar("T")
 
 log = structlog.get_logger()
 
-_RESTART_SECS = 1
-_PARSER = ThreadPoolExecutor(1, "parse")  # more threads would only take more of the interpreter from the loop
+_FIRST_RESTART_SECS, _LONGEST_RESTART_SECS = 1, 30
 
 
 class Background:
@@ -27,18 +27,21 @@ class Background:
         task.add_done_callback(self._finished)
         return task
 
-    def keep(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Start work that has no end. A fault in it is logged, and it is started again."""
+    def keep(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
+        """Start a loop that must not die. A fault in it is logged, and it is started again, until it returns."""
 
-        async def again_and_again() -> None:
+        async def supervised() -> None:
+            clock, faults = asyncio.get_running_loop().time, 0
             while True:
+                began = clock()
                 try:
-                    await loop()
+                    return await loop()
                 except Exception:
                     log.exception("background_fault")
-                await asyncio.sleep(_RESTART_SECS)
+                faults = faults + 1 if clock() - began < _LONGEST_RESTART_SECS else 1
+                await asyncio.sleep(backoff_secs(faults, _FIRST_RESTART_SECS, _LONGEST_RESTART_SECS))
 
-        self.start(again_and_again())
+        return self.start(supervised())
 
     async def finish(self, within_secs: float = 0) -> None:
         """Wait that long, then cancel what is left."""
@@ -108,11 +111,16 @@ class Signal:
         return self.is_set
 
 
+async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
+    """A cancel takes effect only once the work has ended, so the locks around it stay held."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
 def _end_wait(waiter: asyncio.Future[None]) -> None:
     if not waiter.done():
         waiter.set_result(None)
-
-
-async def parse_aside(size: int, parse: Callable[[], T]) -> T:
-    """Parse small input at once, and large input in a thread, so that other tasks go on."""
-    return parse() if size < 256 * 1024 else await asyncio.get_running_loop().run_in_executor(_PARSER, parse)

@@ -36,6 +36,8 @@ UNFINISHED = Gauge("ldp_gateway_unfinished_tasks", "Tasks that this node holds."
 QUEUE_AGE_SECS = Gauge("ldp_gateway_oldest_queued_seconds", "The age of the oldest task that is queued here.")
 OPEN_QUESTIONS = Gauge("ldp_gateway_open_questions", "Questions that wait for a person.")
 PROCESSES = Gauge("ldp_gateway_agent_processes", "Agents that are alive.")
+WAL_BYTES = Gauge("ldp_gateway_store_wal_bytes", "The size of SQLite's write-ahead log.")
+BYTES_IN_FLIGHT = Gauge("ldp_gateway_bytes_in_flight", "What counts against limits.bytes_in_flight.", ["stage"])
 DELEGATE_UP = Gauge("ldp_gateway_delegate_up", "0 if it is down or resting.", ["delegate"])
 
 

@@ -12,6 +12,10 @@ class LineSplitter:
         self._limit = limit
         self._unfinished = bytearray()
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._unfinished)
+
     def feed(self, data: bytes) -> Iterator[bytes]:
         """Yield each line that `data` completes; those before an overlong one are still delivered."""
         *ends, rest = data.split(b"\n")

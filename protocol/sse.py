@@ -23,6 +23,11 @@ class Reader:
         self._data = bytearray()
         self._after_return = False
 
+    @property
+    def held_bytes(self) -> int:
+        """Of an event that is not whole yet."""
+        return self._lines.held_bytes + len(self._data)
+
     def feed(self, data: bytes) -> Iterator[bytes]:
         """Yield the data of each event that this completes. Raises `LineTooLong`."""
         fresh = data.removeprefix(b"\n") if self._after_return else data

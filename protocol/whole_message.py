@@ -79,16 +79,20 @@ class Verifier:
     def __init__(self, keys: Sequence[Ed25519PublicKey], clock_skew_secs: float) -> None:
         self._ids = [key_id(key) for key in keys]
         resolver = MappingKeyResolver(public_keys=dict(zip(self._ids, keys, strict=True)), private_keys={})
-        self._verifier = HTTPMessageVerifier(signature_algorithm=ED25519, key_resolver=resolver)
-        self._verifier.max_clock_skew = timedelta(seconds=clock_skew_secs)
+        self._of_requests = HTTPMessageVerifier(signature_algorithm=ED25519, key_resolver=resolver)
+        self._of_requests.max_clock_skew = timedelta(seconds=clock_skew_secs)
+        # A reply signs its request's signature, which proves it newer than that, whatever the clocks say.
+        self._of_replies = HTTPMessageVerifier(signature_algorithm=ED25519, key_resolver=resolver)
+        self._of_replies.max_clock_skew = timedelta(days=3650)
 
     def request(self, method: str, url: str, headers: Headers, body: bytes) -> None:
-        self._verify(SimpleNamespace(method=method, url=url, headers=_signed_fields(headers)), _OF_REQUEST, body)
+        message = SimpleNamespace(method=method, url=url, headers=_signed_fields(headers))
+        self._verify(self._of_requests, message, _OF_REQUEST, body)
 
     def reply(self, status: int, headers: Headers, body: bytes, asked: Headers) -> None:
-        self._verify(_reply(status, _signed_fields(headers), asked), _OF_REPLY, body)
+        self._verify(self._of_replies, _reply(status, _signed_fields(headers), asked), _OF_REPLY, body)
 
-    def _verify(self, message: Any, covered: Sequence[str], body: bytes) -> None:
+    def _verify(self, verifier: HTTPMessageVerifier, message: Any, covered: Sequence[str], body: bytes) -> None:
         if "Signature-Input" not in message.headers:
             raise BadSignature("it has no whole-message signature")
         entries = message.headers["Signature-Input"].split(",")[:_MOST_SIGNATURES]
@@ -97,7 +101,7 @@ class Verifier:
         if not labels:
             raise BadSignature("its whole-message signature is by no key that is listed in `public_key`")
         try:
-            self._verifier.verify(
+            verifier.verify(
                 message,
                 max_age=timedelta(0),
                 expect_tag=_TAG,

@@ -1,7 +1,9 @@
+import asyncio
 import os
 from contextlib import AsyncExitStack
 
 import pytest
+from aiohttp import web
 from hypothesis import settings
 
 from tests.support import postgres as postgres_support
@@ -59,6 +61,19 @@ async def spare():
     fake = await FakeDelegate().start()
     yield fake
     await fake.stop()
+
+
+@pytest.fixture
+async def listener(aiohttp_raw_server):
+    """Keeps what is posted to it, and answers with its `status`, or never."""
+
+    async def take(request):
+        server.got.append((dict(request.headers), await request.read()))
+        return web.Response(status=server.status or await asyncio.Future())
+
+    server = await aiohttp_raw_server(take)
+    server.got, server.status, server.url = [], 200, str(server.make_url("/"))
+    return server
 
 
 @pytest.fixture

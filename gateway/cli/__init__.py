@@ -27,7 +27,7 @@ COMMANDS = {
     "delegates": ("reports", "List delegates with their skills and health."),
     "usage": ("reports", "Total tokens and cost."),
     "audit": ("reports", "List who answered, merged or cancelled."),
-    "nodes": ("reports", "List the gateways that share the store."),
+    "nodes": ("nodes", "List the gateways that share the store, or remove one."),
     "backup": ("data", "Copy the store to a file, while the gateway runs."),
     "restore": ("data", "Replace the store with a backup."),
     "move-store": ("data", "Copy the SQLite store into PostgreSQL."),

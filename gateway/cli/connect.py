@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from gateway import pauses
 from gateway.cli.host import read_config
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
 from gateway.client import Client, GatewayError, Refused
@@ -43,7 +44,7 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
             return await command(client)
 
     try:
-        return asyncio.run(run())
+        return pauses.run(run())  # the command may be its own gateway
     except UnicodeEncodeError:
         fail("an argument is not UTF-8 text", BAD_USAGE)
     except SetupError as error:

@@ -74,25 +74,6 @@ async def audit(
         print_table(header, rows, "nothing was recorded", page.next)
 
 
-async def nodes(console: Console) -> None:
-    """List the gateways that share the store, with their unfinished tasks."""
-    found = await console.client.nodes()
-    if not console.printed_json({"items": found, "next": None}):
-        rows = [
-            (
-                n.name,
-                n.state,
-                n.version,
-                local_time(n.started_at),
-                local_time(n.seen_at),
-                n.tasks,
-                ", ".join(n.delegates),
-            )
-            for n in found
-        ]
-        print_table(("NAME", "STATE", "VERSION", "STARTED", "SEEN", "TASKS", "DELEGATES"), rows, "no nodes")
-
-
 def usage_line(used: "Usage | None") -> str:
     tokens, cost = _figures(used)[3:] if used else (None, None)
     return ", ".join(filter(None, (tokens and f"{tokens} tokens", cost and f"${cost}")))

@@ -25,9 +25,7 @@ def serve(
 
     service.step_aside_if_init()  # before any thread starts, and while the process that stays behind is small
 
-    import uvloop
-
-    from gateway import app, logs
+    from gateway import app, logs, pauses
     from gateway.cli.host import exit_on_setup_error
     from gateway.config.load import find_config, load_config
     from gateway.model.codes import SetupError
@@ -42,7 +40,7 @@ def serve(
             if trial:
                 app.check_takeover(settings, handover)
             else:
-                uvloop.run(app.serve(settings, handover))
+                pauses.run(app.serve(settings, handover))
         except SetupError as error:
             handover.answer(Answer(problem=f"the gateway has stopped, and cannot start again: {error}"))
             logs.close()  # so that the error is the last line

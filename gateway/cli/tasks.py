@@ -21,7 +21,15 @@ async def tasks(
     page = await console.client.tasks(state=state, session=session, caller=caller, limit=limit, cursor=cursor)
     if not console.printed_json(page):
         rows = [
-            (t.id, t.state, t.error and t.error.code, t.skill, t.delegate, t.caller, local_time(t.created_at))
+            (
+                t.id,
+                f"{t.state} ({t.waiting_for})" if t.waiting_for else t.state,
+                t.error and t.error.code,
+                t.skill,
+                t.delegate,
+                t.caller,
+                local_time(t.created_at),
+            )
             for t in page.items
         ]
         print_table(("ID", "STATE", "ERROR", "SKILL", "DELEGATE", "CALLER", "CREATED"), rows, "no tasks", page.next)

@@ -79,7 +79,8 @@ class Watcher:
         await asyncio.sleep(_PATIENCE_SECS)
         with suppress(GatewayError):
             asked = (await self._client.questions(state="open", session=task.session)).items
-            self._note("queued, until its turn comes and its delegate is ready")
+            if not (await self._client.task(task.id, caller=task.caller)).waiting_for:
+                self._note("queued, until its delegate is ready")
             for question in asked:
                 self._note(f"an earlier task is waiting: {describe(question)}\n{how_to_answer(question)}")
 
@@ -129,6 +130,8 @@ class Watcher:
                     self._note(
                         f"plan [{jsontext.dig(entry, 'status')}] {one_line(str(jsontext.dig(entry, 'content')))}"
                     )
+            case Kind.TASK_WAITING:
+                self._note(f"queued: {one_line(data['message'])}")
             case Kind.PROGRESS if data["message"]:
                 self._note(one_line(data["message"]))
             case Kind.WARNING if len(self._turn.warnings) > warnings:

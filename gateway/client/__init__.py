@@ -6,7 +6,7 @@ from gateway.model.api import CallerInfo, DelegateStatus, Page, PresetInfo, Prop
 from gateway.model.events import Event
 from gateway.model.history import Message
 from gateway.model.questions import Answer, Question
-from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeStatus
+from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeRemoval, NodeStatus
 from gateway.model.sessions import Said, Session
 from gateway.model.states import QuestionState, SessionState, TaskState
 from gateway.model.tasks import Attempt, Task
@@ -27,6 +27,7 @@ __all__ = [
     "Event",
     "GatewayError",
     "Message",
+    "NodeRemoval",
     "NodeStatus",
     "Page",
     "PresetInfo",

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from gateway.client.connection import Connection
 from gateway.model.api import CallerInfo, DelegateStatus, Page, SignInLink
-from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeStatus
+from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeRemoval, NodeStatus
 from gateway.model.usage import UsageTotals
 
 
@@ -25,6 +25,10 @@ class Reports:
 
     async def nodes(self) -> list[NodeStatus]:
         return (await self._call("GET", ("nodes",), Page[NodeStatus])).items
+
+    async def remove_node(self, name: str) -> NodeRemoval:
+        """Forget a node that is away, and close the sessions whose workspaces it had."""
+        return await self._call("POST", ("nodes", name, "remove"), NodeRemoval)
 
     async def budgets(self) -> list[BudgetStatus]:
         return (await self._call("GET", ("budgets",), Page[BudgetStatus])).items

@@ -1,6 +1,7 @@
 """The tables of the configuration file. What one key must be is said here; `rules` has what spans keys."""
 
 import base64
+import hashlib
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -125,12 +126,18 @@ class Limits(Table):
     agent_line_bytes: Size = key("Bytes in one message from an agent.", default=16 * MIB)
     output_bytes: Size = key("Bytes in a delegate's reply, or all that an agent writes in one turn.", default=32 * MIB)
     agent_processes: Size = key("The most agents alive at once.", default=8)
+    agents_per_caller: Size | None = key(
+        "The most of those that are one caller's. Without it, three quarters, or all for an only caller.", default=None
+    )
+    bytes_in_flight: int = key("Bytes of payloads on their way through the gateway.", default=128 * MIB, ge=MIB)
     queued_per_session: Size = key("The most queued tasks in a session.", default=1000)
     tasks_per_caller: Size = key("The most unfinished tasks of a caller.", default=10_000)
     connections: int = key(
         "The most connections of clients; past it, the longest idle is closed.", default=50_000, ge=2
     )
-    requests_per_caller: Size = key("The most open requests and streams of a caller.", default=20_000)
+    requests_per_caller: Size = key(
+        "The most open requests of a caller, but for a few answers and cancels.", default=20_000
+    )
     context_bytes: int = key(
         "Bytes in a seed, and the history given to a delegate that has not seen it.", default=200_000, ge=1000
     )
@@ -267,6 +274,21 @@ class Caller(Peer):
     def access(self) -> object:
         """What proves who it is, and how far it may see."""
         return self.token, self.signing_key, self.public_key, self.cert_name, self.operator
+
+    @property
+    def fingerprint(self) -> str:
+        """For nodes to compare. It is too short to test a guess at a secret against."""
+        secrets = [one and one.value for one in (self.token, self.secret)]
+        keys = sorted(one.key.public_bytes_raw() for one in self.public_key)
+        rights = (
+            self.operator,
+            self.skills and sorted(self.skills),
+            sorted(self.projects),
+            self.rate_per_sec,
+            self.budget,
+        )
+        identity = self.id, self.signing, self.cert_name, self.trust_domain
+        return hashlib.sha256(ascii((secrets, keys, rights, identity)).encode()).hexdigest()[:4]
 
     def must_be_operator(self) -> None:
         if not self.operator:
@@ -422,6 +444,15 @@ class Config(Table):
     def caller(self, name: str) -> Caller | None:
         anonymous = [Caller(name=ANONYMOUS)] if self.gateway.allow_anonymous else []
         return next((caller for caller in (*self.callers, *anonymous) if caller.name == name), None)
+
+    @property
+    def has_one_caller(self) -> bool:
+        return len(self.callers) + self.gateway.allow_anonymous <= 1
+
+    @property
+    def agents_per_caller(self) -> int:
+        everyone = self.limits.agent_processes
+        return min(everyone, self.limits.agents_per_caller or everyone - (0 if self.has_one_caller else everyone // 4))
 
     def project(self, name: str) -> Project | None:
         return next((project for project in self.projects if project.name == name), None)

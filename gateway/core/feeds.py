@@ -1,7 +1,6 @@
 """Following a session's log. A watcher holds only a cursor, and reads what it has missed from the store."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
@@ -9,9 +8,11 @@ from weakref import WeakValueDictionary
 
 from gateway.background import Signal, SingleFlight
 from gateway.config.schema import Limits
+from gateway.fairness.shares import Work, current
 from gateway.model.api import Page
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Event, Kind
+from gateway.model.sessions import SessionKey
 from gateway.store.engine.database import Database, StoreUnavailable
 from gateway.store.sessions import events
 
@@ -25,7 +26,7 @@ class Feeds:
         self._database = database
         self._limits = limits
         self._changes = WeakValueDictionary[str, Signal]()
-        self._reads = SingleFlight[events.Stretch]()
+        self._reads = SingleFlight[events.Stretch | None]()
         self._closing = False
         database.on_change = self.wake
 
@@ -39,13 +40,13 @@ class Feeds:
 
     async def until(self, topic: str, holds: Callable[[], Awaitable[bool]], secs: float) -> None:
         """Wait for something to be so in the store, for `secs` at most."""
-        deadline = time.monotonic() + secs
-        while not self._closing and time.monotonic() < deadline:
+        deadline = (now := asyncio.get_running_loop().time)() + secs
+        while not self._closing and now() < deadline:
             change = self.next_change(topic)
             with suppress(StoreUnavailable):
                 if await holds():
                     return
-            await change.wait(deadline - time.monotonic())
+            await change.wait(deadline - now())
 
     async def make_up_for_lost_hints(self) -> None:
         """Poll, in case another node's notification was lost: wake waiters on changed sessions and on other topics."""
@@ -66,18 +67,18 @@ class Feeds:
         for topic in list(self._changes):
             self.wake(topic)
 
-    async def start_of(self, session: str, after: int | None, task: str | None) -> int | None:
+    async def start_of(self, session: SessionKey, after: int | None, task: str | None) -> int | None:
         """Check a cursor, and give the one to read from; None if no event will ever follow it."""
         stretch = await self._database.read(events.after, session, after or 0, 0)
         if (after := after or 0) > stretch.head:
             raise Refusal(Code.INVALID_CURSOR, f"the cursor {after} is past this session's head, {stretch.head}")
         if task is None:
             return None if stretch.final else after
-        if (span := await self._database.read(events.span_of, session, task)) is None:
+        if (span := await self._database.read(events.span_of, session.id, task)) is None:
             raise Refusal(Code.TASK_NOT_FOUND, f"this session has no task {task!r:.300}")
         return None if span[1] is not None and after >= span[1] else max(after, span[0] - 1)
 
-    async def page(self, session: str, after: int | None, task: str | None, limit: int) -> Page[Event]:
+    async def page(self, session: SessionKey, after: int | None, task: str | None, limit: int) -> Page[Event]:
         if (start := await self.start_of(session, after, task)) is None:
             return Page([])
         stretch = await self._database.read(events.after, session, start, limit)
@@ -85,7 +86,7 @@ class Feeds:
         reached = stretch.reached
         return Page(chosen, None if ended or reached >= stretch.head else str(reached))
 
-    async def next_of_task(self, session: str, task: str, after: int, secs: float) -> list[Event] | None:
+    async def next_of_task(self, session: SessionKey, task: str, after: int, secs: float) -> list[Event] | None:
         """A task's next events, waiting up to `secs` for some; None if it has no more."""
         if (start := await self.start_of(session, after, task)) is None:
             return None
@@ -101,25 +102,32 @@ class Feeds:
                         return found
         return []
 
-    async def follow(self, session: str, after: int, task: str | None) -> AsyncGenerator[list[Event]]:
+    async def follow(self, session: SessionKey, after: int, task: str | None) -> AsyncGenerator[list[Event]]:
         """Yield events as they are committed, and an empty list when it is time for a heartbeat."""
+        room = current.get().room
         while True:
-            change, closing = self.next_change(session), self._closing
+            change, closing = self.next_change(session.id), self._closing
             # Watchers that have caught up ask for the same thing at the same moment, and share one read.
-            stretch = await self._reads.run((change, after), partial(self._read, session, after))
+            stretch = await self._reads.run((change, session, after), partial(self._read_for_all, session, after))
+            if stretch is None or not (room is None or room.try_take(stretch.size)):
+                del stretch
+                stretch = await self._database.read(events.after, session, after, _STRETCH_EVENTS)
             chosen, ended = _of_task(stretch, task)
             after = stretch.reached
             caught_up, final = after >= stretch.head, stretch.final
             if chosen:
                 yield chosen
             del stretch, chosen  # an idle watcher holds no events
+            if room:
+                room.release()
             if ended or final or (closing and caught_up):
                 return
             while caught_up and not await change.wait(self._limits.heartbeat_secs):
                 yield []
 
-    async def _read(self, session: str, after: int) -> events.Stretch:
-        return await self._database.read(events.after, session, after, _STRETCH_EVENTS)
+    async def _read_for_all(self, session: SessionKey, after: int) -> events.Stretch | None:
+        current.set(Work(current.get().share))  # each watcher takes room of its own for what this gives it
+        return await self._database.read(events.unless_large, session, after, _STRETCH_EVENTS)
 
 
 def _of_task(stretch: events.Stretch, task: str | None) -> tuple[list[Event], bool]:

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -36,6 +38,7 @@ from gateway.core.verbs.reviews import Reviews
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.tasks import Tasks
 from gateway.core.workspaces import Workspaces
+from gateway.fairness.shares import Shares
 from gateway.links.acp.pool import ProcessPool
 from gateway.model import clock
 from gateway.model.nodes import NodeRecord
@@ -47,7 +50,8 @@ from protocol.ids import new_id
 
 log = structlog.get_logger()
 
-_SWEEP_SECS = 0.5
+_SWEEP_SECS, _INSPECT_SECS = 0.5, 2
+_SETTLING_SECS = 3  # for which a start waits on merges that were cut short
 
 
 class Gateway:
@@ -67,19 +71,22 @@ class Gateway:
         self.detaching = False  # whether the last drain leaves agents' turns for the next gateway
         self._database = database
         self._started_at = clock.now()
+        self._store_was_failing = False
         self._background = Background()  # what runs start, which has a moment to finish at a shutdown
         self._chores = Background()
         limits = config.limits
 
+        self.shares = shares = Shares(lambda: limits.bytes_in_flight, lambda: config.has_one_caller)
+        database.is_contended = shares.pacer.is_contended
         self.feeds = feeds = Feeds(database, limits)
         self.cluster: Cluster = (
             SharedCluster(config, shared, feeds, self) if shared else SingleNode(config, database, feeds, self)
         )
         cluster, remote_calls = self.cluster, self.cluster.remote_calls
         self.grants = ToolGrants(tool_key, config.gateway.state_dir)
-        self.sign_ins = SignIns(config, database)
+        self.sign_ins = SignIns(config, database, feeds)
         self.quotas = Quotas(config, database, feeds)
-        pool = ProcessPool(limits, Keepers(config.gateway.state_dir / "keepers"), is_daemon=is_daemon)
+        pool = ProcessPool(config, Keepers(config.gateway.state_dir / "keepers"), is_daemon=is_daemon)
         self.delegates = delegates = Delegates(config, gateway_id, database, cluster.peers, pool)
         self._workspaces = workspaces = Workspaces(config, cluster.peers, lease)
         self._webhooks = Webhooks(config, database, feeds)
@@ -94,6 +101,7 @@ class Gateway:
                 background=self._background,
                 cluster=cluster,
                 quotas=self.quotas,
+                shares=shares,
                 lanes=Lanes(),
                 prerequisites=Prerequisites(database, feeds),
                 preparer=Preparer(database, limits, feeds, workspaces, self.grants),
@@ -129,14 +137,25 @@ class Gateway:
         await self.delegates.stop_leftovers()  # first, as two processes must never hold one conversation
         await self._desk.withdraw_orphans(self.cluster.holder)
         await self._intake.recover()
-        await self.lifecycle.sweep()
-        self._chores.keep(self._sweep)
+        await self.lifecycle.expire_idle()
+        await asyncio.wait([self._chores.start(_attempt(self.lifecycle.settle_merges))], timeout=_SETTLING_SECS)
+        # Each has a loop of its own, so that one which waits for git or for a process holds up no other.
+        for chore in (
+            self._watch_store,
+            self._save_what_was_learnt,
+            self.lifecycle.settle_merges,
+            self.lifecycle.expire_idle,
+            self._clear_leftovers,
+        ):
+            self._chores.keep(partial(_repeat, chore, _SWEEP_SECS))
+        self._chores.keep(partial(_repeat, self._database.inspect, _INSPECT_SECS))
         self._chores.keep(self._intake.run)
         self.cluster.serve(self._chores, self._background)
         self._chores.keep(Retention(self.config, self._database).run)
         self._webhooks.configure()
 
     async def reloaded(self) -> None:
+        self.shares.resized()
         self._webhooks.configure()
         await self.delegates.configure()
         await self.cluster.publish()
@@ -152,6 +171,8 @@ class Gateway:
         metrics.QUEUE_AGE_SECS.set((now - min(queued, default=now)).total_seconds())
         metrics.OPEN_QUESTIONS.set(sum(len(run.reporter.open_questions) for run in runs))
         metrics.PROCESSES.set(self.delegates.pool.slots.taken)
+        in_flight = {(stage.name.lower(),): pool.taken for stage, pool in self.shares.pools.items()}
+        metrics.set_all(metrics.BYTES_IN_FLIGHT, dict(in_flight.items()))
         metrics.READY.set(not self.problem)
         return metrics.render()
 
@@ -195,6 +216,7 @@ class Gateway:
             draining=self.runs.draining,
             delegates=self.delegates.offers(),
             projects=[project.name for project in self.config.projects],
+            callers={caller.name: caller.fingerprint for caller in self.config.callers},
         )
 
     def peers_changed(self) -> None:
@@ -213,17 +235,24 @@ class Gateway:
         await self.quotas.save()
         await self._tally.save()
 
-    async def _sweep(self) -> None:
-        database, problem = self._database, None
-        while True:
-            await asyncio.sleep(_SWEEP_SECS)
-            if bool(database.problem) != bool(problem):
-                problem = database.problem
-                log.warning("store_failing" if problem else "store_recovered", problem=problem)
-            with suppress(StoreUnavailable):
-                if database.problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
-                    await database.write(settings.put, "probe", new_id())
-                await self._save_what_was_learnt()
-                await self.lifecycle.sweep()
-                await self.delegates.stop_leftovers()
-                await self._desk.withdraw_orphans(self.cluster.holder)
+    async def _watch_store(self) -> None:
+        if bool(problem := self._database.problem) != self._store_was_failing:
+            self._store_was_failing = bool(problem)
+            log.warning("store_failing" if problem else "store_recovered", problem=problem)
+        if problem:  # a load balancer sends nothing to a node that is not ready, so try ourselves
+            await self._database.write(settings.put, "probe", new_id())
+
+    async def _clear_leftovers(self) -> None:
+        await self.delegates.stop_leftovers()
+        await self._desk.withdraw_orphans(self.cluster.holder)
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], secs: float) -> None:
+    while True:
+        await asyncio.sleep(secs)
+        await _attempt(chore)
+
+
+async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
+    with suppress(StoreUnavailable):
+        await chore()

@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from secrets import token_hex
 from typing import Literal, TypeVar
@@ -14,6 +13,9 @@ from msgspec.structs import replace
 from gateway.config.presets import Preset
 from gateway.config.schema import Config
 from gateway.core.cluster.peers import Peers
+from gateway.fairness.semaphore import FairSemaphore
+from gateway.fairness.shares import current
+from gateway.fairness.threads import FairThreads
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import SessionRecord
 from gateway.model.workspaces import Workspace, WorkspaceRecord
@@ -23,7 +25,7 @@ from gateway.workspaces.worktree import Worktree, git_dir_of
 
 T = TypeVar("T")
 
-_THREADS = 4
+_THREADS, _THREADS_EACH = 16, 4
 _LISTED_FILES = 1000
 
 
@@ -32,8 +34,9 @@ class Workspaces:
         self._peers = peers
         self._config = config
         self._lease = lease
-        self._threads = ThreadPoolExecutor(_THREADS, "workspace")
-        self._looking = asyncio.Semaphore(_THREADS // 2)  # a long list of sessions must leave threads for tasks
+        self._threads = FairThreads("workspace", _THREADS, _THREADS_EACH)
+        # Diffs and lists leave some of a caller's threads for its tasks.
+        self._looking = FairSemaphore(lambda: _THREADS - _THREADS_EACH, lambda _: _THREADS_EACH - 1)
         self._locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
     @property
@@ -41,14 +44,22 @@ class Workspaces:
         return Git(self._config.limits.git_secs, self._lease)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        await asyncio.to_thread(self._threads.shutdown)
 
     def lock(self, kind: Literal["session", "new", "folder", "repository"], name: str) -> asyncio.Lock:
         return self._locks.setdefault((kind, name), asyncio.Lock())
 
-    async def aside(self, work: Callable[[], T]) -> T:
+    async def look(self, work: Callable[[], T]) -> T:
+        """As `aside`, for work that changes nothing. A cancel ends its git."""
+        await self._looking.acquire(caller := current.get().share.caller)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            return await self.aside(work, droppable=True)
+        finally:
+            self._looking.release(caller)
+
+    async def aside(self, work: Callable[[], T], *, droppable: bool = False) -> T:
+        try:
+            return await self._threads.run(work, droppable=droppable)
         except OSError as error:
             raise Refusal(Code.WORKSPACE_FAILED, f"the workspace cannot be used: {error!s:.500}") from None
 
@@ -77,8 +88,7 @@ class Workspaces:
             return await self.aside(lambda: self._restore(record))
 
     async def status(self, record: WorkspaceRecord) -> Workspace:
-        async with self._looking:
-            files = await self.aside(lambda: self._dirty_files(record))
+        files = await self.look(lambda: self._dirty_files(record))
         return replace(described(record), dirty=bool(files), files=files[:_LISTED_FILES])
 
     def _check_here(self, record: WorkspaceRecord) -> None:

@@ -6,10 +6,18 @@ from typing import Any
 from aiohttp import web
 
 from gateway.config.schema import ANONYMOUS, Caller
+from gateway.core.access.sign_in import Pass
 from gateway.core.gateway import Gateway
-from gateway.http.connections import connection_of
+from gateway.http.connections import Urgency, connection_of
 from gateway.http.hosts import is_foreign
 from gateway.model.codes import Code, Refusal
+
+_PASS = web.RequestKey("pass", Pass)
+
+
+def pass_of(request: web.Request) -> Pass | None:
+    """The console's pass that it was authenticated by, if any."""
+    return request.get(_PASS)
 
 
 class Auth:
@@ -23,10 +31,14 @@ class Auth:
         self._by_token = {_digest(caller.token.value): caller for caller in callers if caller.token}
         self._by_cert = {caller.cert_name: caller for caller in callers if caller.cert_name}
 
-    def api_caller(self, request: web.Request, *, passes: bool = True) -> Caller:
+    async def api_caller(
+        self, request: web.Request, urgency: Urgency = Urgency.BRIEF, *, passes: bool = True
+    ) -> Caller:
         """`passes` admits a console's pass in place of a token."""
         caller = self.bearer(request, passes) or self.nobody(request, "send a token as `Authorization: Bearer TOKEN`")
-        connection_of(request).serve(caller, watching=request.method == "GET")
+        await connection_of(request).serve(caller, urgency, watching=request.method == "GET")
+        if (used := pass_of(request)) and await self._sign_ins.is_signed_out(used):
+            raise Refusal(Code.UNAUTHENTICATED, "this pass has been signed out; sign in again")
         return caller
 
     def bearer(self, request: web.Request, passes: bool) -> Caller | None:
@@ -37,7 +49,9 @@ class Auth:
             names = _names_in(request.get_extra_info("peercert") or {}) if trusted else []
             return next((self._by_cert[name] for name in names if name in self._by_cert), None)
         scheme, _, token = header.partition(" ")
-        caller = self._by_token.get(_digest(token.strip())) or (passes and self._sign_ins.bearer_of(token.strip()))
+        caller = self._by_token.get(_digest(token.strip()))
+        if not caller and passes and (found := self._sign_ins.read_pass(token.strip())):
+            caller, request[_PASS] = found.caller, found
         if scheme.lower() != "bearer" or not caller:
             hint = "" if passes else ", or is a console's pass, which this route does not take"
             raise Refusal(Code.UNAUTHENTICATED, f"the bearer token is not known{hint}")

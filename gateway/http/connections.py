@@ -3,20 +3,44 @@
 import asyncio
 import os
 import resource
-import time
 from collections import Counter
+from enum import IntEnum
 from socket import socket as Socket
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 from aiohttp import web
 
 from gateway.config.schema import Caller, Config
+from gateway.fairness.memory import FREE_BYTES, STRANGER, Room, Stage
+from gateway.fairness.shares import Shares, Work, current
 from gateway.model.codes import Code, Refusal
+
+_SPARE_REQUESTS = 100
+_HEADER_BYTES = 128 * 1024  # of one request
+_BUFFER = memoryview(bytearray(256 * 1024))  # each read is copied out of it at once
+_SMALL_BUFFER = _BUFFER[:FREE_BYTES]
+
+
+class Urgency(IntEnum):
+    """At its limit, a caller is still allowed a few more requests of each higher kind."""
+
+    LASTING = 0  # a stream, or a wait
+    BRIEF = 1
+    CONTROL = 2  # an answer or a cancel
+
+
+class Claim(NamedTuple):
+    """Whom a request seems to be from, before its body is read."""
+
+    caller: str = STRANGER
+    is_proven: bool = False
 
 
 class Connections:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, shares: Shares) -> None:
         self.config = config
+        self.shares = shares
+        self.strangers = Work(shares.of(STRANGER))
         self.by_transport: dict[asyncio.BaseTransport | None, Connection] = {}
         self.idle: dict[Connection, None] = {}  # those with no request of a known caller, longest idle first
         self.busy: set[Connection] = set()
@@ -34,19 +58,20 @@ class Connections:
         # A request is still served if its client has already gone.
         connection = self.by_transport.get(request.transport) or Connection(asyncio.Protocol(), self)
         request[_CONNECTION] = connection
-        connection.work()
+        connection.work(only_reads=request.method in ("GET", "HEAD"))
+        current.set(self.strangers)
         return connection
 
     def end_revoked(self) -> None:
         """What a caller is watching ends with its access. What it has handed over is still answered."""
         for connection in list(self.busy):
             if (caller := connection.caller) and connection.watching:
-                current = self.config.caller(caller.name)
-                if current is None or current.access != caller.access:
+                configured = self.config.caller(caller.name)
+                if configured is None or configured.access != caller.access:
                     connection.cut()
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """It stands between a socket and aiohttp's `handler` for it, and passes everything on."""
 
     def __init__(self, handler: asyncio.Protocol, connections: Connections, listener: Socket | None = None) -> None:
@@ -55,18 +80,24 @@ class Connection(asyncio.Protocol):
         self.watching = False
         self.waiting = False  # its request has been carried out, and only waits for a task or for events
         self.is_ending = False  # with the reply that it has been given
-        self._has_heard = False  # any of a request that it has yet to answer
+        self.body_room: Room | None = None  # until the body is stored. Without it, reads are small
+        self.response_room: Room | None = None
+        self._heard_bytes = 0  # of a request that it has yet to answer
+        self._only_reads = False
+        self._skips_body = False  # the rest of a refused one, so that its client gets to read the refusal
+        self._request: asyncio.Task[Any] | None = None
+        self._clock = asyncio.get_running_loop().time
         self._handler = handler
         self._all = connections
         self._limits = connections.config.limits
         self._socket: asyncio.Transport | None = None
-        self._waiting_since: float | None = time.monotonic()  # for the whole of a request's headers
+        self._waiting_since: float | None = self._clock()  # for the whole of a request's headers
         self._idle_check: asyncio.TimerHandle | None = None
         self._stall_check: asyncio.TimerHandle | None = None
 
     @property
     def is_between_requests(self) -> bool:
-        if self._has_heard or self.is_ending or self._waiting_since is None:
+        if self._heard_bytes or self.is_ending or self._waiting_since is None:
             return False
         return bool(self._socket and not (self._socket.is_closing() or self._socket.get_write_buffer_size()))
 
@@ -78,23 +109,48 @@ class Connection(asyncio.Protocol):
         self.cut()
         return descriptor
 
-    def work(self) -> None:
-        self._waiting_since = None
+    def work(self, *, only_reads: bool) -> None:
+        self._waiting_since, self._only_reads, self._request = None, only_reads, asyncio.current_task()
 
-    def serve(self, caller: Caller, *, watching: bool) -> None:
-        """Count a request against its caller, until `rest`."""
+    async def serve(self, caller: Caller, urgency: Urgency, *, watching: bool) -> None:
+        """From here until `rest`, the request is that caller's work."""
         everyone = self._all
-        if everyone.requests[caller.name] >= (most := min(self._limits.requests_per_caller, everyone.most // 2)):
+        most = min(self._limits.requests_per_caller, everyone.most // 2)
+        if everyone.requests[caller.name] >= most + urgency * max(1, min(_SPARE_REQUESTS, everyone.most // 16)):
             limits = "limits.requests_per_caller, or half of limits.connections"
             raise Refusal(Code.RATE_LIMITED, f"this caller has {most} requests open ({limits})")
         everyone.requests[caller.name] += 1
         self.caller, self.watching = caller, watching
         everyone.idle.pop(self, None)
         everyone.busy.add(self)
+        share = everyone.shares.of(caller.name)
+        # A refusal says that nothing was done, so only a read may get one for want of room.
+        self.response_room = share.room(Stage.RESPONSE, self._limits.client_secs if self._only_reads else None)
+        current.set(Work(share, self.response_room))
+        self._drop_if_unwanted()
+        await share.pace.admit()
 
-    def rest(self) -> None:
-        self.waiting, self._has_heard, self.is_ending = False, False, not self._all.keep_alive
-        self._waiting_since = time.monotonic()
+    def room_for_body(self, claim: Claim) -> Room:
+        name, is_proven = (self.caller.name, True) if self.caller else claim
+        return self._all.shares.of(name).room(Stage.BODY if is_proven else Stage.UNIDENTIFIED, self._limits.client_secs)
+
+    def forget_body(self) -> None:
+        if self.body_room:
+            self.body_room.release()
+            self.body_room = None
+
+    def only_waits(self) -> None:
+        """Its request has been carried out, and may be dropped if the client goes."""
+        self.waiting = True
+        self.forget_body()
+        self._drop_if_unwanted()
+
+    def rest(self, *, is_body_read: bool) -> None:
+        self.waiting, self._heard_bytes, self._skips_body = False, 0, not is_body_read
+        self._waiting_since, self._request = self._clock(), None
+        self.forget_body()
+        current.get().end()
+        self.response_room = None
         if self.caller:
             self._all.requests[self.caller.name] -= 1
             self._all.busy.discard(self)
@@ -116,9 +172,15 @@ class Connection(asyncio.Protocol):
         if len(everyone.idle) + len(everyone.busy) > everyone.most:
             next(iter(everyone.idle)).cut()
 
-    def data_received(self, data: bytes) -> None:
-        self._has_heard = True
-        self._handler.data_received(data)
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _BUFFER if self.body_room else _SMALL_BUFFER
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._heard_bytes += nbytes
+        if self._heard_bytes > _HEADER_BYTES and self._waiting_since and not self._skips_body:
+            self.cut()
+        else:
+            self._handler.data_received(bytes(_BUFFER[:nbytes]))
 
     def eof_received(self) -> bool | None:
         return self._handler.eof_received()
@@ -131,6 +193,7 @@ class Connection(asyncio.Protocol):
             if check:
                 check.cancel()
         self._handler.connection_lost(exc)
+        self._drop_if_unwanted()
 
     def pause_writing(self) -> None:
         self._handler.pause_writing()
@@ -141,14 +204,19 @@ class Connection(asyncio.Protocol):
             self._stall_check.cancel()
             self._stall_check = None
         if self._waiting_since:  # the time that it took to read a reply was not idle
-            self._waiting_since = time.monotonic()
+            self._waiting_since = self._clock()
         self._handler.resume_writing()
+
+    def _drop_if_unwanted(self) -> None:
+        """Work that changes something is always finished."""
+        if self._request and not self._socket and (self._only_reads or self.waiting):
+            self._request.cancel()
 
     def _close_if_idle(self, socket: asyncio.Transport) -> None:
         """aiohttp's own timeout could not follow a reload."""
         secs = self._limits.client_secs
         if self._waiting_since and not self._stall_check:
-            secs -= time.monotonic() - self._waiting_since
+            secs -= self._clock() - self._waiting_since
         if secs > 0:
             self._idle_check = asyncio.get_running_loop().call_later(secs, self._close_if_idle, socket)
         else:

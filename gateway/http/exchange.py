@@ -1,8 +1,8 @@
 """Reading requests and writing replies, the same way at every door."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
 
@@ -14,9 +14,11 @@ from msgspec import UNSET, Meta
 from msgspec.json import Decoder
 
 from gateway import metrics
-from gateway.background import parse_aside
 from gateway.config.schema import Config, Limits
-from gateway.http.connections import Connections
+from gateway.fairness.memory import FREE_BYTES, NoRoom
+from gateway.fairness.threads import parse_aside
+from gateway.http import bodies
+from gateway.http.connections import Connection, Connections
 from gateway.http.hosts import check_host
 from gateway.model.api import Problem
 from gateway.model.codes import Code, Refusal
@@ -37,29 +39,8 @@ _HEADERS = {
 }
 
 
-async def read_body(request: web.Request, limits: Limits) -> bytes:
-    content, chunks, size, deadline = request.content, list[bytes](), 0, None
-    try:
-        while max(size, request.content_length or 0) <= limits.body_bytes:
-            if content.at_eof():
-                return b"".join(chunks)
-            if not (chunk := content.read_nowait()):
-                deadline = deadline or asyncio.get_running_loop().time() + limits.client_secs
-                async with asyncio.timeout_at(deadline):
-                    chunk = await content.readany()
-            chunks.append(chunk)
-            size += len(chunk)
-    except TimeoutError:
-        raise Refusal(
-            Code.REQUEST_TIMEOUT, f"the body took over {limits.client_secs:g} s (limits.client_secs)"
-        ) from None
-    except Exception:  # aiohttp passes on its parser's errors, whose types are not public
-        raise Refusal(Code.INVALID_MESSAGE, "the body was cut short or badly framed") from None
-    raise Refusal(Code.TOO_LARGE, f"the body is larger than {limits.body_bytes} bytes (limits.body_bytes)")
-
-
 async def read_json(request: web.Request, decoder: Decoder[T], limits: Limits) -> T:
-    data = (await read_body(request, limits)).removeprefix(jsontext.BOM) or b"{}"
+    data = (await bodies.read_body(request, limits)).removeprefix(jsontext.BOM) or b"{}"
     return await parse_aside(len(data), lambda: jsontext.decode(data, decoder, limits.json_depth))
 
 
@@ -82,23 +63,49 @@ def reply(value: object) -> web.Response:
 def middleware(
     config: Config, connections: Connections, sign: Callable[[web.Request, web.StreamResponse], Awaitable[None]]
 ) -> Middleware:
-    @web.middleware
-    async def around(request: web.Request, handler: Handler) -> web.StreamResponse:
-        connection = connections.begin(request)
+    async def answer(request: web.Request, handler: Handler, connection: Connection) -> web.StreamResponse:
         try:
             check_host(request, config.gateway)
             response = await handler(request)
         except Exception as error:
             response = _problem(error, request)
-        finally:
-            connection.rest()
-        if connection.is_ending:
-            response.force_close()
+        connection.forget_body()
+        if not connection.caller:
+            await connections.strangers.share.pace.take_turn()
         if "Signature" in request.headers:
             await sign(request, response)
         return response
 
+    @web.middleware
+    async def around(request: web.Request, handler: Handler) -> web.StreamResponse:
+        connection = connections.begin(request)
+        try:
+            response = await answer(request, handler, connection)
+            connection.is_ending = not connections.keep_alive
+            if connection.is_ending:
+                response.force_close()
+            return await _sent(request, response, connection) if _size_of(response) > FREE_BYTES else response
+        finally:
+            connection.rest(is_body_read=request.content.is_eof())
+
     return around
+
+
+def _size_of(response: web.StreamResponse) -> int:
+    return len(response.body) if isinstance(response, web.Response) and isinstance(response.body, bytes) else 0
+
+
+async def _sent(request: web.Request, whole: web.StreamResponse, connection: Connection) -> web.StreamResponse:
+    """A large response is written here, as it must keep its room until the client has it."""
+    assert isinstance(whole, web.Response) and isinstance(whole.body, bytes)
+    response = web.StreamResponse(status=whole.status, headers=whole.headers)
+    response.content_length = len(whole.body)
+    if connection.is_ending:
+        response.force_close()
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        await bodies.write(request, response, whole.body)
+    return response
 
 
 def _problem(error: Exception, request: web.Request) -> web.Response:
@@ -130,6 +137,8 @@ def _as_refusal(error: Exception, request: web.Request) -> Refusal:
             if isinstance(error.__cause__ or error, jsontext.TooDeep):
                 return Refusal(Code.TOO_LARGE, f"{error} (limits.json_depth)")
             return Refusal(Code.INVALID_MESSAGE, str(error))
+        case NoRoom():
+            return Refusal(Code.RATE_LIMITED, "too many large payloads are on their way (limits.bytes_in_flight)")
         case StoreUnavailable():
             return Refusal(Code.UNAVAILABLE, f"the store is failing, so nothing was changed: {error}")
         case web.HTTPNotFound():

@@ -14,6 +14,8 @@ from aiohttp import web
 from gateway.config.address import Address
 from gateway.config.keys import server_context
 from gateway.config.schema import Config
+from gateway.fairness.memory import FREE_BYTES
+from gateway.fairness.shares import Shares
 from gateway.http import exchange
 from gateway.http.connections import Connection, Connections
 from gateway.model.codes import SetupError
@@ -62,17 +64,22 @@ class Doors(Protocol):
 
 
 class Server:
-    def __init__(self, config: Config, doors: Doors, listeners: Sequence[socket.socket]) -> None:
+    def __init__(self, config: Config, shares: Shares, doors: Doors, listeners: Sequence[socket.socket]) -> None:
         self._config = config
         self.detached: dict[socket.socket | None, list[int]] = {}  # by listener: what `wind_down` has kept open
         self._listeners = listeners
         self._doors = doors
-        self._connections = Connections(config)
+        self._connections = Connections(config, shares)
         self._accepting: dict[socket.socket, asyncio.Server] = {}
         app = web.Application(middlewares=[exchange.middleware(config, self._connections, doors.sign_reply)])
         app.add_routes(doors.routes)
         self._runner = web.AppRunner(
-            app, shutdown_timeout=2, access_log=None, auto_decompress=False, keepalive_timeout=_NEVER_SECS
+            app,
+            shutdown_timeout=2,
+            access_log=None,
+            auto_decompress=False,
+            keepalive_timeout=_NEVER_SECS,
+            read_bufsize=FREE_BYTES // 2,
         )
 
     async def start(self) -> None:

@@ -21,7 +21,7 @@ from gateway import __version__
 from gateway.background import SingleFlight
 from gateway.config.keys import system_context
 from gateway.config.secrets import Secret
-from gateway.links.http_connection import Connection, HttpError, Response
+from gateway.links.http_connection import Connection, HttpError, Response, Upload
 
 # A server that closes an idle connection just as a request arrives leaves that request in doubt. Servers count their
 # patience in whole seconds (gunicorn 2, uvicorn 5), so this is below the least, with room for the network's delay.
@@ -72,11 +72,12 @@ class HttpClient:
         while self._idle:
             self._idle.pop().transport.close()
 
-    async def request(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Response:
+    async def request(self, method: str, path: str, headers: Mapping[str, str], body: bytes | Upload) -> Response:
         """`path` is percent-encoded, with any query. This and the reading of the reply raise only `HttpError`."""
-        head = f"{method} {self._origin}{path} HTTP/1.1\r\n{self._headers}{_lines(headers)}Content-Length: {len(body)}"
+        body = body if isinstance(body, Upload) else Upload(body)
+        head = f"{method} {self._origin}{path} HTTP/1.1\r\n{self._headers}{_lines(headers)}"
         connection = self._reuse() or await self._connect()
-        response = await connection.request(f"{head}\r\n\r\n".encode() + body)
+        response = await connection.request(f"{head}Content-Length: {len(body.data)}\r\n\r\n".encode(), body)
         # No other status proves anything: a proxy's 502 or 504 may come after the server has acted.
         if response.status == 407 and self.proxy_can_answer:
             with response:

@@ -1,6 +1,7 @@
 """One HTTP/1.1 connection to a server: it writes a request, and reads the reply with httptools."""
 
 import asyncio
+import math
 import select
 import time
 import zlib
@@ -10,8 +11,11 @@ from typing import cast
 import httptools
 from multidict import CIMultiDict
 
+from gateway.fairness.memory import FREE_BYTES, Room
+
 HEADER_BYTES = 2**16  # of all the headers of one reply
-_BUFFER_BYTES = 2**17  # reading pauses while more of a body than this is waiting
+_PIECE_BYTES = 2**17
+_BUFFER = memoryview(bytearray(2 * _PIECE_BYTES))  # each read is parsed at once
 
 
 class HttpError(Exception):
@@ -28,6 +32,14 @@ class HeadersTooLarge(HttpError):
         super().__init__(f"its reply's headers are larger than the limit of {HEADER_BYTES} bytes")
 
 
+class Upload:
+    """A request's body, which is let go of as soon as it has been written."""
+
+    def __init__(self, data: bytes, on_sent: Callable[[], None] = lambda: None) -> None:
+        self.data = data
+        self.on_sent = on_sent
+
+
 class Response:
     """Leaving its `with` block gives the connection back, or closes it if the body has not all come."""
 
@@ -42,14 +54,30 @@ class Response:
     def __exit__(self, *_: object) -> None:
         self._connection.release()
 
-    async def read(self, limit: int) -> bytes | None:
-        """The body, or None as soon as it passes `limit`."""
+    async def read(self, limit: int, room: Room | None = None) -> bytes | None:
+        """The body, or None as soon as it passes `limit`. A large one waits for `room`, and keeps it."""
         chunks, size = [], 0
         async for chunk in self:
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 return None
+            if size > FREE_BYTES and not (room and room.covers(size)):
+                declared = self.headers.get("Content-Length", "")
+                is_exact = declared.isascii() and declared.isdecimal() and "Content-Encoding" not in self.headers
+                await self.make_room(room, max(size, int(declared[:18])) if is_exact else math.inf)
+        if room and room.size:
+            room.count(size)
         return b"".join(chunks)
+
+    async def make_room(self, room: Room | None, size: float) -> None:
+        """Until then, little of the body is read ahead."""
+        if room:
+            await room.take(size)
+        self._connection.read_ahead = _PIECE_BYTES
+
+    def give_back(self, room: Room) -> None:
+        room.release()
+        self._connection.read_ahead = FREE_BYTES
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         """The body as it arrives."""
@@ -57,14 +85,17 @@ class Response:
         return _unpacked(self._connection) if packed else self._connection
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """It carries one request at a time. The methods named `on_` are called by the parser."""
 
     transport: asyncio.Transport
 
     def __init__(self, on_idle: Callable[["Connection"], None]) -> None:
         self.answered_at = 0.0  # when the last reply ended, from which the server counts it as idle
+        self.read_ahead = FREE_BYTES  # reading pauses while more of a body than this is waiting
         self._on_idle = on_idle
+        self._is_paused = self._is_writing = False
+        self._on_sent: Callable[[], None] | None = None
         self._parser = httptools.HttpResponseParser(self)
         # These forgive sloppy servers. They are a danger only to a proxy that passes the bytes on.
         self._parser.set_dangerous_leniencies(
@@ -80,12 +111,13 @@ class Connection(asyncio.Protocol):
         self._bytes_since_body = 0  # bounds what the parser holds of a header or trailer that never ends
         self._complete = self._keep_alive = False
 
-    async def request(self, data: bytes) -> Response:
+    async def request(self, head: bytes, body: Upload | None = None) -> Response:
         """Returns when the reply's headers have come."""
         self._response = response = Response(self)
         self._complete, self._header_bytes, self._bytes_since_body = False, 0, 0
+        self.read_ahead = FREE_BYTES
         try:
-            self.transport.write(data)
+            self._write(head, body or Upload(b""))
             while not response.status:
                 await self._more()
         except BaseException:
@@ -104,7 +136,7 @@ class Connection(asyncio.Protocol):
         return self._take()
 
     def release(self) -> None:
-        self._response = None
+        self._response = self._on_sent = None
         self._take()
         # Bytes are left to write if the request was refused before all of it had gone.
         if self._complete and self._keep_alive and not (self._error or self.transport.get_write_buffer_size()):
@@ -120,12 +152,23 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
         self._readable.register(transport.get_extra_info("socket").fileno(), select.POLLIN)
 
-    def data_received(self, data: bytes) -> None:
+    def pause_writing(self) -> None:
+        self._is_writing = True
+
+    def resume_writing(self) -> None:
+        on_sent, self._on_sent, self._is_writing = self._on_sent, None, False
+        if on_sent:
+            on_sent()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _BUFFER if self.read_ahead > FREE_BYTES else _BUFFER[:FREE_BYTES]
+
+    def buffer_updated(self, nbytes: int) -> None:
         if self._error:
             return
-        self._bytes_since_body += len(data)
+        self._bytes_since_body += nbytes
         try:
-            self._parser.feed_data(data)
+            self._parser.feed_data(_BUFFER[:nbytes])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             in_body = self._response and self._response.status
             self._fail(HttpError("its body is badly framed") if in_body else NotHttp())
@@ -165,9 +208,10 @@ class Connection(asyncio.Protocol):
     def on_body(self, chunk: bytes) -> None:
         if not self._error:
             self._chunks.append(chunk)
-            self._bytes_since_body, before = 0, self._buffered
+            self._bytes_since_body = 0
             self._buffered += len(chunk)
-            if before <= _BUFFER_BYTES < self._buffered:
+            if self._buffered > self.read_ahead and not self._is_paused:
+                self._is_paused = True
                 self.transport.pause_reading()
 
     def on_message_complete(self) -> None:
@@ -175,10 +219,17 @@ class Connection(asyncio.Protocol):
             self._complete, self._keep_alive = True, self._parser.should_keep_alive()
             self.answered_at = time.monotonic()
 
+    def _write(self, head: bytes, body: Upload) -> None:
+        data, body.data, self._on_sent = body.data, b"", body.on_sent
+        self.transport.writelines((head, data))
+        if not self._is_writing:
+            self.resume_writing()
+
     def _take(self) -> bytes:
         data, self._buffered = b"".join(self._chunks), 0
         self._chunks.clear()
-        if len(data) > _BUFFER_BYTES and not self._error:
+        if self._is_paused and not self._error:
+            self._is_paused = False
             self.transport.resume_reading()
         return data
 
@@ -203,7 +254,7 @@ async def _unpacked(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # under a gzip or a zlib header
     try:
         async for chunk in chunks:
-            while not unpacker.eof and (piece := unpacker.decompress(chunk, _BUFFER_BYTES)):
+            while not unpacker.eof and (piece := unpacker.decompress(chunk, FREE_BYTES)):
                 yield piece
                 chunk = unpacker.unconsumed_tail
             if unpacker.unused_data:

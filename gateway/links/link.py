@@ -4,12 +4,14 @@ import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from gateway.fairness import FairSemaphore
+from gateway.fairness.memory import Room
+from gateway.fairness.semaphore import FairSemaphore
 from gateway.links.breaker import Breaker
 from gateway.model import clock
 from gateway.model.api import LinkStatus
@@ -76,6 +78,15 @@ class Sink(Protocol):
     def is_waiting(self) -> bool:
         """For a person, or for a task that it delegated."""
 
+    @property
+    def is_behind(self) -> bool:
+        """So much of what was told is not stored yet, that nothing more should be read until `catch_up`."""
+
+    async def catch_up(self) -> None: ...
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """The delegate's silence during this block is not a stall."""
+
     def emit(self, kind: Kind, data: dict[str, Any]) -> None: ...
 
     def warn(self, code: str, message: str) -> None: ...
@@ -111,6 +122,17 @@ class Reporter(Sink, Protocol):
     def waited_until(self) -> float:
         """When it last waited, by the loop's clock."""
 
+    @property
+    def result_room(self) -> Room:
+        """For a reply that is being read. The runner gives it back once the outcome is stored."""
+
+    @property
+    def input_sent(self) -> Callable[[], None]:
+        """Call this once the link keeps nothing of the input, which frees its room."""
+
+    async def input(self) -> Raw:
+        """The task's. Raises `NotSent`, but only after `input_sent`."""
+
     async def acknowledge(self, handle: Handle) -> None:
         """The delegate has the task. After a restart, `Delegate.rejoin` is given this handle."""
 
@@ -121,7 +143,7 @@ class Reporter(Sink, Protocol):
 
 
 class Job(Struct, frozen=True):
-    task: Task
+    task: Task  # without its input
     upstream_task: str
     payload_mode: str
     briefing: str  # what the delegate has to be told first, if anything

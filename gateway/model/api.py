@@ -139,6 +139,10 @@ class SignIn(Struct):
     expires_at: datetime
 
 
+class SignOut(Struct):
+    caller: str
+
+
 class LinkStatus(Struct, kw_only=True):
     """A live upstream LDP session or agent process."""
 

@@ -25,6 +25,7 @@ class Code(StrEnum):
     RATE_LIMITED = "RATE_LIMITED", "policy", 429
     UNAVAILABLE = "UNAVAILABLE", "transport", 503
     NODE_AWAY = "NODE_AWAY", "transport", 503
+    NODE_ALIVE = "NODE_ALIVE", "transport", 409
     NOT_FOUND = "NOT_FOUND", "transport", 404
     METHOD_NOT_ALLOWED = "METHOD_NOT_ALLOWED", "transport", 405
     REQUEST_TIMEOUT = "REQUEST_TIMEOUT", "transport", 408

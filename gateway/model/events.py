@@ -13,6 +13,7 @@ from protocol import jsontext
 
 class Kind(StrEnum):
     TASK_ACCEPTED = "task_accepted"
+    TASK_WAITING = "task_waiting"
     TASK_STARTED = "task_started"
     TASK_REQUEUED = "task_requeued"
     TASK_ENDED = "task_ended"

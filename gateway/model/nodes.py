@@ -37,16 +37,23 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     draining: bool
     delegates: list[Offer]
     projects: list[str]
+    callers: dict[str, str] | None = None  # by name, a short digest of each one's settings
+
+    def callers_unlike(self, other: "NodeRecord") -> list[str]:
+        if self.callers is None or other.callers is None:
+            return []
+        return sorted({name for name, _ in self.callers.items() ^ other.callers.items()})
 
 
 class Peer(Struct, frozen=True):
     name: str
     holder: str | None  # None while it is away
     seen_at: float
-    overdue: bool  # its lease has run out
+    lease_secs: float
+    overdue: bool  # its lease has run out, by the store's clock
     record: NodeRecord
 
-    def status(self, tasks: int) -> NodeStatus:
+    def status(self, tasks: int, asker: NodeRecord) -> NodeStatus:
         is_up = self.holder and not self.overdue
         return NodeStatus(
             name=self.name,
@@ -56,6 +63,7 @@ class Peer(Struct, frozen=True):
             seen_at=datetime.fromtimestamp(self.seen_at, UTC),
             delegates=[offer.name for offer in self.record.delegates],
             tasks=tasks,
+            differing_callers=self.record.callers_unlike(asker) if is_up else [],
         )
 
     def offers(self, delegate: str) -> bool:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import Budget
@@ -46,3 +46,10 @@ class NodeStatus(Struct, frozen=True, kw_only=True):
     seen_at: datetime
     delegates: list[str]
     tasks: int  # unfinished
+    differing_callers: list[str] = field(default_factory=list)  # from those of the node that answers
+
+
+class NodeRemoval(Struct, frozen=True):
+    name: str
+    closed_sessions: list[str]  # whose workspaces were on it
+    stopped_tasks: int

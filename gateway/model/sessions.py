@@ -22,6 +22,22 @@ class Purpose(StrEnum):
     CHANNEL = "ldp"  # they are unrelated, and one delegate must not see another's
 
 
+class SessionKey(Struct, frozen=True):
+    """One session. Its id alone is not enough, as that is free again once retention has removed it."""
+
+    id: str
+    incarnation: str
+
+    @property
+    def name(self) -> str:
+        """For its folder, and whatever else must not pass to the id's next owner. No id has a newline."""
+        return f"{self.id}\n{self.incarnation}" if self.incarnation else self.id
+
+    @property
+    def scope(self) -> str:
+        return f"session/{self.name}"
+
+
 class Parent(Struct, frozen=True):
     session: str
     seq: int  # the parent's head at the fork
@@ -64,12 +80,17 @@ class SessionRecord(_Described, frozen=True, kw_only=True):
     """What callers have said of a session. It is cached, so each task's acceptance checks its `revision`."""
 
     purpose: Purpose = field(default=Purpose.CONVERSATION, name="origin")
+    incarnation: str = ""
     idle_secs: float
     own_context: bool = False  # it was seeded, instructed or moved, so it cannot share a conversation
     revision: int = 0
     workspace: WorkspaceRecord | None = None
     preset_instructions: str = ""
     tools: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.id, self.incarnation)
 
     @property
     def is_one_conversation(self) -> bool:
@@ -117,7 +138,3 @@ class Conversation(Struct, frozen=True):
     payload_mode: str = "text"
     heard: int = 0  # the store's number of the last task up to which it knows every turn
     totals: Usage = Usage()  # an agent's running totals, as it last reported them
-
-
-def session_scope(session: str) -> str:
-    return f"session/{session}"

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.model.routes import Route
-from gateway.model.sessions import Context, session_scope
+from gateway.model.sessions import Context, SessionKey
 from gateway.model.states import TaskState, is_final
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import Contract, Failure, Provenance
 
 _FINAL = frozenset(filter(is_final, TaskState))
+WaitReason = Literal["turn", "prerequisite", "summary", "budget", "slot", "process", "git", "memory", "node"]
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -53,7 +54,9 @@ class Task(Struct, frozen=True, kw_only=True):
     id: str
     caller: str
     session: str
+    session_incarnation: str = ""  # tells its session from others that have had the same id
     state: TaskState
+    waiting_for: WaitReason | None = None  # once it has been queued for a second
     skill: str
     delegate: str
     frame: int
@@ -84,6 +87,10 @@ class Task(Struct, frozen=True, kw_only=True):
         return self.state in _FINAL
 
     @property
+    def session_key(self) -> SessionKey:
+        return SessionKey(self.session, self.session_incarnation)
+
+    @property
     def open_attempt(self) -> Attempt | None:
         """The one that its delegate is working on."""
         return self.attempts[-1] if self.attempts and self.attempts[-1].ended_at is None else None
@@ -100,6 +107,6 @@ def scope_of(task: Task) -> str:
         case "caller":
             return f"caller/{task.caller}"
         case "session":
-            return session_scope(task.session)
+            return task.session_key.scope
         case "task":
-            return f"task/{task.caller}/{task.id}"
+            return f"task/{task.caller}/{task.id}/{task.created_at.timestamp()}"  # a task's id can be used again too

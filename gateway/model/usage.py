@@ -46,6 +46,9 @@ class Spending(Struct, frozen=True):
     dearest: Usage | None = None  # the most that one attempt has used
 
     def on(self, day: date) -> "Spending":
+        """Another node may be past midnight already. A day further ahead came from a wrong clock, and was this one."""
+        if (self.day - day).days > 1:
+            return Spending(day, self.spent, self.dearest)
         return self if day <= self.day else Spending(day, Usage(), self.dearest)
 
     def after(self, used: Usage | None, ran: bool) -> "Spending":

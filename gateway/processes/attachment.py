@@ -54,6 +54,8 @@ class Process:
         self._unconfirmed_bytes = 0
         self._ending: Ending | None = None
         self._is_listening = self._is_stopping = self._has_let_go = self._awaits_room = False
+        self._pause: asyncio.Future[None] | None = None
+        self._may_pause = True
         self._closed = Signal()
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(channel.fileno(), self._read)
@@ -106,6 +108,12 @@ class Process:
             self._watch_room()
         return max(0, self._unwritten - BATCH_BYTES)  # that much may be on its way, or not yet reported as taken
 
+    def hurry(self, hurries: bool = True) -> None:
+        """Read on, whatever the listener asks for."""
+        self._may_pause = not (hurries or self._closed.is_set)
+        if self._pause and hurries:
+            self._pause.cancel()
+
     def detach(self) -> None:
         """Leave it with its keeper. The listener hears nothing more, and `stop` does nothing."""
         self._flush_now()
@@ -115,6 +123,7 @@ class Process:
         """Close its stdin; the keeper follows with SIGTERM and SIGKILL. Returns when no descendant is left."""
         if not self._is_stopping:
             self._is_stopping = True
+            self.hurry()
             self._send(Kind.STOP)
             self._let_go_if_done()
         if not await self._closed.wait(STOP_SECS):
@@ -163,6 +172,7 @@ class Process:
 
     def _read(self) -> None:
         """One batch for each turn of the event loop."""
+        began = time.thread_time()
         if not self._closed.is_set:
             self._channel.receive()
         while not self._closed.is_set and (frame := self._channel.next_frame()):
@@ -180,6 +190,18 @@ class Process:
                     self._end(Ending(Cause.EVICTED, "was taken over by another gateway"))
         if self._channel.at_eof:
             self._lose()
+        may_pause = self._may_pause and not (self._ending or self._pause)
+        if may_pause and (wait := self._listener.on_batch(len(self._unfinished), time.thread_time() - began)):
+            self._loop.remove_reader(self._channel.fileno())
+            self._pause = asyncio.ensure_future(wait)
+            self._pause.add_done_callback(self._resume)
+
+    def _resume(self, pause: asyncio.Future[None]) -> None:
+        self._pause = None
+        if not pause.cancelled() and (error := pause.exception()):
+            log.error("listener_fault", exc_info=error)
+        if not self._closed.is_set:
+            self._loop.add_reader(self._channel.fileno(), self._read)
 
     def _deliver(self, data: bytes) -> None:
         *lines, rest = data.split(b"\n")
@@ -221,6 +243,7 @@ class Process:
     def _close(self) -> None:
         if not self._closed.is_set:
             self._closed.set()
+            self.hurry()
             self._loop.remove_reader(self._channel.fileno())
             self._loop.remove_writer(self._channel.fileno())
             self._channel.socket.close()

@@ -1,6 +1,6 @@
 """What to run under a keeper, and what is heard of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
@@ -37,6 +37,9 @@ class Ending(Struct, frozen=True):
 class Listener(Protocol):
     def on_line(self, number: int, line: bytes) -> None:
         """Each line of stdout without its newline, in order, numbered from 1 over the process's life."""
+
+    def on_batch(self, unfinished_bytes: int, secs: float) -> Awaitable[None] | None:
+        """After each read, whose lines took `secs`. Nothing more is read until what it returns is done."""
 
     def on_end(self, ending: Ending) -> None:
         """Once, after the last line."""

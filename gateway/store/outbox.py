@@ -17,12 +17,18 @@ async def add(sql: Sql, notices: Sequence[Notice]) -> None:
     sql.announce(NOTICES)
 
 
-async def any_due(sql: Sql, webhook: str) -> bool:
-    return bool(await sql.rows("SELECT 1 FROM notices WHERE webhook = ? AND due_at <= clock() LIMIT 1", webhook))
+async def any_due(sql: Sql, webhook: str, longest_secs: float) -> bool:
+    """None is put off for more than `longest_secs`. One that seems so is due, as the clock has been set back."""
+    select = "SELECT 1 FROM notices WHERE webhook = ? AND due_at"
+    return bool(
+        await sql.rows(f"{select} <= clock() LIMIT 1", webhook)
+        or await sql.rows(f"{select} > clock() + ? LIMIT 1", webhook, longest_secs)
+    )
 
 
-async def take(sql: Sql, webhook: str, most: int, secs: float) -> list[tuple[int, int, Notice]]:
+async def take(sql: Sql, webhook: str, most: int, secs: float, longest_secs: float) -> list[tuple[int, int, Notice]]:
     """Some that are due, with their numbers and tries. Nobody else gets them for `secs`."""
+    await sql.change("UPDATE notices SET due_at = 0 WHERE webhook = ? AND due_at > clock() + ?", webhook, longest_secs)
     rows = await sql.rows(
         """UPDATE notices SET due_at = clock() + ?, tries = tries + 1 WHERE number IN (
                SELECT number FROM notices WHERE webhook = ? AND due_at <= clock()

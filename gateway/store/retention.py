@@ -5,7 +5,8 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from gateway.model.sessions import session_scope
+from gateway.model import clock
+from gateway.model.sessions import SessionKey
 from gateway.model.tasks import Task
 from gateway.store.engine.database import Sql, fit_page
 from gateway.store.sessions import sessions
@@ -23,21 +24,23 @@ class _Batch(Struct):
 
 async def next_sessions(
     sql: Sql, after: int, cutoff_for: Callable[[str], float]
-) -> tuple[dict[str, float], int | None]:
+) -> tuple[dict[SessionKey, float], int | None]:
     """Those after a cursor that have something to remove, each with its cutoff; and the next cursor."""
     rows = await sql.rows(
         "SELECT number, record FROM sessions WHERE number > ? ORDER BY number LIMIT ?", after, _SESSIONS
     )
     records = [sessions.RECORD.decode(record) for _, record in rows]
-    old = {one.id: cutoff_for(one.caller) for one in records if one.created_at.timestamp() < cutoff_for(one.caller)}
+    old = {one.key: cutoff_for(one.caller) for one in records if one.created_at.timestamp() < cutoff_for(one.caller)}
     due = {session: cutoff for session, cutoff in old.items() if await _batch(sql, session, cutoff)}
-    return due, rows[-1][0] if records and records[-1].created_at.timestamp() < cutoff_for("") else None
+    # The rest are younger still, unless a wrong clock has dated this one in the future.
+    is_done = not records or cutoff_for("") <= records[-1].created_at.timestamp() <= clock.now().timestamp()
+    return due, None if is_done else rows[-1][0]
 
 
-async def trim(sql: Sql, session: str, cutoff: float) -> bool | None:
+async def trim(sql: Sql, key: SessionKey, cutoff: float) -> bool | None:
     """Remove a session's oldest part. True if the session is now gone, and None if there was nothing to remove."""
-    await sql.lock(session)
-    if (batch := await _batch(sql, session, cutoff)) is None:
+    await sql.lock(session := key.id)
+    if (batch := await _batch(sql, key, cutoff)) is None:
         return None
     if batch.tasks:
         ended_at = max(task.ended_at.timestamp() for _, task in batch.tasks if task.ended_at)
@@ -51,32 +54,35 @@ async def trim(sql: Sql, session: str, cutoff: float) -> bool | None:
     if not batch.whole or batch.tasks or batch.events_before:
         return False
     for table in ("conversations", "homes"):
-        await sql.change(f"DELETE FROM {table} WHERE scope = ?", session_scope(session))
+        await sql.change(f"DELETE FROM {table} WHERE scope = ?", key.scope)
     await sql.change("DELETE FROM usage WHERE session = ?", session)
     await sql.change("DELETE FROM sessions WHERE id = ?", session)
     sql.announce(session)
     return True
 
 
-async def trim_the_rest(sql: Sql, cutoff: float) -> bool:
-    """Whatever belongs to no session. True if there may be more."""
+async def trim_the_rest(sql: Sql, cutoff: float, doubt_secs: float) -> bool:
+    """Whatever belongs to no session. True if there may be more. The clock may be `doubt_secs` ahead."""
     await sql.lock("\nretention")
     oldest = "DELETE FROM {0} WHERE {1} IN (SELECT {1} FROM {0} ORDER BY {2} LIMIT ?) AND {3}"
     counts = [
         await sql.change(oldest.format("audit", "number", "number", "at < ?"), _ROWS, cutoff),
         await sql.change(oldest.format("activity", "at", "at", "at < ?"), _ROWS, int(cutoff)),
-        await sql.change(oldest.format("notices", "number", "number", "at < clock() - ?"), _ROWS, _NOTICE_SECS),
-        await sql.change(oldest.format("marks", "mark", "due_at", "due_at < clock()"), _ROWS),
+        await sql.change(
+            oldest.format("notices", "number", "number", "at < clock() - ?"), _ROWS, _NOTICE_SECS + doubt_secs
+        ),
+        await sql.change(oldest.format("marks", "mark", "due_at", "due_at < clock() - ?"), _ROWS, doubt_secs),
         await sql.change("DELETE FROM errands WHERE due_at < clock() - 3600"),
         await sql.change("DELETE FROM nodes WHERE holder IS NULL AND seen_at < ?", cutoff),
     ]
     return max(counts) >= _ROWS
 
 
-async def _batch(sql: Sql, session: str, cutoff: float) -> _Batch | None:
+async def _batch(sql: Sql, key: SessionKey, cutoff: float) -> _Batch | None:
     """A conversation goes whole or not at all. A session of plain relays may live for ever, and loses its oldest."""
     found = await sql.rows(
-        f"SELECT state, active_at, head, record, {sessions.BUSY} FROM sessions WHERE id = ?", session
+        f"SELECT state, active_at, head, record, {sessions.BUSY} FROM sessions WHERE id = ? AND incarnation = ?",
+        *(session := key.id, key.incarnation),
     )
     if not found:
         return None

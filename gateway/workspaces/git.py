@@ -1,5 +1,6 @@
 """Running the `git` program."""
 
+import math
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gateway.fairness import threads
 from gateway.model.codes import Code, Refusal
 
 # Git can start a project's own programs, so it sees none of the gateway's secrets.
@@ -20,6 +22,7 @@ _FIXED = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", 
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.quotePath=false", "maintenance.auto=false")
 _OUTPUT_BYTES = 256 * 2**20
 _STDERR_BYTES = 1000
+_SLICE_SECS = 0.25
 
 
 class Result(Struct, frozen=True):
@@ -73,6 +76,7 @@ class Git(Struct, frozen=True):
         return git("commit-tree", *options, tree, stdin=message.rstrip("\n").encode() + b"\n")
 
     def run(self, *arguments: str, stdin: bytes = b"", most_bytes: int = _OUTPUT_BYTES) -> Result:
+        threads.checkpoint()
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         env = {name: os.environ[name] for name in _PASSED if name in os.environ} | _FIXED | dict(self.env)
         try:
@@ -105,15 +109,23 @@ class Git(Struct, frozen=True):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGTERM)  # on which git removes its lock files
 
-        assert process.stdout
-        (deadline := threading.Timer(self.timeout_secs, stop)).start()
-        try:
-            if len(output := process.stdout.read(most_bytes + 1)) > most_bytes:
+        def keep_time() -> None:
+            """In slices, so that a pause of the gateway counts as only one."""
+            slices = math.ceil(self.timeout_secs / _SLICE_SECS)
+            if not any(ended.wait(self.timeout_secs / slices) for _ in range(slices)):
                 stop()
-            process.wait()
+
+        assert process.stdout
+        ended = threading.Event()
+        threading.Thread(target=keep_time).start()
+        try:
+            with threads.interruptible(stop):
+                if len(output := process.stdout.read(most_bytes + 1)) > most_bytes:
+                    stop()
+                process.wait()
             return output
         finally:
-            deadline.cancel()
+            ended.set()
 
 
 def failed(command: str, result: Result) -> Refusal:

@@ -65,12 +65,12 @@ class Peer(Generic[Waiter]):
         return (self.read(line) for line in self._lines.feed(data) if line.strip())
 
     def read(self, line: bytes) -> Call | Reply[Waiter] | Noise:
+        if not line.lstrip().startswith(b"{"):  # a failed parse is slow, and logs come in floods
+            return Noise(line)
         try:
             message = jsontext.loads_damaged(line, _MAX_DEPTH)
         except jsontext.JsonError:
-            return Noise(line, line.lstrip().startswith(b"{") and b'"jsonrpc"' in line)
-        if not isinstance(message, dict):
-            return Noise(line)
+            return Noise(line, b'"jsonrpc"' in line)
         method, number = message.get("method"), message.get("id")
         if isinstance(method, str) and (number is None or isinstance(number, int | str)):
             id = jsontext.NULL if number is None and "id" in message else number

@@ -10,6 +10,8 @@ from protocol.ldp.envelope import Envelope
 from protocol.ldp.errors import BadSignature, InvalidMessage, StaleMessage
 
 ALGORITHM = "hmac-sha256"
+_GENERATION_SECS = 86_400
+_SLOT_SECS, _MOST_SLOTS = 10, 10_000
 _SIGNED_FIELDS: dict[type[wire.Body], tuple[str, ...]] = {
     wire.TaskSubmit: ("task_id", "skill"),
     wire.TaskResult: ("task_id",),
@@ -71,18 +73,22 @@ class Gate:
             envelope.signature_algorithm = ALGORITHM
         return jsontext.encode(envelope)
 
-    def admit(self, envelope: Envelope, now: datetime) -> bool:
-        """Check the signature, then the timestamp; return False for a replay, which some messages may be."""
+    def admit(self, envelope: Envelope, now: datetime, asked_at: datetime | None = None) -> bool:
+        """Check the signature, then the timestamp; return False for a replay, which some messages may be.
+
+        A reply may be from any time since its request was sent, at `asked_at`, as it can wait long to be read.
+        """
         if self._secret is not None:
             self._check_signature(envelope, self._secret)
         elif not self._signed_whole:
             return True
         sent, clock = _seconds(envelope.timestamp), now.timestamp()
-        if abs(clock - sent) > self._skew:
-            raise StaleMessage(
-                f"the timestamp is {abs(clock - sent):.0f} s off this clock, and {self._skew:g} s of skew are allowed"
-            )
-        return self._seen.is_new(envelope, sent, clock, 2 * self._skew, self._remembered)
+        earliest, latest = sorted((clock, asked_at.timestamp())) if asked_at else (clock, clock)
+        if (off := max(earliest - sent, sent - latest)) > self._skew:
+            raise StaleMessage(f"the timestamp is {off:.0f} s off this clock, and {self._skew:g} s of skew are allowed")
+        # A reply names what its request named, so it cannot be an older one that has been forgotten.
+        is_doubtful = not asked_at and self._seen.may_have_forgotten(sent)
+        return not is_doubtful and self._seen.is_new(envelope, sent, clock, self._remembered)
 
     def _check_signature(self, envelope: Envelope, secret: bytes) -> None:
         if not envelope.signature:
@@ -94,34 +100,52 @@ class Gate:
 
 
 class _Seen:
-    """Message ids, kept in two generations so that forgetting costs nothing per message."""
+    """Message ids, kept in two generations so that forgetting costs nothing per message.
+
+    They are kept for far longer than the skew, as a clock that is set back makes old messages fresh again. Of what is
+    forgotten the times remain, and a message from one of those is taken for a replay.
+    """
 
     def __init__(self) -> None:
         self._young = _Generation(0)
         self._old = _Generation(0)
+        self._forgotten: dict[float, float] = {}  # by slot of time, the newest
         self._forgotten_until = 0.0
 
-    def is_new(self, envelope: Envelope, sent: float, clock: float, most_secs: float, most_marks: int) -> bool:
-        young = self._young
-        if clock - young.began > most_secs or len(young.marks) >= most_marks:
-            self._forgotten_until = max(self._forgotten_until, self._old.newest)
-            self._old, self._young = young, _Generation(clock)
-            young = self._young
-        marks = {hash(envelope.message_id)}
+    def may_have_forgotten(self, sent: float) -> bool:
+        return sent <= self._forgotten_until or sent <= self._forgotten.get(sent // _SLOT_SECS, 0)
+
+    def is_new(self, envelope: Envelope, sent: float, clock: float, most_marks: int) -> bool:
+        marks, young = {hash(envelope.message_id)}, self._young
         if envelope.nonce:
             marks.add(hash(("nonce", envelope.nonce)))
-        if sent <= self._forgotten_until or not (marks.isdisjoint(young.marks) and marks.isdisjoint(self._old.marks)):
+        if not (marks.isdisjoint(young.marks) and marks.isdisjoint(self._old.marks)):
             return False
+        if abs(clock - young.began) > _GENERATION_SECS or len(young.marks) >= most_marks:
+            self._forget(self._old)
+            self._old, self._young = young, _Generation(clock)
+            young = self._young
         young.marks |= marks
-        young.newest = max(young.newest, sent)
+        _note(young.newest, sent)
         return True
+
+    def _forget(self, generation: "_Generation") -> None:
+        for sent in generation.newest.values():
+            _note(self._forgotten, sent)
+        for slot in sorted(self._forgotten)[:-_MOST_SLOTS]:
+            self._forgotten_until = max(self._forgotten_until, self._forgotten.pop(slot))
 
 
 class _Generation:
     def __init__(self, began: float) -> None:
         self.began = began
-        self.newest = 0.0
+        self.newest: dict[float, float] = {}  # by slot of time
         self.marks: set[int] = set()
+
+
+def _note(newest: dict[float, float], sent: float) -> None:
+    if sent > newest.get(slot := sent // _SLOT_SECS, 0):
+        newest[slot] = sent
 
 
 def _seconds(timestamp: str) -> float:

@@ -26,7 +26,9 @@ async def choose_action(page, name):
 async def test_signing_in_by_token_or_link_shows_only_ones_own_work(page, host, tmp_path):
     await host.post("/v1/sessions", {"id": "hers", "title": "Plans of Alice"})
     urls = []
+    headers = []
     page.on("request", lambda request: urls.append(request.url))
+    page.on("request", lambda request: request.url.endswith("/sign-out") and headers.append(request.headers))
     await page.goto(f"{host.url}/console#/sessions")
     await page.get_by_label("Token").fill("wrong")
     await button(page, "Sign in").click()
@@ -37,7 +39,11 @@ async def test_signing_in_by_token_or_link_shows_only_ones_own_work(page, host, 
     kept = await page.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie, location.href])")
     assert "alice-token" not in str([kept, urls, host.log])
     await button(page, "Sign out").click()
+    await expect(page.get_by_label("Token")).to_be_visible()
     assert await page.evaluate("localStorage.length") == 0
+    (await host.get("/v1/whoami", headers={"Authorization": headers[0]["authorization"]})).refused(
+        401, "UNAUTHENTICATED"
+    )
 
     _, link, _ = await run_command("console", "--url", host.url, "--token", "bob-token", home=tmp_path)
     await page.goto(link.strip())
@@ -51,6 +57,7 @@ async def test_signing_in_by_token_or_link_shows_only_ones_own_work(page, host, 
     await expect(page.get_by_role("alert")).to_contain_text("choose one under Sessions")
 
     await button(page, "Sign out").click()
+    await expect(page.get_by_label("Token")).to_be_visible()
     await page.goto(link.strip())
     await expect(page.get_by_role("alert")).to_contain_text("has been used")
 

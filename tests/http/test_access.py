@@ -18,6 +18,7 @@ PUBLIC = "anyone is answered"
 OWN = "a caller is answered, about its own things only"
 HIDDEN = "another caller is told the same as if the thing did not exist"
 OPERATORS = "only an operator is answered"
+PASSES = "only a pass is answered"
 BY_MESSAGE = "see MESSAGES"
 
 # The rule, and a body that alice could send.
@@ -41,6 +42,8 @@ ROUTES = {
     "GET /v1/audit": (OWN, None),
     "GET /v1/budgets": (OWN, None),
     "GET /v1/nodes": (OPERATORS, None),
+    "POST /v1/nodes/{id}/remove": (OPERATORS, None),
+    "POST /v1/sign-out": (PASSES, None),
     "POST /v1/sign-in": (OWN, {}),
     "POST /v1/sign-in/links": (OWN, None),
     "POST /v1/tasks": (OWN, {"skill": "work", "input": "say('mine')"}),
@@ -111,7 +114,7 @@ async def gateway(launch, agent, repo, tmp_path):
     script = f"open('file', 'w').write('{MARK}'); say('{MARK}'); end(usage=dict(totalTokens={TOKENS}))"
     await gateway.run(script, session=IDS["sessions"])
     await gateway.submit("ask()", id=IDS["tasks"], session=IDS["sessions"])
-    gateway.ids = IDS | {"questions": (await gateway.question())["id"]}
+    gateway.ids = IDS | {"questions": (await gateway.question())["id"], "nodes": "local"}
     await until(lambda: gateway.events(IDS["sessions"], "question_opened"))
     before = await belongings(gateway)
     yield gateway
@@ -145,7 +148,7 @@ async def test_the_tables_are_whole_and_every_route_keeps_its_rule(gateway, tmp_
         # Open metrics count tokens by delegate, and name no caller.
         assert (reply.status, shows_alices(str(reply).replace(str(TOKENS), ""))) == (200, False), path
 
-    for method, path, body, _ in routes(gateway, OWN, HIDDEN, OPERATORS):
+    for method, path, body, _ in routes(gateway, OWN, HIDDEN, OPERATORS, PASSES):
         for headers in ({}, {"Authorization": "Bearer alice-secret"}, {"Authorization": "Bearer "}):
             reply = await gateway.call(method, path, body, who=None, headers=headers)
             assert (reply.status, reply.get("code")) == (401, "UNAUTHENTICATED"), path
@@ -155,7 +158,10 @@ async def test_the_tables_are_whole_and_every_route_keeps_its_rule(gateway, tmp_
 
     for method, path, body, _ in routes(gateway, OPERATORS):
         assert (await gateway.call(method, path, body, who="bob")).status == 403, path
-        assert (await gateway.call(method, path, body, who="root")).status == 200, path
+        assert (await gateway.call(method, path, body, who="root")).status == (200 if method == "GET" else 409), path
+
+    for method, path, body, _ in routes(gateway, PASSES):
+        assert (await gateway.call(method, path, body, who="root")).status == 403, path
 
     for method, path, body, id in routes(gateway, HIDDEN):
         if method == "GET":

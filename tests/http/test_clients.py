@@ -50,7 +50,7 @@ async def test_neither_idle_connections_nor_one_caller_can_use_them_all(launch, 
     delegate.on["TASK_SUBMIT"] = slowly
     flood = [asyncio.create_task(gateway.submit("slow", wait=60)) for _ in range(5)]
     await until(lambda: len(delegate.got("TASK_SUBMIT")) == 5)
-    refused = await gateway.submit("slow")
+    refused = await gateway.submit("slow", wait=60)
     assert "requests_per_caller" in refused.refused(429, "RATE_LIMITED") and refused.headers["Retry-After"]
     idle = [await connect(gateway) for _ in range(30)]
     assert await idle[0][0].read() == b""

@@ -48,6 +48,8 @@ LIMITS = {
     "session_ttl_max_secs": Row(check.proposed_ttl),
     "clock_skew_secs": Row(check.clock_ahead, check.clock_behind, under=-3, over=3),
     "agent_processes": Row(check.busy_agents, value=2),
+    "agents_per_caller": Row(check.busy_agents, value=2),
+    "bytes_in_flight": "load.test_memory.test_a_caller_past_its_share_gets_a_429_and_others_go_on",
     "queued_per_session": Row(check.queued_tasks, value=5),
     "tasks_per_caller": Row(check.unfinished_tasks, value=5),
     "requests_per_caller": Row(check.open_streams, value=5),

@@ -65,7 +65,7 @@ async def get(client, limit=2**26, body=b""):
         (b"HTTP/1.1 103 Early Hints\r\nContent-Encoding: gzip\r\n\r\n" + HI, False, b"hi", 1),
         (b"HTTP/1.1 204 No Content\r\n\r\n", False, b"", 1),
         (OK + b"\r\nhi", True, b"hi", 2),
-        (PACKED + gzip.compress(b"hi"), True, b"hi", 2),
+        (PACKED + gzip.compress(b"hi", mtime=0), True, b"hi", 2),
         (OK + b"Connection: close\r\nContent-Length: 2\r\n\r\nhi", False, b"hi", 2),
         (HI.replace(b"1.1", b"1.0"), False, b"hi", 2),
         (HI + HI.replace(b"hi", b"no"), False, b"hi", 2),

@@ -38,6 +38,9 @@ class Heard:
         assert not self.endings
         self.numbered.append((number, line))
 
+    def on_batch(self, unfinished_bytes, secs):
+        return None
+
     def on_end(self, ending):
         self.endings.append(ending)
 

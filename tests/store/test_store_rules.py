@@ -199,7 +199,7 @@ async def database(open_database):
 
 def accept(database, task):
     return database.write_together(
-        writes.accept, (writes.Step("h", task, transitions.accepted(task)), sessions.Entry(SESSION))
+        writes.accept, (writes.Step("h", task, transitions.accepted(task, task.input)), sessions.Entry(SESSION))
     )
 
 

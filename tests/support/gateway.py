@@ -110,6 +110,12 @@ class GatewayProcess:
     def logged(self, event):
         return [entry for entry in self.log if entry["event"] == event]
 
+    def take_errors(self):
+        """For those that are expected, and must not fail the test."""
+        errors = [entry for entry in self.log if entry.get("level") == "error"]
+        self.log[:] = [entry for entry in self.log if entry not in errors]
+        return {entry["event"] for entry in errors}
+
     async def stop(self, number=signal.SIGTERM):
         if self.process and self.process.returncode is None:
             self.process.send_signal(number)

@@ -150,7 +150,7 @@ async def unfinished_tasks(rig, count):
 
 
 async def open_streams(rig, count):
-    who = ["alice", "bob"][count % 2]  # a closed stream gives up its place only when it is next written to
+    who = ["alice", "bob"][count % 2]
     session = await rig.gateway.post("/v1/sessions", {}, who=who)
     async with AsyncExitStack() as stack:
         *first, last = [await stack.enter_async_context(_watch(rig.gateway, session)) for _ in range(count)]

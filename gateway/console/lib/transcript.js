@@ -130,8 +130,12 @@ export class Turn extends Work {
     super.add(event);
     const { kind, data } = event;
     switch (kind) {
+      case "task_waiting":
+        this.waitsFor = data.message;
+        break;
       case "task_started":
         this.state = "running";
+        this.waitsFor = null;
         this.delegate = data.delegate;
         break;
       case "task_requeued":

@@ -1,6 +1,6 @@
 // What surrounds every view once signed in: navigation, the count of open questions, and word of an outage.
-import { all, get } from "../lib/api.js";
-import { isOutage, Shared, useResource } from "../lib/hooks.js";
+import { all, get, post } from "../lib/api.js";
+import { isOutage, Shared, useAction, useResource } from "../lib/hooks.js";
 import { html, useEffect, useLayoutEffect, useRef } from "../lib/html.js";
 import { keepPass } from "../lib/pass.js";
 import { usePlace } from "../lib/router.js";
@@ -33,6 +33,7 @@ export function Shell() {
   const viewKey = JSON.stringify([area?.name, id, id && query.caller]);
   const waiting = inbox.data?.length ?? 0;
   const main = useRef();
+  const signOut = useAction(() => post("sign-out").then(() => keepPass(null)));
 
   useEffect(() => {
     document.title = `${waiting ? `(${waiting}) ` : ""}${area?.label ?? "Not found"} · ldp-gateway`;
@@ -52,9 +53,12 @@ export function Shell() {
     <nav class="areas" aria-label="Console">${AREAS.map(link)}</nav>
     <aside class="account" aria-label="Account">
       <span class="grow clipped">${whoami.data?.name}${whoami.data?.operator && html`<small> operator</small>`}</span>
-      <button class="quiet" onClick=${() => keepPass(null)}>Sign out</button>
+      <button class="quiet" disabled=${signOut.busy} onClick=${() => (signOut.problem ? keepPass(null) : signOut.run())}>
+        ${signOut.problem ? "Sign out here only" : "Sign out"}
+      </button>
     </aside>
     <div class="outage" role="status">
+      ${signOut.problem && `You are still signed in, as the pass could not be revoked: ${signOut.problem.message} `}
       ${isOutage(inbox.problem) && "The gateway does not answer. This page will catch up when it is back."}
     </div>
     <main ref=${main} tabindex="0">

@@ -14,7 +14,7 @@ import { ToolCall } from "../parts/tool-call.js";
 
 export function TurnView({ turn, caller }) {
   // The log has neither a task's input nor an LDP delegate's output.
-  const { data: task } = useResource(() => get(taskRoute(turn.task, caller)), [turn.ended]);
+  const { data: task } = useResource(() => get(taskRoute(turn.task, caller)), [turn.ended, turn.waitsFor]);
   return useMemo(() => {
     const { blocks } = turn;
     const streamed = blocks.some(({ kind }) => kind === "text");

@@ -4,6 +4,7 @@ Both are sealed with that token. They hold on every node and through restarts, a
 """
 
 import secrets
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -11,13 +12,15 @@ from msgspec import Struct
 
 from gateway.config.schema import Caller, Config
 from gateway.core.access import signed_tokens
+from gateway.core.feeds import Feeds
 from gateway.model import clock
 from gateway.model.api import SignIn, SignInLink
 from gateway.model.codes import Code, Refusal
 from gateway.store import nonces
-from gateway.store.engine.database import Database
+from gateway.store.engine.database import Database, StoreUnavailable
 
 _Use = Literal["link", "pass"]
+_SIGN_OUTS = "\nsign-outs"
 _LIFE_SECS: dict[_Use, int] = {"link": 600, "pass": 12 * 3600}
 
 
@@ -28,8 +31,14 @@ class _Claim(Struct, array_like=True):
     nonce: str
 
 
+class Pass(Struct, frozen=True):
+    caller: Caller
+    name: str  # which is stored once it is signed out
+
+
 class SignIns:
-    def __init__(self, config: Config, database: Database) -> None:
+    def __init__(self, config: Config, database: Database, feeds: Feeds) -> None:
+        self._feeds = feeds
         self._config = config
         self._database = database
 
@@ -46,9 +55,25 @@ class SignIns:
                 return self.pass_for(caller)
         raise Refusal(Code.UNAUTHENTICATED, "this link has been used or has expired; `ldp-gateway console` makes one")
 
-    def bearer_of(self, token: str) -> Caller | None:
-        claim = self._read("pass", token)
-        return self._config.caller(claim.caller) if claim else None
+    def read_pass(self, token: str) -> Pass | None:
+        """It may have been signed out."""
+        if (claim := self._read("pass", token)) and (caller := self._config.caller(claim.caller)):
+            return Pass(caller, f"pass/{claim.nonce}")
+        return None
+
+    async def sign_out(self, used: Pass) -> None:
+        await self._database.write(nonces.use_up, nonces.Nonce((used.name,), 2 * _LIFE_SECS["pass"]), _SIGN_OUTS)
+
+    async def is_signed_out(self, used: Pass) -> bool:
+        return await self._database.read(nonces.is_used, used.name)
+
+    async def until_signed_out(self, used: Pass) -> None:
+        while True:
+            change = self._feeds.next_change(_SIGN_OUTS)
+            with suppress(StoreUnavailable):
+                if await self.is_signed_out(used):
+                    return
+            await change.wait()
 
     def _issue(self, use: _Use, caller: Caller) -> tuple[str, datetime]:
         if (key := self._key_of(caller.name)) is None:

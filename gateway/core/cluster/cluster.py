@@ -9,12 +9,14 @@ from gateway.config.schema import Config
 from gateway.core.cluster.peers import Peers
 from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.feeds import Feeds
+from gateway.fairness.shares import Shares
 from gateway.links.link import Delegate
 from gateway.model import clock
+from gateway.model.codes import Code, Refusal
 from gateway.model.nodes import NodeRecord, Peer
-from gateway.model.reports import NodeStatus
+from gateway.model.reports import NodeRemoval, NodeStatus
 from gateway.model.tasks import Task
-from gateway.store.cluster import claims
+from gateway.store.cluster import claims, removal
 from gateway.store.engine.database import Database
 from gateway.store.nonces import Nonce
 from protocol.ids import new_id
@@ -22,6 +24,8 @@ from protocol.ids import new_id
 
 class Member(Protocol):
     """The rest of this node, as its cluster needs it."""
+
+    shares: Shares
 
     @property
     def unfinished(self) -> int:
@@ -41,7 +45,7 @@ class Member(Protocol):
 class Cluster(ABC):
     def __init__(self, config: Config, database: Database, feeds: Feeds, member: Member, name: str | None) -> None:
         self.peers = Peers(config, name)
-        self.remote_calls = RemoteCalls(config, database, feeds, self.peers)
+        self.remote_calls = RemoteCalls(config, database, feeds, self.peers, member.shares)
         self._member = member
 
     @property
@@ -70,6 +74,10 @@ class Cluster(ABC):
 
     @abstractmethod
     async def statuses(self) -> list[NodeStatus]: ...
+
+    @abstractmethod
+    async def remove(self, node: str, by: str) -> NodeRemoval:
+        """Forget a node that is away, and settle what it held. It is safe to repeat if it is cut short."""
 
     @abstractmethod
     def must_be_claimed(self, task: Task, delegate: Delegate) -> bool:
@@ -123,8 +131,13 @@ class SingleNode(Cluster):
     async def publish(self) -> None: ...
 
     async def statuses(self) -> list[NodeStatus]:
-        me = Peer(self._name, self._holder, clock.now().timestamp(), False, self._member.describe())
-        return [me.status(self._member.unfinished)]
+        me = Peer(self._name, self._holder, clock.now().timestamp(), 0, False, self._member.describe())
+        return [me.status(self._member.unfinished, me.record)]
+
+    async def remove(self, node: str, by: str) -> NodeRemoval:
+        if node == self._name:
+            raise removal.is_alive(node)
+        raise Refusal(Code.NOT_FOUND, "this gateway has no other nodes, as gateway.database is not set")
 
     def must_be_claimed(self, task: Task, delegate: Delegate) -> bool:
         return False

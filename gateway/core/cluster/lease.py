@@ -11,7 +11,7 @@ from gateway.core.cluster.cluster import Member
 from gateway.core.cluster.peers import Peers
 from gateway.core.feeds import Feeds
 from gateway.model.codes import SetupError
-from gateway.model.nodes import NodeRecord
+from gateway.model.nodes import NodeRecord, Peer
 from gateway.store.cluster import nodes
 from gateway.store.engine.database import NODES, RETRY_SECS, SharedDatabase, StoreUnavailable
 from protocol.ids import new_id
@@ -34,6 +34,10 @@ class Lease:
         self._member = member
         self._described: NodeRecord | None = None
         self._background = Background()
+        self._last_beats: dict[
+            str, tuple[float, float]
+        ] = {}  # by node: its `seen_at`, and since when we have seen that
+        self._differing: dict[str, list[str]] = {}  # by node, the callers that were last warned of
 
     async def start(self) -> None:
         await self._join()
@@ -73,6 +77,8 @@ class Lease:
             if first_seen is None:
                 log.info("waiting_for_lease", node=self._name)
             first_seen = rival.seen_at
+            if self._is_silent(rival):
+                await self._database.write_apart(nodes.reap, rival)
             await asyncio.sleep(RETRY_SECS)
         self._database.write_as(holder)
         self._described, self.problem = None, None
@@ -116,9 +122,27 @@ class Lease:
             change = self._feeds.next_change(NODES)
             with suppress(StoreUnavailable):
                 await self.look()
-                # After an outage every lease looks overdue, and the others need time to renew theirs.
+                living = [peer for peer in self._peers.others if peer.holder]
+                self._compare_callers(living)
+                # After an outage every node seems silent, and the others need time to renew their leases.
                 trusted = self._database.connected_secs > self._limits.lease_secs
-                if trusted and any(peer.holder and peer.overdue for peer in self._peers.others):
-                    for name in await self._database.write(nodes.reap, self.holder):
-                        log.warning("node_lost", node=name)
+                for peer in living:
+                    if self._is_silent(peer) and trusted and await self._database.write(nodes.reap, peer):
+                        log.warning("node_lost", node=peer.name)
             await change.wait(self._beat_secs)
+
+    def _is_silent(self, peer: Peer) -> bool:
+        """For longer than its lease, by this node's own clock, as the store's can step."""
+        now = asyncio.get_running_loop().time()
+        seen_at, since = self._last_beats.get(peer.name, (None, now))
+        if seen_at != peer.seen_at:
+            self._last_beats[peer.name] = _, since = peer.seen_at, now
+        return now - since > peer.lease_secs
+
+    def _compare_callers(self, living: list[Peer]) -> None:
+        mine = self._described or self._member.describe()
+        differing = {peer.name: peer.record.callers_unlike(mine) for peer in living}
+        for node, callers in differing.items():
+            if callers and callers != self._differing.get(node):
+                log.warning("callers_differ", node=node, callers=callers, fix="give all nodes the same [callers]")
+        self._differing = differing

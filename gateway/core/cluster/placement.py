@@ -9,8 +9,6 @@ from gateway.store.engine.database import Database
 from gateway.store.sessions import sessions
 from gateway.store.tasks import writes
 
-_LONGEST_UNSEEN_SECS = 60
-
 
 class Placement(Struct, frozen=True):
     nodes: list[str]  # the other nodes that could run the task, be they up or away
@@ -32,4 +30,4 @@ async def find(database: Database, peers: Peers, task: Task) -> Placement:
 def secs_to_next_look(task: Task, secs_left: float) -> float:
     """The longer it has waited, the less often it is looked at."""
     age_secs = (clock.now() - task.created_at).total_seconds()
-    return max(writes.CLAIM_SECS, min(age_secs / 4, secs_left, _LONGEST_UNSEEN_SECS))
+    return max(writes.CLAIM_SECS, min(age_secs / 4, secs_left, writes.LONGEST_UNSEEN_SECS))

@@ -12,6 +12,7 @@ from gateway.background import Background
 from gateway.config.schema import Caller, Config
 from gateway.core.cluster.peers import Peers
 from gateway.core.feeds import Feeds
+from gateway.fairness.shares import Shares, Work, current
 from gateway.model.codes import Code, Refusal
 from gateway.store.cluster import remote_calls
 from gateway.store.engine.database import Database, StoreUnavailable
@@ -38,7 +39,8 @@ class _Reply(Struct):
 
 
 class RemoteCalls:
-    def __init__(self, config: Config, database: Database, feeds: Feeds, peers: Peers) -> None:
+    def __init__(self, config: Config, database: Database, feeds: Feeds, peers: Peers, shares: Shares) -> None:
+        self._shares = shares
         self._config = config
         self._database = database
         self._feeds = feeds
@@ -118,5 +120,6 @@ class RemoteCalls:
         if shape is not Caller:
             return msgspec.json.decode(given, type=shape)
         if caller := self._config.caller(name := msgspec.json.decode(given, type=str)):
+            current.set(Work(self._shares.of(name)))
             return caller
         raise Refusal(Code.FORBIDDEN, f"node {self._peers.name} has no caller {name}; give all nodes the same callers")

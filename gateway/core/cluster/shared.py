@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+import structlog
+
 from gateway.background import Background
 from gateway.config.schema import Config
 from gateway.core.cluster import placement
@@ -12,12 +14,14 @@ from gateway.core.cluster.cluster import Cluster, Member
 from gateway.core.cluster.lease import Lease
 from gateway.core.feeds import Feeds
 from gateway.links.link import Delegate
-from gateway.model.reports import NodeStatus
+from gateway.model.reports import NodeRemoval, NodeStatus
 from gateway.model.tasks import Task
-from gateway.store.cluster import claims, nodes
+from gateway.store.cluster import claims, nodes, removal
 from gateway.store.engine.database import SharedDatabase, StoreUnavailable
 from gateway.store.nonces import Nonce
 from gateway.store.tasks import writes
+
+log = structlog.get_logger()
 
 _EXCHANGE_SECS = 0.5
 
@@ -56,7 +60,17 @@ class SharedCluster(Cluster):
     async def statuses(self) -> list[NodeStatus]:
         await self._lease.look()
         held = await self._database.read(nodes.unfinished_by_holder)
-        return [peer.status(held.get(peer.holder or "-", 0)) for peer in self.peers.by_name.values()]
+        me = self._member.describe()
+        return [peer.status(held.get(peer.holder or "-", 0), me) for peer in self.peers.by_name.values()]
+
+    async def remove(self, node: str, by: str) -> NodeRemoval:
+        closed, stopped = await self._database.read(removal.sessions_on, node), 0
+        for session in closed:
+            stopped += await self._database.write(removal.give_up_workspace, session, node, by)
+        await self._database.write(removal.forget, node)
+        await self._lease.look()
+        log.warning("node_removed", node=node, by=by, sessions=len(closed), tasks=stopped)
+        return NodeRemoval(node, closed, stopped)
 
     def must_be_claimed(self, task: Task, delegate: Delegate) -> bool:
         return not delegate.configured or task.in_workspace or delegate.remembers(task)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from functools import partial
 from random import Random
 
 from gateway.background import Background
@@ -167,7 +168,7 @@ class Delegates:
             delegate.configure(settings)
             return delegate
         self._known[key] = delegate = new_delegate(settings, self._config, self._gateway_id, self.pool)
-        self._background.start(self._look_after(key, delegate))
+        self._background.keep(partial(self._look_after, key, delegate))
         return delegate
 
     async def _discover(self, delegates: list[Delegate]) -> None:
@@ -188,5 +189,5 @@ class Delegates:
             delegate.links()  # listing them lets the expired ones go
             failures = failures + 1 if delegate.breaker.problem else 0
             pause = backoff_secs(failures, _FIRST_RECHECK_SECS, _LAST_RECHECK_SECS, factor=1.5) if failures else 1
-        del self._known[key]
+        self._known.pop(key, None)
         await delegate.close()

@@ -126,7 +126,8 @@ class Router:
         self._unsaved.append((skill, lesson))
 
     def _contender(self, delegate: Delegate, skill: str) -> Contender:
-        claim = delegate.skills[skill].quality or Quality()
+        offered = delegate.skills.get(skill)  # its card may have changed since it was found able
+        claim = (offered and offered.quality) or Quality()
         return Contender(delegate.name, claim, delegate.quality, self._evidence[skill][delegate.name])
 
 

@@ -49,13 +49,13 @@ class ActiveRuns:
         return run if run and run.decided.is_set else None
 
     async def accept(self, task: Task, delegate: Delegate, entry: Entry) -> Task:
-        """Store a task, and run it here or leave it for the right node to claim."""
+        """Store a task, and run it here or leave it for the right node to claim. It comes back without its input."""
         if self.draining:
             raise Refusal(Code.UNAVAILABLE, "the gateway is shutting down")
         if self._needs.cluster.must_be_claimed(task, delegate):
-            step = writes.Step("", task, transitions.accepted(task), lane_keys_of(task, delegate))
+            step = writes.Step("", task, transitions.accepted(task, task.input), lane_keys_of(task, delegate))
             await self._needs.database.write(writes.accept_unheld, step, entry, self._check_room)
-            return task
+            return replace(task, input=None)
         siblings = self._by_session.get(task.session, ())
         crowded = len(siblings) >= self._limits.queued_per_session
         queued = sum(run.task.state == TaskState.QUEUED for run in siblings) if crowded else 0
@@ -64,7 +64,7 @@ class ActiveRuns:
         await run.decided.wait()
         if run.refusal:
             raise run.refusal
-        return replace(run.task, input=task.input)
+        return run.task
 
     async def resume(self, task: Task, delegate: Delegate, cancel: Failure | None) -> Run:
         while repeat := self.get(task.caller, task.id):  # the same task sent again, which the store is about to refuse
@@ -85,6 +85,13 @@ class ActiveRuns:
         for run in runs:
             run.cancel(reason)
         await self.wait(runs, self.stopping_secs)
+
+    def cancel_descendants(self, parent: Task, reason: Failure) -> None:
+        """Those on this node, without the store."""
+        for run in self.all():
+            if (origin := run.task.origin) and (run.task.caller, origin.task) == (parent.caller, parent.id):
+                run.cancel(reason)
+                self.cancel_descendants(run.task, reason)
 
     async def wait(self, runs: Iterable[Run], secs: float | None) -> None:
         with suppress(TimeoutError):

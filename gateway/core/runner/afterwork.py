@@ -12,6 +12,7 @@ from gateway.config.schema import Config
 from gateway.core.runner import transitions
 from gateway.core.runner.backlog import Backlog
 from gateway.core.runner.notices import notices_of
+from gateway.fairness.memory import Room
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.questions import Question
 from gateway.model.sessions import Conversation
@@ -27,8 +28,8 @@ _RAW_BYTES = 2**20
 
 
 class _Wrapping(Backlog):
-    def __init__(self, task: str) -> None:
-        super().__init__()
+    def __init__(self, room: Room, task: str) -> None:
+        super().__init__(room)
         self._task = task
 
     def _event(self, kind: Kind, data: dict[str, Any] | Question) -> NewEvent:
@@ -41,7 +42,14 @@ class AfterworkLog:
     """It stands in for the task's journal. It keeps no payload, as an idle agent may hold it for long."""
 
     def __init__(
-        self, database: Database, config: Config, work: Background, holder: str, task: Task, attempt_ended: Signal
+        self,
+        database: Database,
+        config: Config,
+        work: Background,
+        holder: str,
+        task: Task,
+        attempt_ended: Signal,
+        room: Room,
     ) -> None:
         """Nothing is written until the attempt's end is, or a replay of the turn would write it again."""
         self._attempt_ended = attempt_ended
@@ -50,9 +58,13 @@ class AfterworkLog:
         self._config = config
         self._background = work
         self._holder = holder
-        self._pending = _Wrapping(task.id)
+        self._pending = _Wrapping(room, task.id)
         self._writing = asyncio.Lock()
         self._raw_bytes = 0
+
+    @property
+    def is_behind(self) -> bool:
+        return self._pending.is_too_long
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         if kind != Kind.AGENT_UPDATE:  # `keep_raw` has it
@@ -92,6 +104,8 @@ class AfterworkLog:
                     await self._database.write(background.append, self.task, self._holder, batch, notices)
             except StoreUnavailable:
                 return False
+            except Exception:  # a bug, which another try would meet again
+                log.exception("checkpoint_fault", task=self.task.id, session=self.task.session)
             self._pending.drop(len(batch))
             return True
 

@@ -13,7 +13,7 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask, Question
 from gateway.model.tasks import Task
-from gateway.store.engine.database import StoreUnavailable
+from gateway.store.engine.database import RETRY_SECS, StoreUnavailable
 
 log = structlog.get_logger()
 
@@ -25,6 +25,9 @@ class Log(Protocol):
 
     @property
     def task(self) -> Task: ...
+
+    @property
+    def is_behind(self) -> bool: ...
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None: ...
 
@@ -55,6 +58,16 @@ class Asker:
 
     async def flush(self) -> bool:
         return await self._events.flush()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._events.is_behind
+
+    async def catch_up(self) -> None:
+        with self.waiting():
+            while self.is_behind:
+                if not await self.flush():
+                    await asyncio.sleep(RETRY_SECS)
 
     @property
     def is_waiting(self) -> bool:

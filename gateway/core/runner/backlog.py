@@ -5,16 +5,20 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from gateway.background import Background
+from gateway.fairness.memory import Room
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.questions import Question
 from gateway.store.engine.database import RETRY_SECS
 
 _CHUNKS = (Kind.TEXT, Kind.THOUGHT, Kind.SUBAGENT_TEXT)
 _MERGED_CHARS = 32_768
+_MOST_BYTES = 4 * 2**20
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, room: Room) -> None:
+        self._room = room
+        self._sealed_bytes = 0
         self._events: list[NewEvent] = []
         self._open: tuple[Kind, dict[str, Any]] | None = None  # the last of the chunks that are being merged
         self._pieces: list[str] = []
@@ -24,18 +28,23 @@ class Backlog:
     def __bool__(self) -> bool:
         return bool(self._events or self._open)
 
+    @property
+    def is_too_long(self) -> bool:
+        """Whether nothing more should be read from the delegate until some of it is stored."""
+        return self._room.size > _MOST_BYTES or self._room.is_overdrawn
+
     def add(self, kind: Kind, data: dict[str, Any] | Question) -> None:
         if kind not in _CHUNKS or isinstance(data, Question):
             self._seal()
-            self._events.append(self._event(kind, data))
+            self._push(kind, data)
             return
-        if (last := self._open) and (
-            last[0] is not kind or self._chars > _MERGED_CHARS or last[1].get("subagent") != data.get("subagent")
-        ):
+        if (last := self._open) and (last[0] is not kind or last[1].get("subagent") != data.get("subagent")):
             self._seal()
         self._open = kind, data
         self._pieces.append(text := data["text"])
         self._chars += len(text)
+        if self._chars > _MERGED_CHARS:
+            self._seal()
 
     def drain(self, background: Background, flush: Callable[[], Awaitable[bool]]) -> None:
         """Have `flush` called until nothing is left. It says False while the store is failing."""
@@ -49,7 +58,13 @@ class Backlog:
         return self._events[:]
 
     def drop(self, count: int) -> None:
-        del self._events[:count]
+        if count:
+            self._sealed_bytes -= sum(len(one.data) for one in self._events[:count])
+            del self._events[:count]
+            self._room.count(self._sealed_bytes)
+
+    def clear(self) -> None:
+        self.drop(len(self.peek()))
 
     async def _drain(self, flush: Callable[[], Awaitable[bool]]) -> None:
         try:
@@ -62,8 +77,13 @@ class Backlog:
     def _seal(self) -> None:
         if self._open:
             kind, data = self._open
-            self._events.append(self._event(kind, data | {"text": "".join(self._pieces)}))
+            self._push(kind, data | {"text": "".join(self._pieces)})
             self._open, self._pieces, self._chars = None, [], 0
+
+    def _push(self, kind: Kind, data: dict[str, Any] | Question) -> None:
+        self._events.append(new := self._event(kind, data))
+        self._sealed_bytes += len(new.data)
+        self._room.count(self._sealed_bytes)
 
     def _event(self, kind: Kind, data: dict[str, Any] | Question) -> NewEvent:
         return event(kind, data)

@@ -1,5 +1,7 @@
 """What an attempt teaches about its delegate, and finding another delegate for a task that is to move."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -8,7 +10,6 @@ from gateway.core.cluster.cluster import Cluster
 from gateway.core.dispatch.router import Router
 from gateway.core.runner.faults import NEEDS_REST, Fault, Move, is_delegates_fault
 from gateway.links.link import Delegate, MaybeSent, NotSent, Outcome
-from gateway.model import clock
 from gateway.model.codes import Code
 from gateway.model.routes import Route
 from gateway.model.sessions import Context
@@ -24,7 +25,9 @@ class Target(Struct, frozen=True):
     route: Route
 
     def redirect(self, task: Task) -> Task:
-        return replace(task, delegate=self.delegate.name, context=self.context, route=self.route)
+        return replace(
+            task, delegate=self.delegate.name, context=self.context, route=self.route, waiting_for=None, warnings=()
+        )
 
 
 class Failover:
@@ -34,8 +37,8 @@ class Failover:
         self._router = router
         self._cluster = cluster
 
-    def note_outcome(self, delegate: Delegate, task: Task, outcome: Outcome, asked_a_person: bool) -> None:
-        secs, succeeded = (clock.now() - task.attempts[-1].started_at).total_seconds(), outcome.error is None
+    def note_outcome(self, delegate: Delegate, task: Task, outcome: Outcome, secs: float, asked_a_person: bool) -> None:
+        succeeded = outcome.error is None
         millis = secs * 1000 if succeeded and not asked_a_person else None  # a person's time is not the delegate's
         cost = outcome.usage.cost_usd if outcome.usage else None
         self._router.observe(task.delegate, task.skill, succeeded, millis, cost)
@@ -59,7 +62,8 @@ class Failover:
 
     async def find(self, task: Task, move: Move) -> Target | None:
         """None if no other delegate can take the task, or if moving it would lose its conversation."""
-        others = [one for one in self._router.able(task.skill, None, task.hops) if self._can_take(one, task, move)]
+        able = self._router.able(task.skill, None, task.hops)
+        others = [one for one in able if self._can_take(one, task, move.tries.delegates, move.hands_off)]
         if task.named or not others:
             return None
         read = self._database.read
@@ -82,10 +86,32 @@ class Failover:
         reason = f"{'handed off' if move.hands_off else 'failed over'} from {task.delegate}: {route.reason}"
         return Target(delegate, context, replace(route, reason=reason))
 
-    def _can_take(self, delegate: Delegate, task: Task, move: Move) -> bool:
-        if delegate.name in move.tries.delegates or delegate.breaker.problem:
+    def alternatives(self, task: Task) -> list[Delegate]:
+        """This node's other delegates that could take a queued task, once they have a slot."""
+        able = () if task.named else self._router.able(task.skill, None, task.hops)
+        return [
+            one
+            for one in able
+            if one.configured and not one.breaker.on_probation and self._can_take(one, task, {task.delegate}, False)
+        ]
+
+    async def switch(self, task: Task, delegate: Delegate) -> Target | None:
+        """None if that would take the task from its conversation, or split its session between two."""
+        read = self._database.read
+        session = await read(sessions.find, task.session)
+        assert session
+        if session.delegate == task.delegate or delegate not in self.alternatives(task):
+            return None
+        if "session" in (context := session.context_with(delegate.context), task.context):
+            talking_to = await read(tasks.conversing, session.id, [task.delegate], or_queued=False, but=task.id)
+            if talking_to or not await read(tasks.is_alone, task):
+                return None
+        return Target(delegate, context, Route(f"it came free while {task.delegate} was at max_concurrent"))
+
+    def _can_take(self, delegate: Delegate, task: Task, tried: Collection[str], hands_off: bool) -> bool:
+        if delegate.name in tried or delegate.breaker.problem:
             return False
-        if (move.hands_off or task.in_workspace) and not delegate.traits.uses_workspace:
+        if (hands_off or task.in_workspace) and not delegate.traits.uses_workspace:
             return False
         if task.in_workspace:
             return delegate.configured

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -9,14 +10,18 @@ from msgspec.structs import replace
 
 from gateway.background import Background, Signal
 from gateway.config.schema import Config
+from gateway.core.runner import transitions
 from gateway.core.runner.afterwork import AfterworkLog
 from gateway.core.runner.backlog import Backlog
 from gateway.core.runner.notices import notices_of
+from gateway.fairness.memory import Stage
+from gateway.fairness.shares import Share
+from gateway.model.codes import Code
 from gateway.model.events import Kind, NewEvent
 from gateway.model.questions import Question
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.states import TaskState
-from gateway.model.tasks import Handle, Task
+from gateway.model.tasks import Handle, Task, WaitReason
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine
 from gateway.store.engine.database import Database, StoreUnavailable
@@ -31,7 +36,7 @@ _DIGEST_FROM_EVENTS = 10  # fewer are as quickly read from the log
 
 
 class Journal:
-    """`task` is what the store holds. `turn` is the sum of its events, including those not yet committed."""
+    """`task` is what the store holds, less its input. `turn` is the sum of its events, committed or not."""
 
     def __init__(
         self,
@@ -41,9 +46,11 @@ class Journal:
         holder: str,
         task: Task,
         lane_keys: writes.LaneKeys,
+        share: Share,
         on_fence_lost: Callable[[], None],
     ) -> None:
-        self.task = task
+        self.task = task if task.input is None else replace(task, input=None)
+        self._share = share
         self.turn = Turn()
         self.handle: Handle | None = None  # of the open attempt
         self.cursor = 0  # how far its link has read
@@ -53,10 +60,14 @@ class Journal:
         self._holder = holder
         self._on_fence_lost = on_fence_lost
         self._lane_keys = lane_keys
-        self._pending = Backlog()  # bounded, because links enforce limits.output_bytes
+        self._pending = Backlog(share.room(Stage.RESULT))
         self._writing = asyncio.Lock()
         self._is_failing = False
         self._attempt_ended: Signal | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        return self._pending.is_too_long
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         self.turn.add(kind, data)
@@ -74,17 +85,17 @@ class Journal:
 
     def afterwork_log(self) -> AfterworkLog:
         self._attempt_ended = ended = Signal()
-        return AfterworkLog(self._database, self._config, self._background, self._holder, self.task, ended)
+        room = self._share.room(Stage.RESULT)
+        return AfterworkLog(self._database, self._config, self._background, self._holder, self.task, ended, room)
 
-    def forget_input(self) -> None:
-        self.task = replace(self.task, input=None)
+    def drop_unstored(self) -> None:
+        self._pending.clear()
 
     async def read_back(self) -> None:
         """Take in what an earlier holder stored of a running task."""
         read, task = self._database.read, self.task
         self.turn = await read(events.turn_of, task.session, task.id)
         self.handle, self.cursor = await read(tasks.handle_of, task)
-        self.task = replace(task, input=await read(tasks.input_of, task))
 
     async def settled(self) -> Task:
         """The task, once no write of it is under way."""
@@ -146,6 +157,15 @@ class Journal:
             if handle:
                 self.handle, self.cursor = handle if handle.data else None, 0
 
+    async def note_wait(self, reason: WaitReason, message: str) -> None:
+        """Best effort, and only if the task is still queued."""
+        async with self._writing:
+            if self.task.state == TaskState.QUEUED and self.task.warnings != (message,):
+                step = writes.Step(self._holder, *transitions.waiting(self.task, reason, message), self._lane_keys)
+                with suppress(StoreUnavailable, writes.FenceLost):
+                    await self._database.write_together(writes.advance, (self.task, step))
+                    self.task = step.task
+
     async def acknowledge(self, handle: Handle) -> None:
         # Shielded, so that a stop cannot come between the commit and our knowing of it.
         await asyncio.shield(self._background.start(self._acknowledge(handle)))
@@ -183,6 +203,10 @@ class Journal:
                 return False
             except writes.FenceLost:
                 self._on_fence_lost()
+            except Exception:  # a bug, which another try would meet again
+                log.exception("checkpoint_fault", task=task.id, session=task.session)
+                lost = "some of this turn's events could not be stored, and its log lacks them; see the gateway's log"
+                self.turn.add(Kind.WARNING, {"code": Code.INTERNAL, "message": lost})
             self._pending.drop(len(batch))
             self._is_failing = False
             return True

@@ -8,6 +8,7 @@ from gateway.config.schema import Limits
 from gateway.core.access.tool_grants import Grant, ToolGrants
 from gateway.core.feeds import Feeds
 from gateway.core.workspaces import Workspaces
+from gateway.fairness.shares import current
 from gateway.links.link import Delegate, Link, NotSent, Reporter, Worksite
 from gateway.model.codes import Refusal, failure
 from gateway.model.history import History
@@ -60,7 +61,8 @@ class Preparer:
             change = self._feeds.next_change(task.session)
             if not await self._database.read(history.awaits_summary, task):
                 return
-            await change.wait()
+            with current.get().waiting("summary"):
+                await change.wait()
 
     async def _worksite(self, task: Task, delegate: Delegate, reporter: Reporter) -> Worksite:
         if not delegate.traits.uses_workspace:
@@ -74,7 +76,8 @@ class Preparer:
         assert session
         if session.workspace:
             try:
-                warning = await self._workspaces.restore(session.workspace)
+                with current.get().waiting("git"):
+                    warning = await self._workspaces.restore(session.workspace)
             except Refusal as refusal:
                 raise NotSent(failure(refusal.code, refusal.detail)) from None
             if warning:

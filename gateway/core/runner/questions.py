@@ -1,5 +1,7 @@
 """The runner's side of questions: making one, and waiting for the store to show its answer."""
 
+import asyncio
+import math
 from datetime import timedelta
 from uuid import NAMESPACE_OID, uuid5
 
@@ -35,10 +37,12 @@ class QuestionDesk:
             expires_at=now + timedelta(seconds=self._limits.question_secs),
         )
 
-    async def until_closed(self, asked: Question) -> Question:
-        """`asked` may still be on its way to the store."""
+    async def until_closed(self, asked: Question, *, expires: bool = True) -> Question:
+        """`asked` may still be on its way to the store. The wall clock is asked only once, as it can step."""
+        secs = (asked.expires_at - max(clock.now(), asked.created_at)).total_seconds() if expires else math.inf
+        deadline = (now := asyncio.get_running_loop().time)() + secs
         while True:
-            change, secs_left = self._feeds.next_change(asked.session), (asked.expires_at - clock.now()).total_seconds()
+            change, secs_left = self._feeds.next_change(asked.session), deadline - now()
             try:
                 if secs_left > 0:
                     question = await self._database.read(questions.find, asked.id)
@@ -48,7 +52,7 @@ class QuestionDesk:
                 question, secs_left = None, 0
             if question and question.state != QuestionState.OPEN:
                 return question
-            await change.wait(secs_left if secs_left > 0 else RETRY_SECS)
+            await change.wait((secs_left if expires else None) if secs_left > 0 else RETRY_SECS)
 
     async def withdraw(self, question: Question) -> None:
         await self._database.write(questions.close, question, QuestionState.WITHDRAWN)

@@ -3,16 +3,22 @@
 from collections.abc import Collection
 from typing import Any
 
+from msgspec import Raw
+
 from gateway.background import Background
 from gateway.core.runner.afterwork import AfterworkLog
 from gateway.core.runner.asker import Asker
 from gateway.core.runner.journal import Journal
+from gateway.core.runner.payloads import Payloads
 from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.spending import Spending
 from gateway.core.runner.waits import Waits
+from gateway.links.link import NotSent
+from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
 from gateway.model.tasks import Handle, Task
 from gateway.model.turn import Turn
+from gateway.store.engine.database import StoreUnavailable
 
 
 class Afterwork(Asker):
@@ -23,10 +29,18 @@ class Afterwork(Asker):
 
 class Reporter(Asker):
     def __init__(
-        self, journal: Journal, spending: Spending, waits: Waits, desk: QuestionDesk, background: Background
+        self,
+        journal: Journal,
+        payloads: Payloads,
+        spending: Spending,
+        waits: Waits,
+        desk: QuestionDesk,
+        background: Background,
     ) -> None:
         super().__init__(journal, desk, background)
+        self.result_room, self.input_sent = payloads.result_room, payloads.input_sent
         self._journal = journal
+        self._payloads = payloads
         self._spending = spending
         self._run_waits = waits
 
@@ -38,6 +52,12 @@ class Reporter(Asker):
         self._journal.emit(kind, data)
         if kind is Kind.USAGE:
             self._spending.check()
+
+    async def input(self) -> Raw:
+        try:
+            return await self._payloads.load_input(self._journal.task)
+        except StoreUnavailable as error:
+            raise NotSent(failure(Code.UNAVAILABLE, f"the task's input cannot be read: {error}"), 0) from None
 
     async def acknowledge(self, handle: Handle) -> None:
         await self._journal.acknowledge(handle)

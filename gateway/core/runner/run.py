@@ -3,6 +3,7 @@
 A run is a chain of phases. Each is a method here, which does its work and returns the next:
 
     accept, recover -> queue -> send -> end
+                       queue -> switch -> queue            another delegate has come free first
     any of those    -> after_fault -> retry -> queue       the same delegate
                                       move  -> queue       another delegate
                                       fail, abort -> end
@@ -15,13 +16,12 @@ The task is running from the commit in `_start_attempt` to the one in `_requeue`
 
 import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 import structlog
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway.background import Background, Signal
@@ -33,16 +33,19 @@ from gateway.core.runner import briefing, faults, transitions
 from gateway.core.runner.failover import Failover, Target
 from gateway.core.runner.faults import End, Leave, Lost, Move, Retry, Stranded
 from gateway.core.runner.journal import Journal
+from gateway.core.runner.payloads import Payloads
 from gateway.core.runner.prepare import Preparer
 from gateway.core.runner.prerequisites import Prerequisites
 from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.reporter import Reporter
 from gateway.core.runner.slots import Lanes, Slot, lane_keys_of
 from gateway.core.runner.spending import Spending
-from gateway.core.runner.stops import RESTART, SHUTDOWN, Stop, StopReason
+from gateway.core.runner.stops import RESTART, SHUTDOWN, Stop, Stopped, StopReason
 from gateway.core.runner.tally import Tally
 from gateway.core.runner.telemetry import Telemetry
+from gateway.core.runner.wait_notice import WaitNotice
 from gateway.core.runner.waits import Abandoned, Waits
+from gateway.fairness.shares import Shares, Work, current
 from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model.codes import Code, failure
 from gateway.model.events import NewEvent
@@ -53,7 +56,7 @@ from gateway.model.usage import LedgerLine, Usage
 from gateway.model.vocabulary import Contract, Failure
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
 from gateway.store.sessions.sessions import Entry
-from gateway.store.tasks import tasks, writes
+from gateway.store.tasks import writes
 from protocol.ids import new_id
 
 log = structlog.get_logger()
@@ -73,6 +76,7 @@ class Dependencies(Struct, frozen=True):
     background: Background
     cluster: Cluster
     quotas: Quotas
+    shares: Shares
     lanes: Lanes
     prerequisites: Prerequisites
     preparer: Preparer
@@ -90,7 +94,9 @@ class Run:
         self._needs = needs
         self._entry = entry
         self._holder = needs.cluster.holder
-        self._waits = Waits(needs.config.limits)
+        self._waits = Waits(needs.config.limits, is_new=entry is not None)
+        share = needs.shares.of(task.caller)
+        self._payloads = Payloads(needs.database, share, task.input)
         self._slot = Slot(needs.lanes, task, delegate)
         self._journal = Journal(
             needs.database,
@@ -99,10 +105,15 @@ class Run:
             self._holder,
             task,
             self._slot.lane_keys,
+            share,
             self._waits.abandon,
         )
+        self._waiting_for = WaitNotice(self._journal, needs.background).around
+        self._work = Work(share, self._payloads.input_room, self._waiting_for)
         self._spending = Spending(self._journal, needs.quotas.accounts.get(task.caller), self._waits)
-        self.reporter = Reporter(self._journal, self._spending, self._waits, needs.questions, needs.background)
+        self.reporter = Reporter(
+            self._journal, self._payloads, self._spending, self._waits, needs.questions, needs.background
+        )
         self._telemetry = Telemetry(task)
         self._tries = faults.NO_TRIES
         self._awaits_prerequisite = task.after is not None and task.started_at is None
@@ -114,6 +125,10 @@ class Run:
     @property
     def task(self) -> Task:
         return self._journal.task
+
+    @property
+    def small_input(self) -> Raw | None:
+        return self._payloads.small_input
 
     @property
     def contract_left(self) -> Contract | None:
@@ -135,6 +150,7 @@ class Run:
         self._waits.abandon(RESTART if detach else SHUTDOWN)
 
     async def run(self) -> None:
+        current.set(self._work)
         try:
             try:
                 await self._follow(self._accept if self._entry else self._recover)
@@ -142,6 +158,7 @@ class Run:
                 raise
             except Exception:
                 log.exception("task_fault", task=self.task.id, session=self.task.session)
+                self._journal.drop_unstored()  # the fault may lie in storing them
                 await self._end(Outcome(error=_BUG))
         except Abandoned:
             await self._leave()
@@ -151,6 +168,8 @@ class Run:
         finally:
             self._telemetry.attempt_ends(None)
             self._release_link()
+            self._payloads.forget()
+            self._work.end()
             self.reporter.close()
             self._slot.leave()
             self._spending.settle(None, ran=False)
@@ -170,11 +189,12 @@ class Run:
         """Store a new task. With a link ready and nothing to wait for, one commit says both accepted and running."""
         assert self._entry
         try:
-            if self._slot.is_free and not (self._spending.is_bounded or self._awaits_prerequisite):
+            must_wait = not self._slot.is_free or self._spending.is_bounded or self._awaits_prerequisite
+            if not must_wait and self._payloads.try_keep_input():
                 self._link = self._needs.preparer.ready_link(self.task, self._entry, self._delegate)
             if self._link:
-                await self._slot.take()
-                await self._start_attempt(self._link, self.task)
+                self._slot.try_take()
+                await self._start_attempt(self._link)
             else:
                 await self._commit(self.task, [])
                 self._telemetry.own_work_ends()
@@ -192,6 +212,7 @@ class Run:
         await self._slot.take_what_is_free()  # it is running already, so there is nothing to wait for
         await self._waits.insist(self._journal.read_back)
         if attempt.acknowledged:
+            await self._waits.insist(partial(self._payloads.load_input, self.task))
             asked = await self._waits.insist(partial(self._needs.questions.open_for, self.task))
             self._link = await self._delegate.rejoin(self.task, attempt, self._journal.handle, self._journal.cursor)
             if self._link:
@@ -208,18 +229,24 @@ class Run:
     async def _queue(self) -> Phase:
         """Wait for the task's turn and for a link, then start an attempt. Without the store, start nothing."""
         self.under_way.set()
-        self._journal.forget_input()  # a queued task's input is not kept in memory; it is read back below
+        self._payloads.forget()  # a queued task's input is not kept in memory
         try:
-            await self._waits.while_queued(self.task, self._wait_for_slot)
+            if target := await self._waits.while_queued(self.task, self._wait_for_slot):
+                return partial(self._switch, target)
             link = await self._waits.while_queued(self.task, self._connect)
-            self._telemetry.own_work_begins()
-            told = await self._needs.preparer.history(self.task, link)
-            payload = await self._needs.database.read(tasks.input_of, self.task)
-            await self._start_attempt(link, replace(self.task, input=payload), told)
         except StoreUnavailable:
-            self._release_link()
             return partial(self._pause, RETRY_SECS)
-        return self._send
+        while True:  # the link is kept, or a failing store would have an agent started for each try
+            with suppress(StoreUnavailable):
+                told = await self._waits.while_queued(self.task, partial(self._read_for_attempt, link))
+                await self._start_attempt(link, told)
+                return self._send
+            await self._waits.while_queued(self.task, partial(asyncio.sleep, RETRY_SECS))
+
+    async def _switch(self, target: Target) -> Phase:
+        task = target.redirect(self.task)
+        await self._waits.insist(partial(self._commit, task, [], lane_keys=lane_keys_of(task, target.delegate)))
+        return self._go_to(target)
 
     async def _pause(self, secs: float) -> Phase:
         await self._waits.while_queued(self.task, partial(asyncio.sleep, secs))
@@ -235,7 +262,8 @@ class Run:
         job = self._job(self._telemetry.attempt_begins(self.task))
         outcome = await self._waits.while_running(self.task, partial(link.send, job))
         if not self._waits.stop:  # a task that we stopped says nothing of its delegate
-            self._needs.failover.note_outcome(self._delegate, self.task, outcome, bool(self._journal.turn.questions))
+            secs, has_asked = self._waits.secs_in_state(self.task), bool(self._journal.turn.questions)
+            self._needs.failover.note_outcome(self._delegate, self.task, outcome, secs, has_asked)
         return partial(self._end, outcome)
 
     async def _end(self, outcome: Outcome, task: Task | None = None, conversation: Conversation | None = None) -> None:
@@ -258,7 +286,10 @@ class Run:
         self._telemetry.ended(task)
 
     async def _after_fault(self, fault: faults.Fault) -> Phase:
-        task = await self._journal.settled()  # an acknowledgement may be on its way to the store
+        self._payloads.forget()
+        # An acknowledgement may be on its way to the store. It changes nothing for a cancel, which must not wait.
+        is_cancel = isinstance(fault, Stopped) and fault.reason is StopReason.CANCELLED
+        task = self.task if is_cancel else await self._journal.settled()
         self._needs.failover.note_fault(self._delegate, task, fault)
         decision = faults.decide(fault, self._situation(task))
         if isinstance(decision, Move):
@@ -288,10 +319,7 @@ class Run:
             if stopping := self._delegate.close_link(scope_of(task), None):
                 await asyncio.shield(stopping)  # two agents must not be in one folder
         await self._requeue(fault, task, None, target)
-        if self._needs.cluster.must_be_claimed(self.task, target.delegate) and not task.in_workspace:
-            return self._leave
-        self._slot.move(self.task, target.delegate)
-        return self._queue
+        return self._go_to(target)
 
     async def _fail(self, fault: NotSent | MaybeSent, error: Failure) -> Phase:
         """The attempt is over, and no other will follow."""
@@ -314,11 +342,19 @@ class Run:
         with suppress(Abandoned, writes.FenceLost):  # if so, it is released when this node's lease ends
             if warning and warning not in self.task.warnings:
                 await self._waits.insist(partial(self._commit, *transitions.stranded(self.task, warning)))
+            elif not warning and self.task.waiting_for:
+                await self._waits.insist(partial(self._commit, replace(self.task, waiting_for=None, warnings=()), []))
             await self._journal.flush()
             secs_left = self._waits.deadline(self.task).secs_left
             await self._waits.insist(partial(self._needs.cluster.release, self.task, self._holder, secs_left))
 
     # Helpers of the phases.
+
+    def _go_to(self, target: Target) -> Phase:
+        if self._needs.cluster.must_be_claimed(self.task, target.delegate) and not self.task.in_workspace:
+            return self._leave
+        self._slot.move(self.task, target.delegate)
+        return self._queue
 
     async def _wait_for_turn(self) -> None:
         """A follow-up keeps its place in its lane, but lets others pass if its turn comes too early.
@@ -326,24 +362,33 @@ class Run:
         Its prerequisite may yet need that lane, after a move or for a task that it hands on.
         """
         while True:
-            await self._slot.take_turn()
+            with self._waiting_for("turn"):
+                await self._slot.take_turn()
             await self._check_delegate_is_here()
             if not (self._awaits_prerequisite and (change := await self._needs.prerequisites.check(self.task))):
                 break
             self._slot.give_up_turn()
             # A node that has lost the delegate must let go of the task, or no other node could have its lane.
-            while self._delegate.configured and not await change.wait(_DELEGATE_CHECK_SECS):
-                pass
+            with self._waiting_for("prerequisite"):
+                while self._delegate.configured and not await change.wait(_DELEGATE_CHECK_SECS):
+                    pass
         self._awaits_prerequisite = False
 
-    async def _wait_for_slot(self) -> None:
+    async def _wait_for_slot(self) -> Target | None:
+        """Returns where to go, if another delegate has had a slot for it first."""
         await self._wait_for_turn()
-        await self._spending.enter(self._delegate)  # first, as a wait for budget must not take up a slot
-        await self._slot.take()
+        with self._waiting_for("budget"):  # first, as a wait for budget must not take up a slot
+            await self._spending.enter(self._delegate)
+        if not self._slot.try_take():
+            others, switch = self._needs.failover.alternatives, self._needs.failover.switch
+            with self._waiting_for("slot"):
+                if target := await self._slot.take_first_free(partial(others, self.task), partial(switch, self.task)):
+                    return target
         await self._spending.enter(self._delegate)
         await self._check_delegate_is_here()  # a reload may have removed it meanwhile
         if secs := self._delegate.breaker.admit():
             raise faults.Resting(self._delegate, secs)
+        return None
 
     async def _check_delegate_is_here(self) -> None:
         if not self._delegate.configured:
@@ -355,10 +400,20 @@ class Run:
         return await placement.find(self._needs.database, self._needs.cluster.peers, self.task)
 
     async def _connect(self) -> Link:
+        if problem := self._needs.database.problem:
+            raise StoreUnavailable(problem)
         self._link = await self._needs.preparer.open_link(self.task, self._delegate, self.reporter)
         return self._link
 
-    async def _start_attempt(self, link: Link, task: Task, told: History | None = None) -> None:
+    async def _read_for_attempt(self, link: Link) -> History:
+        with self._waiting_for("memory"):
+            told = await self._needs.preparer.history(self.task, link)
+            await self._payloads.load_input(self.task)
+        self._telemetry.own_work_begins()
+        return told
+
+    async def _start_attempt(self, link: Link, told: History | None = None) -> None:
+        task = self.task
         self._briefing, self._heard = (told.as_text(), told.heard) if told else ("", 0)
         id, mode = new_id(), link.payload_mode_for(task)
         handle = link.reserve(id)
@@ -392,7 +447,9 @@ class Run:
         """Store the task's next state. The first commit of a new task is its acceptance."""
         entry, self._entry = self._entry, None
         if entry:
-            await self._journal.accept(task, [*transitions.accepted(task), *events], conversation, entry)
+            await self._journal.accept(
+                task, [*transitions.accepted(task, self._payloads.input), *events], conversation, entry
+            )
         else:
             facts = self._link.facts if self._link and not lane_keys else None  # not of the delegate that it leaves
             await self._journal.advance(
@@ -416,7 +473,7 @@ class Run:
             overdue=deadline.stop.error if deadline.secs_left <= 0 else None,
             tries=self._tries,
             retry_secs=self._needs.config.limits.retry_secs,
-            now=time.monotonic(),
+            now=asyncio.get_running_loop().time(),
             jitter=random.random(),
         )
 

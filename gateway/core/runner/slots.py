@@ -1,11 +1,18 @@
 """A run's claim on one delegate: its turn in a lane, and its slot under `max_concurrent`."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from gateway.backoff import backoff_secs
 from gateway.links.link import Delegate
 from gateway.model.tasks import Task, scope_of
 from gateway.store.tasks.writes import LaneKeys
+
+T = TypeVar("T")
+_FIRST_LOOK_SECS, _LONGEST_LOOK_SECS = 1, 10  # for delegates that have been added, or are up again
 
 Lanes = WeakValueDictionary[str, asyncio.Lock]  # a Lock serves its waiters in order
 
@@ -19,7 +26,7 @@ class Slot:
         self._lanes = lanes
         self._caller = task.caller
         self._has_turn = False
-        self._is_taken = False
+        self._taken_of: Delegate | None = None
         self._join(task, delegate)
 
     @property
@@ -29,6 +36,8 @@ class Slot:
 
     async def take_turn(self) -> None:
         if self._lane and not self._has_turn:
+            if self._lane.locked():  # whoever has the turn may be waiting for the slot
+                self._give_back()
             self._has_turn = await self._lane.acquire()
 
     def give_up_turn(self) -> None:
@@ -36,29 +45,65 @@ class Slot:
             self._has_turn = False
             self._lane.release()
 
-    async def take(self) -> None:
-        if not self._is_taken:
-            await self.delegate.slots.acquire(self._caller)
-            self._is_taken = True
+    def try_take(self) -> bool:
+        if not self._taken_of and self.delegate.slots.try_acquire(self._caller):
+            self._taken_of = self.delegate
+        return self._taken_of is not None
+
+    async def take_first_free(
+        self, others: Callable[[], list[Delegate]], may_move: Callable[[Delegate], Awaitable[T | None]]
+    ) -> T | None:
+        """Queue at its own delegate and at the others. If another's slot is taken, give what `may_move` said of it."""
+        queued, looks = dict[Delegate, asyncio.Task[None]](), 0
+        try:
+            while True:
+                looks += 1
+                for delegate in (self.delegate, *others()):
+                    queued[delegate] = queued.get(delegate) or asyncio.create_task(delegate.slots.acquire(self._caller))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(backoff_secs(looks, _FIRST_LOOK_SECS, _LONGEST_LOOK_SECS)):
+                        return await self._first_of(queued, may_move)
+        finally:
+            for delegate, waiting in queued.items():
+                if not waiting.cancel():
+                    delegate.slots.release(self._caller)
 
     async def take_what_is_free(self) -> None:
         if self._lane and not self._lane.locked():
             await self.take_turn()
-        if not self.delegate.slots.is_full:
-            await self.take()
+        self.try_take()
 
     def move(self, task: Task, delegate: Delegate) -> None:
         """A task that moves within its workspace keeps its turn there."""
-        self.leave(keep_turn=delegate.lane(task) == self.lane_keys.lane)
+        self.delegate.unassign()
+        if self._taken_of is not delegate:
+            self._give_back()
+        if delegate.lane(task) != self.lane_keys.lane:
+            self.give_up_turn()
         self._join(task, delegate)
 
-    def leave(self, *, keep_turn: bool = False) -> None:
+    def leave(self) -> None:
         self.delegate.unassign()
-        if self._is_taken:
-            self._is_taken = False
-            self.delegate.slots.release()
-        if not keep_turn:
-            self.give_up_turn()
+        self._give_back()
+        self.give_up_turn()
+
+    async def _first_of(
+        self, queued: dict[Delegate, asyncio.Task[None]], may_move: Callable[[Delegate], Awaitable[T | None]]
+    ) -> T | None:
+        while True:
+            await asyncio.wait(queued.values(), return_when=asyncio.FIRST_COMPLETED)
+            free = next(delegate for delegate, waiting in queued.items() if waiting.done())  # its own comes first
+            move = None if free is self.delegate else await may_move(free)
+            del queued[free]
+            if move or free is self.delegate:
+                self._taken_of = free
+                return move
+            free.slots.release(self._caller)
+
+    def _give_back(self) -> None:
+        delegate, self._taken_of = self._taken_of, None
+        if delegate:
+            delegate.slots.release(self._caller)
 
     def _join(self, task: Task, delegate: Delegate) -> None:
         self.delegate = delegate

@@ -10,7 +10,7 @@ from gateway.model.codes import Code
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.sessions import Conversation
 from gateway.model.states import TaskState
-from gateway.model.tasks import Attempt, Task
+from gateway.model.tasks import Attempt, Task, WaitReason
 from gateway.model.turn import Turn
 from gateway.model.usage import LedgerLine, Usage
 from gateway.model.vocabulary import Failure, Hop, Provenance
@@ -21,8 +21,8 @@ _HANDED_ON_CHARS = 20_000
 Transition = tuple[Task, list[NewEvent]]
 
 
-def accepted(task: Task) -> list[NewEvent]:
-    return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame}, task.input)]
+def accepted(task: Task, input: Raw | None) -> list[NewEvent]:
+    return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame}, input)]
 
 
 def started(
@@ -40,7 +40,9 @@ def started(
         payload_mode=payload_mode,
     )
     attempts, started_at = (*task.attempts, attempt), task.started_at or now
-    task = replace(task, state=TaskState.RUNNING, started_at=started_at, attempts=attempts, warnings=())
+    task = replace(
+        task, state=TaskState.RUNNING, started_at=started_at, attempts=attempts, warnings=(), waiting_for=None
+    )
     return task, [event(Kind.TASK_STARTED, {"delegate": task.delegate, "attempt": len(task.attempts)})]
 
 
@@ -70,7 +72,13 @@ def with_hop(outcome: Outcome, gateway: str) -> Outcome:
 
 
 def stranded(task: Task, warning: str) -> Transition:
-    return replace(task, warnings=(warning,)), [event(Kind.WARNING, {"code": Code.NODE_AWAY, "message": warning})]
+    waiting = replace(task, warnings=(warning,), waiting_for="node" if task.state == TaskState.QUEUED else None)
+    return waiting, [event(Kind.WARNING, {"code": Code.NODE_AWAY, "message": warning})]
+
+
+def waiting(task: Task, reason: WaitReason, message: str) -> Transition:
+    said = event(Kind.TASK_WAITING, {"for": reason, "message": message})
+    return replace(task, waiting_for=reason, warnings=(message,)), [said]
 
 
 def requeued(task: Task, turn: Turn, usage: Usage | None) -> Transition:
@@ -111,6 +119,7 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
     ending = replace(
         task,
         state=state,
+        waiting_for=None,
         output=output,
         error=error,
         provenance=provenance,

@@ -32,13 +32,16 @@ class Deadline(NamedTuple):
 
 
 class Waits:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, *, is_new: bool) -> None:
         self.stop: Stop | None = None  # the first that was asked for
         self._limits = limits
         self._parked = False
         self._abandonment: Stop | None = None
         self._waiting: asyncio.Timeout | None = None
         self._waits_queued = False
+        self._is_inherited = not is_new  # then only the wall clock knows how long its present state has lasted
+        self._state: object = None
+        self._state_since = 0.0
 
     def request_stop(self, stop: Stop) -> None:
         self.stop = self.stop or stop
@@ -64,17 +67,25 @@ class Waits:
 
     def deadline(self, task: Task) -> Deadline:
         """The earlier of the contract's deadline and limits.queue_secs or limits.task_secs, whichever applies."""
-        now, running = clock.now(), task.state == TaskState.RUNNING
-        if running:
-            since, limit = task.attempts[-1].started_at, self._limits.task_secs
-        else:
-            since, limit = (task.attempts and task.attempts[-1].ended_at) or task.created_at, self._limits.queue_secs
-        secs = limit - (now - since).total_seconds()
-        contract_secs = contracts.secs_left(task.contract, now, running=running) if task.contract else None
+        running = task.state == TaskState.RUNNING
+        limit = self._limits.task_secs if running else self._limits.queue_secs
+        secs = limit - self.secs_in_state(task)
+        contract_secs = contracts.secs_left(task.contract, clock.now(), running=running) if task.contract else None
         if contract_secs is not None and contract_secs <= secs:
             return Deadline(contract_secs, StopReason.TERMS, "the contract's deadline passed")
         message = "it ran for {:g} s (limits.task_secs)" if running else "it waited {:g} s (limits.queue_secs)"
         return Deadline(secs, StopReason.TIMEOUT, message, limit)
+
+    def secs_in_state(self, task: Task) -> float:
+        """How long it has been queued, or its attempt has run, by the loop's clock."""
+        now = asyncio.get_running_loop().time()
+        if self._state != (state := (task.state, len(task.attempts))):
+            self._state, self._state_since = state, now
+            if self._is_inherited:
+                last, self._is_inherited = task.attempts[-1] if task.attempts else None, False
+                since = (last.ended_at or last.started_at) if last else task.created_at
+                self._state_since -= max(0, (clock.now() - since).total_seconds())
+        return now - self._state_since
 
     async def while_queued(self, task: Task, wait: Callable[[], Awaitable[T]]) -> T:
         """Raises `Stopped`."""

@@ -1,7 +1,9 @@
 """Forgetting what is older than limits.retention_days, in the gaps between tasks' writes."""
 
 import asyncio
+import math
 import time
+from collections import deque
 from contextlib import suppress
 
 import structlog
@@ -9,21 +11,25 @@ import structlog
 from gateway.config.schema import Config
 from gateway.links.acp import folders
 from gateway.model import clock
+from gateway.model.sessions import SessionKey
 from gateway.store import retention
 from gateway.store.engine.database import Database, StoreUnavailable
 
 log = structlog.get_logger()
 _PASS_SECS = 600
+_DOUBT_SECS = 86_400  # for which a step forward of the wall clock may yet be taken back
 
 
 class Retention:
     def __init__(self, config: Config, database: Database) -> None:
         self._config = config
         self._database = database
+        self._offsets = deque[tuple[float, float]]()  # of the wall clock from the monotonic one, rising, and when
 
     async def run(self) -> None:
         last_pass = time.monotonic() - _PASS_SECS + 10  # put off the first pass, to keep startup quick
         while True:
+            self._note_clock()
             await asyncio.sleep(1)
             if time.monotonic() - last_pass >= min(_PASS_SECS, self._kept_secs):
                 with suppress(StoreUnavailable):
@@ -34,9 +40,23 @@ class Retention:
     def _kept_secs(self) -> float:
         return self._config.limits.retention_days * 86_400
 
+    @property
+    def _doubt_secs(self) -> float:
+        """How far the wall clock has stepped forward of late. Nothing is removed early for that."""
+        return max(0, time.time() - time.monotonic() - self._offsets[0][0])
+
+    def _note_clock(self) -> None:
+        now, offsets = time.monotonic(), self._offsets
+        offset = math.ceil(time.time() - now)
+        while offsets and offsets[-1][0] >= offset:
+            offsets.pop()
+        offsets.append((offset, now))
+        while offsets[0][1] < now - _DOUBT_SECS:
+            offsets.popleft()
+
     def _cutoff_for(self, name: str) -> float:
         """A daily budget needs all of today."""
-        caller, cutoff = self._config.caller(name), time.time() - self._kept_secs
+        caller, cutoff = self._config.caller(name), time.time() - self._doubt_secs - self._kept_secs
         return min(cutoff, clock.midnight().timestamp()) if caller and caller.budget else cutoff
 
     async def _one_pass(self) -> None:
@@ -48,13 +68,13 @@ class Retention:
                 results = await asyncio.gather(*(self._trim(session, cutoff) for session, cutoff in due.items()))
                 due = {session: due[session] for session, gone in zip(due, results, strict=True) if gone is False}
                 removed += results.count(True)
-        while await self._database.write(retention.trim_the_rest, self._cutoff_for("")):
+        while await self._database.write(retention.trim_the_rest, self._cutoff_for(""), self._doubt_secs):
             pass
         if removed:
             log.info("sessions_removed", count=removed)
 
-    async def _trim(self, session: str, cutoff: float) -> bool | None:
+    async def _trim(self, session: SessionKey, cutoff: float) -> bool | None:
         if gone := await self._database.write(retention.trim, session, cutoff):
-            folder = folders.scratch_folder(self._config.gateway.workspace_dir, "sessions", session)
+            folder = folders.scratch_folder(self._config.gateway.workspace_dir, "sessions", session.name)
             await asyncio.to_thread(folders.remove_if_empty, folder)  # what an agent left there may be somebody's work
         return gone

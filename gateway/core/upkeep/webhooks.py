@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing, suppress
+from functools import partial
 
 import structlog
 
@@ -32,7 +33,7 @@ class Webhooks:
     def configure(self) -> None:
         for webhook in self._config.webhooks:
             if webhook.name not in self._serving:
-                self._serving[webhook.name] = self._background.start(self._serve(webhook.name))
+                self._serving[webhook.name] = self._background.keep(partial(self._serve, webhook.name))
 
     async def close(self) -> None:
         await self._background.finish()
@@ -43,9 +44,10 @@ class Webhooks:
             while webhook := next((one for one in self._config.webhooks if one.name == name), None):
                 change, problems = self._feeds.next_change(NOTICES), list[str | None]()
                 with suppress(StoreUnavailable):
-                    if await self._database.read(outbox.any_due, name):
-                        secs = self._config.limits.connect_secs
-                        taken = await self._database.write(outbox.take, name, _AT_ONCE, secs + _IDLE_SECS)
+                    secs = self._config.limits.connect_secs + _IDLE_SECS
+                    longest_secs = 2 * max(secs, _LONGEST_RETRY_SECS)
+                    if await self._database.read(outbox.any_due, name, longest_secs):
+                        taken = await self._database.write(outbox.take, name, _AT_ONCE, secs, longest_secs)
                         problems = await asyncio.gather(*(self._deliver(sender, webhook, *one) for one in taken))
                 if not problems:
                     await change.wait(_IDLE_SECS)

@@ -13,6 +13,7 @@ from gateway.core.runner.run import Run
 from gateway.core.verbs.forks import Forks
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.tasks import Arrival, Tasks
+from gateway.links.link import Delegate
 from gateway.model.api import ContinueRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.history import output_text
@@ -46,6 +47,7 @@ class AgentTools:
         self._forks = forks
         self._runs = runs
         self._limits = config.limits
+        self._delegating: list[Run] = []  # whose children are being stored
 
     def running(self, delegate: str, scope: str) -> Run:
         for run in self._runs.all():
@@ -60,7 +62,7 @@ class AgentTools:
         question = await self._question(run, text, options, question_id, key)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._limits.tool_wait_secs):
-                question = await self._desk.until_closed(question)
+                question = await self._desk.until_closed(question, expires=False)
         if question.state == QuestionState.OPEN:
             return {"status": "pending", "question_id": question.id, "next": "call ask_human with this question_id"}
         if question.answer and question.answer.values:
@@ -88,7 +90,7 @@ class AgentTools:
         if child.origin is None or child.origin.task != run.task.id:
             raise Refusal(Code.TASK_NOT_FOUND, f"this task has no child {child.id!r}")
         with run.reporter.waiting():
-            child = await self._tasks.wait(child, self._limits.tool_wait_secs)
+            child = await self._tasks.with_result(await self._tasks.wait(child, self._limits.tool_wait_secs))
         if not child.ended:
             return {"status": "pending", "task_id": child.id, "next": "call delegate with this task_id"}
         error = child.error and f"{child.error.code}: {child.error.message}"
@@ -124,11 +126,8 @@ class AgentTools:
         if parent.contract and parent.contract.policy.max_delegation_depth == 0:
             raise Refusal(Code.FORBIDDEN, "the contract's max_delegation_depth allows no further delegation")
         chosen, _ = await self._delegates.choose(order.skill, order.delegate, session, parent.hops)
+        self._refuse_deadlock(run, chosen)
         if chosen.traits.takes_process:
-            parents = {(one.task.caller, one.task.origin.task) for one in self._runs.all() if one.task.origin}
-            waiting = {key for key in parents if self._runs.get(*key)} | {(parent.caller, parent.id)}
-            if len(waiting) >= self._limits.agent_processes:
-                raise Refusal(Code.RATE_LIMITED, "every agent process would wait for another (limits.agent_processes)")
             # In a conversation of its own, or it could queue behind its parent.
             session = self._sessions.draft(caller, title=session.title, own_context=True)
 
@@ -137,9 +136,30 @@ class AgentTools:
 
         pinned = TaskRequest(order.skill, order.input, order.id, delegate=chosen.name, contract=run.contract_left)
         arrival = Arrival(origin=Origin(parent.id, "delegate", depth), hops=parent.hops, traceparent=run.traceparent)
-        child = await self._tasks.submit(caller, pinned, arrival, enter)
+        self._delegating.append(run)
+        try:
+            child = await self._tasks.submit(caller, pinned, arrival, enter)
+        finally:
+            self._delegating.remove(run)
         run.reporter.note_child(child)
         return child
+
+    def _refuse_deadlock(self, run: Run, chosen: Delegate) -> None:
+        """A child must not need what only tasks that wait for children hold."""
+        children = [one.task for one in self._runs.all() if one.task.origin and one.task.origin.tool == "delegate"]
+        parents = {self._runs.get(child.caller, child.origin.task) for child in children if child.origin}
+        waiting = [one.task for one in {*parents, *self._delegating, run} if one]
+        if sum(task.delegate == chosen.name for task in waiting) >= chosen.max_concurrent:
+            problem = f"every task that {chosen.name} may run at once would wait for another (max_concurrent)"
+        elif not chosen.traits.takes_process:
+            return
+        elif len(waiting) >= self._limits.agent_processes:
+            problem = "every agent process would wait for another (limits.agent_processes)"
+        elif sum(task.caller == run.task.caller for task in waiting) >= self._config.agents_per_caller:
+            problem = "every agent process of this caller would wait for another (limits.agents_per_caller)"
+        else:
+            return
+        raise Refusal(Code.RATE_LIMITED, problem)
 
     def _caller(self, task: Task) -> Caller:
         if (caller := self._config.caller(task.caller)) is None:

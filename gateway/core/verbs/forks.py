@@ -13,7 +13,7 @@ from gateway.model.history import transcript
 from gateway.model.sessions import Frame, Parent, Said, Session, SessionRecord
 from gateway.model.tasks import Origin, Task
 from gateway.store.engine.database import Database
-from gateway.store.sessions import history, sessions
+from gateway.store.sessions import fence, history, sessions
 from protocol import jsontext
 from protocol.ids import new_id
 
@@ -50,8 +50,11 @@ class Forks:
         return await self._fork_on(self._sessions.host_for(parent, request.delegate), caller, parent.id, request)
 
     async def _fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
-        parent = await self._sessions.get(caller, parent_id)
-        told, head = await self._database.read(history.for_fork, parent.id, self._limits.context_bytes)
+        key = (await self._sessions.visible(caller, parent_id)).key
+        parent = await self._sessions.view(key)
+        told, head = await self._database.read(
+            fence.reading(key, history.for_fork), parent.id, self._limits.context_bytes
+        )
         child = self._sessions.draft(
             caller,
             request.id,
@@ -78,7 +81,9 @@ class Forks:
 
         # A merge must not remove its files while they are copied.
         async with self._workspaces.lock("session", parent.id):
-            return await self._sessions.open(child, await self._sessions.visible(caller, parent.id), store)
+            if (record := await self._sessions.visible(caller, parent.id)).key != key:
+                raise fence.not_found(parent.id)
+            return await self._sessions.open(child, record, store)
 
     async def continue_(
         self,

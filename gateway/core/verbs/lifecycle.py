@@ -16,10 +16,10 @@ from gateway.core.workspaces import Workspaces
 from gateway.model import clock
 from gateway.model.api import MergeRequest
 from gateway.model.codes import Code, Refusal
-from gateway.model.sessions import Session, SessionRecord, session_scope
+from gateway.model.sessions import Session, SessionKey, SessionRecord
 from gateway.model.workspaces import MergePlan
 from gateway.store.engine.database import Database, StoreUnavailable
-from gateway.store.sessions import conversations, merges, sessions
+from gateway.store.sessions import conversations, fence, merges, sessions
 from gateway.store.tasks import stop_requests
 from gateway.workspaces import merging
 
@@ -79,10 +79,14 @@ class Lifecycle:
             elif record.project:  # its last worktree was merged or given up
                 fresh = await self._workspaces.create(record, self._sessions.preset(record.preset), None)
             try:
-                await self._database.write(sessions.resume, record.id, delegate, fresh, clock.now())
+                resume = fence.writing(record.key, sessions.resume)
+                await self._database.write(resume, record.id, delegate, fresh, clock.now())
             except sessions.Stale:
                 await self._workspaces.discard(fresh)
-        return await self._sessions.view(record.id)
+            except (Refusal, StoreUnavailable):
+                await self._workspaces.discard(fresh)
+                raise
+        return await self._sessions.view(record.key)
 
     async def _close(self, caller: Caller, session_id: str, force: bool) -> Session:
         async with self._workspaces.lock("session", session_id):
@@ -92,11 +96,11 @@ class Lifecycle:
                 worktree = self._workspaces.worktree(workspace)
             if worktree and not force:
                 await self._workspaces.aside(worktree.refuse_if_unmerged)
-            await self._database.write(sessions.close, record, caller.name, force)
+            await self._database.write(fence.writing(record.key, sessions.close), record, caller.name, force)
             await self._runs.cancel(self._runs.of_session(record.id), stop_requests.SESSION_CLOSED)
             is_idle = partial(self._database.read, sessions.is_idle, record.id)
             await self._cluster.wait_for_others(record.id, is_idle, self._runs.stopping_secs)
-            await self.close_links(record.id)
+            await self.close_links(record.key)
             if worktree:
                 try:
                     if self._runs.of_session(record.id):
@@ -108,13 +112,13 @@ class Lifecycle:
                     await self._database.write(sessions.resume, record.id, None, None, clock.now())
                     raise
                 await self._database.write(merges.note_removal, record.id, ref, folder)
-        return await self._sessions.view(record.id)
+        return await self._sessions.view(record.key)
 
     async def _merge(self, caller: Caller, session_id: str, request: MergeRequest) -> Session:
         async with self._workspaces.lock("session", session_id):
             record = await self._settled(caller, session_id)
             if not record.workspace and record.merged_commit:  # a repeat, after an answer that was lost
-                return await self._sessions.view(record.id)
+                return await self._sessions.view(record.key)
             self._sessions.check_project(caller, record.project)
             workspace, rebuilt = await self._sessions.restored(record)
             if rebuilt:
@@ -133,34 +137,35 @@ class Lifecycle:
             finally:
                 await self._settle(record, plan)
         log.info("merged", session=record.id, by=caller.name, commit=made.commit)
-        return await self._sessions.view(record.id)
+        return await self._sessions.view(record.key)
 
-    async def sweep(self) -> None:
+    async def settle_merges(self) -> None:
         if self._unsettled:
             unsettled, self._unsettled = await self._database.read(merges.unsettled, self._peers.name), False
             for session_id in unsettled:
                 async with self._workspaces.lock("session", session_id):
                     with suppress(Refusal):  # without git, it stays unsettled until it is next used
                         await self._settle_stored(session_id)
+
+    async def expire_idle(self) -> None:
         while due := await self._database.read(sessions.due, clock.now()):
             await asyncio.gather(*map(self._expire, due))
 
-    async def close_links(self, session_id: str) -> None:
+    async def close_links(self, session: SessionKey) -> None:
         """On the nodes that have them; best effort."""
-        for node in await self._cluster.nodes_with(session_scope(session_id)):
+        for node in await self._cluster.nodes_with(session.scope):
             with suppress(Refusal):
-                await self._close_links_on(node, session_id)
+                await self._close_links_on(node, session)
 
-    async def _expire(self, session_id: str) -> None:
-        if await self._database.write(sessions.expire, session_id, clock.now()):
-            log.info("session_expired", session=session_id)
-            await self.close_links(session_id)
+    async def _expire(self, session: SessionKey) -> None:
+        if await self._database.write(sessions.expire, session.id, clock.now()):
+            log.info("session_expired", session=session.id)
+            await self.close_links(session)
 
-    async def _close_own_links(self, session_id: str) -> None:
-        scope = session_scope(session_id)
-        stored = await self._database.read(conversations.in_scope, scope)
-        if not self._runs.of_session(session_id):  # a task may have reopened it meanwhile
-            await self._delegates.close_links(scope, stored)
+    async def _close_own_links(self, session: SessionKey) -> None:
+        stored = await self._database.read(conversations.in_scope, session.scope)
+        if not self._runs.of_session(session.id):  # a task may have reopened it meanwhile
+            await self._delegates.close_links(session.scope, stored)
 
     async def _settled(self, caller: Caller, session_id: str) -> SessionRecord:
         """The session, with no merge of it left half done. Its lock is held."""
@@ -183,7 +188,7 @@ class Lifecycle:
         try:
             if plan is None or not await self._workspaces.aside(lambda: merging.has_landed(worktree, plan)):
                 return await self._database.write(merges.undo, record.id)
-            await self.close_links(record.id)
+            await self.close_links(record.key)
             try:
                 ref, folder = await self._workspaces.aside(lambda: worktree.dispose(plan.tree))
             except Refusal as refusal:  # the merge stands all the same

@@ -25,7 +25,7 @@ class Questions:
         return await self._database.read(questions.page, caller.narrow(filters), cursor, limit)
 
     async def open_for(self, task: Task) -> list[Question]:
-        return await self._database.read(questions.open_for, task.session, task.id)
+        return await self._database.read(questions.oldest_open, task.session, task.id)
 
     async def answer(self, caller: Caller, question_id: str, answer: Answer) -> Question:
         question = await self.get(caller, question_id)

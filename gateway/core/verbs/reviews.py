@@ -6,10 +6,12 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from gateway.background import to_the_end
 from gateway.config.schema import Caller, Limits
 from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.workspaces import Workspaces
+from gateway.fairness.shares import current
 from gateway.model.api import Page, Proposals
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Artifact, Diff, WorkspaceRecord
@@ -29,6 +31,7 @@ class Reviews:
         self._piece_on = remote_calls.portable("piece", self._piece)
 
     async def diff(self, caller: Caller, session_id: str) -> Diff:
+        await _make_room(self._limits.diff_bytes)
         return await self._diff_on(await self._host(caller, session_id), caller, session_id)
 
     async def proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
@@ -42,6 +45,7 @@ class Reviews:
         """At least one piece, and all of them from one version of the file."""
         host, offset, version = await self._host(caller, session_id), 0, None
         while True:
+            await _make_room(_PIECE_BYTES)
             piece, found = await self._piece_on(host, caller, session_id, name, offset)
             if version not in (None, found):
                 raise Refusal(Code.STALE_REVISION, "the file changed while it was being read")
@@ -59,7 +63,7 @@ class Reviews:
             raise Refusal(Code.NO_WORKSPACE, "this session has no project, and so no diff; see its artifacts")
         worktree = self._workspaces.worktree(record)
         return replace(
-            await self._workspaces.aside(lambda: review.diff(worktree, self._limits.diff_bytes)), warning=warning
+            await self._workspaces.look(lambda: review.diff(worktree, self._limits.diff_bytes)), warning=warning
         )
 
     async def _proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
@@ -75,7 +79,7 @@ class Reviews:
             more = str(start + limit) if len(found) > start + limit else None
             return Proposals(found[start : start + limit], more, outside_files=outside)
 
-        return await self._workspaces.aside(read)
+        return await self._workspaces.look(read)
 
     async def _artifacts(self, caller: Caller, session_id: str, start: int, limit: int) -> Page[Artifact]:
         record, _ = await self._restored(caller, session_id)
@@ -87,7 +91,7 @@ class Reviews:
             found = list(islice(servable, start, start + limit + 1))
             return Page(found[:limit], str(start + limit) if len(found) > limit else None)
 
-        return await self._workspaces.aside(read)
+        return await self._workspaces.look(read)
 
     async def _piece(self, caller: Caller, session_id: str, name: str, offset: int) -> tuple[bytes, str]:
         record, _ = await self._restored(caller, session_id)
@@ -97,10 +101,15 @@ class Reviews:
                 piece, status = os.pread(file.fileno(), _PIECE_BYTES, offset), os.fstat(file.fileno())
             return piece, f"{status.st_ino}/{status.st_mtime_ns}"
 
-        return await self._workspaces.aside(read)
+        return await self._workspaces.look(read)
 
     async def _restored(self, caller: Caller, session_id: str) -> tuple[WorkspaceRecord, str | None]:
         async with self._workspaces.lock("session", session_id):  # so as not to bring back one that a merge is removing
             session = await self._sessions.visible(caller, session_id)
             self._sessions.check_project(caller, session.project)
-            return await self._sessions.restored(session)
+            return await to_the_end(self._sessions.restored(session))
+
+
+async def _make_room(size: int) -> None:
+    if room := current.get().room:
+        await room.take(size)

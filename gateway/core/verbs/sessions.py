@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from secrets import token_hex
 from typing import Any
 
 from cachetools import LRUCache
@@ -20,10 +21,10 @@ from gateway.model.api import Page, Seed, SessionChanges, SessionRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, event
 from gateway.model.history import Message, size_of
-from gateway.model.sessions import Frame, Purpose, Said, Session, SessionRecord, session_scope
+from gateway.model.sessions import Frame, Purpose, Said, Session, SessionKey, SessionRecord
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.store.engine.database import Database, StoreUnavailable
-from gateway.store.sessions import events, history, sessions, views
+from gateway.store.sessions import events, fence, history, sessions, views
 from protocol import jsontext
 from protocol.ids import new_id
 
@@ -58,10 +59,10 @@ class Sessions:
     def draft(self, caller: Caller, id: str | None = None, **facts: Any) -> SessionRecord:
         """A session that is not stored yet."""
         facts.setdefault("idle_secs", _API_IDLE_SECS)
-        now = clock.now()
-        # Retention frees an id, and a cached record must not pass for that of its next owner.
-        facts["revision"] = int(now.timestamp() * 1e6)
-        return SessionRecord(id=id or new_id(), caller=caller.name, created_at=now, **facts)
+        incarnation = token_hex(8)
+        return SessionRecord(
+            id=id or new_id(), incarnation=incarnation, caller=caller.name, created_at=clock.now(), **facts
+        )
 
     async def open_channel(self, caller: Caller, wanted_id: str, idle_secs: float) -> str:
         """Open a session for unrelated tasks, under the wanted id unless that is taken or unfit."""
@@ -131,7 +132,10 @@ class Sessions:
                     raise
                 if not is_new:
                     await workspaces.discard(workspace)
-        found = await self.view(draft.id, known_clean=is_new and not parent)
+        self._records.pop(draft.id, None)
+        if (stored := draft if is_new else await self._database.read(sessions.find, draft.id)) is None:
+            raise fence.not_found(draft.id)
+        found = await self.view(stored.key, known_clean=is_new and not parent)
         if _made_from(found) != _made_from(draft):
             raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {draft.id!r} belongs to another session")
         return found
@@ -144,12 +148,14 @@ class Sessions:
 
     async def visible(self, caller: Caller, session_id: str, *, cached: bool = False) -> SessionRecord:
         session = self._records.get(session_id) if cached else None
+        if session and session.caller != caller.name:  # the id may have passed to this caller since
+            session = None
         if session is None and (session := await self._database.read(sessions.find, session_id)):
             self._records[session_id] = session
         if session is None:
             self._records.pop(session_id, None)
         if session is None or not caller.may_see(session.caller):
-            raise Refusal(Code.SESSION_NOT_FOUND, f"this caller has no session {session_id!r:.300}")
+            raise fence.not_found(session_id)
         return session
 
     async def owned(self, caller: Caller, session_id: str, *, cached: bool = False) -> SessionRecord:
@@ -160,7 +166,7 @@ class Sessions:
         return session
 
     async def get(self, caller: Caller, session_id: str) -> Session:
-        return await self.view((await self.visible(caller, session_id)).id)
+        return await self.view((await self.visible(caller, session_id)).key)
 
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Session]:
         page = await self._database.read(views.page, caller.narrow(filters), cursor, limit)
@@ -173,19 +179,19 @@ class Sessions:
         session = await self.visible(caller, session_id)
         if frame is not None and frame > session.frame:
             raise Refusal(Code.NOT_FOUND, f"this session's frames are 0 to {session.frame}")
-        return await self._database.read(history.messages, session, frame, cursor, limit)
+        return await self._database.read(fence.reading(session.key, history.messages), session, frame, cursor, limit)
 
     async def change(self, caller: Caller, session_id: str, changes: SessionChanges) -> Session:
         session = await self.visible(caller, session_id)
         given = {name: value for name, value in asdict(changes).items() if value is not UNSET}
         _check_description(*given.values())
-        await self._database.write(sessions.amend, session.id, **given)
-        return await self.view(session.id)
+        await self._database.write(fence.writing(session.key, sessions.amend), session.id, **given)
+        return await self.view(session.key)
 
     async def attest(self, caller: Caller, session_id: str, claim: object, evidence: object) -> None:
         session = await self.owned(caller, session_id)
         attestation = event(Kind.ATTESTATION, {"claim": claim, "evidence": evidence})
-        await self._database.write(sessions.add, session.id, [attestation])
+        await self._database.write(fence.writing(session.key, sessions.add), session.id, [attestation])
 
     async def restored(self, session: SessionRecord) -> tuple[WorkspaceRecord, str | None]:
         """Its workspace, and a warning if somebody had deleted it, so that it had to be rebuilt."""
@@ -196,7 +202,7 @@ class Sessions:
             warning = event(Kind.WARNING, {"code": "WORKSPACE_REBUILT", "message": message})
             await self._database.write(events.append, session.id, None, [warning])
             if not self._runs.of_session(session.id):  # an idle agent is still in the deleted folder
-                await self._delegates.close_links(session_scope(session.id), {})
+                await self._delegates.close_links(session.key.scope, {})
         return session.workspace, message
 
     def preset(self, name: str | None) -> Preset:
@@ -212,16 +218,16 @@ class Sessions:
             known = ", ".join(usable) or "none"
             raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {name!r:.300}; it has: {known}")
 
-    async def view(self, session_id: str, *, known_clean: bool = False) -> Session:
-        stored = await self._database.read(views.view, session_id)
+    async def view(self, key: SessionKey, *, known_clean: bool = False) -> Session:
+        stored = await self._database.read(fence.reading(key, views.view), key.id)
         return await self._complete(*stored, self._delegates.live_scopes(), known_clean)
 
     async def _complete(
-        self, session: Session, workspace: WorkspaceRecord | None, live: dict[str, bool], known_clean: bool = False
+        self, session: Session, record: SessionRecord, live: dict[str, bool], known_clean: bool = False
     ) -> Session:
-        if session.activity == "asleep" and session_scope(session.id) in live:
-            session = replace(session, activity="busy" if live[session_scope(session.id)] else "idle")
-        if workspace is None:
+        if session.activity == "asleep" and record.key.scope in live:
+            session = replace(session, activity="busy" if live[record.key.scope] else "idle")
+        if (workspace := record.workspace) is None:
             return session
         try:
             status = described(workspace) if known_clean else await self._status_on(workspace.node, workspace)

@@ -1,15 +1,14 @@
-"""The verbs on tasks."""
+"""The verbs on tasks. A task that they give may lack its payloads, if those are large, until `whole` adds them."""
 
-import time
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway import traces
-from gateway.background import parse_aside
 from gateway.config.schema import Caller, Limits
 from gateway.core.access.quotas import Quotas
 from gateway.core.cluster.cluster import Cluster
@@ -17,6 +16,9 @@ from gateway.core.dispatch.delegates import Delegates
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.ids import check_ids
 from gateway.core.verbs.sessions import Sessions
+from gateway.fairness.memory import FREE_BYTES
+from gateway.fairness.shares import current
+from gateway.fairness.threads import parse_aside
 from gateway.model import clock
 from gateway.model.api import Page, TaskRequest
 from gateway.model.codes import Code, Refusal, failure
@@ -33,6 +35,9 @@ from protocol.ids import new_id
 
 # Says which session a task goes into. It is asked again, with False, if the cached record was out of date.
 Enter = Callable[[bool], Awaitable[Entry]]
+
+
+_SLOW_STORE_SECS = 0.5
 
 
 class Arrival(Struct, frozen=True, kw_only=True):
@@ -85,13 +90,13 @@ class Tasks:
                     return await self._accept(caller, task_id, request, arrival, entry)
                 except Stale:
                     cached = False
-        except (Refusal, writes.AlreadyStored, StoreUnavailable):
+        except (Refusal, writes.AlreadyStored, StoreUnavailable) as error:
             # A task that is already stored is returned, even if a new one would be refused.
             if (known := await self._find(caller.name, task_id)) is None:
-                await self.check_first_time(arrival.nonce)  # so that no other node accepts what this one refused
+                if not isinstance(error, StoreUnavailable):
+                    await self.check_first_time(arrival.nonce)  # so that no other node accepts what this one refused
                 raise
-        size = len(request.input) + len(known.input)
-        same_input = await parse_aside(size, lambda: jsontext.same(known.input, request.input))
+        same_input = await self._has_input(known, request.input)
         same_session = arrival.repeats_anywhere or request.session in (None, known.session)
         if not (same_input and same_session and known.skill == request.skill):
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another skill, input or session")
@@ -104,40 +109,64 @@ class Tasks:
             raise nonces.replayed()
 
     async def get(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
-        whose = caller.narrow({"caller": caller.name if owner is None else owner})["caller"]
-        if (task := await self._find(whose, task_id)) is None:
-            raise Refusal(Code.TASK_NOT_FOUND, f"there is no task {task_id!r:.300} for this caller")
+        if (task := await self._find(_whose(caller, owner), task_id)) is None:
+            raise tasks.not_found(task_id)
         return task
+
+    async def whole(self, task: Task) -> Task:
+        """With its input and its result, as soon as there is room for them."""
+        if task.input is not None:
+            return task
+        try:
+            found = await self._database.read(tasks.find, task.caller, task.id)
+        except StoreUnavailable as error:
+            if not task.ended or task.result is not None:
+                return task
+            # UNAVAILABLE would say that it never started.
+            raise Refusal(Code.INTERNAL, f"the task has ended, but its result cannot be read now: {error}") from None
+        if found is None or found.created_at != task.created_at:
+            raise tasks.not_found(task.id)
+        return found
+
+    async def with_result(self, task: Task) -> Task:
+        return await self.whole(task) if task.ended and task.result is None else task
 
     async def wait(self, task: Task, secs: float) -> Task:
         """The task once it has ended, or as it is after `secs`."""
         if task.ended or not secs:
             return task
-        deadline, run = time.monotonic() + secs, self._runs.holding(task)
+        deadline, run = (now := asyncio.get_running_loop().time)() + secs, self._runs.holding(task)
         if run and (not await run.finished.wait(secs) or run.task.ended):
-            return replace(run.task, input=task.input)
+            return _within_room(replace(run.task, input=task.input))
         has_ended = partial(self._database.read, tasks.has_ended, task)
-        await self._cluster.wait_for_others(end_of(task.session, task.id), has_ended, deadline - time.monotonic())
+        await self._cluster.wait_for_others(end_of(task.session, task.id), has_ended, deadline - now())
         with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
             task = await self._find(task.caller, task.id) or task
         return task
 
     async def cancel(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
         """It is still unfinished afterwards only if its node is away; the cancel is then stored for whoever is next."""
-        task = await self.get(caller, task_id, owner)
+        run = self._runs.get(_whose(caller, owner), task_id)
+        is_held = run and run.decided.is_set and not (run.refusal or run.task.ended)
+        task = run.task if run and is_held else await self.get(caller, task_id, owner)
         if task.ended:
             return task
-        reason, stored = failure(Code.CANCELLED, f"cancelled by {caller.name}"), False
-        with suppress(StoreUnavailable):  # the work stops all the same
-            await self._database.write(stop_requests.cancel, task, reason, caller.name)
-            stored = True
+        reason = failure(Code.CANCELLED, f"cancelled by {caller.name}")
+        storing = asyncio.ensure_future(self._database.write(stop_requests.cancel, task, reason, caller.name))
+        if run := self._runs.holding(task):
+            run.cancel(reason)  # the work stops, whatever the store does
+        if not (await asyncio.wait([storing], timeout=_SLOW_STORE_SECS))[0] or storing.exception():
+            self._runs.cancel_descendants(task, stop_requests.PARENT_CANCELLED)
+        try:
+            await storing
+        except StoreUnavailable as error:
+            done = "its work was told to stop, but " if run else ""
+            raise Refusal(Code.UNAVAILABLE, f"{done}the cancel could not be stored ({error}); send it again") from None
         if run := self._runs.holding(task):
             await self._runs.cancel([run], reason)
-        elif stored:
-            return await self.wait(task, self._runs.stopping_secs)
-        if not ((task := await self.get(caller, task_id, owner)).ended or stored):
-            raise Refusal(Code.UNAVAILABLE, "the cancel could not be stored yet; send it again")
-        return task
+        else:
+            task = await self.wait(task, self._runs.stopping_secs)
+        return task if task.ended else await self.get(caller, task_id, owner)
 
     async def rate(self, caller: Caller, task_id: str, owner: str | None, score: float) -> Task:
         task = await self.get(caller, task_id, owner)
@@ -181,6 +210,7 @@ class Tasks:
             id=task_id,
             caller=caller.name,
             session=session.id,
+            session_incarnation=session.incarnation,
             state=TaskState.QUEUED,
             skill=request.skill,
             delegate=delegate.name,
@@ -203,17 +233,46 @@ class Tasks:
             if not twin.refusal:
                 raise writes.AlreadyStored
         self._quotas.admit(caller)
-        return await self._runs.accept(task, delegate, replace(entry, nonce=arrival.nonce) if arrival.nonce else entry)
+        try:
+            task = await self._runs.accept(
+                task, delegate, replace(entry, nonce=arrival.nonce) if arrival.nonce else entry
+            )
+        except Exception:
+            self._quotas.refund(caller)
+            raise
+        return replace(task, input=request.input) if len(request.input) <= FREE_BYTES else task
+
+    async def _has_input(self, known: Task, given: Raw) -> bool:
+        try:
+            stored = known.input or await self._database.read(tasks.input_of, known)
+        except StoreUnavailable as error:  # UNAVAILABLE would say that it never started
+            raise Refusal(Code.INTERNAL, f"the task is stored, but cannot be read now: {error}") from None
+        is_same = await parse_aside(len(stored) + len(given), lambda: jsontext.same(stored, given))
+        if room := current.get().room:
+            room.release()
+        return is_same
 
     async def _find(self, caller: str, task_id: str) -> Task | None:
         if run := self._runs.get(caller, task_id):
             await run.decided.wait()
         try:
-            return await self._database.read(tasks.find, caller, task_id)
+            return await self._database.read(tasks.find, caller, task_id, FREE_BYTES)
         except StoreUnavailable:
-            if run and not run.refusal and run.task.input is not None:  # UNAVAILABLE would say that it never started
-                return run.task
+            if run and not run.refusal:  # UNAVAILABLE would say that it never started
+                return _within_room(replace(run.task, input=run.small_input))
             raise
+
+
+def _whose(caller: Caller, owner: str | None) -> str:
+    return caller.narrow({"caller": caller.name if owner is None else owner})["caller"]
+
+
+def _within_room(task: Task) -> Task:
+    """A result that has no room is let go, and read again when there is some."""
+    room, result = current.get().room, task.result
+    if room is None or not isinstance(result, Raw) or room.try_take(len(result)):
+        return task
+    return tasks.without_payloads(task)
 
 
 def _complete(contract: Contract) -> Contract:

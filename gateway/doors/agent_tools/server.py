@@ -13,6 +13,7 @@ from gateway.background import Background, Signal
 from gateway.core.access.tool_grants import Grant
 from gateway.core.gateway import Gateway
 from gateway.doors.agent_tools.catalogue import TOOLS
+from gateway.fairness.shares import Work, current
 from gateway.model.codes import Code, Refusal, SetupError
 from gateway.store.engine.database import StoreUnavailable
 from protocol import jsontext
@@ -114,7 +115,9 @@ class _Connection:
             if isinstance(arguments, dict):  # some models write null for what they leave out
                 arguments = {key: value for key, value in arguments.items() if value is not None}
             tool = msgspec.convert(arguments, TOOLS[str(name)])
-            text = jsontext.encode(await tool.run(tools, tools.running(grant.delegate, grant.scope), key)).decode()
+            run = tools.running(grant.delegate, grant.scope)
+            current.set(Work(self._gateway.shares.of(run.task.caller)))
+            text = jsontext.encode(await tool.run(tools, run, key)).decode()
         except (Refusal, msgspec.ValidationError, StoreUnavailable) as error:
             code = (
                 error.code

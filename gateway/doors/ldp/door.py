@@ -2,17 +2,19 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
-from gateway.background import parse_aside
 from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
 from gateway.core.verbs.tasks import Arrival
 from gateway.doors.ldp.handshake import answer_proposal, card_of
 from gateway.doors.ldp.senders import NO_SIGNING, Sender, Senders
-from gateway.http.connections import connection_of
-from gateway.http.exchange import Position, convert, read_body, reply, wait_secs
+from gateway.fairness.threads import parse_aside
+from gateway.http.bodies import read_body
+from gateway.http.connections import Urgency, connection_of
+from gateway.http.exchange import Position, convert, reply, wait_secs
 from gateway.http.streams import stream
 from gateway.model import clock
 from gateway.model.api import TaskRequest
@@ -52,18 +54,16 @@ class LdpDoor:
         return reply(handshake.manifest(self._card(request)).capabilities)
 
     async def _message(self, request: web.Request) -> web.Response:
-        envelope, data = await self._read(request)
-        if isinstance(envelope.body, ldp.Hello) and not (envelope.signature or "Signature" in request.headers):
+        envelope, sender = await self._read(request, greets_anyone=True)
+        if sender is None:
             gate, answer = NO_SIGNING, self._manifest(request)
         else:
-            sender = await self._senders.identify(request, envelope, data)
-            connection_of(request).serve(sender.caller, watching=isinstance(envelope.body, ldp.TaskUpdate))
             gate, answer = sender.gate, await self._answer(request, envelope, sender)
         return web.Response(body=gate.seal(self._addressed(answer, envelope)), content_type="application/json")
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
-        (envelope, data), feeds = await self._read(request), self._gateway.feeds
-        sender = await self._senders.identify(request, envelope, data)
+        (envelope, sender), feeds = await self._read(request, greets_anyone=False), self._gateway.feeds
+        assert sender
         caller, gate = sender.caller, sender.gate
         if caller.public_key:
             raise Refusal(Code.METHOD_NOT_ALLOWED, "a stream cannot be signed whole; use /ldp/messages")
@@ -75,27 +75,34 @@ class LdpDoor:
 
         async def pieces(task: Task) -> AsyncGenerator[bytes]:
             if not task.ended:
-                start = await feeds.start_of(task.session, None, task.id)
-                async for events in feeds.follow(task.session, start or 0, task.id):
+                start = await feeds.start_of(task.session_key, None, task.id)
+                async for events in feeds.follow(task.session_key, start or 0, task.id):
                     yield b"".join(
                         [piece(_update_for(task, event)) for event in events if event.kind != Kind.TASK_ENDED]
                     )
+                    del events  # an idle watcher holds none
                 task = await self._gateway.tasks.get(caller, task.id)
             yield piece(await self._state_of(task))
 
-        connection_of(request).serve(caller, watching=True)
-        return await stream(request, pieces(await self._task_of(request, envelope.body, envelope, sender)))
+        await connection_of(request).serve(caller, Urgency.LASTING, watching=True)
+        return await stream(request, pieces(await self._task_of(request, envelope, sender)))
 
-    async def _read(self, request: web.Request) -> tuple[ldp.Envelope, bytes]:
-        data = await read_body(request, self._limits)
-        return await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth)), data
+    async def _read(self, request: web.Request, *, greets_anyone: bool) -> tuple[ldp.Envelope, Sender | None]:
+        """An unsigned HELLO needs no sender."""
+        data = await read_body(request, self._limits, partial(self._senders.claim_of, request))
+        envelope = await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth))
+        is_signed = envelope.signature or "Signature" in request.headers
+        if greets_anyone and isinstance(envelope.body, ldp.Hello) and not is_signed:
+            return envelope, None
+        return envelope, await self._senders.identify(request, envelope, data)
 
-    async def _task_of(
-        self, request: web.Request, body: ldp.TaskSubmit | ldp.TaskUpdate, envelope: ldp.Envelope, sender: Sender
-    ) -> Task:
-        if isinstance(body, ldp.TaskUpdate):
+    async def _task_of(self, request: web.Request, envelope: ldp.Envelope, sender: Sender) -> Task:
+        """This takes the input out of the envelope, so that a request which waits does not keep it."""
+        if isinstance(body := envelope.body, ldp.TaskUpdate):
             await self._refuse_replay(sender)
             return await self._gateway.tasks.get(sender.caller, body.task_id)
+        assert isinstance(body, ldp.TaskSubmit)
+        envelope.body, envelope.provenance = ldp.TaskSubmit(body.task_id, body.skill), jsontext.NULL
         contract, added = ldp.read_contract(body.contract), extension.unpack(body.gateway)
         after = convert(added["after"], str | None, "after") if "after" in added else None
         order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract, after=after)
@@ -129,19 +136,27 @@ class LdpDoor:
             payload_mode=ldp.negotiate([asked.payload_mode]),
         )
 
+    async def _answer_about_task(self, request: web.Request, envelope: ldp.Envelope, sender: Sender) -> ldp.Body:
+        caller, connection, is_poll = sender.caller, connection_of(request), isinstance(envelope.body, ldp.TaskUpdate)
+        usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
+        secs = wait_secs(request, 0 if is_poll else usual)
+        added = extension.unpack(envelope.body.gateway) if isinstance(envelope.body, ldp.TaskUpdate) else {}
+        urgency = Urgency.CONTROL if "answer" in added else Urgency.LASTING if secs else Urgency.BRIEF
+        await connection.serve(caller, urgency, watching=is_poll)
+        task = await self._task_of(request, envelope, sender)
+        if "answer" in added:
+            await self._take_answer(caller, str(added.get("question")), convert(added["answer"], Answer, "answer"))
+        connection.only_waits()
+        if "after" in added:
+            return await self._news_of(caller, task, convert(added["after"], Position, "after"), secs)
+        return await self._state_of(await self._gateway.tasks.wait(task, secs))
+
     async def _answer(self, request: web.Request, envelope: ldp.Envelope, sender: Sender) -> ldp.Body:
-        sessions, tasks, caller = self._gateway.sessions, self._gateway.tasks, sender.caller
-        if isinstance(body := envelope.body, (ldp.TaskSubmit, ldp.TaskUpdate)):
-            usual = self._gateway.config.gateway.wait_secs if caller.wait_secs is None else caller.wait_secs
-            secs = wait_secs(request, usual if isinstance(body, ldp.TaskSubmit) else 0)
-            task = await self._task_of(request, body, envelope, sender)
-            added = extension.unpack(body.gateway) if isinstance(body, ldp.TaskUpdate) else {}
-            if "answer" in added:
-                await self._take_answer(caller, str(added.get("question")), convert(added["answer"], Answer, "answer"))
-            connection_of(request).waiting = True
-            if "after" in added:
-                return await self._news_of(caller, task, convert(added["after"], Position, "after"), secs)
-            return await self._state_of(await tasks.wait(task, secs))
+        if isinstance(envelope.body, (ldp.TaskSubmit, ldp.TaskUpdate)):
+            return await self._answer_about_task(request, envelope, sender)
+        sessions, tasks, caller, body = self._gateway.sessions, self._gateway.tasks, sender.caller, envelope.body
+        urgency = Urgency.CONTROL if isinstance(body, ldp.TaskCancel | ldp.SessionClose) else Urgency.BRIEF
+        await connection_of(request).serve(caller, urgency, watching=False)
         await self._refuse_replay(sender)
         match body:
             case ldp.TaskCancel():
@@ -168,12 +183,13 @@ class LdpDoor:
 
     async def _news_of(self, caller: Caller, task: Task, after: int, secs: float) -> ldp.Body:
         """The task's events after a cursor, as soon as there are any, and its outcome once there are no more."""
-        events = await self._gateway.feeds.next_of_task(task.session, task.id, after, secs)
+        events = await self._gateway.feeds.next_of_task(task.session_key, task.id, after, secs)
         if events is None or [event.kind for event in events] == [Kind.TASK_ENDED]:
             return await self._state_of(await self._gateway.tasks.get(caller, task.id))
         return await self._update(task, [event for event in events if event.kind != Kind.TASK_ENDED])
 
     async def _state_of(self, task: Task) -> ldp.Body:
+        task = await self._gateway.tasks.with_result(task)
         if task.error:
             return ldp.TaskFailed(task.id, jsontext.raw(task.error))
         if task.ended:
@@ -182,6 +198,7 @@ class LdpDoor:
 
     async def _cancelled(self, task: Task) -> ldp.Body:
         """A gateway before us is also told whether the work has really ended."""
+        task = await self._gateway.tasks.with_result(task)
         if task.error:
             stopped = all(attempt.stopped is not False for attempt in task.attempts)
             return ldp.TaskFailed(task.id, jsontext.raw(task.error), extension.pack(stopped=stopped))
@@ -192,7 +209,8 @@ class LdpDoor:
         with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
             questions = await self._gateway.questions.open_for(task)
         message = _waiting_for(questions[0].id, questions[0].text) if questions else task.state.value
-        return ldp.TaskUpdate(task.id, None, message, extension.pack(questions=questions, events=events))
+        waiting = {"waiting_for": task.waiting_for} if task.waiting_for else {}
+        return ldp.TaskUpdate(task.id, None, message, extension.pack(questions=questions, events=events, **waiting))
 
 
 def _objection_to(mode: str) -> Refusal | None:
@@ -206,7 +224,7 @@ def _update_for(task: Task, event: Event) -> ldp.TaskUpdate:
     data, message = jsontext.loads(event.data), event.kind
     if event.kind == Kind.TEXT:
         message = data["text"]
-    elif event.kind == Kind.PROGRESS:
+    elif event.kind in (Kind.PROGRESS, Kind.TASK_WAITING):
         message = data["message"]
     elif event.kind == Kind.QUESTION_OPENED:
         message = _waiting_for(data["id"], data["text"])

@@ -1,24 +1,28 @@
 """Who sent an LDP message, and whether it has been seen before."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 from msgspec import Struct
 
-from gateway.background import parse_aside
-from gateway.config.schema import Caller
+from gateway.config.schema import ANONYMOUS, Caller
 from gateway.core.gateway import Gateway
+from gateway.fairness.threads import parse_aside
 from gateway.http.auth import Auth
+from gateway.http.connections import Claim
 from gateway.model import clock
 from gateway.model.codes import Code, Refusal
 from gateway.store.nonces import Nonce
-from protocol import ldp
+from protocol import jsontext, ldp
 
 if TYPE_CHECKING:
     from protocol.whole_message import Verifier
 
 NO_SIGNING = ldp.Gate(None)
+_FROM = re.compile(rb'"from"\s*:\s*("(?:[^"\\]|\\.)*")')
 _VERIFIED_WHOLE = web.RequestKey("verified_whole", bool)
 
 
@@ -47,6 +51,16 @@ class Senders:
             )
             for one in callers
         }
+
+    def claim_of(self, request: web.Request, start: bytes) -> Claim:
+        """Whose share a large message waits in until it is verified, so that strangers do not hold up callers."""
+        if caller := self._auth.bearer(request, passes=False):
+            return Claim(caller.name, is_proven=True)
+        with suppress(jsontext.JsonError):
+            if (found := _FROM.search(start)) and (caller := self._by_id.get(jsontext.loads(found[1]))):
+                return Claim(caller.name)
+        caller = self._by_id.get("*") or self._config.caller(ANONYMOUS)
+        return Claim(caller.name) if caller else Claim()
 
     async def identify(self, request: web.Request, envelope: ldp.Envelope, body: bytes) -> Sender:
         caller = self._auth.bearer(request, passes=False)

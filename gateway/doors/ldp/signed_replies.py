@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from gateway.background import parse_aside
 from gateway.config.keys import PrivateKey
+from gateway.fairness.threads import parse_aside
 from protocol.whole_message import Signer, content_digest
 
 

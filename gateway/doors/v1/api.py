@@ -32,7 +32,7 @@ def routes(gateway: Gateway, auth: Auth) -> list[web.RouteDef]:
         if gateway.config.gateway.metrics == "off":
             raise Refusal(Code.NOT_FOUND, "metrics are off (gateway.metrics)")
         if gateway.config.gateway.metrics == "operator":
-            auth.api_caller(request).must_be_operator()
+            (await auth.api_caller(request)).must_be_operator()
         return web.Response(body=gateway.metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
 
     public = [

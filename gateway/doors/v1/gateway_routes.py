@@ -5,9 +5,11 @@ from typing import Annotated
 from msgspec import Meta
 
 from gateway.doors.v1.route import NOBODY, Call, Filter, Listing, NoQuery, Routes
-from gateway.model.api import CallerInfo, DelegateStatus, Page, PresetInfo, SignIn, SignInLink, SignInRequest
+from gateway.http.auth import pass_of
+from gateway.http.connections import Urgency
+from gateway.model.api import CallerInfo, DelegateStatus, Page, PresetInfo, SignIn, SignInLink, SignInRequest, SignOut
 from gateway.model.codes import Code, Refusal
-from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeStatus
+from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeRemoval, NodeStatus
 from gateway.model.usage import UsageTotals
 from gateway.model.vocabulary import Moment
 
@@ -57,6 +59,15 @@ async def sign_in(call: Call[NoQuery, SignInRequest]) -> SignIn:
     return call.gateway.sign_ins.pass_for(call.caller)
 
 
+@routes("POST", "/v1/sign-out", urgency=Urgency.CONTROL)
+async def sign_out(call: Call[NoQuery, None]) -> SignOut:
+    """Revoke the pass that this request carries, on every node."""
+    if (used := pass_of(call.request)) is None:
+        raise Refusal(Code.FORBIDDEN, "only a pass can be signed out; to revoke a token, change it in the config")
+    await call.gateway.sign_ins.sign_out(used)
+    return SignOut(call.caller.name)
+
+
 @routes("GET", "/v1/delegates")
 async def list_delegates(call: Call[NoQuery, None]) -> Page[DelegateStatus]:
     """List delegates with their health and active upstream sessions."""
@@ -68,6 +79,13 @@ async def list_nodes(call: Call[NoQuery, None]) -> Page[NodeStatus]:
     """List the gateways that share this store. For operators."""
     call.caller.must_be_operator()
     return Page(await call.gateway.cluster.statuses())
+
+
+@routes("POST", "/v1/nodes/{id}/remove")
+async def remove_node(call: Call[NoQuery, None]) -> NodeRemoval:
+    """Forget a node that will not come back, and close the sessions whose workspaces it had. For operators."""
+    call.caller.must_be_operator()
+    return await call.gateway.cluster.remove(call.id, call.caller.name)
 
 
 @routes("GET", "/v1/usage")

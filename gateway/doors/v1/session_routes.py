@@ -6,7 +6,8 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from gateway.doors.v1.route import Call, Limit, Listing, NoQuery, Routes
+from gateway.doors.v1.route import Call, Limit, Listing, NoQuery, Routes, wants_stream
+from gateway.http.connections import Urgency
 from gateway.http.exchange import Position, convert
 from gateway.http.streams import stream
 from gateway.model import api
@@ -68,18 +69,18 @@ async def change_session(call: Call[NoQuery, api.SessionChanges]) -> Session:
 async def list_events(call: Call[EventFilter, None]) -> Page[Event] | web.StreamResponse:
     """Read the log after a cursor: a page, or with `Accept: text/event-stream` a stream."""
     feeds, query, headers = call.gateway.feeds, call.query, call.request.headers
-    session = await call.gateway.sessions.visible(call.caller, call.id)
+    session = (await call.gateway.sessions.visible(call.caller, call.id)).key
     after = query.after if query.cursor is None else query.cursor
     if last_seen := headers.get("Last-Event-ID"):  # a browser reconnects with its first URL, so this comes first
         after = convert(last_seen, Position, "Last-Event-ID")
-    if sse.MEDIA_TYPE not in headers.get("Accept", ""):
-        return await feeds.page(session.id, after, query.task, query.limit)
-    if (start := await feeds.start_of(session.id, after, query.task)) is None:
+    if not wants_stream(call.request):
+        return await feeds.page(session, after, query.task, query.limit)
+    if (start := await feeds.start_of(session, after, query.task)) is None:
         return web.Response(status=204)  # which tells an EventSource not to reconnect
 
     async def pieces() -> AsyncGenerator[bytes]:
         yield b""  # some proxies hold the headers back until there is a body
-        async for events in feeds.follow(session.id, start, query.task):
+        async for events in feeds.follow(session, start, query.task):
             yield b"".join([sse.frame(jsontext.encode(event), event.seq, event.kind) for event in events])
             del events  # an idle watcher holds none
 
@@ -113,7 +114,7 @@ async def resume_session(call: Call[NoQuery, api.ResumeRequest]) -> Session:
     return await call.gateway.lifecycle.resume(call.caller, call.id, call.body.delegate)
 
 
-@routes("POST", "/v1/sessions/{id}/close")
+@routes("POST", "/v1/sessions/{id}/close", urgency=Urgency.CONTROL)
 async def close_session(call: Call[NoQuery, api.CloseRequest]) -> Session:
     """Close a session, which cancels its unfinished tasks and removes its worktree."""
     return await call.gateway.lifecycle.close(call.caller, call.id, call.body.force)

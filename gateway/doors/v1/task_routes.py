@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from gateway.core.verbs.tasks import Arrival
 from gateway.doors.v1.route import Call, Listing, NoQuery, Routes
+from gateway.http.connections import Urgency
 from gateway.model.api import Feedback, Page, TaskBody
 from gateway.model.questions import Answer, Question
 from gateway.model.states import QuestionState, TaskState
@@ -47,7 +48,7 @@ async def get_task(call: Call[Whose, None]) -> Task:
     return await call.gateway.tasks.get(call.caller, call.id, call.query.caller)
 
 
-@routes("POST", "/v1/tasks/{id}/cancel")
+@routes("POST", "/v1/tasks/{id}/cancel", urgency=Urgency.CONTROL)
 async def cancel_task(call: Call[Whose, None]) -> Task:
     """Cancel a task, unless it has ended."""
     return await call.gateway.tasks.cancel(call.caller, call.id, call.query.caller)
@@ -71,7 +72,7 @@ async def get_question(call: Call[NoQuery, None]) -> Question:
     return await call.gateway.questions.get(call.caller, call.id)
 
 
-@routes("POST", "/v1/questions/{id}/answer")
+@routes("POST", "/v1/questions/{id}/answer", urgency=Urgency.CONTROL)
 async def answer_question(call: Call[NoQuery, Answer]) -> Question:
     """Answer a question. The first answer wins."""
     return await call.gateway.questions.answer(call.caller, call.id, call.body)

@@ -5,6 +5,8 @@ from urllib.parse import quote
 from aiohttp import web
 
 from gateway.doors.v1.route import Call, Listing, NoQuery, Routes
+from gateway.fairness.memory import NoRoom
+from gateway.http import bodies
 from gateway.model.api import MergeRequest, Page, Proposals
 from gateway.model.codes import Refusal
 from gateway.model.sessions import Session
@@ -43,13 +45,13 @@ async def get_artifact(call: Call[NoQuery, None]) -> web.StreamResponse:
         "X-Content-Type-Options": "nosniff",
     }
     pieces, response = call.gateway.reviews.artifact(call.caller, call.id, name), web.StreamResponse(headers=headers)
-    first = await anext(pieces)  # while a refusal can still be the answer
+    piece: bytes | None = await anext(pieces)  # while a refusal can still be the answer
     try:
         await response.prepare(call.request)
-        await response.write(first)
-        async for piece in pieces:
-            await response.write(piece)
-    except (OSError, Refusal, StoreUnavailable):
+        while piece is not None:
+            await bodies.write(call.request, response, piece)
+            piece = await anext(pieces, None)
+    except (OSError, NoRoom, Refusal, StoreUnavailable):
         if call.request.transport:  # so that part of a file is not taken for the whole
             call.request.transport.abort()
     return response

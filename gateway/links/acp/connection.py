@@ -1,7 +1,7 @@
 """JSON-RPC with one agent, through its keeper. Its messages are handled one by one, in the order it wrote them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any, Protocol
 
 import structlog
@@ -27,6 +27,8 @@ class AgentGone(Exception):
 class Handler(Protocol):
     def on_message(self, number: int, message: jsonrpc.Call | jsonrpc.Noise | None, size: int) -> None:
         """For each line, or run of chunks. A reply is None, and has been given to whoever waits for it."""
+
+    def on_batch(self, unfinished_bytes: int, secs: float) -> Awaitable[None] | None: ...
 
     def on_end(self) -> None: ...
 
@@ -98,6 +100,11 @@ class Connection:
         self._end_run()
         if line and not line.isspace():
             self._handle(number, line, len(line))
+        elif not self.ended:
+            self._handler.on_message(number, jsonrpc.Noise(line), len(line))
+
+    def on_batch(self, unfinished_bytes: int, secs: float) -> Awaitable[None] | None:
+        return None if self.ended else self._handler.on_batch(unfinished_bytes, secs)
 
     def on_end(self, ending: Ending) -> None:
         self._end_run()

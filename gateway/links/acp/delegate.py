@@ -71,7 +71,9 @@ class AcpDelegate(Delegate):
         return session
 
     async def rejoin(self, task: Task, attempt: Attempt, handle: Handle | None, cursor: int) -> Link | None:
-        if session := handle and await self._launcher.attach(handle.data.decode(), attempt.upstream_task, cursor):
+        if session := handle and await self._launcher.attach(
+            task.caller, handle.data.decode(), attempt.upstream_task, cursor
+        ):
             with self._lending(session, task):
                 return session
         return None
@@ -99,9 +101,10 @@ class AcpDelegate(Delegate):
         await self._until_stopped(task)
         scratch = self._scratch_folder(task)
         has_folder = not self._launcher.settings.cwd and await asyncio.to_thread(os.path.lexists, scratch)
-        if has_folder or not self._spares:
+        if has_folder or not (self._spares and self._pool.has_share_left(task.caller)):
             return None
         spare = self._spares.take()
+        self._pool.seat(spare.session, task.caller)
         try:
             with self._lending(spare.session, task):
                 await spare.move_in(scratch)
@@ -171,4 +174,4 @@ class AcpDelegate(Delegate):
     def _scratch_folder(self, task: Task) -> Path:
         if task.context == "caller":
             return folders.scratch_folder(self._workspace_dir, "callers", task.caller)
-        return folders.scratch_folder(self._workspace_dir, "sessions", task.session)
+        return folders.scratch_folder(self._workspace_dir, "sessions", task.session_key.name)

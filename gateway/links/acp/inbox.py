@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import structlog
 from msgspec.structs import asdict
 
 from gateway.agents.agent import Agent, Cause, Sign
@@ -15,13 +14,11 @@ from gateway.links.acp.meter import Meter
 from gateway.links.acp.prompt import Prompt
 from gateway.links.acp.setup import Setup
 from gateway.links.acp.updates import CHUNKS, Updates
-from gateway.links.link import Afterwork
+from gateway.links.link import Afterwork, Sink
 from gateway.model.codes import Code
 from gateway.model.events import Kind
 from gateway.model.usage import Usage
 from protocol.acp import jsonrpc
-
-log = structlog.get_logger()
 
 _EARLIER_PROMPTS = 20
 _WORK = (*CHUNKS, "tool_call", "tool_call_update")
@@ -54,6 +51,7 @@ class Inbox:
         self._on_spent = on_spent
         self._session = ""
         self._has_tools = False
+        self._idle_noise_bytes = 0  # since the last turn
         self._prompt: Prompt | None = None
         self._earlier: list[Earlier] = []  # the last, and those with a call still running
 
@@ -73,6 +71,11 @@ class Inbox:
     def last_afterwork(self) -> Afterwork | None:
         return self._earlier[-1].afterwork if self._earlier else None
 
+    @property
+    def sink(self) -> Sink | None:
+        """Where most of what it sends now goes."""
+        return self._prompt.reporter if self._prompt else self.last_afterwork
+
     def follow(self, agent: Agent) -> None:
         self.agent = agent
 
@@ -81,7 +84,7 @@ class Inbox:
         self.meter = Meter(self._settings().token_reports or self.agent.token_reports, totals)
 
     def begin_turn(self, prompt: Prompt) -> None:
-        self._prompt = prompt
+        self._prompt, self._idle_noise_bytes = prompt, 0
         self.agent.begin_turn()
 
     def end_turn(self, prompt: Prompt, has_ended_well: bool) -> None:
@@ -195,15 +198,23 @@ class Inbox:
     def _count(self, prompt: Prompt, number: int, size: int) -> bool:
         prompt.heard()
         prompt.updates.at_line(size, number <= prompt.stored_lines)
-        if prompt.updates.size > (limit := self._limits.output_bytes):
+        return self._is_within_limit(prompt.updates.size)
+
+    def _is_within_limit(self, size: int) -> bool:
+        if size > (limit := self._limits.output_bytes):
             self._connection.end(Code.TOO_LARGE, f"wrote more than {limit} bytes (limits.output_bytes)")
         return not self._connection.ended
 
     def _take_noise(self, number: int, noise: jsonrpc.Noise, size: int) -> None:
-        if not noise.is_damaged:
-            log.debug("agent_noise", delegate=self._settings().name, bytes=size)
-        elif (prompt := self._prompt) and self._count(prompt, number, size):
-            prompt.updates.warn("MESSAGE_UNREADABLE", "a message of the agent could not be read, and is missing")
+        """It is no sign of life, but it counts against the limit, with its newline."""
+        if (prompt := self._prompt) is None:
+            self._idle_noise_bytes += size + 1
+            self._is_within_limit(self._idle_noise_bytes)
+            return
+        prompt.updates.at_line(size + 1, number <= prompt.stored_lines)
+        if self._is_within_limit(prompt.updates.size) and noise.is_damaged:
+            prompt.heard()
+            prompt.updates.note_unreadable()
 
     def _meter(self, prompt: Prompt, update: dict[str, Any]) -> None:
         self.meter.note(update)

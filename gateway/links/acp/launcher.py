@@ -9,6 +9,7 @@ from pathlib import Path
 from gateway.agents.agent import Cause, Diagnosis
 from gateway.agents.known import KNOWN_AGENTS, Unknown, guess, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
+from gateway.fairness.shares import current
 from gateway.links.acp.connection import AgentGone
 from gateway.links.acp.launch import Launch, launch_of
 from gateway.links.acp.pool import ProcessPool
@@ -51,20 +52,22 @@ class Launcher:
         return None
 
     async def spawn(self, caller: str, make_folder: Callable[[], Path]) -> AcpSession:
-        await self._pool.slots.acquire(caller)
+        with current.get().waiting("process"):
+            await self._pool.slots.acquire(caller)
         session = self._session(launch := self._launch)
         try:
             cwd = await asyncio.to_thread(make_folder)
             spec = LaunchSpec(launch.command, launch.environment, cwd)
             session.connect(await self._pool.keepers.start(spec, self._pool.keeping(), session.connection), cwd)
         except BaseException as fault:
-            self._pool.slots.release()
+            self._pool.slots.release(caller)
             if isinstance(fault, OSError):
                 raise NotSent(self._unavailable(f"could not be started: {fault}"), 0) from None
             raise
+        self._pool.seat(session, caller)
         return session
 
-    async def attach(self, keeper: str, attempt: str | None, cursor: int) -> AcpSession | None:
+    async def attach(self, caller: str, keeper: str, attempt: str | None, cursor: int) -> AcpSession | None:
         """None if that keeper is gone, or holds another turn. It is then stopped."""
         session = self._session(self._launch)
         if (process := await self._pool.attach(keeper, session.connection)) is None:
@@ -72,7 +75,8 @@ class Launcher:
         if (label := read_label(process.label)) is None or label.attempt != attempt:
             await process.stop()
             return None
-        self._pool.slots.overdraw()
+        self._pool.slots.overdraw(caller)
+        self._pool.seat(session, caller)
         session.connect(process, Path())
         if label.request:
             session.recognise(launch_of(self.settings, KNOWN_AGENTS.get(label.agent or "", Unknown)))

@@ -1,12 +1,13 @@
 """The agent processes of all ACP delegates: their limit, and those that wait with their keepers."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
 from gateway.background import Background
-from gateway.config.schema import Limits
-from gateway.fairness import FairSemaphore
+from gateway.config.schema import Config
+from gateway.fairness.semaphore import FairSemaphore
 from gateway.links.acp import folders
 from gateway.links.acp.session import AcpSession
 from gateway.links.acp.states import LinkState
@@ -14,22 +15,26 @@ from gateway.processes.attachment import Process
 from gateway.processes.keepers import Keepers
 from gateway.processes.spec import KeeperLimits, Listener
 
+NOBODY = ""  # in whose share a spare is
+
 
 class ProcessPool:
     """Tasks wait their turn for a slot. When one waits, a spare gives up its own, or else an idle agent does."""
 
-    def __init__(self, limits: Limits, keepers: Keepers, *, is_daemon: bool) -> None:
+    def __init__(self, config: Config, keepers: Keepers, *, is_daemon: bool) -> None:
         """Only a daemon has a successor, for whom its agents' turns could wait."""
         self.keepers = keepers
         self._is_daemon = is_daemon
         self._unattached: set[str] = set()  # keepers that an earlier holder left
         self._working: dict[AcpSession, asyncio.TimerHandle] = {}
-        self.slots = FairSemaphore(lambda: limits.agent_processes, self._make_room)  # one goes back through `stop`
+        self._config = config
+        self._limits = limits = config.limits
+        self.slots = FairSemaphore(lambda: limits.agent_processes, self._share_of, self._make_room)
+        self._owners: dict[AcpSession, str] = {}  # whose slot each has. It goes back through `stop`
         self.allows_spares = False
         self._spares: list[AcpSession] = []
         self._idle: dict[AcpSession, asyncio.TimerHandle] = {}  # longest idle first
         self._stopping: dict[AcpSession, asyncio.Task[None]] = {}
-        self._limits = limits
         self._background = Background()
 
     async def allow_spares(self, workspace_dir: Path) -> None:
@@ -75,6 +80,16 @@ class ProcessPool:
         self._unattached.discard(keeper)
         return process
 
+    def seat(self, session: AcpSession, caller: str) -> None:
+        """The session has the slot that was taken for that caller, or moves to its share."""
+        if (before := self._owners.get(session)) is not None:
+            self.slots.overdraw(caller)
+            self.slots.release(before)
+        self._owners[session] = caller
+
+    def has_share_left(self, caller: str) -> bool:
+        return self.slots.held[caller] < self._share_of(caller)
+
     def hold_spare(self, session: AcpSession) -> None:
         self._spares.append(session)
         self._make_room()
@@ -98,9 +113,24 @@ class ProcessPool:
             await session.connection.process.stop()
         finally:
             del self._stopping[session]
-            self.slots.release()
+            self.slots.release(self._owners.pop(session))
+
+    def _share_of(self, caller: str) -> int:
+        return self._limits.agent_processes if caller == NOBODY else self._config.agents_per_caller
 
     def _make_room(self) -> None:
-        wanted = self.slots.taken + self.slots.waiting
-        while (self._spares or self._idle) and wanted - len(self._stopping) > self._limits.agent_processes:
-            next(iter(self._spares[::-1] or self._idle)).retire()  # the newest spare may not be ready yet
+        while session := self._next_to_go():
+            session.retire()
+
+    def _next_to_go(self) -> AcpSession | None:
+        """A caller that is at its share gives up one of its own."""
+        leaving = Counter(self._owners[session] for session in self._stopping)
+        wanted = self.slots.taken - len(self._stopping)
+        for caller, waiting in self.slots.waiting.items():
+            left = self._share_of(caller) - self.slots.held[caller] + leaving[caller]
+            if waiting > left and (own := next((one for one in self._idle if self._owners[one] == caller), None)):
+                return own
+            wanted += max(0, min(waiting, left))
+        if wanted > self._limits.agent_processes:
+            return next(iter(self._spares[::-1] or self._idle), None)  # the newest spare may not be ready yet
+        return None

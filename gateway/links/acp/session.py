@@ -2,15 +2,18 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway.agents.agent import Agent, Cause
-from gateway.background import parse_aside
 from gateway.config.schema import AcpDelegateSettings, Limits
+from gateway.fairness.shares import current
+from gateway.fairness.threads import parse_aside
 from gateway.links.acp import verdicts
 from gateway.links.acp.connection import AgentGone, Connection, Pending
 from gateway.links.acp.holding import Hold
@@ -19,6 +22,7 @@ from gateway.links.acp.launch import Launch
 from gateway.links.acp.prompt import CANCEL_KEY, PROMPT_KEY, Ending, Label, Prompt
 from gateway.links.acp.setup import Setup
 from gateway.links.acp.states import LinkState
+from gateway.links.acp.throttle import Throttle
 from gateway.links.acp.updates import Updates
 from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, Outcome, Reporter
 from gateway.model.codes import Code, failure
@@ -64,6 +68,8 @@ class AcpSession(Link):
         self._left: tuple[Label, int] | None = None  # the turn that an earlier gateway left, and its cursor
         self._prompt: Prompt | None = None  # until its outcome has been given
         self._hold: Hold | None = None
+        self._throttle = Throttle(current.get().share)
+        self._task_text = ""  # during a turn
 
     @property
     def agent(self) -> Agent:
@@ -120,6 +126,9 @@ class AcpSession(Link):
         """It is the task's until `release`, and its conversation's for good."""
         self._become(LinkState.LENT)
         self.lend()
+        if self.caller != task.caller:
+            self._throttle.close()
+            self._throttle = Throttle(current.get().share)
         frame = task.frame if task.context == "session" else 0
         self.caller, self.remembers = task.caller, remembers
         self.conversation = replace(self.conversation, scope=scope_of(task), frame=frame)
@@ -164,7 +173,8 @@ class AcpSession(Link):
         return Handle(self.connection.process.id.encode(), limits.detached_secs)
 
     async def send(self, job: Job) -> Outcome:
-        prompt = self._rejoin(job.reporter) if self._left else await self._write_prompt(job)
+        prompt = self._rejoin(job.reporter, await job.reporter.input()) if self._left else await self._write_prompt(job)
+        job.reporter.input_sent()
         stall_secs = self._limits.stall_secs
         while not prompt.response.done():
             if self.agent.gave_up or not await prompt.wait(stall_secs):
@@ -177,6 +187,7 @@ class AcpSession(Link):
             return Outcome(error=reason, stopped=True)
         was_told = prompt.stopped_for is not None
         prompt.stop_for(reason)
+        self.connection.process.hurry()  # its answer may be behind events that cannot be stored yet
         await self.connection.process.catch_up(self._limits.cancel_secs)  # it may have finished during an outage
         if prompt.response.done() and not was_told:
             prompt.stop_for(None)
@@ -204,6 +215,8 @@ class AcpSession(Link):
         if self._hold:
             self._hold.end()
         self.connection.process.release()
+        self.connection.process.hurry(self.state.has_ended)
+        self._task_text = ""
         if self.state is not LinkState.LENT or not self._is_sound:  # in mid-turn, what it says next would be nobody's
             self.retire()
         self.take_back()
@@ -234,7 +247,12 @@ class AcpSession(Link):
         if self._hold:
             self._hold.count(prompt.reporter, number, size)
 
+    def on_batch(self, unfinished_bytes: int, secs: float) -> Awaitable[None] | None:
+        return self._throttle.after_batch(unfinished_bytes, secs, self._inbox.sink)
+
     def on_end(self) -> None:
+        self.connection.process.hurry()
+        self._throttle.close()
         self._become(LinkState.GONE)
         self._inbox.requests.cancel_all()
         has_exited = self.connection.ended and self.connection.ended.code == Code.AGENT_EXITED
@@ -249,7 +267,8 @@ class AcpSession(Link):
         self._inbox.begin_session(upstream_id, totals, self._has_tools)
 
     async def _write_prompt(self, job: Job) -> Prompt:
-        text = await parse_aside(len(job.task.input), lambda: as_text(job.task.input))
+        given = await job.reporter.input()
+        self._task_text = text = await parse_aside(len(given), partial(as_text, given))
         named = _COMMAND.match(text)
         is_command = bool(named and (named[1] in self.agent.hidden_commands or await self._setup.offers(named[1])))
         if self.connection.ended:
@@ -285,8 +304,9 @@ class AcpSession(Link):
         params |= {"_meta": {"traceparent": job.traceparent}} if job.traceparent else {}
         return self._begin_turn(label, job.reporter, self.connection.request("session/prompt", params, PROMPT_KEY))
 
-    def _rejoin(self, reporter: Reporter) -> Prompt:
+    def _rejoin(self, reporter: Reporter, given: Raw) -> Prompt:
         assert self._left
+        self._task_text = as_text(given)
         (label, cursor), self._left, process = self._left, None, self.connection.process
         if self.forgotten:
             raise LinkChanged(failure(Code.UNAVAILABLE, "the gateway stopped before it had sent the prompt"))
@@ -355,7 +375,7 @@ class AcpSession(Link):
         if self._inbox.meter.reports == "last_call" and job.reporter.turn.tool_calls:
             job.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
         self._is_sound &= prompt.stopped_for is not None or not verdicts.needs_new_process(fault, ending.diagnosis)
-        return self.judge.outcome(job, prompt, ending)
+        return self.judge.outcome(job, self._task_text, prompt, ending)
 
     def _on_spent(self, afterwork: Afterwork, used: Usage) -> None:
         self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)

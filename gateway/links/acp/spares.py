@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from gateway.backoff import backoff_secs
 from gateway.config.schema import AcpDelegateSettings
 from gateway.links.acp import folders
 from gateway.links.acp.launcher import Launcher
-from gateway.links.acp.pool import ProcessPool
+from gateway.links.acp.pool import NOBODY, ProcessPool
 from gateway.links.acp.session import AcpSession
 from gateway.links.acp.states import LinkState
 from gateway.links.link import NotSent
@@ -64,7 +65,7 @@ class Spares:
         self._drop_all()
         self._failures, self._not_before = 0, 0
         if settings.warm:
-            self._keeping.start(self._keep(settings))
+            self._keeping.keep(partial(self._keep, settings))
 
     def take(self) -> Spare:
         """Even one that is still starting is ahead of a new one."""
@@ -106,7 +107,7 @@ class Spares:
         cwd = settings.cwd or folders.new_spare(self._workspace_dir)
         folder = None if settings.cwd else cwd
         try:
-            session = await self._launcher.spawn("", lambda: folders.reserve(folder) if folder else cwd)
+            session = await self._launcher.spawn(NOBODY, lambda: folders.reserve(folder) if folder else cwd)
         except BaseException as fault:
             if folder:
                 await asyncio.to_thread(folders.discard, folder)

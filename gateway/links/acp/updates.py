@@ -30,6 +30,7 @@ class Updates:
         self._may_be_void = False  # the draft, if a new message follows
         self._is_repeat = False  # the chunk that is about to be taken
         self._attachments = 0
+        self._has_unreadable = False
 
     def at_line(self, size: int, is_stored: bool) -> None:
         self.size += size
@@ -91,6 +92,11 @@ class Updates:
             case Sign.RETRIED_UNMARKED:
                 self._answer.end_message()
                 self.warn("TEXT_MAY_REPEAT", "the agent retried a call to its model, so some text may appear twice")
+
+    def note_unreadable(self) -> None:
+        if not self._has_unreadable:
+            self._has_unreadable = True
+            self.warn("MESSAGE_UNREADABLE", "a message of the agent could not be read, and is missing")
 
     def keep_meta(self, holder: dict[str, Any]) -> None:
         if isinstance(meta := holder.get("_meta"), dict):

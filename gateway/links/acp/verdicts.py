@@ -12,7 +12,7 @@ from gateway.links.link import Job, LinkChanged, MaybeSent, Outcome, Reporter
 from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.usage import Usage
-from gateway.model.vocabulary import TEXT, Failure, Provenance, as_text
+from gateway.model.vocabulary import TEXT, Failure, Provenance
 from protocol.acp.jsonrpc import RpcError
 
 _LONGEST_REST_SECS = 7 * 86_400
@@ -25,13 +25,15 @@ class Judge:
         self._announced = announced
         self._redact = redact
 
-    def outcome(self, job: Job, prompt: Prompt, ending: Ending) -> Outcome:
+    def outcome(self, job: Job, task_text: str, prompt: Prompt, ending: Ending) -> Outcome:
         """Raises for a failure that is not the task's own, and so may be worth another attempt or a rest."""
         fault, error = prompt.response.exception(), prompt.stopped_for
         if isinstance(fault, AgentGone) and not error:
             raise MaybeSent(fault.error, ending.usage)
         if ending.diagnosis and not error:
-            error = self._diagnosed(job, fault if isinstance(fault, RpcError) else None, ending.diagnosis, ending)
+            error = self._diagnosed(
+                job, task_text, fault if isinstance(fault, RpcError) else None, ending.diagnosis, ending
+            )
         stop_reason = None if fault else prompt.response.result().get("stopReason")
         return Outcome(
             error=error or _failure_in(stop_reason, job.reporter, prompt.label.is_command),
@@ -71,11 +73,13 @@ class Judge:
             case Cause.OTHER:
                 return failure(Code.AGENT_FAILED, f"agent {name} failed: {said}")
 
-    def _diagnosed(self, job: Job, error: RpcError | None, diagnosis: Diagnosis, ending: Ending) -> Failure:
+    def _diagnosed(
+        self, job: Job, task_text: str, error: RpcError | None, diagnosis: Diagnosis, ending: Ending
+    ) -> Failure:
         if diagnosis.phrase:
             # Some agents say their error as text too, so that much of the answer is no quote.
             answer = job.reporter.turn.text.rstrip().removesuffix(error.words.strip() if error else "")
-            diagnosis = _trusted(diagnosis, as_text(job.task.input), answer)
+            diagnosis = _trusted(diagnosis, task_text, answer)
         failed, cause = self.failure_of(error, diagnosis), diagnosis.cause
         if cause is Cause.ENGINE_WAS_DEAD and job.reporter.turn.is_empty:
             raise LinkChanged(failed)

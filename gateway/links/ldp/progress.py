@@ -46,7 +46,7 @@ class Progress:
     def close(self) -> None:
         self._background.cancel()
 
-    def note(self, update: ldp.TaskUpdate, *, polled: bool) -> None:
+    async def note(self, update: ldp.TaskUpdate, *, polled: bool) -> None:
         added = extension.unpack(update.gateway)
         had_room = self._bytes_left > 0
         self._bytes_left -= len(update.gateway or update.message or "") + _EVENT_OVERHEAD_BYTES
@@ -65,6 +65,8 @@ class Progress:
                 self._take(str(event.get("kind")), event["data"])
         for question in objects(added.get("questions")):  # those that opened before a restart of ours
             self._take(Kind.QUESTION_OPENED, question)
+        if self._reporter.is_behind:
+            await self._reporter.catch_up()
 
     def _take(self, kind: str, data: dict[str, Any]) -> None:
         if kind == Kind.QUESTION_OPENED and (id := str(data.get("id"))) not in self._asking:
@@ -84,7 +86,7 @@ class Progress:
                     )
                 ),
             )
-        elif kind == Kind.PROGRESS:
+        elif kind in (Kind.PROGRESS, Kind.TASK_WAITING):
             self._reporter.emit(
                 Kind.PROGRESS, {"progress": None, "message": None} | data | {"upstream_seq": self.after}
             )

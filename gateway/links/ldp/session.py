@@ -8,11 +8,13 @@ from functools import partial
 from msgspec import UNSET, Raw, Struct, field
 from msgspec.structs import replace
 
-from gateway.background import parse_aside
 from gateway.backoff import backoff_secs
 from gateway.config.schema import Limits
+from gateway.fairness.memory import Room, Stage
+from gateway.fairness.shares import current
+from gateway.fairness.threads import parse_aside
 from gateway.links.ldp.progress import Progress
-from gateway.links.ldp.transport import HttpFault, HttpRefusal, Transport
+from gateway.links.ldp.transport import HttpFault, HttpRefusal, Message, Transport
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model.codes import NEVER_STARTED, Code, failure
 from gateway.model.history import with_context
@@ -29,7 +31,7 @@ _FIRST_POLL_SECS, _LAST_POLL_SECS = 0.02, 2.0
 _LONG_POLL_SECS = 20
 _MAY_GO_ON = "the delegate may still be running it"
 
-Request = ldp.TaskSubmit | ldp.TaskUpdate | ldp.TaskCancel
+Request = ldp.TaskUpdate | ldp.TaskCancel
 Reply = ldp.TaskResult | ldp.TaskFailed | ldp.TaskUpdate
 
 
@@ -83,41 +85,45 @@ class LdpSession(Link):
 
     async def _see_through(self, job: Job, progress: Progress) -> Outcome:
         task, is_gateway = job.task, self._peer.is_gateway
-        submit = ldp.TaskSubmit(
-            job.upstream_task,
-            task.skill,
-            await parse_aside(len(task.input), lambda: _payload(job)),
-            jsontext.raw(job.contract) if job.contract else jsontext.NULL,
-            extension.pack(hops=[*task.hops, self._transport.sender]) if is_gateway else UNSET,
-        )
         try:
             # A stream has no digest to sign, so under whole-message signatures we poll.
             streams = (
                 self._peer.serves_stream and task.skill in self._peer.streaming and not self._transport.signs_whole
             )
-            if outcome := await self._stream(submit, job, progress) if streams else None:
+            if outcome := await self._stream(job, progress) if streams else None:
                 return outcome
-            reply = await self._ask(submit, job, 0 if is_gateway else None)
+            reply = await self._send(await self._submission(job), job, 0 if is_gateway else None)
             self._check_taken(reply, job)
         except NotSent as refusal:
             raise self._mend(refusal, job) from None
         if isinstance(reply, ldp.TaskUpdate):
             await job.reporter.acknowledge(Handle(self.conversation.upstream_id.encode()))
             if not is_gateway:
-                progress.note(reply, polled=True)
+                await progress.note(reply, polled=True)
+            del reply
             return await self._follow(job, progress)
         return self._outcome(reply, job)
 
-    async def _stream(self, submit: ldp.TaskSubmit, job: Job, progress: Progress) -> Outcome | None:
+    async def _submission(self, job: Job) -> Message:
+        given, hops = await job.reporter.input(), [*job.task.hops, self._transport.sender]
+        submit = ldp.TaskSubmit(
+            job.upstream_task,
+            job.task.skill,
+            await parse_aside(len(given), lambda: _payload(given, job)),
+            jsontext.raw(job.contract) if job.contract else jsontext.NULL,
+            extension.pack(hops=hops) if self._peer.is_gateway else UNSET,
+        )
+        session = self.conversation.upstream_id
+        return self._transport.seal(submit, self._peer.id, session, job.payload_mode, job.reporter.input_sent)
+
+    async def _stream(self, job: Job, progress: Progress) -> Outcome | None:
         """None if the delegate has no /ldp/stream. If the stream breaks once the task is taken, polling takes over."""
         acknowledged = False
-        replies = self._transport.stream(
-            submit, self._peer.id, self.conversation.upstream_id, job.payload_mode, _traced(job)
-        )
+        replies = self._transport.stream(await self._submission(job), _traced(job), job.reporter.result_room)
         try:
             async with aclosing(replies):
                 async for body in replies:
-                    reply = self._about(submit, body)
+                    reply = self._about(job, body)
                     if not acknowledged:
                         self._check_taken(reply, job)
                     if not isinstance(reply, ldp.TaskUpdate):
@@ -125,7 +131,8 @@ class LdpSession(Link):
                     if not acknowledged:
                         await job.reporter.acknowledge(Handle(self.conversation.upstream_id.encode()))
                         acknowledged = True
-                    progress.note(reply, polled=False)
+                    await progress.note(reply, polled=False)
+                    del body, reply  # which may be large, while the next is long in coming
         except HttpRefusal as refusal:
             if refusal.status not in (404, 405) or refusal.error.code in _FORGOTTEN:
                 raise
@@ -152,12 +159,14 @@ class LdpSession(Link):
         polls = 0
         while True:
             polls += 1
+            job.reporter.result_room.release()
             after = progress.after
             cursor = extension.pack(after=after) if self._peer.is_gateway or after else UNSET
             reply = await self._insist(ldp.TaskUpdate(job.upstream_task, None, "status_query", cursor), job, wait_secs)
             if not isinstance(reply, ldp.TaskUpdate):
                 return self._outcome(reply, job)
-            progress.note(reply, polled=True)
+            await progress.note(reply, polled=True)
+            del reply
             if progress.after == after and (wait_secs or not self._peer.is_gateway):
                 pause = backoff_secs(polls, _FIRST_POLL_SECS, _LAST_POLL_SECS, factor=1.3)
                 await asyncio.sleep(_FIRST_POLL_SECS * 10 if self._peer.is_gateway else pause)
@@ -166,8 +175,9 @@ class LdpSession(Link):
     async def _forward(self, job: Job, question: str, answer: Answer) -> None:
         """Pass an answer to the upstream gateway. Retrying is safe, as it ignores a repeated or late one."""
         update = ldp.TaskUpdate(job.upstream_task, None, "answer", extension.pack(question=question, answer=answer))
-        with suppress(MaybeSent):  # the poll beside it meets the same fault, and ends the task
-            await self._insist(update, job, 0)
+        # The poll beside it meets the same fault, and ends the task.
+        with suppress(MaybeSent), current.get().share.room(Stage.RESULT) as room:
+            await self._insist(update, job, 0, room)
 
     async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:
         with suppress(NotSent, MaybeSent, TimeoutError):
@@ -187,28 +197,29 @@ class LdpSession(Link):
             async with asyncio.timeout(self._limits.cancel_secs):
                 await self._transport.exchange(ldp.SessionClose("done"), self._peer.id, self.conversation.upstream_id)
 
-    async def _ask(self, body: Request, job: Job, wait_secs: int | None = None) -> Reply:
-        headers = _traced(job) if wait_secs is None else _traced(job) | {"Prefer": f"wait={wait_secs}"}
-        session = self.conversation.upstream_id
-        return self._about(
-            body, await self._transport.exchange(body, self._peer.id, session, job.payload_mode, headers)
-        )
+    async def _ask(self, body: Request, job: Job, wait_secs: int | None = None, room: Room | None = None) -> Reply:
+        message = self._transport.seal(body, self._peer.id, self.conversation.upstream_id, job.payload_mode)
+        return await self._send(message, job, wait_secs, room)
 
-    def _about(self, body: Request, reply: ldp.Body) -> Reply:
+    async def _send(self, message: Message, job: Job, wait_secs: int | None, room: Room | None = None) -> Reply:
+        headers = _traced(job) if wait_secs is None else _traced(job) | {"Prefer": f"wait={wait_secs}"}
+        return self._about(job, await self._transport.send(message, headers, room or job.reporter.result_room))
+
+    def _about(self, job: Job, reply: ldp.Body) -> Reply:
         if not isinstance(reply, Reply):
-            raise self._transport.bad_reply(f"{reply.type} does not answer {body.type}")
-        if reply.task_id != body.task_id:
+            raise self._transport.bad_reply(f"{reply.type} does not answer a message about a task")
+        if reply.task_id != job.upstream_task:
             raise self._transport.bad_reply("it is about another task")
         return reply
 
-    async def _insist(self, update: ldp.TaskUpdate, job: Job, wait_secs: int) -> Reply:
+    async def _insist(self, update: ldp.TaskUpdate, job: Job, wait_secs: int, room: Room | None = None) -> Reply:
         """Polling is harmless, so it outlasts a delegate's restart."""
         clock = asyncio.get_running_loop().time
         began, failures = clock(), 0
         while True:
             try:
                 async with asyncio.timeout(_LONG_POLL_SECS + self._limits.connect_secs):
-                    return await self._ask(update, job, wait_secs)
+                    return await self._ask(update, job, wait_secs, room)
             except (NotSent, HttpFault, TimeoutError) as fault:
                 if clock() - began >= self._patience(fault):
                     cause = str(fault) or "the delegate does not answer"
@@ -257,6 +268,7 @@ class LdpSession(Link):
 
 class RejoinedSession(LdpSession):
     async def _see_through(self, job: Job, progress: Progress) -> Outcome:
+        job.reporter.input_sent()
         return await self._follow(job, progress)
 
 
@@ -267,8 +279,8 @@ def _has_stopped(reply: ldp.TaskFailed) -> bool:
     return _MAY_GO_ON not in ldp.read_error(reply.error).message
 
 
-def _payload(job: Job) -> Raw:
-    payload = convert(job.task.input, job.task.payload_mode, job.payload_mode)
+def _payload(given: Raw, job: Job) -> Raw:
+    payload = convert(given, job.task.payload_mode, job.payload_mode)
     return with_context(payload, job.briefing) if job.briefing else payload
 
 

@@ -1,20 +1,24 @@
 """HTTP to one LDP delegate. Every message passes its gate here, and every fault becomes never or maybe sent."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from yarl import URL
 
-from gateway.background import parse_aside
 from gateway.config.keys import PrivateKey, client_context
 from gateway.config.schema import LdpDelegateSettings, Limits
 from gateway.config.secrets import Secret
+from gateway.fairness.memory import FREE_BYTES, Room
+from gateway.fairness.shares import current
+from gateway.fairness.threads import parse_aside
 from gateway.links.http_client import HttpClient, NotConnected, ProxyRefusal
-from gateway.links.http_connection import HeadersTooLarge, HttpError, NotHttp, Response
+from gateway.links.http_connection import HeadersTooLarge, HttpError, NotHttp, Response, Upload
 from gateway.links.link import MaybeSent, NotSent
 from gateway.model import clock
 from gateway.model.codes import NEVER_STARTED, Code, SetupError, failure
@@ -26,8 +30,9 @@ if TYPE_CHECKING:
     from protocol.whole_message import Signer, Verifier
 
 _CARD_PATHS = ("/.well-known/ldp-identity", "/ldp/identity")
-_CARD_BYTES = 2**20
+_CARD_BYTES = 2**20  # and any other reply that is not about a task
 _PROBLEM_BYTES = 2**16
+_FLOOD_SECS = 0.002  # about what the events in one full read take
 
 
 class HttpRefusal(NotSent):
@@ -42,6 +47,13 @@ class HttpFault(MaybeSent):
     def __init__(self, error: ldp.LdpError, status: int | None = None) -> None:
         super().__init__(error)
         self.status = status
+
+
+class Message(Struct, frozen=True):
+    """A sealed envelope, which can be sent once."""
+
+    upload: Upload
+    sealed_at: datetime
 
 
 class Transport:
@@ -96,46 +108,61 @@ class Transport:
         except (HttpRefusal, MaybeSent):
             return await self._card_at(_CARD_PATHS[1])
 
-    async def exchange(
-        self, body: ldp.Body, to: str, session: str = "", mode: str = ldp.TEXT, headers: Mapping[str, str] | None = None
-    ) -> ldp.Body:
-        data = self._seal(body, to, session, mode)
+    def seal(
+        self,
+        body: ldp.Body,
+        to: str,
+        session: str = "",
+        mode: str = ldp.TEXT,
+        on_sent: Callable[[], None] = lambda: None,
+    ) -> Message:
+        now = clock.now()
+        envelope = ldp.new_envelope(body, sender=self.sender, to=to, now=now, session_id=session, payload_mode=mode)
+        return Message(Upload(self._gate.seal(envelope), on_sent), now)
+
+    async def exchange(self, body: ldp.Body, to: str, session: str = "") -> ldp.Body:
+        """For a message that is about no task."""
+        return await self.send(self.seal(body, to, session), {}, None)
+
+    async def send(self, message: Message, headers: Mapping[str, str], room: Room | None) -> ldp.Body:
+        limit = self._limits.output_bytes if room else min(_CARD_BYTES, self._limits.output_bytes)
         return await self._admit(
-            await self._request("POST", "/ldp/messages", self._limits.output_bytes, data, headers or {})
+            await self._request("POST", "/ldp/messages", limit, message.upload, headers, room), message
         )
 
-    async def stream(
-        self, body: ldp.Body, to: str, session: str, mode: str, headers: Mapping[str, str]
-    ) -> AsyncGenerator[ldp.Body]:
-        data, limit = self._seal(body, to, session, mode), self._limits.output_bytes
+    async def stream(self, message: Message, headers: Mapping[str, str], room: Room) -> AsyncGenerator[ldp.Body]:
+        """A reply keeps its room until the next is asked for."""
+        limit, path = self._limits.output_bytes, self._prefix + "/ldp/stream"
         try:
             with await self._http.request(
-                "POST", self._prefix + "/ldp/stream", {**headers, "Accept": sse.MEDIA_TYPE}, data
+                "POST", path, {**headers, "Accept": sse.MEDIA_TYPE}, message.upload
             ) as response:
                 media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
                 if response.status >= 300 or media_type != sse.MEDIA_TYPE:
-                    yield await self._admit(await self._body(response, limit, headers))
+                    yield await self._admit(await self._body(response, limit, headers, room), message)
                     return
-                reader = sse.Reader(limit)
+                reader, pace = sse.Reader(limit), current.get().share.pace
                 async for chunk in response:
-                    for message in reader.feed(chunk):
-                        if message != b"[DONE]":
-                            yield await self._admit(message)
+                    for data in reader.feed(chunk):
+                        if data != b"[DONE]":
+                            room.count(len(data))
+                            yield await self._admit(data, message)
+                            response.give_back(room)
+                        del data
+                    if reader.held_bytes > FREE_BYTES:
+                        await response.make_room(room, math.inf)
+                    elif len(chunk) >= FREE_BYTES:  # a flood of small events
+                        pace.charge(_FLOOD_SECS)
+                        await pace.rest()
         except LineTooLong:
             raise self._too_large(limit) from None
         except HttpError as error:
             raise self._fault(error) from None
 
-    def _seal(self, body: ldp.Body, to: str, session: str, mode: str) -> bytes:
-        now = clock.now()
-        return self._gate.seal(
-            ldp.new_envelope(body, sender=self.sender, to=to, now=now, session_id=session, payload_mode=mode)
-        )
-
-    async def _admit(self, data: bytes) -> ldp.Body:
+    async def _admit(self, data: bytes, asked: Message) -> ldp.Body:
         try:
             reply = await parse_aside(len(data), lambda: ldp.read_envelope(data, self._limits.json_depth))
-            if not self._gate.admit(reply, clock.now()):
+            if not self._gate.admit(reply, clock.now(), asked.sealed_at):
                 raise ldp.InvalidMessage("it repeats an earlier message")
         except ldp.BadSignature as error:
             # The reference delegate answers a bad signature with an unsigned failure, so the two look alike.
@@ -149,27 +176,29 @@ class Transport:
         return MaybeSent(failure(Code.BAD_REPLY, f"{self._name} sent a reply that cannot be used: {cause}"))
 
     async def _card_at(self, path: str) -> ldp.IdentityCard:
-        data = await self._request("GET", path, _CARD_BYTES, b"", {})
+        data = await self._request("GET", path, _CARD_BYTES, Upload(b""), {}, None)
         try:
             return await parse_aside(len(data), lambda: ldp.read_card(data, self._limits.json_depth))
         except ldp.InvalidMessage as error:
             raise self.bad_reply(str(error)) from None
 
-    async def _request(self, method: str, path: str, limit: int, data: bytes, headers: Mapping[str, str]) -> bytes:
+    async def _request(
+        self, method: str, path: str, limit: int, body: Upload, headers: Mapping[str, str], room: Room | None
+    ) -> bytes:
         if signer := self._signer:
             url = str(URL(self.url + path))
-            headers = {**headers, **await parse_aside(len(data), lambda: signer.request(method, url, data))}
+            headers = {**headers, **await parse_aside(len(body.data), lambda: signer.request(method, url, body.data))}
         try:
-            with await self._http.request(method, self._prefix + path, headers, data) as response:
-                return await self._body(response, limit, headers)
+            with await self._http.request(method, self._prefix + path, headers, body) as response:
+                return await self._body(response, limit, headers, room)
         except HttpError as error:
             raise self._fault(error) from None
 
-    async def _body(self, response: Response, limit: int, asked: Mapping[str, str]) -> bytes:
+    async def _body(self, response: Response, limit: int, asked: Mapping[str, str], room: Room | None) -> bytes:
         status = response.status
         if 300 <= status < 400:
             raise self.bad_reply(f"HTTP {status} is a redirect, which is never followed; set `url` to its target")
-        body = await (response.read(limit) if status < 300 else self._read_problem(response))
+        body = await (response.read(limit, room) if status < 300 else self._read_problem(response))
         if body is None:
             raise self._too_large(limit)
         if verifier := self._verifier:

@@ -8,6 +8,7 @@ from gateway.model.tasks import Task
 from gateway.model.usage import LedgerLine, Usage
 from gateway.store.engine.database import Row, Sql, matching
 
+_LINES = 2000
 # Summed as floats, which no delegate's figures can overflow.
 _SUMS = ", ".join(f"SUM(CAST({column} AS DOUBLE PRECISION))" for column in Usage.__struct_fields__)
 
@@ -32,13 +33,14 @@ async def spent_since(sql: Sql, caller: str, since: datetime) -> tuple[Usage, Us
 
 
 async def ledger(sql: Sql, filters: dict[str, str], since: datetime | None) -> list[LedgerLine]:
-    """`filters` is by column."""
-    rows = await sql.rows(
-        f"SELECT caller, delegate, source, model, {_SUMS} FROM usage WHERE {matching(filters)} at >= ? "
-        "GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4 NULLS FIRST",
-        *filters.values(),
-        since.timestamp() if since else 0,
-    )
+    """`filters` is by column. Delegates name their sources and models, so too many of those are summed as one."""
+    source = f"FROM usage WHERE {matching(filters)} at >= ?"
+    values = *filters.values(), since.timestamp() if since else 0
+    order = "GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4 NULLS FIRST"
+    rows = await sql.rows(f"SELECT caller, delegate, source, model, {_SUMS} {source} {order} LIMIT ?", *values, _LINES)
+    if len(rows) == _LINES:
+        select = f"SELECT caller, delegate, 'many', NULL, {_SUMS} {source} GROUP BY 1, 2 ORDER BY 1, 2"
+        rows = await sql.rows(select, *values)
     return [LedgerLine(row[0], row[1], row[2], row[3], _usage(row[4:])) for row in rows]
 
 

@@ -9,6 +9,10 @@ from gateway.store.engine.database import WORK, Row, Sql, placeholders
 from gateway.store.tasks import stop_requests, tasks, writes
 
 BATCH = 200
+_UNHELD = "holder = '' AND parked IS NULL"
+# No task is put off for so long, so the clock has been set back since.
+_DUE = f"(due_at <= clock() OR due_at > clock() + {2 * writes.LONGEST_UNSEEN_SECS})"
+_PARKED_AND_DUE = f"parked IS NOT NULL AND {_DUE}"
 
 # The node with its workspace; else the living one that has its conversation; else any.
 _ITS_NODE = """coalesce(
@@ -20,6 +24,10 @@ _ITS_NODE = """coalesce(
 _LANE_IS_FREE = """NOT EXISTS (
     SELECT 1 FROM tasks AS held WHERE held.lane = tasks.lane AND held.holder > '' AND held.holder != ?)"""
 
+# While the nodes change, a task can be parked after a later one of its lane has been found fit to run.
+_NONE_PARKED_BEFORE = """NOT EXISTS (
+    SELECT 1 FROM tasks AS earlier WHERE earlier.lane = tasks.lane AND earlier.number < tasks.number
+        AND earlier.parked IS NOT NULL)"""
 # The turns that keepers hold for this node, and those whose node has been away for too long.
 _KEPT = "FROM tasks WHERE holder = kept_by AND (holder = ? OR due_at <= clock())"
 
@@ -39,21 +47,25 @@ class Claim(NamedTuple):
 async def adopt_all(sql: Sql, holder: str) -> list[Claim]:
     """Take over every unfinished task, oldest first, in a store that no other node uses."""
     rows = await sql.rows(
-        f"UPDATE tasks SET holder = ?, {writes.UNRESERVE} WHERE holder IS NOT NULL RETURNING number, record, stop",
+        f"""UPDATE tasks SET holder = ?, parked = NULL, {writes.UNRESERVE} WHERE holder IS NOT NULL
+            RETURNING number, record, stop""",
         holder,
     )
     return [_claim(record, stop, True) for _, record, stop in sorted(rows)]
 
 
 async def any_for(sql: Sql, claimant: Claimant) -> bool:
-    return bool(await sql.rows(f"SELECT 1 {_KEPT} LIMIT 1", writes.stand_in_for(claimant.node))) or bool(
-        await sql.rows("SELECT 1 FROM tasks WHERE holder = '' LIMIT 1") and await _open_to(sql, claimant, "1")
-    )
+    if await sql.rows(f"SELECT 1 {_KEPT} LIMIT 1", writes.stand_in_for(claimant.node)):
+        return True
+    if await sql.rows(f"SELECT 1 FROM tasks WHERE {_PARKED_AND_DUE} LIMIT 1"):
+        return True
+    return bool(await sql.rows(f"SELECT 1 FROM tasks WHERE {_UNHELD} LIMIT 1") and await _open_to(sql, claimant, "1"))
 
 
 async def take(sql: Sql, claimant: Claimant) -> list[Claim]:
     """Claim unheld tasks, oldest first. The claimant becomes the home of the conversations that it can run."""
     await sql.lock(WORK)
+    await unpark(sql, _PARKED_AND_DUE)
     stand_in = writes.stand_in_for(claimant.node)
     can_run = f"(delegate IN ({placeholders(claimant.delegates)}) AND (holder = ? OR {_ITS_NODE} = ?))"
     kept = await sql.rows(
@@ -73,6 +85,13 @@ async def take(sql: Sql, claimant: Claimant) -> list[Claim]:
     return [_claim(*row[3:]) for row in rows]
 
 
+async def unpark(sql: Sql, which: str = "parked IS NOT NULL") -> None:
+    """Have claims look at parked tasks again."""
+    locked = f"SELECT number FROM tasks WHERE {which} FOR UPDATE SKIP LOCKED"
+    if await sql.change(f"UPDATE tasks SET parked = NULL WHERE number IN ({locked})"):
+        sql.announce(WORK)
+
+
 async def release_all(sql: Sql, holder: str) -> None:
     await sql.change(
         f"UPDATE tasks SET {writes.RELEASE} WHERE holder IS NOT NULL AND holder = ?",
@@ -90,8 +109,9 @@ async def _open_to(sql: Sql, claimant: Claimant, limit: str) -> list[Row]:
     can_run = f"(delegate IN ({placeholders(claimant.delegates)}) AND {_ITS_NODE} = ?)"
     who = *claimant.delegates, claimant.node, claimant.node
     return await sql.rows(
-        f"""SELECT number, scope, delegate, record, stop, {can_run} FROM tasks WHERE holder = ''
-            AND ((stop IS NOT NULL AND state = 'queued') OR ({_LANE_IS_FREE} AND (due_at <= clock() OR {can_run})))
+        f"""SELECT number, scope, delegate, record, stop, {can_run} FROM tasks WHERE {_UNHELD}
+            AND ((stop IS NOT NULL AND state = 'queued') OR ({_LANE_IS_FREE}
+                AND CASE WHEN {can_run} THEN {_NONE_PARKED_BEFORE} ELSE {_DUE} END))
             ORDER BY number LIMIT {limit}""",
         *(*who, claimant.holder, *who),
     )

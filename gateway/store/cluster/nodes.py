@@ -1,4 +1,4 @@
-"""The nodes that share a store, and their leases. Only the database's clock is asked."""
+"""The nodes that share a store, and their leases. No node's own time of day is asked."""
 
 from functools import lru_cache
 
@@ -17,8 +17,8 @@ _OVERDUE = "seen_at + lease_secs < clock()"
 
 
 async def every(sql: Sql) -> list[Peer]:
-    rows = await sql.rows(f"SELECT name, holder, seen_at, {_OVERDUE}, record FROM nodes ORDER BY name")
-    return [Peer(name, holder, at, bool(overdue), _record(record)) for name, holder, at, overdue, record in rows]
+    rows = await sql.rows(f"SELECT name, holder, seen_at, lease_secs, {_OVERDUE}, record FROM nodes ORDER BY name")
+    return [Peer(name, holder, at, secs, bool(late), _record(record)) for name, holder, at, secs, late, record in rows]
 
 
 async def join(sql: Sql, name: str, holder: str, lease_secs: float, record: NodeRecord) -> Peer | None:
@@ -51,9 +51,9 @@ async def leave(sql: Sql, holder: str) -> None:
     await _give_up(sql, "holder = ?", holder)
 
 
-async def reap(sql: Sql, by: str) -> list[str]:
-    """Give up the other nodes whose leases have run out, and name them."""
-    return await _give_up(sql, f"holder != ? AND {_OVERDUE}", by)
+async def reap(sql: Sql, silent: Peer) -> bool:
+    """Give a node up, unless it has renewed its lease since it was seen so."""
+    return bool(await _give_up(sql, "holder = ? AND seen_at = ?", silent.holder, silent.seen_at))
 
 
 async def unfinished_by_holder(sql: Sql) -> dict[str, int]:
@@ -82,6 +82,7 @@ async def _describe(sql: Sql, name: str, record: NodeRecord) -> None:
     offered = [offer.name for offer in record.delegates if not record.draining]
     await sql.change("UPDATE nodes SET record = ? WHERE name = ?", jsontext.encode(record), name)
     await sql.change(f"DELETE FROM homes WHERE node = ? AND delegate NOT IN ({placeholders(offered)})", name, *offered)
+    await claims.unpark(sql)
     sql.announce(NODES)
 
 
@@ -93,5 +94,6 @@ async def _give_up(sql: Sql, which: str, *values: object) -> list[str]:
     for name, holder in gone:
         await sql.change("UPDATE nodes SET holder = NULL WHERE name = ?", name)
         await claims.release_all(sql, holder)
+        await claims.unpark(sql)
         sql.announce(NODES)
     return [name for name, _ in gone]

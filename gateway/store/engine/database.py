@@ -10,6 +10,7 @@ Row = tuple[Any, ...]
 
 PAGE_BYTES = 4 * 2**20
 RETRY_SECS = 0.25  # between tries of a store that is failing
+WAIT_SECS = 5  # after which a write that has not begun is refused
 # Announced like a session, whose id cannot hold a newline.
 WORK, NOTICES, NODES = "\nwork", "\nnotices", "\nnodes"
 
@@ -19,7 +20,7 @@ class StoreUnavailable(Exception):
 
 
 class Conflict(StoreUnavailable):
-    """A constraint refused the transaction, which may succeed once another has ended."""
+    """Another task is running in the lane, so the transaction may succeed once that has ended."""
 
 
 class Sql(Protocol):
@@ -36,6 +37,9 @@ class Sql(Protocol):
     async def lock(self, *keys: str) -> None:
         """Keep other nodes' transactions on these keys out until the commit. Call it first, so none can deadlock."""
 
+    def will_load(self, size: int) -> None:
+        """Call this before reading so many bytes. The transaction may be stopped, and run again when there is room."""
+
     def announce(self, topic: str) -> None:
         """Have every node's `Database.on_change` told of this after the commit. Most topics are sessions' ids."""
 
@@ -46,6 +50,9 @@ Transaction = Callable[Concatenate[Sql, P], Coroutine[Any, Any, T]]
 class Database(Protocol):
     problem: str | None  # why the last write failed, until one succeeds
     on_change: Callable[[str], None]  # a hint, which may be lost on its way from another node
+    is_contended: Callable[
+        [], bool
+    ]  # whether several callers are active, so that no commit should wait for more writes
 
     def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         """Commit durably, no later than the writes after it. It may run more than once before that."""
@@ -54,6 +61,9 @@ class Database(Protocol):
         """As `write`, but the items that wait for one commit may go to one call, which takes all or raises."""
 
     def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]: ...
+
+    async def inspect(self) -> None:
+        """Look for trouble that no write shows, and tell the operator. Call it every few seconds."""
 
     async def close(self) -> None: ...
 
@@ -81,12 +91,15 @@ def end_of(session: str, task: str) -> str:
 
 
 def fit_page(sized: Sequence[Row], limit: int, most_bytes: int = PAGE_BYTES) -> tuple[Sequence[Row], bool]:
-    """Of up to `limit + 1` rows that end in a size, those that make a page, and whether more remain."""
+    """Of up to `limit + 1` rows that end in a size, those that make a page, and whether more remain.
+
+    A row that is larger than a page makes one by itself.
+    """
     total = 0
     for count, row in enumerate(sized):
-        if count == limit or total > most_bytes:
-            return sized[:count], True
         total += row[-1]
+        if count == limit or (count and total > most_bytes):
+            return sized[:count], True
     return sized, False
 
 
@@ -114,4 +127,5 @@ async def newest_first(
     where = f"{matching(filters)} number < ?{also}"
     select, values = f"FROM {table} WHERE {where} ORDER BY number DESC LIMIT ?", (*filters.values(), before or 2**62)
     fitting, more = fit_page(await sql.rows(f"SELECT number, {size} {select}", *values, limit + 1), limit)
+    sql.will_load(sum(size for _, size in fitting))
     return await sql.rows(f"SELECT {columns} {select}", *values, len(fitting)), str(fitting[-1][0]) if more else None

@@ -3,16 +3,20 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from bisect import bisect
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from operator import itemgetter
 from typing import Any
 
 from gateway import metrics
-from gateway.store.engine.database import P, Sql, T, Transaction
+from gateway.store.engine.database import WAIT_SECS, P, Sql, StoreUnavailable, T, Transaction
 
 Work = Callable[[Sql], Coroutine[Any, Any, Any]]
 Result = tuple[Any, Exception | None]
-_Write = tuple[Any, Any, asyncio.Future[Any]]  # (batch function, item, result) or (None, `Work`, result)
+# (batch function, item, result, deadline), or (None, `Work`, result, deadline)
+_Write = tuple[Any, Any, asyncio.Future[Any], float]
 
+_deadline_of = itemgetter(3)
 _CROWD, _LOOK_SECS, _GATHER_SECS = 4, 0.001, 0.02
 
 
@@ -23,13 +27,20 @@ class Spoiled(Exception):
         self.cause = cause
 
 
+class Locked(Exception):
+    """Somebody else holds a lock that the group needs. Nothing was written."""
+
+
 class GroupCommits(ABC):
     def __init__(self, most: int) -> None:
         self.problem: str | None = None
         self.on_change: Callable[[str], None] = lambda _: None
+        self.is_contended: Callable[[], bool] = lambda: False
         self._most = most
         self._waiting: list[_Write] = []
         self._committing: asyncio.Task[None] | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+        self._obstacle: str | None = None  # why the last try at a commit had to be put off
 
     def write(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         return self._enqueue(None, lambda sql: transaction(sql, *args, **kwargs))
@@ -39,13 +50,30 @@ class GroupCommits(ABC):
 
     @abstractmethod
     async def _commit(self, group: list[Work]) -> tuple[list[Result], set[str]]:
-        """Commit all with one sync, and give the results and the announced topics; or raise `Spoiled`."""
+        """Commit all with one sync, and give the results and the announced topics; or raise `Spoiled` or `Locked`."""
 
     def _enqueue(self, transaction: Any, item: Any) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
-        self._waiting.append((transaction, item, done := loop.create_future()))
+        self._waiting.append((transaction, item, done := loop.create_future(), loop.time() + WAIT_SECS))
+        self._deadline = self._deadline or loop.call_later(WAIT_SECS, self._refuse_overdue)
         self._committing = self._committing or loop.create_task(self._commit_waiting())
         return done
+
+    def _refuse(self, writes: list[_Write], problem: str) -> None:
+        for _, _, done, _ in writes:
+            if not done.cancelled():
+                done.set_exception(StoreUnavailable(problem))
+
+    def _refuse_overdue(self) -> None:
+        """Each has its own deadline, so none waits out those before it. One that is being committed has none."""
+        loop = asyncio.get_running_loop()
+        if count := bisect(self._waiting, loop.time() + _LOOK_SECS, key=_deadline_of):
+            self.problem = self._obstacle or f"a write has waited {WAIT_SECS} s for those before it"
+            self._refuse(self._waiting[:count], self.problem)
+            del self._waiting[:count]
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = loop.call_at(_deadline_of(self._waiting[0]), self._refuse_overdue) if self._waiting else None
 
     async def _commit_waiting(self) -> None:
         while self._waiting:
@@ -53,8 +81,10 @@ class GroupCommits(ABC):
             batches = dict[object, list[_Write]]()
             for write in group:
                 batches.setdefault(write[0] or write[1], []).append(write)
-            await self._settle(list(batches.values()))
-            if len(group) > _CROWD:
+            if put_off := await self._settle(list(batches.values())):
+                self._waiting[:0] = sorted((write for batch in put_off for write in batch), key=_deadline_of)
+                self._refuse_overdue()
+            elif len(group) > _CROWD and not self.is_contended():
                 await self._gather()
         self._committing = None
 
@@ -67,34 +97,41 @@ class GroupCommits(ABC):
             if time.thread_time() - before < _LOOK_SECS / 3:
                 return
 
-    async def _settle(self, batches: list[list[_Write]]) -> None:
-        """A spoiled group is taken apart, first into its items and then into halves, until the fault stands alone."""
+    async def _settle(self, batches: list[list[_Write]]) -> list[list[_Write]]:
+        """Returns those that a lock has put off.
+
+        A spoiled group is taken apart, first into its items and then into halves, until the fault stands alone.
+        """
         began = time.perf_counter()
         try:
             results, topics = await self._commit(list(map(_work_of, batches)))
+        except Locked as locked:
+            self._obstacle = str(locked)
+            return batches
         except Spoiled as spoiled:
             if any(len(batch) > 1 for batch in batches):
                 return await self._settle([[write] for batch in batches for write in batch])
             if half := len(batches) // 2:
-                await self._settle(batches[:half])
-                return await self._settle(batches[half:])
+                put_off = await self._settle(batches[:half])
+                return [*put_off, *batches[half:]] if put_off else await self._settle(batches[half:])
             results, topics = [(None, spoiled.cause)], set()
+        self._obstacle = None
         metrics.observe(metrics.COMMIT_SECS, time.perf_counter() - began)
         for topic in topics:
             self.on_change(topic)
         for batch, (value, error) in zip(batches, results, strict=True):
-            for _, _, done in batch:
+            for _, _, done, _ in batch:
                 if done.cancelled():
                     continue
                 if error:
                     done.set_exception(error)
                 else:
                     done.set_result(value)
-        return None
+        return []
 
 
 def _work_of(batch: list[_Write]) -> Work:
-    transaction, items = batch[0][0], [item for _, item, _ in batch]
+    transaction, items = batch[0][0], [item for _, item, _, _ in batch]
 
     async def together(sql: Sql) -> None:
         try:

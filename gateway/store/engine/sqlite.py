@@ -1,30 +1,50 @@
 """SQLite behind the `Database` interface: one writer thread that commits in groups, and readers beside it."""
 
 import asyncio
+import os
 import sqlite3
 import threading
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import structlog
+
+from gateway import metrics
+from gateway.fairness import threads
 from gateway.model.codes import SetupError
 from gateway.store.engine import dialects, sqlite_file
-from gateway.store.engine.database import Conflict, P, Row, StoreUnavailable, T, Transaction
-from gateway.store.engine.group_commit import GroupCommits, Result, Spoiled, Work
+from gateway.store.engine.allowance import Allowance, within_room
+from gateway.store.engine.database import Conflict, P, Row, Sql, StoreUnavailable, T, Transaction
+from gateway.store.engine.group_commit import GroupCommits, Locked, Result, Spoiled, Work
 
+log = structlog.get_logger()
 _MAX_GROUP = 512
+_READERS, _READERS_EACH = 6, 2
+_BUSY_MILLIS = 200  # for one try at the write lock
+_STUCK_WAL_BYTES = 8 * 2**20  # twice the size at which SQLite empties it
+# The result codes that speak of the file or the machine. Any other is a fault in a statement.
+_OUTAGES = (
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_FULL),
+    *(sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM),
+    *(sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_NOLFS),
+)
 
 
 class _Connection:
     def __init__(self, path: Path) -> None:
         self.raw = sqlite_file.connect(path)
         self.announced: set[str] = set()
+        self.allowance = Allowance()
         self.raw.create_function("clock", 0, time.time)
         self.raw.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
 
     async def rows(self, statement: str, *values: object) -> list[Row]:
+        threads.checkpoint()
         return self.raw.execute(dialects.for_sqlite(statement), values).fetchall()
 
     async def change(self, statement: str, *values: object) -> int:
@@ -35,6 +55,9 @@ class _Connection:
 
     async def lock(self, *keys: str) -> None:
         """There is only one writer."""
+
+    def will_load(self, size: int) -> None:
+        self.allowance.spend(size)
 
     def announce(self, topic: str) -> None:
         self.announced.add(topic)
@@ -58,15 +81,39 @@ class SqliteDatabase(GroupCommits):
             self._writer = _Connection(path)
             # A statement with many rows keeps a journal of its own, which need not touch the disk.
             self._writer.raw.executescript("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8192")
+            self._writer.raw.execute(f"PRAGMA busy_timeout = {_BUSY_MILLIS}")
         except (sqlite3.Error, OSError) as error:
             raise SetupError(f"{path}: cannot open the store: {error}; check the file and its disk") from None
         self._write_thread = ThreadPoolExecutor(1, "store-write")
-        self._read_threads = ThreadPoolExecutor(2, "store-read")
+        self._read_threads = threads.FairThreads("store-read", _READERS, _READERS_EACH)
+        self._stuck_looks = 0
         self._readers: dict[int, _Connection] = {}
 
     def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._read_threads, self._read, lambda sql: transaction(sql, *args, **kwargs))
+        def work(sql: Sql) -> Coroutine[Any, Any, T]:
+            return transaction(sql, *args, **kwargs)
+
+        return within_room(lambda allowed: self._read_threads.run(partial(self._read, work, allowed), droppable=True))
+
+    async def inspect(self) -> None:
+        size, stuck = await asyncio.get_running_loop().run_in_executor(self._write_thread, self._measure_wal)
+        metrics.WAL_BYTES.set(size)
+        if stuck > _STUCK_WAL_BYTES:
+            if (looks := self._stuck_looks + 1) == 2:  # one of our own reads may have been in the way once
+                problem = f"a long read keeps {self._path}-wal from being emptied"
+                log.warning("store_wal_growing", bytes=size, problem=problem, fix="end the program that has it open")
+            self._stuck_looks = looks
+        else:
+            self._stuck_looks = 0
+
+    def _measure_wal(self) -> tuple[int, int]:
+        """The size of the write-ahead log's file, and how much of it a reader keeps out of the database."""
+        size = stuck = 0
+        with suppress(OSError, sqlite3.OperationalError):
+            if (size := os.path.getsize(f"{self._path}-wal")) > _STUCK_WAL_BYTES:
+                _, pages, moved = self._writer.raw.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                stuck = (pages - moved) * self._writer.raw.execute("PRAGMA page_size").fetchone()[0]
+        return size, stuck
 
     async def close(self) -> None:
         while self._committing:
@@ -93,9 +140,11 @@ class SqliteDatabase(GroupCommits):
             finally:
                 connection.rollback()
         except sqlite3.IntegrityError as error:
-            raise Spoiled(Conflict(str(error))) from None
+            raise Spoiled(Conflict(str(error)) if str(error).endswith("tasks.lane") else error) from None
         except Exception as error:
-            if _is_outage(error):
+            if _code_of(error) == sqlite3.SQLITE_BUSY:
+                raise Locked(f"{error}, by another program") from None
+            if _code_of(error) in _OUTAGES:
                 self.problem = str(error)
                 raise Spoiled(StoreUnavailable(self.problem)) from None  # a smaller group may still fit on the disk
             raise Spoiled(error) from None
@@ -112,18 +161,23 @@ class SqliteDatabase(GroupCommits):
                 raise
             return None, error  # it refused before it wrote, so the rest of the group is unharmed
 
-    def _read(self, work: Work) -> Any:
+    def _read(self, work: Work, allowance: Allowance) -> Any:
         try:
             if (reader := self._readers.get(threading.get_ident())) is None:
                 reader = self._readers[threading.get_ident()] = _Connection(self._path)
+            reader.allowance = allowance
             reader.raw.execute("BEGIN")
             try:
-                return reader.run(work)
+                with threads.interruptible(reader.raw.interrupt):
+                    return reader.run(work)
             finally:
                 reader.raw.rollback()
         except sqlite3.Error as error:
-            raise StoreUnavailable(str(error)) from error
+            if _code_of(error) in _OUTAGES:
+                raise StoreUnavailable(str(error)) from error
+            raise
 
 
-def _is_outage(error: Exception) -> bool:
-    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+def _code_of(error: Exception) -> int:
+    """SQLite's primary result code, or zero."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF

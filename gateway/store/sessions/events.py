@@ -5,14 +5,15 @@ from datetime import UTC, datetime
 
 from msgspec import Raw, Struct
 
-from gateway.model.events import Event, NewEvent
+from gateway.model.events import Event, Kind, NewEvent
+from gateway.model.sessions import SessionKey
 from gateway.model.turn import Turn
 from gateway.store.engine.database import Row, Sql, fit_page, placeholders
 from protocol import jsontext
 
-_ASKED = 100
+_ASKED, _FOLDED = 100, 500
 _SERVED_TASK = "CASE WHEN kind != 'background' THEN task END"  # as `task_ended` is always a task's last event
-_STRETCH_BYTES = 256 * 1024  # what one slow reader may hold, besides one large event
+_STRETCH_BYTES = 256 * 1024  # what one slow reader may hold, or else one large event
 
 
 class Stretch(Struct, frozen=True):
@@ -22,6 +23,7 @@ class Stretch(Struct, frozen=True):
     reached: int  # the cursor after them
     head: int
     final: bool  # the session is closed for good, and nothing follows these
+    size: int = 0
 
 
 async def append(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent]) -> int:
@@ -51,21 +53,33 @@ async def insert(sql: Sql, rows: Sequence[Row]) -> None:
         sql.announce(session)
 
 
-async def after(sql: Sql, session: str, seq: int, limit: int) -> Stretch:
+async def after(sql: Sql, key: SessionKey, seq: int, limit: int) -> Stretch:
+    session = key.id
     found = await sql.rows(
         """SELECT head, closed_reason IN ('closed', 'merged')
                AND NOT EXISTS (SELECT 1 FROM tasks WHERE session = sessions.id AND holder IS NOT NULL)
-           FROM sessions WHERE id = ?""",
-        session,
+           FROM sessions WHERE id = ? AND incarnation = ?""",
+        *(session, key.incarnation),
     )
-    head, closed = found[0] if found else (seq, True)
+    if not found:
+        return Stretch([], seq, seq, final=True)
+    [(head, closed)] = found
     select = "FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
     sizes = await sql.rows(f"SELECT length(data) {select}", session, seq, limit)
     fitting, _ = fit_page(sizes, limit, _STRETCH_BYTES)
+    sql.will_load(size := sum(size for (size,) in fitting))
     rows = await sql.rows(f"SELECT seq, kind, {_SERVED_TASK}, at, data {select}", session, seq, len(fitting))
     events = [Event(n, kind, task, datetime.fromtimestamp(at, UTC), Raw(data)) for n, kind, task, at, data in rows]
     reached = events[-1].seq if events else max(seq, head) if limit else seq  # retention may have removed the oldest
-    return Stretch(events, reached, head, bool(closed) and reached >= head)
+    return Stretch(events, reached, head, bool(closed) and reached >= head, size)
+
+
+async def unless_large(sql: Sql, key: SessionKey, seq: int, limit: int) -> Stretch | None:
+    """As `after`, but None if the next event is larger than a stretch."""
+    first = await sql.rows(
+        "SELECT length(data) FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT 1", key.id, seq
+    )
+    return None if first and first[0][0] > _STRETCH_BYTES else await after(sql, key, seq, limit)
 
 
 async def heads(sql: Sql, sessions: Sequence[str]) -> dict[str, int]:
@@ -89,11 +103,21 @@ async def span_of(sql: Sql, session: str, task: str) -> tuple[int, int | None] |
 async def turn_of(sql: Sql, session: str, task: str) -> Turn:
     """Fold what is stored of one task."""
     first, last = await span_of(sql, session, task) or (0, 0)
-    rows = await sql.rows(
-        "SELECT kind, data FROM events WHERE session = ? AND seq BETWEEN ? AND ? AND task = ? ORDER BY seq",
-        *(session, first, 2**62 if last is None else last, task),
-    )
-    turn = Turn()
-    for kind, data in rows:
-        turn.add(kind, jsontext.loads(data))
-    return turn
+    return (
+        await fold(sql, "events", "task = ? AND seq <= ?", session, first - 1, task, 2**62 if last is None else last)
+    )[0]
+
+
+async def fold(sql: Sql, source: str, which: str, session: str, seq: int, *values: object) -> tuple[Turn, float]:
+    """The events after `seq` as a turn, and the time of the last. Its steps can be paced and dropped."""
+    select, turn, at = f"FROM {source} WHERE session = ? AND seq > ? AND {which} ORDER BY seq LIMIT ?", Turn(), 0.0
+    while sizes := fit_page(await sql.rows(f"SELECT length(data) {select}", session, seq, *values, _FOLDED), _FOLDED)[
+        0
+    ]:
+        sql.will_load(sum(size for (size,) in sizes))
+        rows = await sql.rows(f"SELECT seq, at, kind, data {select}", session, seq, *values, len(sizes))
+        for _, _, kind, stored in rows:
+            data = jsontext.loads(stored)
+            turn.add(*((data["kind"], data["data"]) if kind == Kind.BACKGROUND else (kind, data)))
+        seq, at = rows[-1][:2]
+    return turn, at

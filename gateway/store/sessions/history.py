@@ -15,6 +15,7 @@ from gateway.model.vocabulary import as_text
 from gateway.store.engine.database import PAGE_BYTES, Sql
 from gateway.store.sessions import events, sessions
 from gateway.store.tasks import background, tasks
+from protocol import jsontext
 
 _END = 2**62
 
@@ -88,10 +89,10 @@ async def messages(
     for start, number, task in sorted(starts):
         found = await _turn_messages(sql, session, task) if task else await _seed_messages(sql, session, number, start)
         for index in range(skip if start == seq else 0, len(found)):
-            if len(items) == limit or size > PAGE_BYTES:
+            size += len(jsontext.encode(found[index]))
+            if len(items) == limit or (items and size > PAGE_BYTES):
                 return Page(items, f"{start}.{index}")
             items.append(found[index])
-            size += len(found[index].text) + len(found[index].thoughts)
     return Page(items)
 
 

@@ -12,7 +12,7 @@ from gateway.model import clock
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.reports import AuditEntry
-from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionRecord
+from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionKey, SessionRecord
 from gateway.model.states import SessionState, check_move
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.store.accounting import audit
@@ -49,14 +49,23 @@ async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -
     await sql.lock(session.id)
     at, lineage, facts = session.created_at.timestamp(), session.id, None
     if session.parent and not session.workspace:
-        [inherited] = await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session.parent.session)
-        if inherited[1] and FACTS.decode(inherited[1]).delegate == session.delegate:
-            lineage, facts = inherited
+        for inherited in await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session.parent.session):
+            if inherited[1] and FACTS.decode(inherited[1]).delegate == session.delegate:
+                lineage, facts = inherited
     created = await sql.change(
         """INSERT INTO sessions
-               (id, caller, project, state, idle_secs, active_at, check_at, revision, lineage, facts, record, node)
-           VALUES (?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
-        *(session.id, session.caller, session.project, session.idle_secs, at, at + session.idle_secs),
+               (id, incarnation, caller, project, state, idle_secs, active_at, check_at,
+                revision, lineage, facts, record, node)
+           VALUES (?, ?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+        *(
+            session.id,
+            session.incarnation,
+            session.caller,
+            session.project,
+            session.idle_secs,
+            at,
+            at + session.idle_secs,
+        ),
         *(session.revision, lineage, facts, jsontext.encode(session), _node_of(session)),
     )
     if created and frame:
@@ -111,13 +120,15 @@ async def claim(sql: Sql, entry: Entry, count: int, at: datetime, tasks: int = 0
     session, now = entry.session, at.timestamp()
     rows = await sql.rows(
         f"""UPDATE sessions SET head = head + ?, iterations = iterations + ?, active_at = ?
-            WHERE id = ? AND revision = ? AND state = 'open' AND (active_at + idle_secs > ? OR ? OR {BUSY})
+            WHERE id = ? AND incarnation = ? AND revision = ?
+                AND state = 'open' AND (active_at + idle_secs > ? OR ? OR {BUSY})
             RETURNING head""",
-        *(count, tasks, now, session.id, session.revision, now, entry.reopen),
+        *(count, tasks, now, session.id, session.incarnation, session.revision, now, entry.reopen),
     )
     if rows:
         return int(rows[0][0])
-    found = await sql.rows("SELECT state, closed_reason, revision FROM sessions WHERE id = ?", session.id)
+    select = "SELECT state, closed_reason, revision FROM sessions WHERE id = ? AND incarnation = ?"
+    found = await sql.rows(select, session.id, session.incarnation)
     state, reason, revision = found[0] if found else (None, None, None)  # retention may have removed it
     if revision != session.revision:
         raise Stale
@@ -142,15 +153,19 @@ async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
 
 async def close(sql: Sql, session: SessionRecord, by: str, force: bool) -> None:
     await sql.lock(session.id)
-    if not await _move(sql, session.id, "closed"):
-        await sql.change(
-            "UPDATE sessions SET closed_reason = 'closed' WHERE id = ? AND closed_reason = 'expired'", session.id
-        )
-        sql.announce(session.id)
+    await end(sql, session.id)
     cancelled = await stop_requests.request(sql, stop_requests.SESSION_CLOSED, "session = ?", session.id)
     if cancelled or session.workspace or by != session.caller:  # LDP clients close idle sessions all day
         detail = f"{'forced; ' * force}tasks cancelled: {cancelled}"
         await audit.record(sql, AuditEntry(clock.now(), by, "close", session.caller, session.id, None, detail))
+
+
+async def end(sql: Sql, session: str) -> None:
+    if not await _move(sql, session, "closed"):
+        await sql.change(
+            "UPDATE sessions SET closed_reason = 'closed' WHERE id = ? AND closed_reason = 'expired'", session
+        )
+        sql.announce(session)
 
 
 async def resume(sql: Sql, session: str, delegate: str | None, workspace: WorkspaceRecord | None, at: datetime) -> None:
@@ -186,10 +201,10 @@ async def is_idle(sql: Sql, session: str) -> bool:
     return not await sql.rows(f"SELECT 1 FROM sessions WHERE id = ? AND {BUSY}", session)
 
 
-async def due(sql: Sql, at: datetime) -> list[str]:
+async def due(sql: Sql, at: datetime) -> list[SessionKey]:
     """A batch of those that may have been idle for too long."""
-    select = "SELECT id FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT ?"
-    return [session for (session,) in await sql.rows(select, at.timestamp(), _SWEEP_BATCH)]
+    select = "SELECT id, incarnation FROM sessions WHERE state = 'open' AND check_at <= ? LIMIT ?"
+    return [SessionKey(*row) for row in await sql.rows(select, at.timestamp(), _SWEEP_BATCH)]
 
 
 async def expire(sql: Sql, session: str, at: datetime) -> bool:

@@ -5,16 +5,17 @@ from datetime import UTC, datetime
 from msgspec.structs import asdict
 
 from gateway.model.api import Page
-from gateway.model.sessions import AgentFacts, Session
+from gateway.model.sessions import AgentFacts, Session, SessionRecord
 from gateway.model.states import SessionState
-from gateway.model.workspaces import WorkspaceRecord
 from gateway.store.accounting import usage
 from gateway.store.engine.database import Sql, newest_first
 from gateway.store.sessions import sessions
 from gateway.store.tasks import tasks
 
+_WORKSPACE_BYTES = 32 * 1024  # allowed for the names of its changed files, which are added later
 
-async def view(sql: Sql, session: str) -> tuple[Session, WorkspaceRecord | None]:
+
+async def view(sql: Sql, session: str) -> tuple[Session, SessionRecord]:
     """One with nothing to do is `asleep` here, and has no `workspace`: the store knows neither links nor files."""
     [(state, reason, head, iterations, active_at, lineage, announced, stored, busy)] = await sql.rows(
         f"SELECT state, closed_reason, head, iterations, active_at, lineage, facts, record, {sessions.BUSY} "
@@ -48,12 +49,13 @@ async def view(sql: Sql, session: str) -> tuple[Session, WorkspaceRecord | None]
         usage=await usage.of_session(sql, session),
         active_at=datetime.fromtimestamp(active_at, UTC),
     )
-    return seen, record.workspace
+    return seen, record
 
 
 async def page(
     sql: Sql, filters: dict[str, str], before: int | None, limit: int
-) -> Page[tuple[Session, WorkspaceRecord | None]]:
+) -> Page[tuple[Session, SessionRecord]]:
     """`filters` is by column."""
-    rows, more = await newest_first(sql, "sessions", "id", "length(record)", filters, before, limit)
+    size = f"length(record) + coalesce(length(facts), 0) + CASE WHEN node IS NULL THEN 0 ELSE {_WORKSPACE_BYTES} END"
+    rows, more = await newest_first(sql, "sessions", "id", size, filters, before, limit)
     return Page([await view(sql, session) for (session,) in rows], more)

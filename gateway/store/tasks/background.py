@@ -13,9 +13,8 @@ from gateway.model.usage import LedgerLine
 from gateway.store import outbox
 from gateway.store.accounting import budgets, usage
 from gateway.store.engine.database import Sql
-from gateway.store.sessions import conversations, events
+from gateway.store.sessions import conversations, events, fence
 from gateway.store.tasks import questions
-from protocol import jsontext
 
 
 class Spent(Struct, frozen=True):
@@ -26,7 +25,8 @@ class Spent(Struct, frozen=True):
 
 async def append(sql: Sql, task: Task, holder: str, new: Sequence[NewEvent], notices: Sequence[outbox.Notice]) -> None:
     await sql.lock(task.session)
-    if not await sql.rows("SELECT 1 FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id):
+    kept = await sql.rows("SELECT 1 FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    if not (kept and await fence.exists(sql, task.session_key)):
         return  # retention has removed it
     seq, rows = await events.make_room(sql, task.session, len(new), new[-1].at) - len(new), []
     for offset, one in enumerate(new):
@@ -40,21 +40,16 @@ async def append(sql: Sql, task: Task, holder: str, new: Sequence[NewEvent], not
 
 async def spend(sql: Sql, task: Task, spent: Spent) -> None:
     await sql.lock(task.session, *([budgets.topic_for(task.caller)] if spent.budgeted else []))
-    await usage.record(sql, task, spent.line, clock.now())
-    if spent.conversation:
-        await conversations.save(sql, task.delegate, spent.conversation)
+    if await fence.exists(sql, task.session_key):
+        await usage.record(sql, task, spent.line, clock.now())
+        if spent.conversation:
+            await conversations.save(sql, task.delegate, spent.conversation)
     if spent.budgeted:
         await budgets.settle(sql, task.caller, spent.line.usage, False)
 
 
 async def turn_after(sql: Sql, task: Task) -> tuple[Turn, float] | None:
     """All that followed the task, and when the last of it came."""
-    rows = await sql.rows(
-        """SELECT data, at FROM events INDEXED BY events_background
-           WHERE kind = 'background' AND session = ? AND task = ? ORDER BY seq""",
-        *(task.session, task.id),
-    )
-    turn = Turn()
-    for wrapped in (jsontext.loads(data) for data, _ in rows):
-        turn.add(wrapped["kind"], wrapped["data"])
-    return (turn, rows[-1][1]) if rows else None
+    source, which = "events INDEXED BY events_background", "kind = 'background' AND task = ?"
+    turn, at = await events.fold(sql, source, which, task.session, 0, task.id)
+    return (turn, at) if turn.events else None

@@ -10,7 +10,7 @@ from gateway.model.questions import REACH_IN_WORDS, Answer, Question
 from gateway.model.reports import AuditEntry
 from gateway.model.states import QuestionState, check_move
 from gateway.store.accounting import audit
-from gateway.store.engine.database import Sql, newest_first
+from gateway.store.engine.database import Sql, fit_page, newest_first
 from gateway.store.sessions import events as log
 from protocol import jsontext
 
@@ -39,6 +39,18 @@ async def open_for(sql: Sql, session: str, task: str) -> list[Question]:
     return [_RECORD.decode(record) for (record,) in rows]
 
 
+async def oldest_open(sql: Sql, session: str, task: str) -> list[Question]:
+    """As many as make a page."""
+    select = "FROM questions WHERE state = 'open' AND session = ? AND task = ? AND holder IS NULL ORDER BY number"
+    sizes = await sql.rows(f"SELECT length(record) {select}", session, task)
+    if not (fitting := fit_page(sizes, len(sizes))[0]):
+        return []
+    sql.will_load(sum(size for (size,) in fitting))
+    return [
+        _RECORD.decode(one) for (one,) in await sql.rows(f"SELECT record {select} LIMIT ?", session, task, len(fitting))
+    ]
+
+
 async def orphans(sql: Sql, holder: str) -> list[Question]:
     """Open ones that were asked after their tasks' end, of a holder that has gone since."""
     rows = await sql.rows(
@@ -52,14 +64,16 @@ async def orphans(sql: Sql, holder: str) -> list[Question]:
 async def close(
     sql: Sql, asked: Question, state: QuestionState, answer: Answer | None = None, by: str | None = None
 ) -> tuple[Question | None, bool]:
-    """The question as it now stands, and whether this call made it so. An answer past the deadline expires it."""
+    """The question as it now stands, and whether this call made it so.
+
+    Only the node that waits for its answer expires it, by a clock that cannot step.
+    """
     await sql.lock(asked.session)
     question, now = await find(sql, asked.id), clock.now()
     if question is None or question.state != QuestionState.OPEN:
         return question, False
-    wanted = state
-    if state == QuestionState.EXPIRED or (state == QuestionState.ANSWERED and now > question.expires_at):
-        state, answer, by = QuestionState.EXPIRED, question.denial, None
+    if state == QuestionState.EXPIRED:
+        answer = question.denial
     check_move(question.state, state)
     reach = question.reach_of(answer)
     question = replace(question, state=state, answer=answer, answered_by=by, reach=reach, closed_at=now)
@@ -74,7 +88,7 @@ async def close(
     if by and answer:
         detail = f"{answer.decision}{f' {REACH_IN_WORDS[reach]}' if reach else ''}: {question.text:.500}"
         await audit.record(sql, AuditEntry(now, by, "answer", question.caller, question.session, question.id, detail))
-    return question, state == wanted
+    return question, True
 
 
 async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int) -> Page[Question]:

@@ -13,22 +13,25 @@ from protocol import jsontext
 
 REASON = Decoder(Failure)
 SESSION_CLOSED = failure(Code.CANCELLED, "its session was closed")
-_PARENT_CANCELLED = failure(Code.CANCELLED, "the task that made it was cancelled")
+PARENT_CANCELLED = failure(Code.CANCELLED, "the task that made it was cancelled")
 
 
 async def cancel(sql: Sql, task: Task, reason: Failure, by: str) -> None:
+    """Its holder acts without waiting for this, so the task's end may have been stored just before."""
     await sql.lock(task.session)
-    if await request(sql, reason, "caller = ? AND id = ?", task.caller, task.id):
+    which, values = "caller = ? AND id = ?", (task.caller, task.id)
+    ended = f"UPDATE tasks SET stop = ? WHERE state = 'cancelled' AND stop IS NULL AND {which}"
+    if await request(sql, reason, which, *values) or await sql.change(ended, jsontext.encode(reason), *values):
         await audit.record(sql, AuditEntry(clock.now(), by, "cancel", task.caller, task.session, task.id))
 
 
 async def cancel_children(sql: Sql, parent: Task) -> None:
-    await request(sql, _PARENT_CANCELLED, "caller = ? AND parent = ?", parent.caller, parent.id)
+    await request(sql, PARENT_CANCELLED, "caller = ? AND parent = ?", parent.caller, parent.id)
 
 
 async def request(sql: Sql, reason: Failure, which: str, *values: object) -> int:
     count = await sql.change(
-        f"UPDATE tasks SET stop = ? WHERE holder IS NOT NULL AND stop IS NULL AND {which}",
+        f"UPDATE tasks SET stop = ?, parked = NULL WHERE holder IS NOT NULL AND stop IS NULL AND {which}",
         *(jsontext.encode(reason), *values),
     )
     if count:

@@ -1,5 +1,6 @@
 """Reading tasks, and rating them."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Raw
@@ -7,6 +8,7 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from gateway.model.api import Page
+from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
 from gateway.model.tasks import Handle, Task
 from gateway.model.turn import Digest
@@ -25,8 +27,7 @@ _SIZE = " + ".join(f"coalesce({_OF_EVENT.format('length(payload)', seq)}, 0)" fo
 async def rate(sql: Sql, task: Task, score: float) -> float | None:
     """Store a caller's feedback on an ended task, and return what it replaces."""
     await sql.lock(task.session)
-    [(stored,)] = await sql.rows("SELECT record FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
-    before = RECORD.decode(stored)
+    before = await _again(sql, task)
     rated = jsontext.encode(replace(before, feedback=score))
     await sql.change("UPDATE tasks SET record = ? WHERE caller = ? AND id = ?", rated, task.caller, task.id)
     return before.feedback
@@ -37,9 +38,19 @@ async def has_ended(sql: Sql, task: Task) -> bool:
     return not await sql.rows(unfinished, task.caller, task.id)
 
 
-async def find(sql: Sql, caller: str, task: str) -> Task | None:
-    rows = await sql.rows(f"SELECT {_WHOLE} FROM tasks WHERE caller = ? AND id = ?", caller, task)
-    return _task(*rows[0]) if rows else None
+async def find(sql: Sql, caller: str, task: str, most_bytes: float = math.inf) -> Task | None:
+    """If its payloads are larger than `most_bytes`, it comes without them: its `input` is None."""
+    which = "FROM tasks WHERE caller = ? AND id = ?"
+    for record, size in await sql.rows(f"SELECT record, {_SIZE} {which}", caller, task):
+        if size > most_bytes:
+            return RECORD.decode(record)
+        sql.will_load(size)
+        return _task(record, *(await sql.rows(f"SELECT {_INPUT}, {_OUTPUT} {which}", caller, task))[0])
+    return None
+
+
+def not_found(task: str) -> Refusal:
+    return Refusal(Code.TASK_NOT_FOUND, f"there is no task {task!r:.300} for this caller")
 
 
 async def prerequisite_of(sql: Sql, task: Task) -> Task | None:
@@ -53,8 +64,11 @@ async def prerequisite_of(sql: Sql, task: Task) -> Task | None:
 
 
 async def input_of(sql: Sql, task: Task) -> Raw:
-    [(payload,)] = await sql.rows(f"SELECT {_INPUT} FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
-    return Raw(payload)
+    which, values = "FROM tasks WHERE caller = ? AND id = ?", (task.caller, task.id)
+    for (size,) in await sql.rows(f"SELECT {_OF_EVENT.format('length(payload)', 'first_seq')} {which}", *values):
+        sql.will_load(size)
+        return Raw((await sql.rows(f"SELECT {_INPUT} {which}", *values))[0][0])
+    raise not_found(task.id)
 
 
 async def handle_of(sql: Sql, task: Task) -> tuple[Handle | None, int]:
@@ -73,14 +87,23 @@ async def kept_handles(sql: Sql) -> set[bytes]:
 
 async def digest_of(sql: Sql, task: Task) -> Digest | None:
     """None if it has not ended, said little, or ended under format 1."""
-    [(digest,)] = await sql.rows("SELECT digest FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
-    return None if digest is None else _DIGEST.decode(digest)
+    which, values = "FROM tasks WHERE caller = ? AND id = ? AND digest IS NOT NULL", (task.caller, task.id)
+    for (size,) in await sql.rows(f"SELECT length(digest) {which}", *values):
+        sql.will_load(size)
+        return _DIGEST.decode((await sql.rows(f"SELECT digest {which}", *values))[0][0])
+    return None
 
 
 async def latest(sql: Sql, session: str) -> Task | None:
     """A session's newest task, without its payloads."""
     rows = await sql.rows("SELECT record FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
     return RECORD.decode(rows[0][0]) if rows else None
+
+
+async def is_alone(sql: Sql, task: Task) -> bool:
+    """Whether no other task of its session is unfinished."""
+    others = "SELECT 1 FROM tasks WHERE session = ? AND holder IS NOT NULL AND id != ? LIMIT 1"
+    return not await sql.rows(others, task.session, task.id)
 
 
 async def conversing(sql: Sql, session: str, delegates: Sequence[str], *, or_queued: bool, but: str = "") -> str | None:
@@ -111,13 +134,24 @@ async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int
     """`filters` is by column."""
     unfinished = filters.get("state") in (TaskState.QUEUED, TaskState.RUNNING)
     also = " AND number IN (SELECT number FROM tasks WHERE holder IS NOT NULL)" if unfinished else ""
-    rows, more = await newest_first(sql, "tasks", _WHOLE, _SIZE, filters, before, limit, also)
+    rows, more = await newest_first(sql, "tasks", _WHOLE, f"length(record) + {_SIZE}", filters, before, limit, also)
     return Page([_task(*row) for row in rows], more)
 
 
+def without_payloads(task: Task) -> Task:
+    return replace(task, input=None, output=None, error=task.error and replace(task.error, partial_output=None))
+
+
 def record_of(task: Task) -> bytes:
-    error = task.error and replace(task.error, partial_output=None)
-    return jsontext.encode(replace(task, input=None, output=None, error=error))
+    return jsontext.encode(without_payloads(task))
+
+
+async def _again(sql: Sql, task: Task) -> Task:
+    """Its record as it is now. Retention may have removed it, and its id may be in use again."""
+    for (stored,) in await sql.rows("SELECT record FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id):
+        if (found := RECORD.decode(stored)).created_at == task.created_at:
+            return found
+    raise not_found(task.id)
 
 
 def _task(record: bytes, input: bytes, output: bytes | None) -> Task:

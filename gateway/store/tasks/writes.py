@@ -21,6 +21,7 @@ from gateway.store.tasks import questions, stop_requests
 from gateway.store.tasks.tasks import record_of
 
 CLAIM_SECS = 2.0  # for this long, only a node that can run an unheld task may claim it
+LONGEST_UNSEEN_SECS = 300
 UNRESERVE = "reserved = CASE WHEN state = 'running' THEN reserved END"  # a running task keeps its reservation
 # A turn that a keeper holds gets a stand-in holder, which keeps it and its lane for its own node.
 RELEASE = f"holder = coalesce(kept_by, ''), {UNRESERVE}, due_at = clock() + coalesce(kept_secs, ?)"
@@ -80,7 +81,7 @@ async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
     await sql.lock(*{entry.session.id for _, entry in arrivals})
     alike = dict[object, tuple[Entry, list[Step]]]()
     for step, entry in arrivals:
-        key = id(step) if entry.new or entry.frame else (entry.session.id, entry.session.revision, entry.reopen)
+        key = id(step) if entry.new or entry.frame else (entry.session.key, entry.session.revision, entry.reopen)
         alike.setdefault(key, (entry, []))[1].append(step)
     rows, events = list[Row](), list[Row]()
     for entry, steps in alike.values():
@@ -180,7 +181,8 @@ async def checkpoint(sql: Sql, step: Step) -> None:
 async def release(sql: Sql, task: Task, holder: str, secs: float) -> None:
     """Leave it to a node that can run it. If none has come after `secs`, any node may see to it."""
     await sql.lock(task.session)
-    await sql.change(f"UPDATE tasks SET {RELEASE} WHERE {_FENCE}", secs, *_fence(task, holder))
+    parked = "CASE WHEN stop IS NULL AND kept_by IS NULL THEN 1 END" if task.waiting_for == "node" else "NULL"
+    await sql.change(f"UPDATE tasks SET {RELEASE}, parked = {parked} WHERE {_FENCE}", secs, *_fence(task, holder))
     sql.announce(WORK)
 
 

@@ -3,8 +3,6 @@
 import asyncio
 import json
 
-import pytest
-from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from standardwebhooks import Webhook
 
@@ -14,19 +12,6 @@ from tests.support.waiting import until
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 TRACEPARENT = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
 HOOK_SECRET = "whsec_c2VjcmV0LW9mLXRoZS1ob29r"
-
-
-@pytest.fixture
-async def listener(aiohttp_raw_server):
-    """Keeps what is posted to it, and answers with its `status`, or never."""
-
-    async def take(request):
-        server.got.append((dict(request.headers), await request.read()))
-        return web.Response(status=server.status or await asyncio.Future())
-
-    server = await aiohttp_raw_server(take)
-    server.got, server.status, server.url = [], 200, str(server.make_url("/"))
-    return server
 
 
 async def test_metrics_count_what_happened_under_bounded_labels(launch, delegate, agent):

@@ -1,6 +1,9 @@
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
+# A pass, and a cluster.
+NEEDS_MORE = {"/v1/sign-out": (403, "FORBIDDEN"), "/v1/nodes/{id}/remove": (409, "NODE_ALIVE")}
+
 
 async def test_every_described_route_answers_as_described(studio, repo):
     host = studio
@@ -9,7 +12,7 @@ async def test_every_described_route_answers_as_described(studio, repo):
     spec = await host.get("/v1/openapi.json", who=None)
     validate(spec)
     task = await host.submit("say('a'); ask(); end(usage={'inputTokens': 1})", id="t")
-    ids = {"tasks": "t", "sessions": task["session"], "questions": (await host.question())["id"]}
+    ids = {"tasks": "t", "sessions": task["session"], "questions": (await host.question())["id"], "nodes": "local"}
     bodies = {
         "submit_task": {"skill": "work", "input": "say('b')", "contract": {"objective": "o"}},
         "merge_session": {"commit": "m"},
@@ -36,6 +39,9 @@ async def test_every_described_route_answers_as_described(studio, repo):
         stranger = await host.call(method, url, body, who=None)
         stranger.refused(401, "UNAUTHENTICATED")
         check(stranger, operation["responses"]["default"]["content"]["application/problem+json"])
+        if refusal := NEEDS_MORE.get(path):
+            (await host.call(method, url, body, who="root")).refused(*refusal)
+            continue
         if "{id}" in path:
             assert (await host.call(method, url, body, who="bob")).status == 404, path
         answer = await host.call(method, url, body, who="root" if path == "/v1/nodes" else "alice")

@@ -47,6 +47,9 @@ class PostgresSql:
             await self.wire.execute(TAKE_LOCKS, lock_numbers(set(keys)))
             self.locked.update(keys)
 
+    def will_load(self, size: int) -> None:
+        """A write holds its locks, and cannot wait."""
+
     def announce(self, topic: str) -> None:
         self.announced.add(topic)
 
@@ -57,13 +60,13 @@ def lock_numbers(keys: set[str]) -> list[int]:
     return sorted(int.from_bytes(digest, signed=True) for digest in digests)
 
 
-def options(url: str, name: str, patience_secs: float = 0) -> dict[str, Any]:
+def options(url: str, name: str, patience_secs: float = 0, lock_secs: float | None = None) -> dict[str, Any]:
     """A client that stalls in a transaction for `patience_secs` loses it, and its locks with it."""
     settings = {
         "application_name": name,
         "default_transaction_isolation": "read committed",
         "idle_in_transaction_session_timeout": str(int(patience_secs * 1000)),
-        "lock_timeout": str(int(patience_secs * 3000)),
+        "lock_timeout": str(int((lock_secs or 3 * patience_secs) * 1000)),
         # Every statement has an index, and a plan made while a table was empty must not outlive that.
         "enable_seqscan": "off",
         "jit": "off",
@@ -78,8 +81,8 @@ async def prepare(wire: Wire) -> None:
         await wire.execute("SET synchronous_commit = on")
 
 
-async def connect(url: str, name: str, patience_secs: float = 0) -> Wire:
-    wire: Wire = await asyncpg.connect(**options(url, name, patience_secs))
+async def connect(url: str, name: str, patience_secs: float = 0, lock_secs: float | None = None) -> Wire:
+    wire: Wire = await asyncpg.connect(**options(url, name, patience_secs, lock_secs))
     try:
         await prepare(wire)
     except BaseException:

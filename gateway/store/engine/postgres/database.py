@@ -3,20 +3,23 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import asyncpg
 
+from gateway.store.engine.allowance import within_room
 from gateway.store.engine.database import Conflict, P, Row, StoreUnavailable, T, Transaction
-from gateway.store.engine.group_commit import GroupCommits, Result, Spoiled, Work
+from gateway.store.engine.group_commit import GroupCommits, Locked, Result, Spoiled, Work
 from gateway.store.engine.postgres import connection
 from gateway.store.engine.postgres.connection import PostgresSql, Wire, describe, is_outage
 from gateway.store.engine.postgres.control_connection import ControlConnection
+from gateway.store.engine.postgres.readers import Readers
 from protocol.ids import new_id
 
 _MAX_GROUP = 64  # other nodes wait for a group's locks
-_READERS = 3
-_READ_SECS, _CLOSE_SECS, _RETRY_SECS = 30, 3, 0.2
+_CLOSE_SECS, _RETRY_SECS = 3, 0.2
+_LOCK_SECS = 1.25  # for one try, which is long enough for the server to find a deadlock
 _TRIES = 4
 
 # Numbers the commit, takes all the group's locks, and keeps the lease from being taken away before the commit.
@@ -39,14 +42,7 @@ class PostgresDatabase(GroupCommits):
         self._control = ControlConnection(url, self._patience_secs, lambda topic: self.on_change(topic), self._lost)
         self._writer: Wire | None = None
         self._name, self._serial = new_id(), 0
-        self._reading: set[Wire] = set()
-        self._readers = asyncpg.create_pool(
-            min_size=0,
-            max_size=_READERS,
-            init=connection.prepare,
-            reset=_leave_as_is,
-            **connection.options(url, connection.READER, self._patience_secs),
-        )
+        self._readers = Readers(url, self._patience_secs, lambda: self._control.away)
 
     def write_as(self, holder: str) -> None:
         self.holder = holder
@@ -56,14 +52,17 @@ class PostgresDatabase(GroupCommits):
         return self._control.connected_secs
 
     async def start(self) -> None:
-        await self._readers
+        await self._readers.start()
         await self._control.start()
 
     def write_apart(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         return self._control.commit(lambda sql: transaction(sql, *args, **kwargs))
 
     def read(self, transaction: Transaction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        return self._read(lambda sql: transaction(sql, *args, **kwargs))
+        return within_room(partial(self._readers.read, lambda sql: transaction(sql, *args, **kwargs)))
+
+    async def inspect(self) -> None:
+        """PostgreSQL has its own monitoring."""
 
     async def close(self) -> None:
         if committing := self._committing:
@@ -71,7 +70,7 @@ class PostgresDatabase(GroupCommits):
             committing.cancel()
         await self._control.close()
         self._drop_writer()
-        self._readers.terminate()
+        self._readers.close()
 
     def _enqueue(self, transaction: Any, item: Any) -> asyncio.Future[Any]:
         done = super()._enqueue(transaction, item)
@@ -89,7 +88,10 @@ class PostgresDatabase(GroupCommits):
             except asyncpg.DeadlockDetectedError as error:
                 problem = describe(error)
             except asyncpg.UniqueViolationError as error:
-                raise Spoiled(Conflict(describe(error))) from None
+                is_lane = getattr(error, "constraint_name", None) == "one_task_per_lane"
+                raise Spoiled(Conflict(describe(error)) if is_lane else error) from None
+            except asyncpg.LockNotAvailableError as error:
+                raise Locked(describe(error)) from None
             except StoreUnavailable as error:
                 problem = str(error)
                 break
@@ -144,47 +146,24 @@ class PostgresDatabase(GroupCommits):
     async def _connect(self) -> int:
         """Returns the number of this writer's last commit."""
         try:
-            self._writer = writer = await connection.connect(self._url, connection.WRITER, self._patience_secs)
+            self._writer = writer = await connection.connect(
+                self._url, connection.WRITER, self._patience_secs, _LOCK_SECS
+            )
             return int(await writer.fetchval(_LAST_COMMIT, self._name))
         except Exception as error:
             self._drop_writer()
-            raise StoreUnavailable(describe(error)) from None
-
-    async def _read(self, work: Work, again: bool = True) -> Any:
-        try:
-            if self._control.away:
-                raise StoreUnavailable(self._control.away)
-            async with self._readers.acquire(timeout=_READ_SECS) as borrowed:
-                if self._control.away:
-                    raise StoreUnavailable(self._control.away)
-                self._reading.add(wire := cast(Wire, borrowed))
-                try:
-                    async with wire.transaction(isolation="repeatable_read", readonly=True):
-                        return await work(PostgresSql(wire))
-                finally:
-                    self._reading.discard(wire)
-        except Exception as error:
-            if not is_outage(error):
-                raise
-            await self._readers.expire_connections()
-            if again and not isinstance(error, TimeoutError):
-                return await self._read(work, again=False)
             raise StoreUnavailable(describe(error)) from None
 
     def _lost(self, problem: str) -> None:
         """The server is gone, and nobody should wait on a connection to it."""
         self.problem = problem
         self._drop_writer()
-        while self._reading:
-            with suppress(asyncpg.InterfaceError):  # the pool has already taken it back
-                self._reading.pop().terminate()
+        self._readers.cut_off()
         self._refuse_waiting(problem)
 
     def _refuse_waiting(self, problem: str) -> None:
         waiting, self._waiting = self._waiting, []
-        for _, _, done in waiting:
-            if not done.cancelled():
-                done.set_exception(StoreUnavailable(problem))
+        self._refuse(waiting, problem)
 
     def _drop_writer(self) -> None:
         writer, self._writer = self._writer, None
@@ -221,6 +200,8 @@ class _Probe:
     async def change_many(self, statement: str, rows: Sequence[Row]) -> int:
         raise _Keys
 
+    def will_load(self, size: int) -> None: ...
+
     def announce(self, topic: str) -> None: ...
 
 
@@ -232,7 +213,3 @@ def _keys_of(work: Work) -> tuple[str, ...]:
     except Exception:
         return ()
     raise RuntimeError("a transaction awaited something other than its connection")
-
-
-async def _leave_as_is(wire: object) -> None:
-    """A reader changes no setting, so the pool need not reset it."""

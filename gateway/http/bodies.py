@@ -1,0 +1,105 @@
+"""Moving bodies in and out of the gateway, within the budget of bytes."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from aiohttp import web
+
+from gateway.config.schema import Limits
+from gateway.fairness.memory import FREE_BYTES, Room
+from gateway.http.connections import Claim, connection_of
+from gateway.model.codes import Code, Refusal
+
+_PIECE_BYTES = 256 * 1024
+_PIECE_SECS = 5  # a client that is slower than this loses its room, if another request waits for that
+
+
+async def read_body(
+    request: web.Request, limits: Limits, claim_of: Callable[[bytes], Claim] = lambda _: Claim()
+) -> bytes:
+    """`claim_of` says whose an unauthenticated body seems to be, from its start."""
+    if (request.content_length or 0) > limits.body_bytes:
+        raise _too_large(limits)
+    chunks = list[bytes]()
+    if (size := await _read_until(request, chunks, min(FREE_BYTES, limits.body_bytes), limits)) > limits.body_bytes:
+        raise _too_large(limits)
+    if size > FREE_BYTES:
+        connection = connection_of(request)
+        room = connection.room_for_body(claim_of(b"".join(chunks)))
+        await room.take(request.content_length or limits.body_bytes)
+        connection.body_room = room
+        if (size := await _read_until(request, chunks, limits.body_bytes, limits, room)) > limits.body_bytes:
+            raise _too_large(limits)
+        room.count(size)
+    return b"".join(chunks)
+
+
+async def write(request: web.Request, response: web.StreamResponse, data: bytes) -> None:
+    """Returns when the client has taken most of it. Raises `ConnectionError`."""
+    connection = connection_of(request)
+    if len(data) <= FREE_BYTES:
+        return await response.write(data)
+    if room := connection.response_room:
+        room.count(len(data))
+    with _SlownessWatch(room, connection.cut) as watch:
+        for start in range(0, len(data), _PIECE_BYTES):
+            await response.write(memoryview(data)[start : start + _PIECE_BYTES])
+            watch.moved(_PIECE_BYTES)
+            await asyncio.sleep(0)  # a fast client never makes the write wait
+    return None
+
+
+class _SlownessWatch:
+    def __init__(self, room: Room | None, give_up: Callable[[], None]) -> None:
+        self._room = room
+        self._give_up = give_up
+        self._moved = 0
+
+    def __enter__(self) -> "_SlownessWatch":
+        self._moved, self._timer = 0, asyncio.get_running_loop().call_later(_PIECE_SECS, self._look)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+
+    def moved(self, size: int) -> None:
+        self._moved += size
+
+    def _look(self) -> None:
+        if self._moved < _PIECE_BYTES and self._room and self._room.is_wanted:
+            self._give_up()
+        else:
+            self.__enter__()
+
+
+async def _read_until(
+    request: web.Request, chunks: list[bytes], most: int, limits: Limits, room: Room | None = None
+) -> int:
+    """To its end, or until the chunks are larger than `most`. Returns their size."""
+    content, size, deadline = request.content, sum(map(len, chunks)), None
+    slow = "the body came too slowly, while other requests waited for its room (limits.bytes_in_flight)"
+    watching = room and _SlownessWatch(room, lambda: content.set_exception(Refusal(Code.REQUEST_TIMEOUT, slow)))
+    try:
+        with watching or nullcontext():
+            while size <= most and not content.at_eof():
+                if not (chunk := content.read_nowait()):
+                    deadline = deadline or asyncio.get_running_loop().time() + limits.client_secs
+                    async with asyncio.timeout_at(deadline):
+                        chunk = await content.readany()
+                chunks.append(chunk)
+                size += len(chunk)
+                if watching:
+                    watching.moved(len(chunk))
+    except Refusal:
+        raise
+    except TimeoutError:
+        late = f"the body took over {limits.client_secs:g} s (limits.client_secs)"
+        raise Refusal(Code.REQUEST_TIMEOUT, late) from None
+    except Exception:  # aiohttp passes on its parser's errors, whose types are not public
+        raise Refusal(Code.INVALID_MESSAGE, "the body was cut short or badly framed") from None
+    return size
+
+
+def _too_large(limits: Limits) -> Refusal:
+    return Refusal(Code.TOO_LARGE, f"the body is larger than {limits.body_bytes} bytes (limits.body_bytes)")
