@@ -77,7 +77,9 @@ async def slow_readers(http, url, count):
             while await response.content.read(2**16):
                 await asyncio.sleep(0.01)
 
-    await asyncio.wait([asyncio.create_task(read_slowly()) for _ in range(count)], timeout=20)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(20):
+            await asyncio.gather(*(read_slowly() for _ in range(count)), return_exceptions=True)
 
 
 async def unfinished_uploads(http, url, count):

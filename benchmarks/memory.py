@@ -13,10 +13,13 @@ LOADS = {"large_tasks": 80, "slow_readers": 30, "unfinished_uploads": 40, "large
 
 
 def peak_mib(name, count, parent):
-    with TemporaryDirectory(dir=parent) as folder, harness.peer("delegate", Path(folder), "heavy") as upstream:
-        with harness.gateway(Path(folder), floods.tables(upstream)) as gateway:
-            subprocess.run([sys.executable, "-W", "ignore", floods.__file__, name, gateway.url, str(count)], check=True)
-            return gateway.peak_mib()
+    with (
+        TemporaryDirectory(dir=parent) as folder,
+        harness.peer("delegate", Path(folder), "heavy") as upstream,
+        harness.gateway(Path(folder), floods.tables(upstream)) as gateway,
+    ):
+        subprocess.run([sys.executable, "-W", "ignore", floods.__file__, name, gateway.url, str(count)], check=True)
+        return gateway.peak_mib()
 
 
 def main():

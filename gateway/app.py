@@ -17,7 +17,7 @@ from typing import Any
 import structlog
 from msgspec import Struct
 
-from gateway import __version__, logs, metrics, service, traces
+from gateway import __version__, allocator, logs, metrics, service, traces
 from gateway.background import Background
 from gateway.config import reload
 from gateway.config.load import load_config
@@ -104,12 +104,14 @@ async def serve(config: Config, handover: Handover) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
     service.admit_signals()
     _raise_open_file_limit()
+    allocator.return_large_buffers()
     passed = service.passed_sockets()
     _check_anonymous(config, passed)
     _start_traces(config)
     metrics.enabled = config.gateway.metrics != "off"
     metrics.CONFIG_OK.set(1)
     chores.keep(_tick)
+    chores.keep(partial(allocator.collect_on_growth, own.resident_bytes))
     if handover.lock is not None:
         chores.start(own.reap(own.children()))
     async with running(config, _FOLDER_WAIT_SECS, passed, handover) as node:

@@ -128,7 +128,7 @@ class Connection(asyncio.BufferedProtocol):
         self.response_room = share.room(Stage.RESPONSE, self._limits.client_secs if self._only_reads else None)
         current.set(Work(share, self.response_room))
         self._drop_if_unwanted()
-        await share.pace.admit()
+        await share.pace.enter(self)
 
     def room_for_body(self, claim: Claim) -> Room:
         name, is_proven = (self.caller.name, True) if self.caller else claim
@@ -143,12 +143,14 @@ class Connection(asyncio.BufferedProtocol):
         """Its request has been carried out, and may be dropped if the client goes."""
         self.waiting = True
         self.forget_body()
+        current.get().share.pace.leave(self)
         self._drop_if_unwanted()
 
     def rest(self, *, is_body_read: bool) -> None:
         self.waiting, self._heard_bytes, self._skips_body = False, 0, not is_body_read
         self._waiting_since, self._request = self._clock(), None
         self.forget_body()
+        current.get().share.pace.leave(self)
         current.get().end()
         self.response_room = None
         if self.caller:

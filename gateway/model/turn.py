@@ -108,6 +108,10 @@ class Turn:
         return "".join(self._text)
 
     @property
+    def text_chars(self) -> int:
+        return sum(map(len, self._text))
+
+    @property
     def thoughts(self) -> str:
         return "".join(self._thoughts)
 

@@ -55,3 +55,7 @@ def _has_ended(pid: int) -> bool:
         return os.waitpid(pid, os.WNOHANG)[0] == pid
     except ChildProcessError:
         return True
+
+
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)

@@ -162,7 +162,7 @@ class Store(RuleBasedStateMachine):
 
     @invariant()
     def all_that_was_acknowledged_is_stored_and_nothing_else(self):
-        log = self.read(events.after, "s", 0, 1000).events
+        log = self.read(events.after, SESSION.key, 0, 1000).events
         assert [entry.seq for entry in log] == list(range(1, self.head + 1))
         assert {key: self.read(questions.find, key).state for key in self.asked} == {
             key: state for key, (_, state) in self.asked.items()
@@ -214,7 +214,7 @@ def test_any_order_of_verbs(request, open_database):
 async def test_one_bad_write_does_not_spoil_its_group(database):
     results = await asyncio.gather(*(accept(database, new_task(id)) for id in "abcbdaef"), return_exceptions=True)
     assert [index for index, result in enumerate(results) if result] == [3, 5]
-    log = (await database.read(events.after, "s", 0, 100)).events
+    log = (await database.read(events.after, SESSION.key, 0, 100)).events
     assert [(entry.seq, entry.task) for entry in log] == list(enumerate("abcdef", 1))
 
 
@@ -229,7 +229,7 @@ async def test_tasks_that_end_together_each_get_their_own_ending_unless_one_has_
     await asyncio.gather(*map(end, queued[:67]))
     results = await asyncio.gather(end(queued[67]), end(queued[68], "stale"), end(queued[69]), return_exceptions=True)
     assert [type(result) for result in results] == [type(None), writes.FenceLost, type(None)]
-    log = (await database.read(events.after, "s", 0, 1000)).events
+    log = (await database.read(events.after, SESSION.key, 0, 1000)).events
     assert [entry.seq for entry in log] == list(range(1, 140))
     for task in (*queued[:68], queued[69]):
         assert await database.read(events.span_of, "s", task.id) == tuple(e.seq for e in log if e.task == task.id)

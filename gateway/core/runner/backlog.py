@@ -12,7 +12,7 @@ from gateway.store.engine.database import RETRY_SECS
 
 _CHUNKS = (Kind.TEXT, Kind.THOUGHT, Kind.SUBAGENT_TEXT)
 _MERGED_CHARS = 32_768
-_MOST_BYTES = 4 * 2**20
+_MOST_BYTES, _MOST_EVENTS = 2**20, 256  # other tasks' writes wait for the commit of these
 
 
 class Backlog:
@@ -31,7 +31,7 @@ class Backlog:
     @property
     def is_too_long(self) -> bool:
         """Whether nothing more should be read from the delegate until some of it is stored."""
-        return self._room.size > _MOST_BYTES or self._room.is_overdrawn
+        return len(self._events) > _MOST_EVENTS or self._room.size > _MOST_BYTES or self._room.is_overdrawn
 
     def add(self, kind: Kind, data: dict[str, Any] | Question) -> None:
         if kind not in _CHUNKS or isinstance(data, Question):

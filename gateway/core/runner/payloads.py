@@ -1,5 +1,8 @@
 """A run's input and result, which are in memory only while they have room in the budget of bytes."""
 
+import asyncio
+from contextlib import suppress
+
 from msgspec import Raw
 
 from gateway.fairness.memory import FREE_BYTES, Stage
@@ -7,6 +10,8 @@ from gateway.fairness.shares import Share
 from gateway.model.tasks import Task
 from gateway.store.engine.database import Database
 from gateway.store.tasks import tasks
+
+_ENDING_SECS = 3
 
 
 class Payloads:
@@ -32,6 +37,13 @@ class Payloads:
     def input_sent(self) -> None:
         self.input = self.small_input
         self.input_room.release()
+
+    async def make_room_for_result(self, size: int) -> None:
+        """For one that is put together from events. A task's end is never put off for long."""
+        if not self.result_room.covers(size):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ENDING_SECS):
+                    await self.result_room.take(size)
 
     def forget(self) -> None:
         self.input = None

@@ -270,6 +270,8 @@ class Run:
         self._telemetry.attempt_ends(outcome.error)
         self._telemetry.own_work_begins()
         task, turn = task or self.task, self._journal.turn
+        if outcome.output is None:
+            await self._payloads.make_room_for_result(turn.text_chars)
         if outcome.usage is None and turn.usage:
             outcome = replace(outcome, usage=turn.usage)
         outcome = transitions.with_hop(self._spending.judge(task, outcome), self._needs.gateway_id)

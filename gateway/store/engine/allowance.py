@@ -1,7 +1,7 @@
 """Holding a read to the room that its reader has in the budget of bytes."""
 
+import traceback
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from gateway.fairness.memory import Room
 from gateway.fairness.shares import current
@@ -28,8 +28,10 @@ async def within_room(read: Callable[[Allowance], Awaitable[T]]) -> T:
     room, wanted = current.get().room, 0
     while True:
         allowance = Allowance(room)
-        with suppress(_NeedsRoom):
+        try:
             return await read(allowance)
+        except _NeedsRoom as stopped:
+            traceback.clear_frames(stopped.__traceback__)  # they hold what was read so far
         assert room
         await room.take(
             wanted := max(allowance.loaded, 2 * wanted)
