@@ -81,16 +81,10 @@ def payload(folder, tables):
     line = {"text": "é" + "x" * 50, "n": [1, 2.5]}
     payloads = {size: jsontext.raw([line] * (size // (len(jsontext.encode(line)) + 1))) for size in sizes}
 
-    async def side_by_side(gateway):
-        large = relay.measure(gateway, 1, 6, payload=payloads[sizes[-1]])
-        return (await asyncio.gather(large, relay.measure(gateway, 1, 6)))[1]
-
     with harness.gateway(folder, tables) as gateway:
         cpu = {size: uvloop.run(relay.measure(gateway, 1, 4, payload=one))[0] for size, one in payloads.items()}
-        _, rate, p50, p99 = uvloop.run(side_by_side(gateway))
     each = {size: (cpu[size] - cpu[KIB]) * KIB / (size - KIB) for size in sizes[1:]}
     print({f"{size // KIB} KiB": f"{cpu[size] / 1000:.1f} ms" for size in sizes})
-    print(f"1 KiB tasks beside 8 MiB ones: {rate:.0f} a second, p50 {p50:.0f} ms, p99 {p99:.0f} ms")
     return [("the dearest CPU per byte / that at 1 MiB", max(each.values()) / each[MIB], 2)]
 
 

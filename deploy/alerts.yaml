@@ -14,6 +14,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} refuses new work; check its store and disk"
+      - alert: LdpGatewayStoreLogGrowing
+        expr: ldp_gateway_store_wal_bytes > 256 * 2^20
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot empty its write-ahead log; end the program that has its store open"
       - alert: LdpGatewayReloadFailed
         expr: ldp_gateway_config_ok == 0
         for: 5m
