@@ -25,9 +25,9 @@ async def remove(console: Console, name: str) -> None:
         closed = removal.closed_sessions
         print(safe(f"removed {removal.name}; sessions closed: {len(closed)}, tasks stopped: {removal.stopped_tasks}"))
         for session in closed:
-            print(safe(session))
+            print(safe(f"{session}: {(await console.client.session(session)).kept_folder}"))
         if closed:
-            note("their files stay on that node's disk; `sessions show` gives each one's folder")
+            note("those folders stay on that node's disk")
 
 
 VERBS = (remove,)

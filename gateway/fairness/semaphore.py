@@ -34,11 +34,16 @@ class FairSemaphore:
         return {caller: len(queue) for caller, queue in self._queues.items()}
 
     def fits(self, caller: str, amount: int = 1) -> bool:
-        return self.taken + amount <= self._size() and self.held[caller] + amount <= self._share(caller)
+        """Any amount fits alone, as the size may have shrunk since it was asked for."""
+        return (not self.taken or self.taken + amount <= self._size()) and self._is_within_share(caller, amount)
+
+    def is_wanted_from(self, caller: str) -> bool:
+        """Whether somebody waits who could use what this caller holds."""
+        return caller in self._queues or self._next() is not None
 
     def try_acquire(self, caller: str, amount: int = 1, *, may_pass: bool = False) -> bool:
         """With `may_pass` it goes ahead of larger requests that wait."""
-        if not self.fits(caller, amount) or (not may_pass and (caller in self._queues or self._next() is not None)):
+        if not self.fits(caller, amount) or (not may_pass and self.is_wanted_from(caller)):
             return False
         self.overdraw(caller, amount)
         return True
@@ -82,11 +87,14 @@ class FairSemaphore:
                 self.overdraw(caller, amount)
                 turn.set_result(None)
 
+    def _is_within_share(self, caller: str, amount: int) -> bool:
+        return not (held := self.held[caller]) or held + amount <= self._share(caller)
+
     def _next(self) -> str | None:
         """Of the callers that do not wait for their own share."""
         if not self._queues:
             return None
-        able = (one for one, queue in self._queues.items() if self.held[one] + _first_in(queue) <= self._share(one))
+        able = (one for one, queue in self._queues.items() if self._is_within_share(one, _first_in(queue)))
         return min(able, key=self.held.__getitem__, default=None)
 
 

@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext
 
 from aiohttp import web
 
 from gateway.config.schema import Limits
-from gateway.fairness.memory import FREE_BYTES, Room
+from gateway.fairness.memory import FREE_BYTES, Room, SlownessWatch
 from gateway.http.connections import Claim, connection_of
 from gateway.model.codes import Code, Refusal
 
 _PIECE_BYTES = 256 * 1024
-_PIECE_SECS = 5  # a client that is slower than this loses its room, if another request waits for that
+_PIECE_SECS = 5
 
 
 async def read_body(
@@ -42,35 +41,13 @@ async def write(request: web.Request, response: web.StreamResponse, data: bytes)
         return await response.write(data)
     if room := connection.response_room:
         room.count(len(data))
-    with _SlownessWatch(room, connection.cut) as watch:
+    with SlownessWatch(room, _PIECE_SECS, connection.cut) as watch:
+        watch.moved(0)
         for start in range(0, len(data), _PIECE_BYTES):
             await response.write(memoryview(data)[start : start + _PIECE_BYTES])
             watch.moved(_PIECE_BYTES)
             await asyncio.sleep(0)  # a fast client never makes the write wait
     return None
-
-
-class _SlownessWatch:
-    def __init__(self, room: Room | None, give_up: Callable[[], None]) -> None:
-        self._room = room
-        self._give_up = give_up
-        self._moved = 0
-
-    def __enter__(self) -> "_SlownessWatch":
-        self._moved, self._timer = 0, asyncio.get_running_loop().call_later(_PIECE_SECS, self._look)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._timer.cancel()
-
-    def moved(self, size: int) -> None:
-        self._moved += size
-
-    def _look(self) -> None:
-        if self._moved < _PIECE_BYTES and self._room and self._room.is_wanted:
-            self._give_up()
-        else:
-            self.__enter__()
 
 
 async def _read_until(
@@ -79,9 +56,11 @@ async def _read_until(
     """To its end, or until the chunks are larger than `most`. Returns their size."""
     content, size, deadline = request.content, sum(map(len, chunks)), None
     slow = "the body came too slowly, while other requests waited for its room (limits.bytes_in_flight)"
-    watching = room and _SlownessWatch(room, lambda: content.set_exception(Refusal(Code.REQUEST_TIMEOUT, slow)))
     try:
-        with watching or nullcontext():
+        with SlownessWatch(
+            room, _PIECE_SECS, lambda: content.set_exception(Refusal(Code.REQUEST_TIMEOUT, slow))
+        ) as watch:
+            watch.moved(0)
             while size <= most and not content.at_eof():
                 if not (chunk := content.read_nowait()):
                     deadline = deadline or asyncio.get_running_loop().time() + limits.client_secs
@@ -89,8 +68,7 @@ async def _read_until(
                         chunk = await content.readany()
                 chunks.append(chunk)
                 size += len(chunk)
-                if watching:
-                    watching.moved(len(chunk))
+                watch.moved(len(chunk))
     except Refusal:
         raise
     except TimeoutError:

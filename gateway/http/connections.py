@@ -16,6 +16,7 @@ from gateway.fairness.shares import Shares, Work, current
 from gateway.model.codes import Code, Refusal
 
 _SPARE_REQUESTS = 100
+_LEAST_UNPLACED_BYTES = 16 * 2**20
 _HEADER_BYTES = 128 * 1024  # of one request
 _BUFFER = memoryview(bytearray(256 * 1024))  # each read is copied out of it at once
 _SMALL_BUFFER = _BUFFER[:FREE_BYTES]
@@ -45,6 +46,8 @@ class Connections:
         self.idle: dict[Connection, None] = {}  # those with no request of a known caller, longest idle first
         self.busy: set[Connection] = set()
         self.requests = Counter[str]()
+        self._unplaced: dict[Connection, int] = {}  # what each has sent of a request that is in no share, oldest first
+        self._unplaced_bytes = 0
         self.keep_alive = True  # if not, each reply is its connection's last
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._affordable = files // 2 if files > 0 else 2**31  # each may need a second socket, to a delegate
@@ -61,6 +64,17 @@ class Connections:
         connection.work(only_reads=request.method in ("GET", "HEAD"))
         current.set(self.strangers)
         return connection
+
+    def count_unplaced(self, connection: "Connection", size: int) -> None:
+        """Each is small, but they may be many. Past their bound, the oldest are cut off."""
+        self._unplaced[connection] = self._unplaced.get(connection, 0) + size
+        self._unplaced_bytes += size
+        while self._unplaced_bytes > max(self.config.limits.bytes_in_flight // 2, _LEAST_UNPLACED_BYTES):
+            self.place(oldest := next(iter(self._unplaced)))
+            oldest.cut()
+
+    def place(self, connection: "Connection") -> None:
+        self._unplaced_bytes -= self._unplaced.pop(connection, 0)
 
     def end_revoked(self) -> None:
         """What a caller is watching ends with its access. What it has handed over is still answered."""
@@ -123,6 +137,7 @@ class Connection(asyncio.BufferedProtocol):
         self.caller, self.watching = caller, watching
         everyone.idle.pop(self, None)
         everyone.busy.add(self)
+        everyone.place(self)
         share = everyone.shares.of(caller.name)
         # A refusal says that nothing was done, so only a read may get one for want of room.
         self.response_room = share.room(Stage.RESPONSE, self._limits.client_secs if self._only_reads else None)
@@ -149,6 +164,7 @@ class Connection(asyncio.BufferedProtocol):
     def rest(self, *, is_body_read: bool) -> None:
         self.waiting, self._heard_bytes, self._skips_body = False, 0, not is_body_read
         self._waiting_since, self._request = self._clock(), None
+        self._all.place(self)
         self.forget_body()
         current.get().share.pace.leave(self)
         current.get().end()
@@ -180,9 +196,10 @@ class Connection(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self._heard_bytes += nbytes
         if self._heard_bytes > _HEADER_BYTES and self._waiting_since and not self._skips_body:
-            self.cut()
-        else:
-            self._handler.data_received(bytes(_BUFFER[:nbytes]))
+            return self.cut()
+        if not (self.caller or self.body_room or (self._skips_body and self._waiting_since)):
+            self._all.count_unplaced(self, nbytes)
+        return self._handler.data_received(bytes(_BUFFER[:nbytes]))
 
     def eof_received(self) -> bool | None:
         return self._handler.eof_received()
@@ -190,6 +207,7 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._all.idle.pop(self, None)
         self._all.by_transport.pop(self._socket, None)
+        self._all.place(self)
         self._socket = None
         for check in (self._idle_check, self._stall_check):
             if check:

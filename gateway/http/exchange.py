@@ -84,7 +84,8 @@ def middleware(
             connection.is_ending = not connections.keep_alive
             if connection.is_ending:
                 response.force_close()
-            return await _sent(request, response, connection) if _size_of(response) > FREE_BYTES else response
+            is_large = _size_of(response) > FREE_BYTES and request.method != "HEAD"
+            return await _sent(request, response, connection) if is_large else response
         finally:
             connection.rest(is_body_read=request.content.is_eof())
 

@@ -1,20 +1,21 @@
 """One HTTP/1.1 connection to a server: it writes a request, and reads the reply with httptools."""
 
 import asyncio
-import math
 import select
 import time
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import httptools
 from multidict import CIMultiDict
 
-from gateway.fairness.memory import FREE_BYTES, Room
+from gateway.fairness.memory import FREE_BYTES, Room, SlownessWatch
 
 HEADER_BYTES = 2**16  # of all the headers of one reply
 _PIECE_BYTES = 2**17
+_SLOW_SECS, _STALL_SECS = 1, 60
 _BUFFER = memoryview(bytearray(2 * _PIECE_BYTES))  # each read is parsed at once
 
 
@@ -57,22 +58,41 @@ class Response:
     async def read(self, limit: int, room: Room | None = None) -> bytes | None:
         """The body, or None as soon as it passes `limit`. A large one waits for `room`, and keeps it."""
         chunks, size = [], 0
-        async for chunk in self:
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                return None
-            if size > FREE_BYTES and not (room and room.covers(size)):
-                declared = self.headers.get("Content-Length", "")
-                is_exact = declared.isascii() and declared.isdecimal() and "Content-Encoding" not in self.headers
-                await self.make_room(room, max(size, int(declared[:18])) if is_exact else math.inf)
+        with self.watched(room, lambda: size) as moved:
+            async for chunk in self:
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
+                    return None
+                if size > FREE_BYTES:
+                    await self.make_room(room, size)
+                    moved(len(chunk))
         if room and room.size:
             room.count(size)
         return b"".join(chunks)
 
-    async def make_room(self, room: Room | None, size: float) -> None:
-        """Until then, little of the body is read ahead."""
-        if room:
-            await room.take(size)
+    @contextmanager
+    def watched(self, room: Room | None, held_bytes: Callable[[], int]) -> Iterator[Callable[[int], None]]:
+        """Gives what to tell of each piece. A reply that stalls soon keeps room only for what it has sent."""
+
+        def moved(size: int) -> None:
+            slow.moved(size)
+            stalled.moved(size)
+
+        error = "its reply stalled, while others waited for its room (limits.bytes_in_flight)"
+        with (
+            SlownessWatch(room, _SLOW_SECS, lambda: room.count(held_bytes()) if room else None) as slow,
+            SlownessWatch(room, _STALL_SECS, lambda: self._connection.give_up(HttpError(error))) as stalled,
+        ):
+            yield moved
+
+    async def make_room(self, room: Room | None, size: int, *, is_whole_body: bool = True) -> None:
+        """For a payload of which `size` has come. Until then, little of it is read ahead."""
+        if room and not room.covers(size):
+            declared = self.headers.get("Content-Length", "")
+            if is_whole_body and declared.isascii() and declared.isdecimal() and "Content-Encoding" not in self.headers:
+                await room.take(max(size, int(declared[:18])))
+            else:
+                await room.grow_past(size)
         self._connection.read_ahead = _PIECE_BYTES
 
     def give_back(self, room: Room) -> None:
@@ -143,6 +163,11 @@ class Connection(asyncio.BufferedProtocol):
             self._on_idle(self)
         else:
             self._fail(HttpError("it was closed"))
+
+    def give_up(self, error: HttpError) -> None:
+        if not (self._is_paused or self._complete):  # or it is we who do not read
+            self._fail(error)
+            self._wake()
 
     def is_usable(self) -> bool:
         """Asks the socket too, as a busy event loop may not yet have seen that the server has closed it."""

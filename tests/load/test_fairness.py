@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import raw_http
 from tests.support.agents import ScriptedAgent
-from tests.support.delegate import result
+from tests.support.delegate import failed, result
 from tests.support.gateway import CALLERS, run_command
 from tests.support.waiting import alive, until
 
@@ -206,3 +206,18 @@ async def test_a_task_is_counted_once_against_the_rate(launch, delegate):
     await gateway.call("PATCH", f"/v1/sessions/{session}", {"title": "renamed"})
     assert (await gateway.run(1, session=session))["state"] == "completed"
     (await gateway.submit(2, session=session)).refused(429, "RATE_LIMITED")
+
+
+async def test_a_task_does_not_move_back_to_a_delegate_that_refused_it(launch, delegate, spare):
+    may_end = asyncio.Event()
+
+    async def hold(message):
+        await may_end.wait()
+        return result(message)
+
+    delegate.on["TASK_SUBMIT"], spare.on["TASK_SUBMIT"] = lambda message: failed(message, "PAYLOAD_MODE_FAILED"), hold
+    gateway = await launch(delegates={"a": delegate.settings(), "b": spare.settings(max_concurrent=1)})
+    await gateway.reaches(await gateway.submit("first", delegate="b"), "running")
+    await waits_for(gateway, task := await gateway.submit("second"), "slot")
+    may_end.set()
+    assert [attempt["delegate"] for attempt in (await gateway.ended(task))["attempts"]] == ["a", "b"]

@@ -1,11 +1,16 @@
 """The budget for bytes in flight. conftest.py checks each gateway's peak memory."""
 
 import asyncio
+import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from random import Random
 
 import pytest
+from aiohttp import web
 
+from gateway.fairness.memory import NoRoom, Stage
+from gateway.fairness.shares import Shares
 from tests.support import raw_http
 from tests.support.delegate import result
 from tests.support.waiting import until
@@ -139,3 +144,75 @@ async def test_headers_without_end_are_cut_off(relay):
     with pytest.raises((ConnectionError, IndexError)):
         await raw_http.status_of(reader)
     writer.close()
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Length": str(30 * MIB)}])
+async def test_a_stalled_reply_holds_up_no_other(relay, delegate, headers):
+    async def in_chunks(message):
+        response = web.StreamResponse(headers=headers if message["body"]["input"] == "stall" else None)
+        data = json.dumps(delegate.seal(result(message, "x" * 8 * MIB), message))
+        await response.prepare(delegate.last_request)
+        await response.write(data[:100_000].encode())
+        if message["body"]["input"] == "stall":
+            await response.write(b"x" * MIB)
+            await asyncio.Event().wait()
+        await response.write(data[100_000:].encode())
+        return response
+
+    delegate.on["TASK_SUBMIT"] = in_chunks
+    stalled = [await relay.submit("stall", who=who) for who in ("alice", "root")]
+    await holds(relay, "result")
+    for who in ("alice", "bob"):
+        assert len((await relay.submit("go on", who=who, wait=30))["output"]) == 8 * MIB
+    for task in stalled:
+        await relay.post(f"/v1/tasks/{task['id']}/cancel", who=task["caller"])
+    await holds(relay)
+
+
+async def test_the_head_of_a_large_response_has_no_body(relay):
+    reader, writer = await raw_http.begin(relay, "HEAD", "/v1/openapi.json", Connection="close")
+    assert (await reader.read()).endswith(b"\r\n\r\n")
+    writer.close()
+
+
+async def test_room_is_never_lost_or_kept_from_a_waiter():
+    """Whatever the order of takes, timeouts, cancels and reloads."""
+    random, total = Random(1), [4 * MIB]
+    shares = Shares(lambda: total[0], lambda: False)
+
+    async def use(share):
+        await share.pace.enter(request := object())
+        with suppress(NoRoom), share.room(Stage.RESULT, random.choice([None, 0.002])) as room:
+            await (room.grow_past if random.random() < 0.3 else room.take)(random.randrange(MIB))
+            await asyncio.sleep(random.random() / 1000)
+        share.pace.leave(request)
+
+    users = [asyncio.create_task(use(shares.of(random.choice("abc")))) for _ in range(150)]
+    for user in random.sample(users, 40):
+        await asyncio.sleep(0.001)
+        user.cancel()
+        total[0] = random.choice([MIB, 4 * MIB])
+        shares.resized()
+    _, waiting = await asyncio.wait(users, timeout=45)
+    pool = shares.pools[Stage.RESULT]
+    assert (waiting, pool.taken, pool.unsized.taken) == (set(), 0, 0)
+
+
+async def test_large_contracts_of_queued_tasks_have_a_bound(launch, agent):
+    gateway, contract = await launch(agent.settings()), {"objective": "x" * 5 * MIB}
+    first = await gateway.submit("cancelled.wait()", contract=contract)
+    assert "large contracts" in (await gateway.submit("pass", contract=contract)).refused(429, "RATE_LIMITED")
+    assert (await gateway.submit("pass", contract={"objective": "usual"})).status == 200
+    await gateway.post(f"/v1/tasks/{first['id']}/cancel")
+    assert (await gateway.submit("pass", contract=contract)).status == 200
+
+
+@pytest.mark.slow
+async def test_many_strangers_with_large_headers_are_cut_off_oldest_first(launch, delegate):
+    gateway = await launch(delegate.settings(), limits={"bytes_in_flight": 32 * MIB})
+    headers = {f"X-{n}": "x" * 8000 for n in range(15)}
+    strangers = [await raw_http.begin(gateway, "POST", "/ldp/messages", None, 1000, **headers) for _ in range(200)]
+    async with asyncio.timeout(30):
+        await asyncio.gather(strangers[0][0].read(), return_exceptions=True)
+    assert ((await gateway.run(1))["state"], strangers[-1][0].at_eof()) == ("completed", False)
+    raw_http.hang_up(strangers)

@@ -111,3 +111,16 @@ async def test_retention_removes_nothing_early_for_a_step_forward(launch, delega
     clock.set(365 * 24 * HOUR)
     await until(lambda: gateway.logged("sessions_removed"))
     assert [task["id"] for task in (await gateway.get("/v1/tasks"))["items"]] == ["recent"]
+
+
+@pytest.mark.slow
+async def test_a_task_that_is_sent_to_a_paused_gateway_is_signed_anew(launch, delegate):
+    back = await launch(delegate.settings(), limits={"clock_skew_secs": 2})
+    onward = {"url": back.url, "secret": "alice-secret"}
+    front = await launch(onward, limits={"clock_skew_secs": 2}, gateway={"id": "ldp:delegate:alice"})
+    await front.run(0, session=(session := (await front.post("/v1/sessions", {}))["id"]))
+    back.process.send_signal(signal.SIGSTOP)
+    task = await front.submit(1, session=session)
+    await asyncio.sleep(4)  # the pause itself
+    back.process.send_signal(signal.SIGCONT)
+    assert ((await front.ended(task))["output"], len(delegate.got("TASK_SUBMIT"))) == ({"echo": 1}, 2)

@@ -17,9 +17,11 @@ from gateway.model.tasks import Task
 from gateway.model.vocabulary import Failure
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import writes
+from protocol import jsontext
 
 _KILL_SECS = 5  # what stopping may take beyond limits.cancel_secs
 _POLL_SECS = 0.02
+_USUAL_CONTRACT_BYTES = 1024
 
 
 class ActiveRuns:
@@ -30,6 +32,7 @@ class ActiveRuns:
         self._by_id: dict[tuple[str, str], Run] = {}
         self._by_session: dict[str, set[Run]] = {}
         self._per_caller = Counter[str]()
+        self._contract_bytes = Counter[str]()  # by caller. Unlike inputs, they stay in memory
 
     def __len__(self) -> int:
         return len(self._by_id)
@@ -52,6 +55,10 @@ class ActiveRuns:
         """Store a task, and run it here or leave it for the right node to claim. It comes back without its input."""
         if self.draining:
             raise Refusal(Code.UNAVAILABLE, "the gateway is shutting down")
+        size, held = _weight_of(task), self._contract_bytes[task.caller]
+        if size and held and held + size > self._limits.bytes_in_flight // 16:
+            problem = "this caller's unfinished tasks have too many large contracts (limits.bytes_in_flight)"
+            raise Refusal(Code.RATE_LIMITED, problem)
         if self._needs.cluster.must_be_claimed(task, delegate):
             step = writes.Step("", task, transitions.accepted(task, task.input), lane_keys_of(task, delegate))
             await self._needs.database.write(writes.accept_unheld, step, entry, self._check_room)
@@ -133,18 +140,24 @@ class ActiveRuns:
         self._by_id[task.caller, task.id] = run
         self._by_session.setdefault(task.session, set()).add(run)
         self._per_caller[task.caller] += 1
-        self._needs.background.start(self._hold(run))
+        self._contract_bytes[task.caller] += (weight := _weight_of(task))
+        self._needs.background.start(self._hold(run, weight))
 
-    async def _hold(self, run: Run) -> None:
+    async def _hold(self, run: Run, weight: int) -> None:
         try:
             await run.run()
         finally:
             task = run.task
             del self._by_id[task.caller, task.id]
             self._per_caller[task.caller] -= 1
+            self._contract_bytes[task.caller] -= weight
             self._by_session[task.session].remove(run)
             if not self._by_session[task.session]:
                 del self._by_session[task.session]
+
+
+def _weight_of(task: Task) -> int:
+    return max(0, len(jsontext.encode(task.contract)) - _USUAL_CONTRACT_BYTES) if task.contract else 0
 
 
 def _can_rejoin(task: Task) -> bool:

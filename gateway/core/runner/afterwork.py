@@ -61,6 +61,7 @@ class AfterworkLog:
         self._pending = _Wrapping(room, task.id)
         self._writing = asyncio.Lock()
         self._raw_bytes = 0
+        self._is_discarded = False
 
     @property
     def is_behind(self) -> bool:
@@ -91,9 +92,14 @@ class AfterworkLog:
     async def flush(self) -> bool:
         return await asyncio.shield(self._background.start(self._checkpoint()))
 
+    def discard(self) -> None:
+        self._is_discarded = True
+        self._pending.clear()
+
     def _append(self, kind: Kind, data: dict[str, Any] | Question) -> None:
-        self._pending.add(kind, data)
-        self._pending.drain(self._background, self._checkpoint)
+        if not self._is_discarded:
+            self._pending.add(kind, data)
+            self._pending.drain(self._background, self._checkpoint)
 
     async def _checkpoint(self) -> bool:
         await self._attempt_ended.wait()

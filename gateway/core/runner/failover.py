@@ -88,11 +88,12 @@ class Failover:
 
     def alternatives(self, task: Task) -> list[Delegate]:
         """This node's other delegates that could take a queued task, once they have a slot."""
+        tried = {task.delegate, *(attempt.delegate for attempt in task.attempts)}
         able = () if task.named else self._router.able(task.skill, None, task.hops)
         return [
             one
             for one in able
-            if one.configured and not one.breaker.on_probation and self._can_take(one, task, {task.delegate}, False)
+            if one.configured and not one.breaker.on_probation and self._can_take(one, task, tried, False)
         ]
 
     async def switch(self, task: Task, delegate: Delegate) -> Target | None:

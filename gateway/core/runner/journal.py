@@ -64,6 +64,7 @@ class Journal:
         self._writing = asyncio.Lock()
         self._is_failing = False
         self._attempt_ended: Signal | None = None
+        self._afterwork: AfterworkLog | None = None
 
     @property
     def is_behind(self) -> bool:
@@ -86,7 +87,15 @@ class Journal:
     def afterwork_log(self) -> AfterworkLog:
         self._attempt_ended = ended = Signal()
         room = self._share.room(Stage.RESULT)
-        return AfterworkLog(self._database, self._config, self._background, self._holder, self.task, ended, room)
+        self._afterwork = AfterworkLog(
+            self._database, self._config, self._background, self._holder, self.task, ended, room
+        )
+        return self._afterwork
+
+    def close(self) -> None:
+        """If the attempt's end was not stored, what followed it is for the next holder to store."""
+        if self._afterwork and self._attempt_ended and not self._attempt_ended.is_set:
+            self._afterwork.discard()
 
     def drop_unstored(self) -> None:
         self._pending.clear()
@@ -156,6 +165,15 @@ class Journal:
                 self._attempt_ended.set()
             if handle:
                 self.handle, self.cursor = handle if handle.data else None, 0
+
+    async def switch(self, task: Task, lane_keys: writes.LaneKeys) -> None:
+        """Commit a queued task's move to another delegate. Raises `NotAlone`."""
+        async with self._writing:
+            step = writes.Step(
+                self._holder, task, (), lane_keys, takes_session="session" in (task.context, self.task.context)
+            )
+            await self._database.write_together(writes.advance, (self.task, step))
+            self.task, self._lane_keys = task, lane_keys
 
     async def note_wait(self, reason: WaitReason, message: str) -> None:
         """Best effort, and only if the task is still queued."""

@@ -170,6 +170,7 @@ class Run:
             self._release_link()
             self._payloads.forget()
             self._work.end()
+            self._journal.close()
             self.reporter.close()
             self._slot.leave()
             self._spending.settle(None, ran=False)
@@ -245,7 +246,11 @@ class Run:
 
     async def _switch(self, target: Target) -> Phase:
         task = target.redirect(self.task)
-        await self._waits.insist(partial(self._commit, task, [], lane_keys=lane_keys_of(task, target.delegate)))
+        try:
+            await self._waits.insist(partial(self._journal.switch, task, lane_keys_of(task, target.delegate)))
+        except writes.NotAlone:
+            self._slot.give_back()
+            return self._queue
         return self._go_to(target)
 
     async def _pause(self, secs: float) -> Phase:

@@ -37,7 +37,7 @@ class Slot:
     async def take_turn(self) -> None:
         if self._lane and not self._has_turn:
             if self._lane.locked():  # whoever has the turn may be waiting for the slot
-                self._give_back()
+                self.give_back()
             self._has_turn = await self._lane.acquire()
 
     def give_up_turn(self) -> None:
@@ -77,14 +77,14 @@ class Slot:
         """A task that moves within its workspace keeps its turn there."""
         self.delegate.unassign()
         if self._taken_of is not delegate:
-            self._give_back()
+            self.give_back()
         if delegate.lane(task) != self.lane_keys.lane:
             self.give_up_turn()
         self._join(task, delegate)
 
     def leave(self) -> None:
         self.delegate.unassign()
-        self._give_back()
+        self.give_back()
         self.give_up_turn()
 
     async def _first_of(
@@ -100,7 +100,7 @@ class Slot:
                 return move
             free.slots.release(self._caller)
 
-    def _give_back(self) -> None:
+    def give_back(self) -> None:
         delegate, self._taken_of = self._taken_of, None
         if delegate:
             delegate.slots.release(self._caller)

@@ -1,8 +1,10 @@
 """Looking at a session's work."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -17,6 +19,7 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Artifact, Diff, WorkspaceRecord
 from gateway.workspaces import files, review
 
+T = TypeVar("T")
 _PIECE_BYTES = 2**20
 
 
@@ -31,8 +34,8 @@ class Reviews:
         self._piece_on = remote_calls.portable("piece", self._piece)
 
     async def diff(self, caller: Caller, session_id: str) -> Diff:
-        await _make_room(self._limits.diff_bytes)
-        return await self._diff_on(await self._host(caller, session_id), caller, session_id)
+        make = partial(self._diff_on, await self._host(caller, session_id), caller, session_id)
+        return await _within_room(make, lambda diff: len(diff.patch) + 2 * sum(map(len, diff.files)))
 
     async def proposals(self, caller: Caller, session_id: str, start: int, limit: int) -> Proposals:
         return await self._proposals_on(await self._host(caller, session_id), caller, session_id, start, limit)
@@ -45,8 +48,8 @@ class Reviews:
         """At least one piece, and all of them from one version of the file."""
         host, offset, version = await self._host(caller, session_id), 0, None
         while True:
-            await _make_room(_PIECE_BYTES)
-            piece, found = await self._piece_on(host, caller, session_id, name, offset)
+            read = partial(self._piece_on, host, caller, session_id, name, offset)
+            piece, found = await _within_room(read, lambda made: len(made[0]))
             if version not in (None, found):
                 raise Refusal(Code.STALE_REVISION, "the file changed while it was being read")
             yield piece
@@ -110,6 +113,11 @@ class Reviews:
             return await to_the_end(self._sessions.restored(session))
 
 
-async def _make_room(size: int) -> None:
-    if room := current.get().room:
-        await room.take(size)
+async def _within_room(make: Callable[[], Awaitable[T]], size_of: Callable[[T], int]) -> T:
+    """No room is taken beforehand, as git may be slow. What has none is let go, and made again when there is some."""
+    made, room = await make(), current.get().room
+    if room is None or room.try_take(size := size_of(made)):
+        return made
+    del made
+    await room.take(size)
+    return await make()

@@ -37,7 +37,7 @@ from protocol.ids import new_id
 Enter = Callable[[bool], Awaitable[Entry]]
 
 
-_SLOW_STORE_SECS = 0.5
+_SLOW_STORE_SECS, _SECOND_LOOK_SECS = 0.5, 1
 
 
 class Arrival(Struct, frozen=True, kw_only=True):
@@ -92,8 +92,9 @@ class Tasks:
                     cached = False
         except (Refusal, writes.AlreadyStored, StoreUnavailable) as error:
             # A task that is already stored is returned, even if a new one would be refused.
-            if (known := await self._find(caller.name, task_id)) is None:
-                if not isinstance(error, StoreUnavailable):
+            is_failing = isinstance(error, StoreUnavailable)
+            if (known := await self._find(caller.name, task_id, hurry=is_failing)) is None:
+                if not is_failing:
                     await self.check_first_time(arrival.nonce)  # so that no other node accepts what this one refused
                 raise
         same_input = await self._has_input(known, request.input)
@@ -252,15 +253,17 @@ class Tasks:
             room.release()
         return is_same
 
-    async def _find(self, caller: str, task_id: str) -> Task | None:
+    async def _find(self, caller: str, task_id: str, *, hurry: bool = False) -> Task | None:
+        """`hurry` is for a store that has used up one deadline already."""
         if run := self._runs.get(caller, task_id):
             await run.decided.wait()
         try:
-            return await self._database.read(tasks.find, caller, task_id, FREE_BYTES)
-        except StoreUnavailable:
+            async with asyncio.timeout(_SECOND_LOOK_SECS if hurry else None):
+                return await self._database.read(tasks.find, caller, task_id, FREE_BYTES)
+        except (StoreUnavailable, TimeoutError) as error:
             if run and not run.refusal:  # UNAVAILABLE would say that it never started
                 return _within_room(replace(run.task, input=run.small_input))
-            raise
+            raise StoreUnavailable(str(error) or self._database.problem or "it did not answer in time") from None
 
 
 def _whose(caller: Caller, owner: str | None) -> str:

@@ -1,5 +1,6 @@
 """The gateway as an LDP delegate."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,8 @@ from gateway.store import nonces
 from gateway.store.engine.database import StoreUnavailable
 from protocol import jsontext, ldp, sse
 from protocol.ldp import extension, handshake
+
+_CANCEL_CHECK_SECS = 0.5
 
 
 class LdpDoor:
@@ -157,10 +160,13 @@ class LdpDoor:
         sessions, tasks, caller, body = self._gateway.sessions, self._gateway.tasks, sender.caller, envelope.body
         urgency = Urgency.CONTROL if isinstance(body, ldp.TaskCancel | ldp.SessionClose) else Urgency.BRIEF
         await connection_of(request).serve(caller, urgency, watching=False)
+        if isinstance(body, ldp.TaskCancel):
+            with suppress(TimeoutError, StoreUnavailable):  # a repeat does no harm, and a wait would
+                async with asyncio.timeout(_CANCEL_CHECK_SECS):
+                    await self._refuse_replay(sender)
+            return await self._cancelled(await tasks.cancel(caller, body.task_id))
         await self._refuse_replay(sender)
         match body:
-            case ldp.TaskCancel():
-                return await self._cancelled(await tasks.cancel(caller, body.task_id))
             case ldp.Hello():
                 return self._manifest(request)
             case ldp.SessionPropose():

@@ -1,6 +1,5 @@
 """Reading an agent no faster than its caller's share of memory and time allows."""
 
-import math
 from collections.abc import Awaitable
 from contextlib import nullcontext
 
@@ -37,4 +36,4 @@ class Throttle:
             await sink.catch_up()
         if needs_room:
             with sink.waiting() if sink else nullcontext():
-                await self._line.take(math.inf)
+                await self._line.grow_past(_LINE_BYTES)

@@ -180,6 +180,7 @@ class LdpSession(Link):
             await self._insist(update, job, 0, room)
 
     async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:
+        job.reporter.result_room.never_waits = True  # a result that it has just finished must not be missed for that
         with suppress(NotSent, MaybeSent, TimeoutError):
             async with asyncio.timeout(self._limits.cancel_secs):
                 reply = await self._ask(ldp.TaskCancel(job.upstream_task), job)

@@ -1,7 +1,6 @@
 """HTTP to one LDP delegate. Every message passes its gate here, and every fault becomes never or maybe sent."""
 
 import asyncio
-import math
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -126,9 +125,11 @@ class Transport:
 
     async def send(self, message: Message, headers: Mapping[str, str], room: Room | None) -> ldp.Body:
         limit = self._limits.output_bytes if room else min(_CARD_BYTES, self._limits.output_bytes)
-        return await self._admit(
-            await self._request("POST", "/ldp/messages", limit, message.upload, headers, room), message
-        )
+        try:
+            data = await self._request("POST", "/ldp/messages", limit, message.upload, headers, room)
+        except HttpRefusal as refusal:
+            raise self._if_stale(refusal, message) from None
+        return await self._admit(data, message)
 
     async def stream(self, message: Message, headers: Mapping[str, str], room: Room) -> AsyncGenerator[ldp.Body]:
         """A reply keeps its room until the next is asked for."""
@@ -142,22 +143,32 @@ class Transport:
                     yield await self._admit(await self._body(response, limit, headers, room), message)
                     return
                 reader, pace = sse.Reader(limit), current.get().share.pace
-                async for chunk in response:
-                    for data in reader.feed(chunk):
-                        if data != b"[DONE]":
-                            room.count(len(data))
-                            yield await self._admit(data, message)
+                with response.watched(room, lambda: reader.held_bytes) as moved:
+                    async for chunk in response:
+                        for data in reader.feed(chunk):
+                            if data != b"[DONE]":
+                                room.count(len(data))
+                                yield await self._admit(data, message)
                             response.give_back(room)
-                        del data
-                    if reader.held_bytes > FREE_BYTES:
-                        await response.make_room(room, math.inf)
-                    elif len(chunk) >= FREE_BYTES:  # a flood of small events
-                        pace.charge(_FLOOD_SECS)
-                        await pace.rest()
+                            del data
+                        if reader.held_bytes > FREE_BYTES:
+                            await response.make_room(room, reader.held_bytes, is_whole_body=False)
+                            moved(len(chunk))
+                        elif len(chunk) >= FREE_BYTES:  # a flood of small events
+                            pace.charge(_FLOOD_SECS)
+                            await pace.rest()
+        except HttpRefusal as refusal:
+            raise self._if_stale(refusal, message) from None
         except LineTooLong:
             raise self._too_large(limit) from None
         except HttpError as error:
             raise self._fault(error) from None
+
+    def _if_stale(self, refusal: HttpRefusal, message: Message) -> HttpRefusal:
+        """A delegate that was paused finds our timestamp old, and will take a new one."""
+        if refusal.status == 401 and (clock.now() - message.sealed_at).total_seconds() > self._limits.clock_skew_secs:
+            refusal.retry_after = 0
+        return refusal
 
     async def _admit(self, data: bytes, asked: Message) -> ldp.Body:
         try:

@@ -18,7 +18,7 @@ from gateway.store.sessions import conversations, sessions
 from gateway.store.sessions import events as log
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import questions, stop_requests
-from gateway.store.tasks.tasks import record_of
+from gateway.store.tasks.tasks import is_alone, record_of
 
 CLAIM_SECS = 2.0  # for this long, only a node that can run an unheld task may claim it
 LONGEST_UNSEEN_SECS = 300
@@ -51,6 +51,10 @@ class FenceLost(Exception):
     """The task is no longer this holder's, at this attempt and in this state."""
 
 
+class NotAlone(Exception):
+    """Another task has joined the session, so this one cannot take its conversation elsewhere."""
+
+
 class LaneKeys(Struct, frozen=True):
     """What ties a task to others."""
 
@@ -74,6 +78,7 @@ class Step(Struct, frozen=True):
     handle: Handle | None = None  # by which its attempt can be rejoined, if that changes
     digest: bytes | None = None  # of its turn, as it ends
     cursor: int = 0  # the link's, at these events
+    takes_session: bool = False  # to another delegate, which it may only if no other task has gone to the first
 
 
 async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
@@ -138,6 +143,10 @@ async def advance(sql: Sql, moves: Sequence[tuple[Task, Step]]) -> None:
         task, lane_keys = step.task, step.lane_keys
         if task.state != before.state or before.ended:
             check_move(before.state, task.state)
+        if step.takes_session:
+            if not await is_alone(sql, task):
+                raise NotAlone
+            await sessions.amend(sql, task.session)  # so that a task which was routed before this is routed again
         steps.append(step := await _withdraw_questions(sql, before, step) if step.withdraw else step)
         added[task.session] = count = added.get(task.session, 0) + len(step.events)
         holder, last_seq = (None, count) if task.ended else (step.holder, None)

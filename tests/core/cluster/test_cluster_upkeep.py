@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import time
 from collections import Counter
 
 import asyncpg
@@ -31,7 +32,8 @@ async def test_removing_a_node_settles_what_it_held(join, agent, repo):
 
     await until(is_away)
     status, said, _ = await nodes_command(other, "remove", "a")
-    assert (status, said.split("\n")[:2]) == (0, ["removed a; sessions closed: 1, tasks stopped: 21", session["id"]])
+    assert (status, said.split("\n")[0]) == (0, "removed a; sessions closed: 1, tasks stopped: 21")
+    assert f"{session['id']}: {session['workspace']['path']}" in said
     assert {(await other.ended(task))["error"]["code"] for task in queued} == {"NODE_AWAY"}
     assert (await other.ended(running))["state"] == "failed"
     closed = await other.session(session)
@@ -100,3 +102,19 @@ async def test_three_nodes_deliver_each_notice_once_and_share_retention(join, de
     await nodes[0].stop(signal.SIGKILL)
     listener.status, listener.got = 200, []
     assert json.loads((await until(lambda: listener.got))[0][1])["data"]["task"] == task["id"]
+
+
+async def test_locked_tables_cost_one_deadline_and_hold_up_no_cancel(join, agent, database_url):
+    node, store = await join("a", agent.settings(), limits={"lease_secs": 60}), await asyncpg.connect(database_url)
+    task = await node.submit("cancelled.wait()")
+    await until(agent.prompts)
+    async with store.transaction():
+        await store.execute("LOCK TABLE tasks, events, marks IN ACCESS EXCLUSIVE MODE")
+        began, submits = time.monotonic(), asyncio.gather(*(node.submit("pass") for _ in range(40)))
+        cancel = asyncio.create_task(node.ldp().send("TASK_CANCEL", task_id=task["id"]))
+        await until(lambda: agent.got("session/cancel"))
+        assert not cancel.done()
+        assert ({reply.status for reply in await submits}, (await cancel).status) == ({503}, 503)
+        assert time.monotonic() - began < 9.4  # two deadlines in a row would take that
+    await store.close()
+    assert (await node.ended(task))["state"] == "cancelled"
