@@ -79,6 +79,7 @@ async def running(
             tool_key = await database.write(settings.get_or_set, "tool_key", secrets.token_hex(32))
             id = config.gateway.id or made_id
             gateway = Gateway(_with_a_caller(config), id, database, shared, folder.lease, tool_key, is_daemon=is_daemon)
+            gateway.config.served_at = next((url for url in urls if url.startswith("http")), None)
             open_tools = await doors.enter_async_context(tools.serving(gateway))
             await folder.wait_for_leftovers()
             stack.push_async_callback(gateway.close)

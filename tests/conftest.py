@@ -138,6 +138,16 @@ async def relay(launch, delegate):
 
 
 @pytest.fixture
+def in_front_of(launch):
+    """Start a gateway whose one delegate is another, at which it is the caller alice."""
+
+    def start(back, **options):
+        return launch({"url": back.url, "secret": "alice-secret"}, gateway={"id": "ldp:delegate:alice"}, **options)
+
+    return start
+
+
+@pytest.fixture
 def repo(tmp_path):
     return Repository.new(tmp_path / "my repo")
 

@@ -96,6 +96,10 @@ class Agent:
     hidden_commands: ClassVar[tuple[str, ...]] = ()  # that it runs without announcing them
     swallows_unknown_commands: ClassVar[bool] = False
     reaches: ClassVar[dict[str, Reach]] = {}  # of its "always" options, by their ids
+    mode_switches: ClassVar[dict[str, str]] = {}  # the mode that an answer puts it in, by the option's id
+    mode_like_option: ClassVar[str | None] = None  # whose choices, such as planning, a caller may name as modes
+    denial_ends_turn: ClassVar[bool] = False  # and with it goes any input that has joined meanwhile
+    steering_request: ClassVar[str | None] = None  # by which it fetches input during a turn
 
     @classmethod
     def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:

@@ -40,6 +40,11 @@ class Claude(Agent):
     settle_secs = 0
     marks_retries = True
     compact_command = "/compact"
+    mode_switches: ClassVar[dict[str, str]] = {
+        f"exit-plan-{clearing}{option}": mode
+        for clearing in ("", "clear-")
+        for option, mode in (("auto", "auto"), ("bypass", "bypassPermissions"), ("accept-edits", "acceptEdits"))
+    }
     reaches: ClassVar[dict[str, Reach]] = {
         **dict.fromkeys(("allow-with-updates", "allow-skill-exact", "allow-skill-prefix"), "project"),
     }

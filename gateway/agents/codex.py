@@ -33,6 +33,8 @@ class Codex(Agent):
     settle_secs = 0
     marks_retries = True
     compact_command = "/compact"
+    mode_like_option = "collaboration_mode"
+    denial_ends_turn = True
     reaches: ClassVar[dict[str, Reach]] = {
         **dict.fromkeys(("allow_for_session", "allow_permissions_session", "allow_session"), "session"),
         **dict.fromkeys(("accept_execpolicy_amendment", "apply_network_policy_amendment", "allow_always"), "user"),

@@ -37,6 +37,9 @@ class Qwen(Agent):
     token_reports = "chunks"
     settle_secs = 0
     names_messages = False
+    denial_ends_turn = True
+    steering_request = "craft/drainMidTurnQueue"
+    mode_switches: ClassVar[dict[str, str]] = {"proceed_always": "auto-edit"}
     reaches: ClassVar[dict[str, Reach]] = {
         "proceed_always": "session",
         "proceed_always_project": "project",

@@ -21,7 +21,7 @@ COMMANDS = {
     "send": ("send", "Hand over a task and stream its result."),
     "chat": ("chat", "Talk with a delegate."),
     "console": ("sign_in", "Print a link that signs a browser in to the console."),
-    "tasks": ("tasks", "List tasks, or show, cancel or rate one."),
+    "tasks": ("tasks", "List tasks, or show, cancel, steer or rate one."),
     "sessions": ("sessions", "List sessions, or work with one."),
     "questions": ("questions", "List agents' questions, or show or answer one."),
     "delegates": ("reports", "List delegates with their skills and health."),

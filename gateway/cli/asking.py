@@ -1,6 +1,7 @@
 """Showing a question, and taking its answer at the keyboard."""
 
 import difflib
+import re
 import signal
 from typing import Any
 
@@ -12,6 +13,9 @@ from gateway.model.codes import Code
 from gateway.model.questions import REACH_IN_WORDS, Reach
 from protocol import jsontext
 from protocol.acp.messages import objects
+
+_PROMPT = "allow? [y/n/number] (s: yes for this session; n: REASON) "
+_DENIAL = re.compile(r"(?:n|no|deny) ?: *(.+)", re.IGNORECASE)
 
 
 def describe(question: Question) -> str:
@@ -64,7 +68,10 @@ async def _choose(question: Question, keyboard: Keyboard) -> dict[str, Any]:
     choices = {str(number): {"option": option.id} for number, option in enumerate(question.options, 1)}
     choices |= {word: {"decision": "allow"} for word in ("y", "yes", "allow")}
     choices |= {word: {"decision": "deny"} for word in ("n", "no", "deny")}
-    while (typed := await keyboard.reply("allow? [y/n/number] ")).lower() not in choices:
+    choices |= {word: {"decision": "allow", "remember": "session"} for word in ("s", "session") if question.options}
+    while (typed := await keyboard.reply(_PROMPT)).lower() not in choices:
+        if reason := _DENIAL.fullmatch(typed):
+            return {"decision": "deny", "text": reason[1]}
         if not keyboard.is_terminal:  # a piped line that is no answer is the next turn's input
             keyboard.put_back(typed)
             raise EOFError

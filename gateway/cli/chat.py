@@ -1,10 +1,12 @@
 """`ldp-gateway chat`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gateway.cli import wishes
 from gateway.cli.command import Console
+from gateway.cli.prefixes import IdOf
 from gateway.cli.sessions import Preset, Project
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line
 from gateway.cli.transcript import print_transcript
@@ -19,15 +21,22 @@ _RECALLED_MESSAGES = 6
 async def chat(
     console: Console,
     skill: Annotated[str | None, typer.Argument(help="Default: the session's last, else the first on offer.")] = None,
-    session: Annotated[str | None, typer.Option(help="Resume this session.")] = None,
+    session: Annotated[str | None, IdOf.SESSION, typer.Option(help="Resume this session.")] = None,
     latest: Annotated[bool, typer.Option("--latest", help="Resume the newest session.")] = False,
     delegate: Annotated[str | None, typer.Option(help="Talk to this delegate.")] = None,
     project: Project = None,
     preset: Preset = None,
+    attach: wishes.Attach = None,
+    model: wishes.Model = None,
+    mode: wishes.Mode = None,
+    option: wishes.Option = None,
 ) -> None:
     """Talk with a delegate. Ctrl-C cancels the turn; Ctrl-D leaves, and keeps the session."""
     if (session and project) or ((session or latest) and preset):
         fail("a session that is resumed keeps its project and preset", BAD_USAGE)
+    if "-" in (attach or ()):
+        fail("a chat reads its lines from standard input; attach a file", BAD_USAGE)
+    first = {"options": wishes.read_options(model, mode, option), "attachments": await wishes.read_attachments(attach)}
     client = console.client
     current = await _chosen(client, session, latest, project)
     skill = await _skill(client, skill, current, delegate)
@@ -35,7 +44,7 @@ async def chat(
         current = await client.resume_session(current.id, delegate=delegate)
     elif project or preset:  # at once, so that a mistake shows before anything is typed
         current = await client.create_session(delegate=delegate, project=project, preset=preset)
-    talk = _Talk(console, skill, delegate, current)
+    talk = _Talk(console, skill, delegate, current, first)
     place = f" in {current.workspace.path}" if current and current.workspace else ""
     note(f"chatting with {skill}{place}; Ctrl-C cancels a turn, Ctrl-D leaves")
     try:
@@ -49,7 +58,10 @@ async def chat(
 
 
 class _Talk:
-    def __init__(self, console: Console, skill: str, delegate: str | None, session: "Session | None") -> None:
+    def __init__(
+        self, console: Console, skill: str, delegate: str | None, session: "Session | None", first: dict[str, Any]
+    ) -> None:
+        """`first` goes with the first turn that runs."""
         from gateway.cli.keyboard import Keyboard
 
         self.session = session
@@ -60,6 +72,7 @@ class _Talk:
         self._delegate = delegate
         self._keyboard = Keyboard()
         self._last_task: str | None = None
+        self._next = first
 
     async def rejoin(self) -> None:
         if self.session:
@@ -89,12 +102,30 @@ class _Talk:
                 note(str(error))
 
     async def _say(self, line: str, after: str | None) -> None:
-        self.session = self.session or await self._client.create_session(delegate=self._delegate)
-        if self.session.title is None:
-            self.session = await self._client.change_session(self.session.id, title=one_line(line, 60))
-        await self._follow(await self._client.submit(self._skill, line, session=self.session.id, after=after))
+        from gateway.client import Refused
 
-    async def _follow(self, task: "Task") -> None:
+        self.session = self.session or await self._client.create_session(delegate=self._delegate)
+        if line.startswith("/option "):
+            key, _, value = line.removeprefix("/option ").replace("=", " ", 1).strip().partition(" ")
+            self._next["options"] = self._next.get("options", {}) | {key: value.strip()}
+            return note(f"{key} will be set with your next message")
+        wanted, self._next = self._next, {}
+        try:
+            task = await self._client.submit(self._skill, line, session=self.session.id, after=after, **wanted)
+            task = await self._follow(task)
+        except Refused as refusal:
+            self._keep(wanted, refusal.code)
+            raise
+        return self._keep(wanted, task.error.code if task.error and not task.started_at else None)
+
+    def _keep(self, wanted: dict[str, Any], refused_for: str | None) -> None:
+        """A message must not run without the mode that was asked for, only because the one before was refused."""
+        if refused_for:
+            self._next = {**wanted, "attachments": ()} if refused_for == Code.UNSUPPORTED_INPUT else wanted
+        if refused_for == Code.INVALID_OPTION:
+            note("choose another with `/option KEY=VALUE`")
+
+    async def _follow(self, task: "Task") -> "Task":
         from gateway.cli.watch import Watcher
 
         self._last_task = task.id
@@ -104,7 +135,6 @@ class _Talk:
         if not self._console.printed_json(task) and task.error:
             note(f"{task.state}: {task.error.code}: {task.error.message}")
         if watcher.continued_as:
-            note("the agent goes on in a fresh context")
             await self._follow(await self._client.task(watcher.continued_as, caller=task.caller))
         elif task.error and task.error.code == Code.PREREQUISITE_FAILED and await self._wants_again(task):
             named = task.delegate if task.named else None
@@ -113,6 +143,7 @@ class _Talk:
                     task.skill, task.input, session=task.session, delegate=named, contract=task.contract
                 )
             )
+        return task
 
     async def _wants_again(self, task: "Task") -> bool:
         from gateway.cli.keyboard import Interrupted

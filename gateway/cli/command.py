@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
+from gateway.cli.prefixes import IdOf, whole_id
 from gateway.cli.terminal import print_json
 
 if TYPE_CHECKING:
@@ -47,6 +48,14 @@ def _client_command(body: Callable[..., Awaitable[None]]) -> Callable[..., None]
     _, *own = inspect.signature(body).parameters.values()
     context_parameter, *shared = inspect.signature(_shared).parameters.values()
 
+    ids = {one.name: mark for one in own for mark in get_args(one.annotation) if isinstance(mark, IdOf)}
+
+    async def run(console: Console, given: dict[str, Any]) -> None:
+        for name, kind in ids.items():
+            if given[name] is not None:
+                given[name] = await whole_id(console.client, kind, given[name], given.get("caller"))
+        await body(console, **given)
+
     def command(context: typer.Context, **given: Any) -> None:
         outer = context.obj or {}
         context.obj = options = {option.name: given.pop(option.name) or outer.get(option.name) for option in shared}
@@ -54,7 +63,8 @@ def _client_command(body: Callable[..., Awaitable[None]]) -> Callable[..., None]
             from gateway.cli.connect import Target, with_client
 
             target = Target(options["url"], options["token"], options["config"])
-            with_client(target, lambda client: body(Console(client, bool(options["json"])), **given))
+            as_json = bool(options["json"])
+            with_client(target, lambda client: run(Console(client, as_json), given), as_json=as_json)
 
     parameters = [context_parameter, *own, *shared]
     command.__name__, command.__doc__ = body.__name__.rstrip("_"), body.__doc__

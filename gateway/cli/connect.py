@@ -6,6 +6,7 @@ import socket
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from urllib.parse import urlsplit
 
 from gateway import pauses
 from gateway.cli.host import read_config
-from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
+from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, print_json
 from gateway.client import Client, GatewayError, Refused
 from gateway.config import secrets
 from gateway.config.address import Address
@@ -25,7 +26,14 @@ from gateway.store.engine.folder import FolderBusy, announced_url
 T = TypeVar("T")
 
 _TLS_VARIABLES = ("LDP_GATEWAY_CLIENT_CA", "LDP_GATEWAY_CLIENT_CERT", "LDP_GATEWAY_CLIENT_KEY")
-_USAGE_FAULTS = (Code.UNAUTHENTICATED, Code.INVALID_MESSAGE, Code.INVALID_ANSWER, Code.INVALID_CURSOR)
+_USAGE_FAULTS = (
+    Code.UNAUTHENTICATED,
+    Code.INVALID_MESSAGE,
+    Code.INVALID_ANSWER,
+    Code.INVALID_CURSOR,
+    Code.INVALID_OPTION,
+)
+is_own_gateway = ContextVar("is_own_gateway", default=False)
 
 
 class Target(NamedTuple):
@@ -38,7 +46,7 @@ class Target(NamedTuple):
         return self.url or os.environ.get("LDP_GATEWAY_URL"), self.token or os.environ.get("LDP_GATEWAY_TOKEN")
 
 
-def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
+def with_client(target: Target, command: Callable[[Client], Awaitable[T]], *, as_json: bool = False) -> T:
     async def run() -> T:
         async with _client(target) as client:
             return await command(client)
@@ -50,9 +58,14 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]]) -> T:
     except SetupError as error:
         fail(str(error), BAD_USAGE)
     except Refused as error:
+        if as_json:
+            files = {"files": error.files} if error.files else {}
+            print_json({"status": error.status, "code": error.code, "detail": error.detail, **files})
         hint = " (pass --token, or set LDP_GATEWAY_TOKEN)" if error.code == Code.UNAUTHENTICATED else ""
         fail(f"{error}{hint}", BAD_USAGE if error.code in _USAGE_FAULTS else WORK_FAILED)
     except GatewayError as error:
+        if as_json:
+            print_json({"status": None, "code": "UNREACHABLE", "detail": str(error)})
         fail(str(error), WORK_FAILED)
 
 
@@ -140,6 +153,7 @@ async def _own_gateway(config: Config) -> AsyncIterator[str]:
         private = replace(config.gateway, listen=(Address(f"unix:{folder}/socket"),))
         async with app.running(replace(config, gateway=private)) as node:
             runs = node.gateway.runs
+            is_own_gateway.set(True)
             try:
                 yield node.urls[0]
             finally:

@@ -1,7 +1,9 @@
 """The gateway's verbs as MCP tools. Each docstring is what the host's model reads."""
 
+import asyncio
 import functools
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, Literal
 
 from mcp.server import MCPServer
@@ -11,7 +13,7 @@ from msgspec.structs import replace
 
 from gateway import __version__
 from gateway.cli.watch import attachments_of
-from gateway.client import Client, Event, GatewayError, Task
+from gateway.client import Client, Event, GatewayError, NewAttachment, Session, Task
 from gateway.model.events import Kind
 from gateway.model.turn import Turn
 from protocol import jsontext
@@ -52,8 +54,29 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
 
     @tool(read_only=True)
     async def list_delegates() -> object:
-        """List the agents and delegates behind the gateway, with their skills and health."""
-        return [{"name": one.name, "skills": one.skills, "health": one.health} for one in await client.delegates()]
+        """List the agents and delegates behind the gateway, with their skills, health and options."""
+        return [
+            {"name": one.name, "skills": one.skills, "health": one.health}
+            | ({"options": {option.id: option.choices for option in one.options}} if one.options else {})
+            for one in await client.delegates()
+        ]
+
+    @tool(read_only=True)
+    async def list_projects() -> object:
+        """List the projects and presets that submit_task can name."""
+        me = await client.whoami()
+        return {"projects": me.projects, "presets": me.presets}
+
+    @tool(read_only=True)
+    async def list_sessions(q: str | None = None, project: str | None = None, cursor: str | None = None) -> object:
+        """List sessions, the last active first. `q` keeps those whose conversation has all its words."""
+        page = await client.sessions(q=q, project=project, order="activity", limit=20, cursor=cursor)
+        return {"items": list(map(_summary, page.items)), "next": page.next}
+
+    @tool()
+    async def close_session(session: str) -> object:
+        """Close a session, and cancel its unfinished tasks. It is refused while the session has unmerged work."""
+        return _summary(await client.close_session(session))
 
     @tool()
     async def submit_task(
@@ -64,10 +87,16 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
         delegate: str | None = None,
         project: str | None = None,
         preset: str | None = None,
+        files: list[str] | None = None,
+        attachments: list[dict[str, str]] | None = None,
+        options: dict[str, str | bool] | None = None,
         wait_secs: float = 20,
     ) -> object:
         """Hand over a task. `session` adds it to a conversation; `project` opens one in a git worktree of its own.
-        An `id` makes the call safe to repeat. If the task has not ended when this returns, use follow_task."""
+        An `id` makes the call safe to repeat. If the task has not ended when this returns, use follow_task.
+        `files` are absolute paths of files to attach, and `attachments` are `{name, media_type, data}` in base64.
+        `options`, such as a model, come from list_delegates."""
+        attached = [*await asyncio.to_thread(lambda: list(map(_file, files or ()))), *map(_inline, attachments or ())]
         if session and (project or preset):
             raise ToolError("a session keeps its own project and preset; give either it or them")
         if project or preset:
@@ -76,13 +105,21 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
             named = id and f"{(await client.whoami()).name}-{id}"
             session = (await client.create_session(id=named, project=project, preset=preset, delegate=delegate)).id
         wait = max(0, min(wait_secs, _LONGEST_WAIT_SECS))
-        return await standing(await client.submit(skill, input, id=id, session=session, delegate=delegate, wait=wait))
+        more: dict[str, Any] = {"attachments": attached, "options": options, "wait": wait}
+        return await standing(await client.submit(skill, input, id=id, session=session, delegate=delegate, **more))
+
+    @tool()
+    async def steer_task(id: str, input: str, steer_id: str | None = None) -> object:
+        """Give a running task more input. It has `joined` the turn, or is `queued` as the `task` that runs next.
+        A `steer_id` makes the call safe to repeat."""
+        steered = await client.steer(id, input, id=steer_id)
+        return {"delivery": steered.delivery, "task": await standing(steered.task)}
 
     @tool(read_only=True)
     async def follow_task(id: str, after: int = 0, wait_secs: float = 20) -> object:
         """Wait for a task. Gives its result, or else its progress since the `after` of the last call, and any
         questions that are waiting for a person. A progress's `retracted` is text at the end of earlier progress that
-        the agent took back. Attachments are only named; `ldp-gateway tasks show ID --json` prints their bytes."""
+        the agent took back. Attachments are only named; `ldp-gateway tasks attachment ID NAME` gives their bytes."""
         return await standing(await client.task(id, wait=max(0, min(wait_secs, _LONGEST_WAIT_SECS))), after)
 
     @tool()
@@ -102,11 +139,13 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
         option: str | None = None,
         text: str | None = None,
         values: dict[str, Any] | None = None,
+        remember: Literal["session"] | None = None,
     ) -> object:
-        """Answer an agent's question, with exactly one of decision, option, text and values. An option with a
+        """Answer an agent's question, with one of decision, option, text and values. "deny" may have its reason as
+        `text`, and "allow" may `remember` the same request for the session. An option with a
         `reach` also settles later requests unasked: in this `session`, or for good in the `project`, for the `user`,
         or to an `unknown` extent."""
-        return await client.answer(id, decision, option=option, text=text, values=values)
+        return await client.answer(id, decision, option=option, text=text, values=values, remember=remember)
 
     @tool(offered=allow_merge)
     async def merge_session(session: str, revision: str, commit: str | None = None) -> object:
@@ -115,6 +154,24 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
         return await client.merge_session(session, commit=commit, revision=revision)
 
     return server
+
+
+def _summary(session: Session) -> dict[str, Any]:
+    return {name: getattr(session, name) for name in ("id", "title", "state", "activity", "project", "active_at")}
+
+
+def _file(path: str) -> NewAttachment:
+    try:
+        return NewAttachment.of(Path(path).name, Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise ToolError(f"cannot attach {path}: {error}") from None
+
+
+def _inline(given: dict[str, str]) -> NewAttachment:
+    try:
+        return NewAttachment(**given)
+    except TypeError:
+        raise ToolError("an attachment has a name, its data in base64, and maybe a media_type") from None
 
 
 def _progress(events: list[Event]) -> dict[str, Any]:

@@ -7,7 +7,8 @@ import typer
 from msgspec.structs import astuple
 
 from gateway.cli.command import Console, Cursor, Limit, Owner
-from gateway.cli.terminal import local_time, note, print_table
+from gateway.cli.prefixes import SessionFilter
+from gateway.cli.terminal import local_time, note, one_line, print_table
 
 if TYPE_CHECKING:
     from gateway.client import Usage
@@ -34,6 +35,14 @@ async def delegates(console: Console) -> None:
         header = ("NAME", "KIND", "HEALTH", "SESSIONS", "SKILL", "TASKS", "SUCCESS", "QUALITY", "MS", "USD", "PROBLEM")
         print_table(header, rows, "no delegates")
         note("figures are claimed / observed")
+        for one in found:
+            for option in one.options:
+                choices = " | ".join(f"{choice}{'*' * (choice == option.value)}" for choice in option.choices)
+                print(one_line(f"{one.name} {option.id}: {choices}", 2000))
+        if any(one.options for one in found):
+            note("* is the agent's default; choose with --model, --mode or --option KEY=VALUE")
+        if unknown := [one.name for one in found if one.kind == "acp" and one.health != "healthy" and not one.options]:
+            note(f"the options of {', '.join(unknown)} are known after a first task")
 
 
 def _standing(standing: "SkillStanding | None") -> tuple[object, ...]:
@@ -46,22 +55,24 @@ def _standing(standing: "SkillStanding | None") -> tuple[object, ...]:
 
 async def usage(
     console: Console,
-    session: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
+    session: SessionFilter = None,
     delegate: Annotated[str | None, typer.Option(help="Only this delegate's.")] = None,
+    project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
     since: Annotated[datetime | None, typer.Option(help="In local time.")] = None,
     caller: Owner = None,
 ) -> None:
     """Total the tokens and cost that delegates have reported. A dash is unknown."""
-    totals = await console.client.usage(session=session, delegate=delegate, caller=caller, since=since)
+    totals = await console.client.usage(session=session, delegate=delegate, caller=caller, since=since, project=project)
     if not console.printed_json(totals):
         rows = [(line.caller, line.delegate, line.model, *_figures(line.usage)) for line in totals.ledger]
         header = ("CALLER", "DELEGATE", "MODEL", "INPUT", "OUTPUT", "CACHED", "TOKENS", "USD")
-        print_table(header, rows and [*rows, ("total", "", "", *_figures(totals))], "no usage was reported")
+        sums = [(f"project {name}", "", "", *_figures(used)) for name, used in sorted(totals.by_project.items())]
+        print_table(header, rows and [*rows, *sums, ("total", "", "", *_figures(totals))], "no usage was reported")
 
 
 async def audit(
     console: Console,
-    session: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
+    session: SessionFilter = None,
     caller: Owner = None,
     limit: Limit = 20,
     cursor: Cursor = None,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.command import Console
+from gateway.cli.prefixes import SessionArgument
 from gateway.cli.terminal import WORK_FAILED, fail, local_time, note, one_line, print_table, safe
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-async def diff(console: Console, id: str) -> None:
+async def diff(console: Console, id: SessionArgument) -> None:
     """Print a session's commits, edits and new files as one patch."""
     found = await console.client.diff(id)
     if not console.printed_json(found):
@@ -26,7 +27,7 @@ async def diff(console: Console, id: str) -> None:
         note(f"{len(found.files)} files changed; revision {found.revision}")
 
 
-async def changes(console: Console, id: str) -> None:
+async def changes(console: Console, id: SessionArgument) -> None:
     """List a session's proposals."""
     found = await console.client.changes(id, limit=1000)
     if not console.printed_json(found):
@@ -38,7 +39,9 @@ async def changes(console: Console, id: str) -> None:
         _point_out(found.outside_files)
 
 
-async def artifacts(console: Console, id: str, name: Annotated[str | None, typer.Argument()] = None) -> None:
+async def artifacts(
+    console: Console, id: SessionArgument, name: Annotated[str | None, typer.Argument()] = None
+) -> None:
     """List the files that a session has written, or print one."""
     if name is not None:
         data = await console.client.artifact(id, name)
@@ -50,7 +53,7 @@ async def artifacts(console: Console, id: str, name: Annotated[str | None, typer
 
 async def merge(
     console: Console,
-    id: str,
+    id: SessionArgument,
     commit: Annotated[
         str | None, typer.Option("--commit", "-m", help="Commit pending files under this message.")
     ] = None,

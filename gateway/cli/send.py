@@ -1,12 +1,20 @@
 """`ldp-gateway send`."""
 
+import os
+import shlex
+import signal
 import sys
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from gateway.cli import wishes
 from gateway.cli.command import Console
-from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note
+from gateway.cli.prefixes import IdOf
+from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, safe
 from gateway.model.text import decode_saved
 from protocol import jsontext
 
@@ -22,20 +30,60 @@ async def send(
     skill: Annotated[str, typer.Argument(help="See `ldp-gateway delegates`.")],
     text: Text = None,
     id: TaskId = None,
-    session: Annotated[str | None, typer.Option(help="Add to this session instead of opening one.")] = None,
+    session: Annotated[
+        str | None, IdOf.SESSION, typer.Option(help="Add to this session instead of opening one.")
+    ] = None,
     delegate: Annotated[str | None, typer.Option(help="Use this delegate.")] = None,
-    after: Annotated[str | None, typer.Option(metavar="TASK", help="Run it only once this task has completed.")] = None,
+    after: Annotated[
+        str | None, IdOf.TASK, typer.Option(metavar="TASK", help="Run it only once this task has completed.")
+    ] = None,
     json_input: Annotated[bool, typer.Option("--json-input", help="The input is JSON, not a string.")] = False,
     wait: Annotated[bool, typer.Option(help="Follow it to its end, or only print its id.")] = True,
+    attach: wishes.Attach = None,
+    model: wishes.Model = None,
+    mode: wishes.Mode = None,
+    option: wishes.Option = None,
+    on_question: Annotated[
+        Literal["ask", "deny", "fail"] | None, typer.Option(help="If the agent asks: wait for a person, deny, or fail.")
+    ] = None,
+    timeout: Annotated[  # noqa: ASYNC109
+        float | None, typer.Option(min=0.001, max=1e8, metavar="SECS", help="The gateway stops it this long from now.")
+    ] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(min=0, max=1e9, metavar="USD", help="The gateway stops it at this reported cost.")
+    ] = None,
 ) -> None:
     """Hand over a task and stream its result. Ctrl-C cancels it."""
+    from gateway.model.vocabulary import Budget, Contract, Policy
+
+    options, reads_stdin = wishes.read_options(model, mode, option), text in (None, "-")
+    if "-" in (attach or ()) and reads_stdin:
+        fail("standard input cannot be both the input and an attachment; give TEXT", BAD_USAGE)
+    if not (reads_stdin or "-" in (attach or ())) and wishes.may_have_piped_input():
+        note("warning: standard input is not sent, as TEXT is given; add `--attach -` to send it too", dim=False)
+    input, attachments, contract = await read_input(text, json_input), await wishes.read_attachments(attach), None
+    if timeout is not None or max_cost is not None:
+        deadline = None if timeout is None else datetime.now(UTC) + timedelta(seconds=timeout)
+        policy = Policy("fail_closed", None if max_cost is None else Budget(max_cost_usd=max_cost))
+        contract = Contract(policy=policy, deadline=deadline)
     task = await console.client.submit(
-        skill, await read_input(text, json_input), id=id, session=session, delegate=delegate, after=after
+        skill,
+        input,
+        id=id,
+        session=session,
+        delegate=delegate,
+        contract=contract,
+        after=after,
+        attachments=attachments,
+        options=options,
+        on_question=on_question,
     )
     if wait:
         await see_through(console, task)
-    elif not console.printed_json(task):
-        print(task.id)
+    else:
+        note(f"session {task.session}")
+        if not console.printed_json(task):
+            print(task.id)
 
 
 async def see_through(console: Console, task: "Task") -> None:
@@ -43,16 +91,42 @@ async def see_through(console: Console, task: "Task") -> None:
     from gateway.cli.watch import Watcher
 
     keyboard = Keyboard()
+    note(f"session {task.session}")
     while True:
         watcher = Watcher(console.client, keyboard if keyboard.is_terminal else None, quiet=console.json)
-        task = await watcher.watch(task)
+        with _saying_if_terminated(task):
+            task = await watcher.watch(task)
         if task.error or not watcher.continued_as:
             break
-        note("the agent goes on in a fresh context")
         task = await console.client.task(watcher.continued_as, caller=task.caller)
-    if not console.printed_json(task) and sys.stderr.isatty():
-        note(f"session {task.session}")
+    console.printed_json(task)
     exit_if_failed(task)
+
+
+@contextmanager
+def _saying_if_terminated(task: "Task") -> Iterator[None]:
+    from gateway.cli.connect import is_own_gateway
+
+    id = shlex.quote(task.id)
+    fate = f"goes on; see `ldp-gateway tasks show {id} --wait`, or stop it with `ldp-gateway tasks cancel {id}`"
+    said = safe(
+        f"\nldp-gateway: terminated; task {id} {'ends too, as no daemon runs' if is_own_gateway.get() else fate}\n"
+    )
+
+    def terminated(number: int, _: object) -> None:
+        with suppress(OSError):
+            os.write(2, said.encode())
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    numbers = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, terminated)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def exit_if_failed(task: "Task") -> None:

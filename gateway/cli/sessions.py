@@ -1,14 +1,16 @@
 """`ldp-gateway sessions`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from gateway.cli import wishes
 from gateway.cli.command import Console, Cursor, Limit, Owner
+from gateway.cli.prefixes import SessionArgument, unique
 from gateway.cli.reports import usage_line
 from gateway.cli.review import artifacts, changes, diff, merge, report
 from gateway.cli.send import TaskId, Text, read_input, see_through
-from gateway.cli.terminal import local_time, note, one_line, print_json, print_table
+from gateway.cli.terminal import local_time, note, one_line, print_json, print_table, safe
 from gateway.cli.transcript import events_after, export, print_transcript
 
 if TYPE_CHECKING:
@@ -23,12 +25,17 @@ async def sessions(
     console: Console,
     project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
     state: Annotated[str | None, typer.Option(help="open, merging or closed.")] = None,
+    search: Annotated[str | None, typer.Option("--search", "-q", help="Only those with all these words.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="KEY[=VALUE]", help="Only those with this label.")] = None,
+    order: Annotated[Literal["created", "activity"] | None, typer.Option(help="Which time is newest first.")] = None,
     caller: Owner = None,
     limit: Limit = 20,
     cursor: Cursor = None,
 ) -> None:
     """List sessions, newest first, or work with one."""
-    page = await console.client.sessions(project=project, state=state, caller=caller, limit=limit, cursor=cursor)
+    page = await console.client.sessions(
+        project=project, state=state, caller=caller, limit=limit, cursor=cursor, q=search, label=label, order=order
+    )
     if not console.printed_json(page):
         rows = [(s.id, _status(s), s.delegate, s.project, local_time(s.active_at), s.title) for s in page.items]
         print_table(("ID", "STATE", "DELEGATE", "PROJECT", "ACTIVE", "TITLE"), rows, "no sessions", page.next)
@@ -40,19 +47,28 @@ async def new(
     preset: Preset = None,
     delegate: Delegate = None,
     title: Annotated[str | None, typer.Option()] = None,
+    model: wishes.Model = None,
+    mode: wishes.Mode = None,
+    option: wishes.Option = None,
 ) -> None:
     """Open a session, and print its id."""
-    session = await console.client.create_session(project=project, preset=preset, delegate=delegate, title=title)
+    session = await console.client.create_session(
+        project=project, preset=preset, delegate=delegate, title=title, options=wishes.read_options(model, mode, option)
+    )
     if not console.printed_json(session):
         print(session.id)
 
 
-async def show(console: Console, id: str) -> None:
+async def show(console: Console, id: SessionArgument) -> None:
     """Print a session and its messages."""
     session = await console.client.session(id)
     if not console.printed_json(session):
         about = (_status(session), session.title, session.delegate, session.model, usage_line(session.usage))
         note(one_line("; ".join(filter(None, about))))
+        if session.options:
+            note(one_line("options: " + ", ".join(f"{key}={value}" for key, value in session.options.items())))
+        if session.agent_session:
+            note(one_line(f"{session.delegate}'s own session id: {session.agent_session}"))
         if place := session.workspace:
             note(f"{place.path}: {place.problem or ', '.join(place.files) or 'nothing uncommitted'}")
         await print_transcript(console.client, id)
@@ -60,7 +76,7 @@ async def show(console: Console, id: str) -> None:
 
 async def events(
     console: Console,
-    id: str,
+    id: SessionArgument,
     after: Annotated[int, typer.Option(min=0, help="Start after this seq.")] = 0,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as events come.")] = False,
 ) -> None:
@@ -72,7 +88,7 @@ async def events(
 
 async def fork(
     console: Console,
-    id: str,
+    id: SessionArgument,
     summary: Annotated[bool, typer.Option("--summary", help="Start from a summary, not the transcript.")] = False,
     delegate: Delegate = None,
 ) -> None:
@@ -84,7 +100,7 @@ async def fork(
 
 async def continue_(
     console: Console,
-    session: str,
+    session: SessionArgument,
     text: Text = None,
     seed: Annotated[str | None, typer.Option(help="What the fresh context starts from.")] = None,
     skill: Annotated[str | None, typer.Option(help="Default: the session's last.")] = None,
@@ -95,14 +111,14 @@ async def continue_(
     await see_through(console, task)
 
 
-async def resume(console: Console, id: str, delegate: Delegate = None) -> None:
+async def resume(console: Console, id: SessionArgument, delegate: Delegate = None) -> None:
     """Reopen a session, or move it to another delegate."""
     report(console, await console.client.resume_session(id, delegate=delegate))
 
 
 async def close(
     console: Console,
-    id: str,
+    id: SessionArgument,
     force: Annotated[bool, typer.Option("--force", help="Give up unmerged work; a git ref keeps it.")] = False,
 ) -> None:
     """Close a session, which cancels its unfinished tasks and removes its worktree."""
@@ -111,7 +127,38 @@ async def close(
         note(f"its worktree is still on node {session.workspace.node}; close it again when that is back")
 
 
-VERBS = (new, show, events, export, fork, continue_, resume, close, diff, changes, artifacts, merge)
+async def approvals(console: Console, id: SessionArgument, limit: Limit = 100, cursor: Cursor = None) -> None:
+    """List what the session has been told to allow again."""
+    page = await console.client.approvals(id, limit=limit, cursor=cursor)
+    if not console.printed_json(page):
+        rows = [(one.id, local_time(one.created_at), one.by, one.kind, one.text) for one in page.items]
+        print_table(("ID", "AT", "BY", "KIND", "REQUEST"), rows, "nothing is remembered", page.next)
+
+
+async def withdraw(console: Console, id: SessionArgument, approval: str) -> None:
+    """Withdraw a remembered approval, so that its request is asked about again."""
+    known = [one.id for one in (await console.client.approvals(id, limit=1000)).items]
+    withdrawn = await console.client.withdraw_approval(id, unique(approval, known, "approval"))
+    if not console.printed_json(withdrawn):
+        print(safe(f"withdrawn: {one_line(withdrawn.text)}"))
+
+
+VERBS = (
+    new,
+    show,
+    events,
+    export,
+    approvals,
+    withdraw,
+    fork,
+    continue_,
+    resume,
+    close,
+    diff,
+    changes,
+    artifacts,
+    merge,
+)
 
 
 def _status(session: "Session") -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 import typer
 
 from gateway.cli.command import Console
+from gateway.cli.prefixes import SessionArgument
 from gateway.cli.reports import usage_line
 from gateway.cli.terminal import one_line, print_json, safe
 
@@ -32,6 +33,8 @@ async def print_transcript(client: "Client", session: str, last: int | None = No
         typer.secho(f"[{one_line(_heading(message))}]", bold=True)
         for call in message.tool_calls:
             typer.secho(tool_label(call, call.status), dim=True)
+        for attached in message.attachments:
+            typer.secho(one_line(f"attachment: {attached.name} ({attached.media_type})"), dim=True)
         for text in message.subagents.values():
             typer.secho("\n  ".join(f"subagent: {safe(text).strip()}".split("\n")), dim=True)
         if message.role == "background":  # no task has these
@@ -48,7 +51,7 @@ def tool_label(call: "ToolCall", status: str) -> str:
 
 async def export(
     console: Console,
-    id: str,
+    id: SessionArgument,
     format: Annotated[Literal["jsonl", "markdown"], typer.Option(help="All of it, or a transcript to read.")] = "jsonl",
 ) -> None:
     """Print a whole session, to keep or to pass on."""
@@ -96,6 +99,7 @@ async def _as_markdown(client: "Client", session: "Session") -> None:
             f"- Tool{' of a subagent' if call.subagent else ''}: {_span(f'{call.status}: {call.title or call.kind}')}"
             for call in message.tool_calls
         ]
+        notes += [f"- Attachment: {_span(one.name)}" for one in message.attachments]
         notes += [f"- Warning: {_span(warning)}" for warning in message.warnings]
         notes += [f"- Error: {_span(message.error.message)}"] if message.error else []
         print(*notes, *([""] if notes else []), _block(message.text), sep="\n")
@@ -115,7 +119,9 @@ async def _every(list_page: Callable[..., Awaitable["Page[T]"]]) -> AsyncIterato
 
 def _heading(message: "Message") -> str:
     ending = message.error.code if message.error else message.state if message.state != "completed" else None
-    return ", ".join(filter(None, (message.role, "seed" if message.task is None else None, ending)))
+    return ", ".join(
+        filter(None, (message.role, "seed" if message.task is None else message.steer and "steer", ending))
+    )
 
 
 def _fence(text: str, shortest: int) -> str:

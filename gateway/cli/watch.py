@@ -102,6 +102,10 @@ class Watcher:
                 self._note(f"question {data['state']}{by}{answer}")
             case Kind.CHILD_TASK if data["tool"] == "continue_as":
                 self.continued_as = data["id"]
+                self._note("the agent will go on in a fresh context")
+            case Kind.STEER if data["delivery"] == "queued" and "question" in data:
+                self.continued_as = data["id"]
+                self._note("the agent will hear the reason in its next turn")
             case _ if self._quiet:
                 pass
             case Kind.TEXT:
@@ -113,6 +117,10 @@ class Watcher:
             case Kind.SUBAGENT_TEXT:
                 name = str(data.get("subagent"))
                 self._subagents[name] = self._subagents.get(name, "") + data["text"]
+            case Kind.STEER:
+                self._note(f"steer, {data['delivery']}: {one_line(data['text'])}")
+            case Kind.PERMISSION if data.get("decided_by") and data["decision"] == "allow":
+                self._note(f"allowed by {one_line(data['decided_by'])}")
             case Kind.PERMISSION if data.get("reach") and data["rule"] != "ask":
                 self._note(f"answered by the delegate's permissions: {data['decision']}{how_far(data['reach'])}")
             case Kind.THOUGHT if not thinking:
@@ -213,7 +221,7 @@ def note_attachments(task: Task) -> None:
     for one in attachments:
         note(one_line(f"attachment: {one.get('name')} ({one.get('media_type')})"), dim=False)
     if attachments:
-        note(f"get the bytes, as base64, with: ldp-gateway tasks show {shlex.quote(task.id)} --json")
+        note(f"save one with: ldp-gateway tasks attachment {shlex.quote(task.id)} NAME > FILE")
 
 
 def result_text(task: Task) -> str:

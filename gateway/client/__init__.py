@@ -1,11 +1,14 @@
 """The async Python client of a gateway's /v1 routes. The names exported here are supported."""
 
+from gateway.client.blocking import SyncClient
 from gateway.client.client import Client
 from gateway.client.connection import GatewayError, Refused, Unreachable
-from gateway.model.api import CallerInfo, DelegateStatus, Page, PresetInfo, Proposals, SignInLink
+from gateway.model.api import CallerInfo, DelegateStatus, Page, PresetInfo, Proposals, SignInLink, Steered
+from gateway.model.attachments import Attachment, NewAttachment
 from gateway.model.events import Event
 from gateway.model.history import Message
-from gateway.model.questions import Answer, Question
+from gateway.model.options import AgentOption
+from gateway.model.questions import Answer, Approval, Question
 from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeRemoval, NodeStatus
 from gateway.model.sessions import Said, Session
 from gateway.model.states import QuestionState, SessionState, TaskState
@@ -15,8 +18,11 @@ from gateway.model.workspaces import Artifact, Diff, Proposal, Workspace
 
 __all__ = [
     "Activity",
+    "AgentOption",
     "Answer",
+    "Approval",
     "Artifact",
+    "Attachment",
     "Attempt",
     "AuditEntry",
     "BudgetStatus",
@@ -27,6 +33,7 @@ __all__ = [
     "Event",
     "GatewayError",
     "Message",
+    "NewAttachment",
     "NodeRemoval",
     "NodeStatus",
     "Page",
@@ -40,6 +47,8 @@ __all__ = [
     "Session",
     "SessionState",
     "SignInLink",
+    "Steered",
+    "SyncClient",
     "Task",
     "TaskState",
     "Unreachable",

@@ -3,19 +3,22 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
+from msgspec import UNSET
+
 from gateway.client.connection import Connection, GatewayError, Refused, Unreachable
 from gateway.client.reports import Reports
-from gateway.model.api import ForkRequest, Labels, MergeRequest, Page, Proposals, Seed, SessionRequest
+from gateway.model.api import ForkRequest, Labels, MergeRequest, Page, Proposals, Seed, SessionRequest, Steered
+from gateway.model.attachments import NewAttachment
 from gateway.model.codes import Code
 from gateway.model.events import Event, Kind
 from gateway.model.history import Message
-from gateway.model.questions import Answer, Question
+from gateway.model.questions import Answer, Approval, Question
 from gateway.model.sessions import ForkMode, Session
-from gateway.model.tasks import Task
+from gateway.model.tasks import OnQuestion, Task
 from gateway.model.vocabulary import Contract
 from gateway.model.workspaces import Artifact, Diff
 from protocol import sse
@@ -62,9 +65,12 @@ class Client(Reports):
         delegate: str | None = None,
         contract: Contract | None = None,
         after: str | None = None,
+        attachments: Sequence[NewAttachment] = (),
+        options: Mapping[str, str | bool] | None = None,
+        on_question: OnQuestion | None = None,
         wait: float = 0,
     ) -> Task:
-        body = {
+        body: dict[str, object] = {
             "skill": skill,
             "input": input,
             "id": id,
@@ -72,8 +78,9 @@ class Client(Reports):
             "delegate": delegate,
             "contract": contract,
         }
-        if after is not None:  # an older gateway refuses a field that it does not know
-            body["after"] = after
+        newer = {"attachments": attachments, "options": options and dict(options), "on_question": on_question}
+        # An older gateway refuses a field that it does not know.
+        body |= {name: value for name, value in newer.items() if value} | ({} if after is None else {"after": after})
         return await self._call("POST", ("tasks",), Task, body, wait)
 
     async def task(self, id: str, /, *, caller: str | None = None, wait: float = 0) -> Task:
@@ -94,6 +101,15 @@ class Client(Reports):
     async def cancel(self, id: str, /, *, caller: str | None = None) -> Task:
         return await self._call("POST", ("tasks", id, "cancel"), Task, caller=caller)
 
+    async def steer(self, task: str, /, input: object, *, id: str | None = None) -> Steered:
+        """Give a task more input. It joins the task's turn if it can, and is otherwise queued as the next."""
+        return await self._call("POST", ("tasks", task, "steer"), Steered, {"input": input, "id": id})
+
+    async def attachment(self, task: str, /, name: str, *, caller: str | None = None) -> bytes:
+        path = ("tasks", task, "attachments", name)
+        async with self._connection.open("GET", path, None, {}, {"caller": caller}) as response:
+            return await response.read()
+
     async def feedback(self, id: str, /, score: float, *, caller: str | None = None) -> Task:
         return await self._call("POST", ("tasks", id, "feedback"), Task, {"score": score}, caller=caller)
 
@@ -105,10 +121,10 @@ class Client(Reports):
         caller: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
+        prefix: str | None = None,
     ) -> Page[Task]:
-        return await self._call(
-            "GET", ("tasks",), Page[Task], session=session, state=state, caller=caller, limit=limit, cursor=cursor
-        )
+        query: dict[str, Any] = {"session": session, "state": state, "caller": caller, "prefix": prefix}
+        return await self._call("GET", ("tasks",), Page[Task], limit=limit, cursor=cursor, **query)
 
     async def create_session(
         self,
@@ -121,8 +137,10 @@ class Client(Reports):
         instructions: str | None = None,
         labels: Labels | None = None,
         seed: Seed | None = None,
+        options: Mapping[str, str | bool] | None = None,
     ) -> Session:
-        body = SessionRequest(id, project, delegate, title, instructions, labels, seed, preset)
+        chosen = dict(options) if options else UNSET
+        body = SessionRequest(id, project, delegate, title, instructions, labels, seed, preset, chosen)
         return await self._call("POST", ("sessions",), Session, body, _GIT_SECS)
 
     async def session(self, id: str, /) -> Session:
@@ -136,13 +154,27 @@ class Client(Reports):
         caller: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
+        prefix: str | None = None,
+        q: str | None = None,
+        label: str | None = None,
+        order: Literal["created", "activity"] | None = None,
     ) -> Page[Session]:
-        return await self._call(
-            "GET", ("sessions",), Page[Session], project=project, state=state, caller=caller, limit=limit, cursor=cursor
-        )
+        """`q` finds those with all its words, and `label` is `KEY` or `KEY=VALUE`."""
+        query: dict[str, Any] = {"project": project, "state": state, "caller": caller, "prefix": prefix}
+        query |= {"q": q, "label": label, "order": order}
+        return await self._call("GET", ("sessions",), Page[Session], limit=limit, cursor=cursor, **query)
 
-    async def change_session(self, id: str, /, *, title: str | None = None, labels: Labels | None = None) -> Session:
-        changes = {name: value for name, value in (("title", title), ("labels", labels)) if value is not None}
+    async def change_session(
+        self,
+        id: str,
+        /,
+        *,
+        title: str | None = None,
+        labels: Labels | None = None,
+        options: Mapping[str, str | bool] | None = None,
+    ) -> Session:
+        given = {"title": title, "labels": labels, "options": options and dict(options)}
+        changes = {name: value for name, value in given.items() if value is not None}
         return await self._call("PATCH", ("sessions", id), Session, changes)
 
     async def events(self, session: str, /, *, after: int = 0, task: str | None = None) -> AsyncGenerator[Event]:
@@ -243,11 +275,10 @@ class Client(Reports):
         caller: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
+        prefix: str | None = None,
     ) -> Page[Question]:
-        page = Page[Question]
-        return await self._call(
-            "GET", ("questions",), page, state=state, session=session, caller=caller, limit=limit, cursor=cursor
-        )
+        query: dict[str, Any] = {"state": state, "session": session, "caller": caller, "prefix": prefix}
+        return await self._call("GET", ("questions",), Page[Question], limit=limit, cursor=cursor, **query)
 
     async def answer(
         self,
@@ -258,10 +289,19 @@ class Client(Reports):
         option: str | None = None,
         text: str | None = None,
         values: dict[str, Any] | None = None,
+        remember: Literal["session"] | None = None,
     ) -> Question:
-        return await self._call(
-            "POST", ("questions", question, "answer"), Question, Answer(decision, option, text, values)
-        )
+        """With "deny", `text` is the reason. With "allow", `remember` has the gateway allow the same again."""
+        answer = Answer(decision, option, text, values, remember)
+        return await self._call("POST", ("questions", question, "answer"), Question, answer)
+
+    async def approvals(
+        self, session: str, /, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page[Approval]:
+        return await self._call("GET", ("sessions", session, "approvals"), Page[Approval], limit=limit, cursor=cursor)
+
+    async def withdraw_approval(self, session: str, /, id: str) -> Approval:
+        return await self._call("POST", ("sessions", session, "approvals", id, "withdraw"), Approval)
 
 
 class _Outage:

@@ -1,6 +1,7 @@
 """The client's methods for the routes about the gateway itself."""
 
 from datetime import datetime
+from typing import Any
 
 from gateway.client.connection import Connection
 from gateway.model.api import CallerInfo, DelegateStatus, Page, SignInLink
@@ -40,10 +41,10 @@ class Reports:
         delegate: str | None = None,
         caller: str | None = None,
         since: datetime | None = None,
+        project: str | None = None,
     ) -> UsageTotals:
-        return await self._call(
-            "GET", ("usage",), UsageTotals, session=session, delegate=delegate, caller=caller, since=_moment(since)
-        )
+        query: dict[str, Any] = {"session": session, "delegate": delegate, "caller": caller, "project": project}
+        return await self._call("GET", ("usage",), UsageTotals, since=_moment(since), **query)
 
     async def activity(
         self,

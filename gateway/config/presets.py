@@ -17,6 +17,7 @@ class Preset(Table):
         '"worktree" needs a project; "folder" gives a plain folder when there is none.', default="none"
     )
     tools: Many[ToolName] = key("The gateway's tools that the agent gets.", default=())
+    mcp_servers: Many[str] = key("The names of the MCP servers that the agent gets.", default=())
     branch_prefix: str = key(
         "Its branches are PREFIX/<id>.",
         default="session",

@@ -36,7 +36,7 @@ def adopt(config: Config, new: Config) -> list[str]:
     if new.limits.lease_secs != config.limits.lease_secs:
         names.append("limits.lease_secs")
     _overwrite(config.limits, replace(new.limits, lease_secs=config.limits.lease_secs))
-    _overwrite(config, replace(new, gateway=gateway, limits=config.limits))
+    _overwrite(config, replace(new, gateway=gateway, limits=config.limits, served_at=config.served_at))
     return names
 
 

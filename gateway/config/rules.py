@@ -6,8 +6,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from gateway.config.schema import ANONYMOUS, Caller, Config, GatewaySettings, LdpDelegateSettings, Peer, is_url
+from gateway.config.schema import (
+    ANONYMOUS,
+    AcpDelegateSettings,
+    Caller,
+    Config,
+    GatewaySettings,
+    LdpDelegateSettings,
+    McpServer,
+    Peer,
+    is_url,
+)
 from gateway.config.secrets import UNREADABLE
+from protocol.acp.messages import TOOL_SERVER
 
 EITHER_KIND = "give it either `url` (an LDP delegate), or `command` or `agent` (an ACP agent)"
 
@@ -23,7 +34,7 @@ class Mistake(NamedTuple):
 
 def mistakes_in(config: Config) -> Iterator[Mistake]:
     yield from gateway_mistakes(config.gateway)
-    for section in ("callers", "delegates", "projects", "presets", "webhooks"):
+    for section in ("callers", "delegates", "projects", "presets", "mcp_servers", "webhooks"):
         for one in getattr(config, section):
             if not _NAME.fullmatch(one.name):
                 yield Mistake(f"{section}.{one.name}", "it is not a name; use letters, digits, '_', '.' and '-'")
@@ -35,6 +46,18 @@ def mistakes_in(config: Config) -> Iterator[Mistake]:
             yield from _ldp_delegate(where, delegate)
         elif not (delegate.command or delegate.agent):
             yield Mistake(where, f"it names nothing to reach or run; {EITHER_KIND}", _in(where, "url command agent"))
+    for server in config.mcp_servers:
+        yield from _mcp_server(f"mcp_servers.{server.name}", server)
+    agents = {f"delegates.{one.name}": one for one in config.delegates if isinstance(one, AcpDelegateSettings)}
+    for where, agent in agents.items():
+        if "mode" in agent.options and agent.options["mode"] not in agent.modes:
+            text = "a default mode must be one that callers may choose; list it in `modes`, or set `mode` instead"
+            yield Mistake(f"{where}.options.mode", text, _in(where, "modes"))
+    named = {where: one.mcp_servers for where, one in agents.items()}
+    for where, names in (named | {f"presets.{one.name}": one.mcp_servers for one in config.presets}).items():
+        for name in sorted(set(names) - {server.name for server in config.mcp_servers}):
+            text = f"there is no such server as {name!r}; add [mcp_servers.{name}], or correct the name"
+            yield Mistake(f"{where}.mcp_servers", text, ("mcp_servers", f"mcp_servers.{name}"))
     peers = [one for one in (*config.callers, *config.delegates) if isinstance(one, Peer)]
     if not config.gateway.private_key and any(peer.public_key for peer in peers):
         yield Mistake("gateway.private_key", '`signing = "full"` needs it; make one with `ldp-gateway keygen`')
@@ -93,6 +116,17 @@ def _ldp_delegate(where: str, delegate: LdpDelegateSettings) -> Iterator[Mistake
         yield Mistake(f"{where}.url", text)
     elif (delegate.tls_ca or delegate.tls_cert or delegate.tls_key) and parts.scheme != "https":
         yield Mistake(f"{where}.url", "the tls_ keys would do nothing; write an https:// URL, or remove them")
+
+
+def _mcp_server(where: str, server: McpServer) -> Iterator[Mistake]:
+    if server.name.replace("-", "_").replace(".", "_").startswith(TOOL_SERVER):  # whose calls need no permission
+        yield Mistake(where, "this name is kept for the gateway's own tools; choose another")
+    if bool(server.command) == bool(server.url):
+        yield Mistake(where, "it must be run or reached; give it either `command` or `url`", _in(where, "command url"))
+    elif server.env and server.url:
+        yield Mistake(f"{where}.env", "it is for a `command`; write `headers` instead")
+    elif server.headers and server.command:
+        yield Mistake(f"{where}.headers", "they are for a `url`; write `env` instead")
 
 
 def _in(where: str, keys: str) -> tuple[str, ...]:

@@ -327,6 +327,28 @@ class LdpDelegateSettings(Peer):
 
 
 @table(frozen=True)
+class Rule(Table):
+    """Decides some of an agent's requests for permission."""
+
+    decision: Permission = key("The answer to a request that it matches.")
+    kind: _ToolKind | None = key("The kind of tool that it is for. Without it, any.", default=None)
+    match: Name | None = key("A pattern for the command or the paths. `*` matches any text.", default=None)
+
+
+@table(frozen=True)
+class McpServer(Table):
+    """An MCP server of your own, for agents. It needs `command` or `url`."""
+
+    name: FilledIn[str] = ""
+    command: Annotated[Many[str], Then(_find_program)] = key(
+        "The program and its arguments. No shell is involved.", default=()
+    )
+    env: dict[str, GivenSecret] = key("Variables to set for the program. Each value is a secret.", factory=dict)
+    url: _WebhookUrl | None = key("A secret, as it may hold a key: where it serves HTTP.", default=None)
+    headers: dict[str, _Token] = key("Headers to send there. Each value is a secret.", factory=dict)
+
+
+@table(frozen=True)
 class AcpDelegateSettings(Table):
     """An ACP agent, which the gateway starts. It needs `command` or `agent`."""
 
@@ -341,6 +363,10 @@ class AcpDelegateSettings(Table):
     permissions: _Permissions = key(
         "The answer when it asks for permission, or a table of them by tool kind.", default="ask"
     )
+    rules: Many[Rule] = key("Tried in order, before `permissions`.", default=())
+    options: dict[str, str | bool] = key("Defaults for the agent's own options, such as `model`.", factory=dict)
+    modes: Many[Name] = key("The modes that a caller may choose, beside the one in which it asks.", default=())
+    mcp_servers: Many[Name] = key("The names of the MCP servers that it gets in every session.", default=())
     cwd: GivenPath | None = key("Its working folder. A session's workspace outranks it.", default=None)
     env: dict[str, GivenSecret] = key("Variables to set. Each value is a secret.", factory=dict)
     pass_env: Many[Name] = key("Variables to pass on from the gateway's environment. `*` matches any text.", default=())
@@ -428,6 +454,7 @@ class Config(Table):
     """The configuration file of ldp-gateway. Relative paths start at the file."""
 
     path: FilledIn[Path | None] = None
+    served_at: FilledIn[str | None] = None  # the first HTTP address, once it listens
     gateway: GatewaySettings = key(
         "Where the gateway listens, who it is, and where it keeps things.", factory=GatewaySettings
     )
@@ -439,6 +466,7 @@ class Config(Table):
     )
     projects: Named[Project] = key("The git repositories that sessions may work on, by name.", factory=tuple)
     presets: Named[Preset] = key("Kinds of session, by name. One can replace a built-in preset.", factory=tuple)
+    mcp_servers: Named[McpServer] = key("MCP servers that delegates and presets can name, by name.", factory=tuple)
     webhooks: Named[Webhook] = key("Receivers of notices, by name.", factory=tuple)
 
     def caller(self, name: str) -> Caller | None:

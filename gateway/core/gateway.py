@@ -27,6 +27,7 @@ from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.run import Dependencies
 from gateway.core.runner.slots import Lanes
 from gateway.core.runner.tally import Tally
+from gateway.core.upkeep.indexer import Indexer
 from gateway.core.upkeep.retention import Retention
 from gateway.core.upkeep.webhooks import Webhooks
 from gateway.core.verbs.agent_tools import AgentTools
@@ -36,6 +37,7 @@ from gateway.core.verbs.questions import Questions
 from gateway.core.verbs.reports import Reports
 from gateway.core.verbs.reviews import Reviews
 from gateway.core.verbs.sessions import Sessions
+from gateway.core.verbs.steers import Steers
 from gateway.core.verbs.tasks import Tasks
 from gateway.core.workspaces import Workspaces
 from gateway.fairness.shares import Shares
@@ -112,13 +114,16 @@ class Gateway:
         )
         self._intake = Intake(database, feeds, cluster, delegates, runs)
 
-        self.sessions = sessions = Sessions(config, database, cluster, workspaces, delegates, runs)
+        self._indexer = Indexer(database)
+        self.sessions = sessions = Sessions(config, database, cluster, workspaces, delegates, runs, self._indexer)
         self.tasks = tasks = Tasks(gateway_id, limits, database, cluster, self.quotas, delegates, sessions, runs)
         self.forks = Forks(limits, database, remote_calls, workspaces, delegates, sessions, tasks)
         self.lifecycle = Lifecycle(database, cluster, workspaces, delegates, sessions, runs)
         self.reviews = Reviews(limits, remote_calls, workspaces, sessions)
         self.agent_tools = AgentTools(config, database, desk, delegates, sessions, tasks, self.forks, runs)
-        self.questions = Questions(database)
+        self.steers = Steers(config, feeds, tasks)
+        desk.pass_on_reason = self.steers.pass_on_reason
+        self.questions = Questions(database, sessions)
         self.reports = Reports(database, self._tally)
 
     @property
@@ -146,6 +151,7 @@ class Gateway:
             self.lifecycle.settle_merges,
             self.lifecycle.expire_idle,
             self._clear_leftovers,
+            self._indexer.run_once,
         ):
             self._chores.keep(partial(_repeat, chore, _SWEEP_SECS))
         self._chores.keep(partial(_repeat, self._database.inspect, _INSPECT_SECS))
@@ -232,6 +238,7 @@ class Gateway:
 
     async def _save_what_was_learnt(self) -> None:
         await self.delegates.router.save(self._database)
+        await self.delegates.save_options()
         await self.quotas.save()
         await self._tally.save()
 

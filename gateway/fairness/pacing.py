@@ -10,7 +10,8 @@ import math
 import time
 from contextlib import suppress
 
-_ACTIVE_SECS = 0.15  # for which a request makes its caller count as active
+# A caller counts as active while a request of its own is being carried out, up to the first, and then for the second.
+_AT_WORK_SECS, _ACTIVE_SECS = 2, 0.15
 _REST_FACTOR = 4  # of the time taken, which includes it
 _FREE_SECS, _LONGEST_REST_SECS = 0.005, 2
 _LOOK_SECS = 0.05
@@ -20,35 +21,31 @@ _IN_HAND_SECS = 0.05  # a request that takes longer is waiting for something els
 class Pacer:
     def __init__(self) -> None:
         self._paces: dict[str, Pace] = {}
-        self._active_at: dict[Pace, float] = {}  # the latest is last
-        self._last: tuple[Pace | None, float] = None, 0.0
-        self._other_at = 0.0  # when any caller but the last was active
+        self._active: tuple[Pace, ...] = ()  # or lately so. It is replaced whole, as threads read it
 
     def of(self, caller: str) -> "Pace":
         return self._paces.get(caller) or self._paces.setdefault(caller, Pace(self))
 
     def is_contended(self) -> bool:
-        return time.monotonic() - self._other_at < _ACTIVE_SECS
+        now = time.monotonic()
+        return sum(pace.active_until > now for pace in self._active) > 1
 
-    def note_active(self, pace: "Pace") -> None:
-        if self._last[0] is not pace:
-            self._other_at = self._last[1]
-            self._active_at.pop(pace, None)
-        self._active_at[pace] = now = time.monotonic()
-        self._last = pace, now
+    def note_active(self, pace: "Pace", secs: float) -> None:
+        now = time.monotonic()
+        pace.active_until = now + secs
+        if self._active != (pace,):
+            self._active = (pace, *[one for one in self._active if one is not pace and one.active_until > now])
 
     def has_rival(self, pace: "Pace") -> bool:
-        last, at = self._last
-        return time.monotonic() - (self._other_at if last is pace else at) < _ACTIVE_SECS
+        return self._active != (pace,) and bool(self._rivals_of(pace))
 
     def most_in_hand(self, pace: "Pace") -> float:
         """Callers that all send floods do not hold each other back."""
-        least, since = math.inf, time.monotonic() - _ACTIVE_SECS
-        for other, at in reversed(self._active_at.items()):
-            if at < since:
-                break
-            least = least if other is pace else min(least, other.demand)
-        return 2 * least + 1
+        return 2 * min((rival.demand for rival in self._rivals_of(pace)), default=math.inf) + 1
+
+    def _rivals_of(self, pace: "Pace") -> list["Pace"]:
+        now = time.monotonic()
+        return [one for one in self._active if one is not pace and one.active_until > now]
 
 
 class Pace:
@@ -56,6 +53,8 @@ class Pace:
 
     def __init__(self, pacer: Pacer) -> None:
         self._pacer = pacer
+        self.active_until = 0.0
+        self._at_work: set[object] = set()
         self._rests_until = 0.0
         self._entrance = asyncio.Lock()
         self._at_entrance = 0
@@ -68,7 +67,8 @@ class Pace:
 
     async def enter(self, request: object) -> None:
         """Call this as a request begins, and `leave` once it is done or only waits."""
-        self._pacer.note_active(self)
+        self._at_work.add(request)
+        self._pacer.note_active(self, _AT_WORK_SECS)
         if self._pacer.has_rival(self):
             self._at_entrance += 1
             try:
@@ -78,9 +78,12 @@ class Pace:
         self._in_hand[request] = time.monotonic()
 
     def leave(self, request: object) -> None:
-        if self._in_hand.pop(request, None):
-            self._pacer.note_active(self)
-            self._left.set()
+        if request in self._at_work:
+            self._at_work.remove(request)
+            if not self._at_work:
+                self._pacer.note_active(self, _ACTIVE_SECS)
+            if self._in_hand.pop(request, None) and self._at_entrance:
+                self._left.set()
 
     async def take_turn(self) -> None:
         """For a request that does not make anybody count as active."""

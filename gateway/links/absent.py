@@ -19,6 +19,7 @@ class AbsentDelegate(Delegate):
         if offer:
             self.id, self.context, self.idempotent = offer.id, offer.context, offer.idempotent
             self.quality, self.skills, self.routes = offer.quality, offer.skills, offer.routes
+            self.takes = offer.takes
             self.breaker = Breaker(name, offer.health, problem or offer.problem)
 
     async def open_link(self, task: Task, recall: Recall, worksite: Worksite) -> Link:
@@ -46,4 +47,5 @@ def offer_of(delegate: Delegate) -> Offer:
         routes=dict(delegate.routes),
         health=delegate.breaker.health,
         problem=delegate.breaker.problem,
+        takes=dict(delegate.takes),
     )

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -15,9 +15,12 @@ from gateway.fairness.semaphore import FairSemaphore
 from gateway.links.breaker import Breaker
 from gateway.model import clock
 from gateway.model.api import LinkStatus
-from gateway.model.delegates import TRAITS, DelegateKind, Traits
+from gateway.model.attachments import File
+from gateway.model.codes import Code, Refusal
+from gateway.model.delegates import ATTACHMENTS, OPTIONS, TRAITS, DelegateKind, Traits
 from gateway.model.events import Kind
-from gateway.model.questions import Answer, Ask
+from gateway.model.options import AgentOption, Options
+from gateway.model.questions import Ask, Settled
 from gateway.model.sessions import AgentFacts, Context, Conversation
 from gateway.model.tasks import Attempt, Handle, Task, scope_of
 from gateway.model.turn import Turn
@@ -69,6 +72,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     stop_reason: str | None = None
     meta: dict[str, Any] | None = None
     stopped: bool | None = None  # after `abort`: whether the work is known to have ended
+    options: Options | None = None  # that the delegate has changed by itself
 
 
 class Sink(Protocol):
@@ -91,8 +95,13 @@ class Sink(Protocol):
 
     def warn(self, code: str, message: str) -> None: ...
 
-    async def ask(self, ask: Ask, key: str) -> Answer:
-        """Put a question to a person. One that nobody answers in time is denied.
+    def attach(self, file: File) -> None: ...
+
+    def decided(self, ask: Ask, decision: dict[str, Any], rule: str | None) -> None:
+        """Tell of a permission. If a `rule` has decided it, the audit trail says so too."""
+
+    async def ask(self, ask: Ask, key: str) -> Settled:
+        """Put a question to a person, unless its answer is remembered. One that nobody answers in time is denied.
 
         In one attempt a key always means the same question, so after a restart it finds the stored one.
         """
@@ -133,6 +142,9 @@ class Reporter(Sink, Protocol):
     async def input(self) -> Raw:
         """The task's. Raises `NotSent`, but only after `input_sent`."""
 
+    async def files(self) -> Sequence[File]:
+        """Its attachments, likewise."""
+
     async def acknowledge(self, handle: Handle) -> None:
         """The delegate has the task. After a restart, `Delegate.rejoin` is given this handle."""
 
@@ -151,13 +163,17 @@ class Job(Struct, frozen=True):
     contract: Contract | None  # the task's contract, less what has been spent
     traceparent: str | None
     reporter: Reporter
+    session_options: Options = field(default_factory=dict)
 
 
 class Worksite(Struct, frozen=True):
-    """Where an agent works, and with which MCP servers."""
+    """Where an agent works, and how its session has it set up."""
 
     workspace: str | None = None
-    tool_servers: list[dict[str, Any]] = field(default_factory=list)
+    tool_servers: list[dict[str, Any]] = field(default_factory=list)  # the gateway's own
+    mcp_servers: tuple[str, ...] = ()  # the user's, by name
+    options: Options = field(default_factory=dict)  # the session's, which the task's own outrank
+    has_tried_options: bool = False
 
 
 class Link(ABC):
@@ -184,6 +200,15 @@ class Link(ABC):
 
     @abstractmethod
     def release(self) -> None: ...
+
+    @property
+    def takes_steering(self) -> bool:
+        """Whether input could join its turn just now."""
+        return False
+
+    async def steer(self, job: Job, id: str, input: Raw) -> bool:
+        """Add input to the job's turn, in bounded time. False if it has not taken it. Raises `MaybeSent`."""
+        return False
 
     def lend(self) -> None:
         self.running += 1
@@ -259,6 +284,8 @@ class Delegate(ABC):
         self.tools: tuple[str, ...] = ()
         self.skills: dict[str, Capability] = {}
         self.routes: dict[str, tuple[str, ...]] = {}  # by skill, the gateways that it comes through
+        self.takes: dict[str, tuple[str, ...]] = {}  # by skill, which of `model.delegates.EXTRAS`
+        self.options: list[AgentOption] = []  # as it last offered them
         self.echoes: set[str] = set()  # skills that it offers only because we do
         self.breaker = Breaker(name)
 
@@ -282,6 +309,17 @@ class Delegate(ABC):
 
     def unassign(self) -> None:
         self.load -= 1
+
+    def objection(self, skill: str, options: Options, has_attachments: bool) -> Refusal | None:
+        """Why it cannot take such a task, as far as is known before it is asked."""
+        takes = self.takes.get(skill, ())
+        if has_attachments and ATTACHMENTS not in takes:
+            return Refusal(
+                Code.UNSUPPORTED_INPUT, f"delegate {self.name} takes no attachments; put the text in the input"
+            )
+        if options and OPTIONS not in takes:
+            return Refusal(Code.INVALID_OPTION, f"delegate {self.name} has no options")
+        return None
 
     def remembers(self, task: Task) -> bool:
         return task.context == "session" or (task.context == "caller" and self.traits.remembers_caller)

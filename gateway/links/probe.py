@@ -58,7 +58,7 @@ async def _try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sende
 
 
 async def _try_agent(settings: AcpDelegateSettings, config: Config, pool: ProcessPool, scratch: Path) -> list[Finding]:
-    subject, delegate = f"delegates.{settings.name}", AcpDelegate(settings, config.limits, pool, scratch)
+    subject, delegate = f"delegates.{settings.name}", AcpDelegate(settings, config, pool, scratch)
     started = Finding(subject, "spawn", "ok", "it started, and speaks ACP")
     opened = Finding(subject, "login", "ok", "it opened a session without asking for one")
     try:
@@ -73,6 +73,7 @@ async def _try_agent(settings: AcpDelegateSettings, config: Config, pool: Proces
         steps: dict[str, tuple[list[Finding], str]] = {
             Code.AGENT_AUTH_REQUIRED: ([started], "login"),
             Code.AGENT_MODE_FAILED: ([started, opened], "asking"),
+            Code.INVALID_OPTION: ([started, opened], "options"),
         }
         passed, step = steps.get(refusal.error.code, ([], "spawn"))
         return [*passed, Finding.failure(subject, step, refusal.error.message, _START_FIX)]

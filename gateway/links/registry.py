@@ -10,4 +10,4 @@ from gateway.links.link import Delegate
 def new_delegate(settings: DelegateSettings, config: Config, gateway_id: str, pool: ProcessPool) -> Delegate:
     if isinstance(settings, LdpDelegateSettings):
         return LdpDelegate(settings, config, gateway_id)
-    return AcpDelegate(settings, config.limits, pool, config.gateway.workspace_dir)
+    return AcpDelegate(settings, config, pool, config.gateway.workspace_dir)

@@ -3,11 +3,14 @@
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from msgspec import UNSET, Raw, Struct, UnsetType
+from msgspec import UNSET, Raw, Struct, UnsetType, field
 
+from gateway.model.attachments import NewAttachment
 from gateway.model.delegates import DelegateKind
+from gateway.model.options import AgentOption, Options
 from gateway.model.routes import SkillStanding
 from gateway.model.sessions import Context, ForkMode, Said
+from gateway.model.tasks import Delivery, OnQuestion, Task
 from gateway.model.vocabulary import Budget, Contract, Policy, Score
 from gateway.model.workspaces import Proposal
 
@@ -40,6 +43,19 @@ class TaskRequest(Struct, forbid_unknown_fields=True):
     delegate: str | None = None
     contract: Contract | None = None
     after: str | None = None
+    attachments: list[NewAttachment] | None = None
+    options: Options | None = None
+    on_question: OnQuestion | None = None
+
+
+class SteerRequest(Struct, forbid_unknown_fields=True):
+    input: Raw
+    id: str | None = None
+
+
+class Steered(Struct):
+    delivery: Delivery
+    task: Task  # the one whose turn it has joined, or else the one that it has become
 
 
 # Over /v1 a mistyped limit is refused, while an LDP peer may add fields of its own.
@@ -72,11 +88,13 @@ class SessionRequest(Struct, forbid_unknown_fields=True):
     labels: Labels | None = None
     seed: Seed | None = None
     preset: str | None = None
+    options: Options | UnsetType | None = UNSET
 
 
 class SessionChanges(Struct, forbid_unknown_fields=True):
     title: str | UnsetType | None = UNSET
     labels: Labels | UnsetType = UNSET
+    options: Options | UnsetType = UNSET
 
 
 class ForkRequest(Struct, forbid_unknown_fields=True):
@@ -166,3 +184,4 @@ class DelegateStatus(Struct, kw_only=True):
     standing: dict[str, SkillStanding]  # by skill
     active_sessions: int
     sessions: list[LinkStatus]
+    options: list[AgentOption] = field(default_factory=list)  # known once one of its agents has opened a session

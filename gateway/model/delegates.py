@@ -7,6 +7,10 @@ from msgspec import Struct
 DelegateKind = Literal["ldp", "acp"]
 
 
+# What a skill may take beside its input.
+ATTACHMENTS, OPTIONS, STEERING = EXTRAS = "attachments", "options", "steering"
+
+
 class Traits(Struct, frozen=True, kw_only=True):
     uses_workspace: bool = False  # it works in a folder of its node, and can be given the gateway's tools
     takes_process: bool = False  # each of its conversations counts against limits.agent_processes

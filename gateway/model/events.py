@@ -1,5 +1,6 @@
 """The entries of a session's log."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from gateway.model import clock
+from gateway.model.attachments import File
 from gateway.model.questions import Question
+from gateway.model.reports import AuditEntry
 from protocol import jsontext
 
 
@@ -28,6 +31,7 @@ class Kind(StrEnum):
     PERMISSION = "permission"
     QUESTION_OPENED = "question_opened"
     QUESTION_CLOSED = "question_closed"
+    STEER = "steer"
     CHILD_TASK = "child_task"
     PROGRESS = "progress"
     USAGE = "usage"
@@ -50,10 +54,15 @@ class NewEvent(Struct, frozen=True):
     data: bytes
     opens: Question | None = None
     payload: Raw | None = None  # stored beside it, and not shown to watchers
+    files: Sequence[File] = ()  # stored outside the log, under its task
+    audit: AuditEntry | None = None
 
 
-def event(kind: Kind, data: object, payload: Raw | None = None) -> NewEvent:
-    return NewEvent(kind, clock.now(), jsontext.encode(data), data if isinstance(data, Question) else None, payload)
+def event(
+    kind: Kind, data: object, payload: Raw | None = None, files: Sequence[File] = (), audit: AuditEntry | None = None
+) -> NewEvent:
+    opens = data if isinstance(data, Question) else None
+    return NewEvent(kind, clock.now(), jsontext.encode(data), opens, payload, files, audit)
 
 
 class Event(Struct, frozen=True):

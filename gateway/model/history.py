@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
+from gateway.model.attachments import Attachment, named_in_words
 from gateway.model.sessions import Said
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
@@ -32,6 +33,8 @@ class Message(Struct, kw_only=True):
     plan: list[dict[str, Any]] | None = None
     subagents: dict[str, str] = field(default_factory=dict)  # what each said
     warnings: list[str] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
+    steer: str | None = None  # its id, if this is input that joined the task's turn
 
 
 class History(Struct):
@@ -95,14 +98,21 @@ def output_text(output: Raw | None) -> str:
 
 
 def said_in(task: Task) -> list[Said]:
+    asked = as_text(task.input)
+    if task.has_joined:
+        return [Said("user", f"(said during the turn before) {asked}")]
+    if given := task.given:
+        asked += f"\n(attached, and not repeated here: {named_in_words(given)})"
     output = task.result
     notes = [output_text(output)]
+    if made := [one for one in task.attachments if one.direction == "output"]:
+        notes.append(f"(attached: {named_in_words(made)})")
     if output and (calls := jsontext.fields(output).get("tool_calls")):
         for call in objects(jsontext.loose(calls)):
             notes.append(f"(tool call, {call.get('status')}: {call.get('title')})")
     if task.error:
         notes.append(f"(this turn did not finish: {task.error.code})")
-    return [Said("user", as_text(task.input)), Said("assistant", "\n".join(note for note in notes if note))]
+    return [Said("user", asked), Said("assistant", "\n".join(note for note in notes if note))]
 
 
 def with_context(payload: Raw, context: str) -> Raw:

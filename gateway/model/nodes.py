@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gateway.model.api import Health
 from gateway.model.delegates import TRAITS, DelegateKind, Traits
@@ -24,6 +24,7 @@ class Offer(Struct, frozen=True, kw_only=True):
     routes: dict[str, tuple[str, ...]]
     health: Health
     problem: str | None
+    takes: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def traits(self) -> Traits:

@@ -1,14 +1,16 @@
 """A running task's request to a person, and which answers fit it."""
 
+import hashlib
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from gateway.model import forms
+from gateway.model import forms, tool_requests
 from gateway.model.codes import Code, Refusal
 from gateway.model.states import QuestionState
+from protocol import jsontext
 
 # How far an agent's own "always" holds. The gateway is not asked about what it covers, and cannot take it back.
 Reach = Literal["session", "project", "user", "unknown"]
@@ -28,12 +30,21 @@ class Option(Struct, frozen=True):
 
 
 class Answer(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A request gives exactly one of these. A stored answer has its `decision`, and its `option` or `values`."""
+    """A request gives one of the first four, or a denial with its reason as `text`, or an allowance to `remember`.
+
+    A stored answer has its `decision`, its `option` or `values`, and any reason.
+    """
 
     decision: Literal["allow", "deny"] | None = None
     option: str | None = None
     text: str | None = None
     values: dict[str, Any] | None = None
+    remember: Literal["session"] | None = None
+
+
+class Settled(NamedTuple):
+    answer: Answer
+    rule: str | None = None  # that decided it, if no person did
 
 
 class Ask(Struct, frozen=True, kw_only=True):
@@ -54,12 +65,22 @@ class Ask(Struct, frozen=True, kw_only=True):
     def denial(self) -> Answer:
         return Answer("deny", self.option_of_kind("reject_once", "reject_always"))
 
+    @property
+    def sameness(self) -> str:
+        """Equal for two permissions that ask for the same thing."""
+        return hashlib.sha256(jsontext.encode(tool_requests.essence_of(self.tool_call or {}))).hexdigest()
+
     def resolve(self, answer: Answer) -> Answer:
         """What the agent is to be told, or a refusal if the answer does not fit."""
-        if sum(part is not None for part in astuple(answer)) != 1:
-            raise Refusal(Code.INVALID_ANSWER, "give exactly one of decision, option, text and values")
+        reason = answer.text if answer.decision == "deny" else None
+        if sum(part is not None for part in astuple(answer)[:4]) != 1 + (reason is not None):
+            raise Refusal(
+                Code.INVALID_ANSWER, "give exactly one of decision, option, text and values, or deny with a text"
+            )
+        if answer.remember and not (answer.decision == "allow" and self.kind == "permission"):
+            raise Refusal(Code.INVALID_ANSWER, 'remember goes with the decision "allow", for a permission')
         if answer.decision == "deny":
-            return self.denial
+            return replace(self.denial, text=(reason or "").strip() or None)
         if self.kind == "input":
             text = answer.option if answer.text is None else answer.text
             values = (answer.values or {}) if text is None else forms.from_text(self.schema or {}, text)
@@ -83,6 +104,17 @@ class Question(Ask, frozen=True, kw_only=True):
     answer: Answer | None = None
     answered_by: str | None = None
     reach: Reach | None = None  # of the answer
+    remembered: bool = False  # the gateway allows the same again in this session, until that is withdrawn
     created_at: datetime
     expires_at: datetime
     closed_at: datetime | None = None
+
+
+class Approval(Struct, frozen=True, kw_only=True):
+    """An allowance that is remembered for a session. It has its question's id."""
+
+    id: str
+    kind: str  # of the tool
+    text: str
+    by: str
+    created_at: datetime

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from gateway.model.options import Options
 from gateway.model.states import SessionState
 from gateway.model.usage import Usage
 from gateway.model.workspaces import Workspace, WorkspaceRecord
@@ -68,6 +69,7 @@ class _Described(Struct, frozen=True, kw_only=True):
     labels: dict[str, str] | list[str] = field(default_factory=dict)
     instructions: str | None = None
     delegate: str | None = None
+    options: Options = field(default_factory=dict)
     parent: Parent | None = None
     frame: int = 0
     merged_commit: str | None = None
@@ -87,6 +89,8 @@ class SessionRecord(_Described, frozen=True, kw_only=True):
     workspace: WorkspaceRecord | None = None
     preset_instructions: str = ""
     tools: tuple[str, ...] = ()
+    mcp_servers: tuple[str, ...] = ()
+    has_tried_options: bool = False  # an agent has taken its `options`, so one that cannot is only warned of
 
     @property
     def key(self) -> SessionKey:
@@ -121,6 +125,7 @@ class Session(_Described, frozen=True, kw_only=True):
     head: int
     skill: str | None
     model: str | None
+    agent_session: str | None = None  # the id under which the delegate of its last task knows it
     commands: list[dict[str, Any]]
     cache_lineage: str
     iterations: int

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gateway.model.attachments import Attachment
+from gateway.model.options import Options
 from gateway.model.routes import Route
 from gateway.model.sessions import Context, SessionKey
 from gateway.model.states import TaskState, is_final
@@ -16,6 +18,10 @@ from gateway.model.vocabulary import Contract, Failure, Provenance
 
 _FINAL = frozenset(filter(is_final, TaskState))
 WaitReason = Literal["turn", "prerequisite", "summary", "budget", "slot", "process", "git", "memory", "node"]
+
+
+OnQuestion = Literal["ask", "deny", "fail"]
+Delivery = Literal["joined", "queued"]
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -50,6 +56,15 @@ class Origin(Struct, frozen=True):
     continuations: int = 0  # in a row
 
 
+class Steering(Struct, frozen=True):
+    """Makes a task the input for another. It joins that one's turn if it can, and otherwise runs after it."""
+
+    task: str
+    delivery: Delivery | None = None  # until that is decided
+    question: str | None = None  # if it is the reason for a denial
+    only_joins: bool = False  # it comes from a gateway that queues it itself
+
+
 class Task(Struct, frozen=True, kw_only=True):
     id: str
     caller: str
@@ -70,6 +85,10 @@ class Task(Struct, frozen=True, kw_only=True):
     traceparent: str | None = None
     payload_mode: str
     contract: Contract | None = None
+    options: Options | None = None
+    on_question: OnQuestion = "ask"
+    steering: Steering | None = None
+    attachments: tuple[Attachment, ...] = ()
     input: Any = None
     output: Any = None
     error: Failure | None = None
@@ -89,6 +108,15 @@ class Task(Struct, frozen=True, kw_only=True):
     @property
     def session_key(self) -> SessionKey:
         return SessionKey(self.session, self.session_incarnation)
+
+    @property
+    def has_joined(self) -> bool:
+        """It became part of another task's turn, and had none of its own."""
+        return self.steering is not None and self.steering.delivery == "joined"
+
+    @property
+    def given(self) -> list[Attachment]:
+        return [one for one in self.attachments if one.direction == "input"]
 
     @property
     def open_attempt(self) -> Attempt | None:

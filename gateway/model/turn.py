@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from gateway.model.attachments import Attachment
 from gateway.model.events import Kind
 from gateway.model.usage import Usage
 
@@ -34,6 +35,14 @@ class ToolCall(Struct):
             setattr(self, name, data[name])
 
 
+class Steer(Struct, frozen=True):
+    """Input that joined the turn."""
+
+    id: str
+    text: str
+    at_char: int  # of the answer
+
+
 class Digest(Struct, omit_defaults=True):
     """What a transcript shows of a turn beside its answer. It is stored, so that a page need not read every chunk."""
 
@@ -41,6 +50,7 @@ class Digest(Struct, omit_defaults=True):
     tool_calls: list[ToolCall] = field(default_factory=list)
     plan: list[dict[str, Any]] | None = None
     subagents: dict[str, str] = field(default_factory=dict)
+    steers: list[Steer] = field(default_factory=list)
 
 
 class Turn:
@@ -50,7 +60,8 @@ class Turn:
         self._text: list[str] = []
         self._thoughts: list[str] = []
         self._subagents: dict[str, list[str]] = {}
-        self.attachments: list[dict[str, Any]] = []
+        self.attachments: list[Attachment] = []
+        self.steers: list[Steer] = []
         self.plan: list[dict[str, Any]] | None = None
         self.questions: set[str] = set()  # the ids of those that it has opened
         self.denied = False  # it was refused something that it asked for
@@ -76,7 +87,11 @@ class Turn:
             case Kind.SUBAGENT_TEXT:
                 self._subagents.setdefault(str(data.get("subagent")), []).append(data["text"])
             case Kind.ATTACHMENT:
-                self.attachments.append({name: data.get(name) for name in ("name", "media_type", "data")})
+                self.attachments.append(
+                    Attachment(data["name"], data["media_type"], data.get("size", 0), data.get("sha256", ""), "output")
+                )
+            case Kind.STEER if data["delivery"] == "joined":
+                self.steers.append(Steer(data["id"], data["text"], self.text_chars))
             case Kind.PLAN:
                 self.plan = data["entries"]
             case Kind.USAGE:
@@ -105,7 +120,8 @@ class Turn:
 
     @property
     def text(self) -> str:
-        return "".join(self._text)
+        self._text = ["".join(self._text)]  # or a long answer would be held twice
+        return self._text[0]
 
     @property
     def text_chars(self) -> int:
@@ -122,12 +138,13 @@ class Turn:
     @property
     def digest(self) -> Digest:
         subagents = {name: "".join(pieces) for name, pieces in self._subagents.items()}
-        return Digest(self.thoughts, list(self.tool_calls.values()), self.plan, subagents)
+        return Digest(self.thoughts, list(self.tool_calls.values()), self.plan, subagents, self.steers)
 
     def open_tool_calls(self) -> list[ToolCall]:
         return [call for call in self.tool_calls.values() if call.is_open]
 
     def output(self, stop_reason: str | None) -> dict[str, Any]:
+        named = [{"name": one.name, "media_type": one.media_type, "size": one.size} for one in self.attachments]
         return {
             "text": self.text,
             "stop_reason": stop_reason,
@@ -136,5 +153,5 @@ class Turn:
                 for call in self.tool_calls.values()
             ],
             "warnings": self.warnings,
-            **({"attachments": self.attachments} if self.attachments else {}),
+            **({"attachments": named} if named else {}),
         }

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import astuple
 
 Tokens = Annotated[int, Meta(ge=0)]
@@ -69,13 +69,16 @@ class LedgerLine(Struct, frozen=True):
 class UsageTotals(Usage, frozen=True, kw_only=True):
     by_caller: dict[str, Usage]
     by_delegate: dict[str, Usage]
+    by_project: dict[str, Usage] = field(default_factory=dict)
     ledger: list[LedgerLine]
 
 
-def totals_of(ledger: list[LedgerLine]) -> UsageTotals:
+def totals_of(ledger: list[LedgerLine], by_project: dict[str, Usage]) -> UsageTotals:
     by_caller, by_delegate = dict[str, Usage](), dict[str, Usage]()
     for line in ledger:
         by_caller[line.caller] = by_caller.get(line.caller, Usage()) + line.usage
         by_delegate[line.delegate] = by_delegate.get(line.delegate, Usage()) + line.usage
     whole = sum(by_caller.values(), Usage())
-    return UsageTotals(*astuple(whole), by_caller=by_caller, by_delegate=by_delegate, ledger=ledger)
+    return UsageTotals(
+        *astuple(whole), by_caller=by_caller, by_delegate=by_delegate, by_project=by_project, ledger=ledger
+    )

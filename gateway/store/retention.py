@@ -14,6 +14,7 @@ from gateway.store.tasks import tasks
 
 _SESSIONS, _TASKS, _ROWS = 25, 100, 500
 _NOTICE_SECS = 86_400
+_ITS_WORDS = "session = (SELECT number FROM sessions WHERE id = ?)"
 
 
 class _Batch(Struct):
@@ -44,7 +45,12 @@ async def trim(sql: Sql, key: SessionKey, cutoff: float) -> bool | None:
         return None
     if batch.tasks:
         ended_at = max(task.ended_at.timestamp() for _, task in batch.tasks if task.ended_at)
-        await sql.change("DELETE FROM tasks WHERE session = ? AND number <= ?", session, batch.tasks[-1][0])
+        last = batch.tasks[-1][0]
+        going = "SELECT id FROM tasks WHERE session = ? AND number <= ?"
+        await sql.change(f"DELETE FROM attachments WHERE session = ? AND task IN ({going})", session, session, last)
+        await sql.change("DELETE FROM tasks WHERE session = ? AND number <= ?", session, last)
+        if not batch.whole:
+            await sql.change(f"DELETE FROM words WHERE {_ITS_WORDS} AND task <= ?", session, last)
         await sql.change("DELETE FROM usage WHERE session = ? AND at <= ?", session, ended_at)
         orphaned = "NOT EXISTS (SELECT 1 FROM tasks WHERE caller = questions.caller AND id = questions.task)"
         await sql.change(f"DELETE FROM questions WHERE session = ? AND {orphaned}", session)
@@ -55,7 +61,9 @@ async def trim(sql: Sql, key: SessionKey, cutoff: float) -> bool | None:
         return False
     for table in ("conversations", "homes"):
         await sql.change(f"DELETE FROM {table} WHERE scope = ?", key.scope)
-    await sql.change("DELETE FROM usage WHERE session = ?", session)
+    for table in ("usage", "approvals"):
+        await sql.change(f"DELETE FROM {table} WHERE session = ?", session)
+    await sql.change(f"DELETE FROM words WHERE {_ITS_WORDS}", session)
     await sql.change("DELETE FROM sessions WHERE id = ?", session)
     sql.announce(session)
     return True

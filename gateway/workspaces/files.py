@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from typing import BinaryIO
 
+from gateway.model.attachments import FOLDER
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Artifact
 
@@ -29,7 +30,7 @@ def open_inside(folder: str, name: str) -> BinaryIO:
 
 def names_in(folder: str) -> Iterator[str]:
     for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name != ".git")
+        folders[:] = sorted(name for name in folders if name not in (".git", FOLDER))
         yield from (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(files))
 
 

@@ -12,6 +12,7 @@ from secrets import token_hex
 from msgspec.structs import replace
 
 from gateway.config.schema import Project
+from gateway.model.attachments import FOLDER
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.workspaces.git import Git, shown
@@ -180,7 +181,7 @@ class Worktree:
 
     def _ignored_work(self) -> list[str]:
         ignored = self.git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        return [name for name in ignored if not _CACHE.search(name)]
+        return [name for name in ignored if not (_CACHE.search(name) or name.startswith(f"{FOLDER}/"))]
 
     def _last_snapshot(self) -> tuple[str | None, bool]:
         """The files as a tree, and whether the folder holds anything that the tree does not."""

@@ -8,6 +8,7 @@ from protocol import jsontext
 
 CARD_KEY = "ldp_gateway"  # in a card's metadata, with the version as its value
 ROUTES_KEY = "ldp_gateway_routes"  # also there: JSON that gives, for each skill, the gateways that it comes through
+TAKES_KEY = "ldp_gateway_takes"  # likewise: for each skill, which of attachments, options and steering it takes
 VERSION = 1
 
 

@@ -9,6 +9,7 @@ import pytest
 from protocol import ldp
 from tests.support import wire
 from tests.support.gateway import CALLERS
+from tests.support.samples import attached
 from tests.support.waiting import until
 
 MARK, TOKENS = "hush", 987654321
@@ -51,6 +52,10 @@ ROUTES = {
     "GET /v1/tasks/{id}": (HIDDEN, None),
     "POST /v1/tasks/{id}/cancel": (HIDDEN, None),
     "POST /v1/tasks/{id}/feedback": (HIDDEN, {"score": 0}),
+    "POST /v1/tasks/{id}/steer": (HIDDEN, {"input": "say('mine')"}),
+    "GET /v1/tasks/{id}/attachments/{name}": (HIDDEN, None),
+    "GET /v1/sessions/{id}/approvals": (HIDDEN, None),
+    "POST /v1/sessions/{id}/approvals/{name}/withdraw": (HIDDEN, None),
     "GET /v1/questions": (OWN, None),
     "GET /v1/questions/{id}": (HIDDEN, None),
     "POST /v1/questions/{id}/answer": (HIDDEN, {"decision": "allow"}),
@@ -113,7 +118,7 @@ async def gateway(launch, agent, repo, tmp_path):
     await gateway.post("/v1/sessions", {"id": IDS["sessions"], "project": "app", "title": MARK})
     script = f"open('file', 'w').write('{MARK}'); say('{MARK}'); end(usage=dict(totalTokens={TOKENS}))"
     await gateway.run(script, session=IDS["sessions"])
-    await gateway.submit("ask()", id=IDS["tasks"], session=IDS["sessions"])
+    await gateway.submit("ask()", id=IDS["tasks"], session=IDS["sessions"], attachments=[attached("file", b"a")])
     gateway.ids = IDS | {"questions": (await gateway.question())["id"], "nodes": "local"}
     await until(lambda: gateway.events(IDS["sessions"], "question_opened"))
     before = await belongings(gateway)

@@ -27,6 +27,10 @@ class ScriptedAgent:
     def prompts(self):
         return [message["params"]["prompt"][-1]["text"] for message in self.got("session/prompt")]
 
+    def blocks(self):
+        """Of its last prompt."""
+        return self.got("session/prompt")[-1]["params"]["prompt"]
+
     def pids(self):
         return [message["pid"] for message in self.got("initialize")]
 

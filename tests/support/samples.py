@@ -1,5 +1,9 @@
 """Valid messages with every member that we read, for fuzzing to start from."""
 
+import base64
+import struct
+import zlib
+
 CONTRACT = {
     "contract_id": "c",
     "objective": "o",
@@ -115,3 +119,17 @@ AGENT_ENDINGS = [
     {"result": {"stopReason": "end_turn", "usage": _TOKENS, "_meta": {"a": {"b": 1}}}},
     {"error": {"code": -32603, "message": "m", "data": {"a": 1}}},
 ]
+
+
+def png(side=16):
+    """A red square."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    head, rows = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0), (b"\0" + b"\xff\0\0" * side) * side
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", head) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+
+def attached(name, content, **more):
+    return {"name": name, "data": base64.b64encode(content).decode(), **more}

@@ -1,6 +1,7 @@
 """An ACP agent that runs each prompt as Python, with the helpers below, so that a test can make it misbehave.
 
-Environment: LEDGER (a file of all that it receives), NAME (what it calls itself), OFFERS ("load", "resume"),
+Environment: LEDGER (a file of all that it receives), NAME (what it calls itself), OFFERS (any of "load",
+"resume", "image", "audio", "embeddedContext", "http", "steering" and "options"),
 and ON_<METHOD>, Python that runs before a method is answered.
 """
 
@@ -17,7 +18,10 @@ from uuid import uuid4
 writing = threading.Lock()
 cancelled = threading.Event()
 replies = queue.Queue()
+steers = queue.Queue()
 state = {"session": None}
+chosen = {"model": "small", "effort": "low", "fast": False, "mode": "free"}
+CHOICES = {"model": ["small", "large"], "effort": ["low", "high"], "mode": ["careful", "plan", "free"]}
 
 
 class Answered(Exception):
@@ -51,10 +55,12 @@ def call(method, **params):
     return replies.get()
 
 
-def ask(kind="edit", options=("allow_always", "allow_once", "reject_once")):
+def ask(kind="edit", options=("allow_always", "allow_once", "reject_once"), command=None):
     """Ask permission with opaque option ids, and say the kind that was chosen."""
     offered = [{"optionId": f"o{n}", "name": f"Option {n}", "kind": option} for n, option in enumerate(options)]
     tool = {"toolCallId": str(uuid4()), "title": "Write notes.txt", "kind": kind, "rawInput": {"path": "notes.txt"}}
+    if command:
+        tool |= {"title": command, "kind": "execute", "rawInput": {"command": command}}
     outcome = call("session/request_permission", toolCall=tool, options=offered)["result"]["outcome"]
     say(options[int(outcome["optionId"][1:])] if outcome["outcome"] == "selected" else outcome["outcome"])
     update("tool_call_update", toolCallId=tool["toolCallId"], status="completed")
@@ -62,7 +68,7 @@ def ask(kind="edit", options=("allow_always", "allow_once", "reject_once")):
 
 def tool(name, **arguments):
     """Call one of the gateway's tools. The answer is parsed, and an error is its text."""
-    [server] = state["servers"]
+    server = state["servers"][0]
     env = {entry["name"]: entry["value"] for entry in server["env"]}
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
     with subprocess.Popen([server["command"], *server["args"]], env=env, stdin=-1, stdout=-1, text=True) as bridge:
@@ -103,7 +109,15 @@ def handle(request):
 
     state["servers"] = params.get("mcpServers", state.get("servers"))
     state["session"] = params.get("sessionId", state["session"])
-    blocks = [block["text"] for block in params.get("prompt", [])]
+    if method == "session/set_config_option":
+        chosen[params["configId"]] = params["value"]
+    elif method == "session/set_mode":
+        chosen["mode"] = params["modeId"]
+    elif method == "_session/steering" and "ON_STEERING" not in os.environ:
+        send(id=request["id"], result={"outcome": "injected"})
+        steers.put(params["prompt"][0]["text"])
+        return
+    blocks = [block["text"] for block in params.get("prompt", []) if "text" in block]
     scope = {**globals(), "end": end, "fail": fail, "sleep": time.sleep, "context": "".join(blocks[:-1])}
     script = os.environ.get("ON_" + method.rpartition("/")[2].upper(), blocks[-1] if blocks else "")
     try:
@@ -114,14 +128,38 @@ def handle(request):
         send(id=request["id"], result=usual_result(method))
 
 
+def config_options():
+    """Only the large model has an effort."""
+    selects = [
+        {
+            "id": id,
+            "name": id,
+            "type": "select",
+            "currentValue": chosen[id],
+            "options": [{"value": one} for one in values],
+        }
+        for id, values in CHOICES.items()
+        if id != "effort" or chosen["model"] == "large"
+    ]
+    return [*selects, {"id": "fast", "name": "Fast", "type": "boolean", "currentValue": chosen["fast"]}]
+
+
 def usual_result(method):
+    offers = os.environ.get("OFFERS", "")
     if method == "initialize":
-        offers = os.environ.get("OFFERS", "")
         can = {"loadSession": "load" in offers, "sessionCapabilities": {"resume": {}} if "resume" in offers else {}}
-        return {"protocolVersion": 1, "agentInfo": {"name": os.environ.get("NAME", "x")}, "agentCapabilities": can}
+        can["promptCapabilities"] = {kind: kind in offers for kind in ("image", "audio", "embeddedContext")}
+        can["mcpCapabilities"] = {"http": "http" in offers}
+        about = {
+            "agentInfo": {"name": os.environ.get("NAME", "x")},
+            "_meta": {"steering": {"supported": "steering" in offers}},
+        }
+        return {"protocolVersion": 1, "agentCapabilities": can, **about}
     if method == "session/prompt":
         return {"stopReason": "cancelled" if cancelled.is_set() else "end_turn"}
     model = {"models": {"currentModelId": os.environ.get("MODEL", "scripted-1")}}
+    if "options" in offers:
+        model = {"configOptions": config_options()}
     return {"sessionId": str(uuid4()), **model} if method == "session/new" else model
 
 
@@ -136,7 +174,8 @@ def main():
         elif "method" not in message:
             replies.put(message)
         else:
-            cancelled.clear()
+            if message["method"] == "session/prompt":
+                cancelled.clear()
             threading.Thread(target=handle, args=[message], daemon=True).start()
     time.sleep(100 if state.get("stubborn") else 0)
     os._exit(0)

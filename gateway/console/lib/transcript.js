@@ -23,6 +23,8 @@ export class Transcript {
         this.entries.push(this.#turns.get(task));
       }
       this.#turns.get(task).add(event);
+      // A steer that has joined a turn is shown there.
+      if (kind === "task_ended" && data.joined) this.entries.splice(this.entries.indexOf(this.#turns.get(task)), 1);
     }
   }
 
@@ -73,7 +75,7 @@ class Work {
         this.#amend(seq, "tool_call", data.id, data);
         break;
       case "permission":
-        this.#amend(seq, "tool_call", data.tool_call, { decision: data.decision, reach: data.reach });
+        this.#amend(seq, "tool_call", data.tool_call, { decision: data.decision, reach: data.reach, by: data.decided_by });
         break;
       case "question_opened":
       case "question_closed":
@@ -84,6 +86,7 @@ class Work {
         this.#amend(seq, kind, "", data);
         break;
       case "attachment":
+      case "steer":
       case "warning":
       case "child_task":
         this.blocks.push({ ...data, seq, kind });

@@ -1,10 +1,13 @@
 // A task's input and output, each of which can be any JSON.
+import { path, request, taskRoute } from "../lib/api.js";
 import { asText, excerpt, isObject, objectsIn, revealed } from "../lib/format.js";
-import { html, useState } from "../lib/html.js";
+import { useAction } from "../lib/hooks.js";
+import { html } from "../lib/html.js";
 import { save } from "../lib/save.js";
-import { Code, Fold, Notice } from "./basics.js";
+import { Code, Fold } from "./basics.js";
 import { Icon } from "./icons.js";
 import { Markdown } from "./markdown.js";
+import { Trouble } from "./problems.js";
 
 const LONG_CHARS = 1200;
 
@@ -21,26 +24,20 @@ export function resultOf(task) {
   return (isFromAgent(output) ? output.text : output) ?? "";
 }
 
-export function Attachments({ task }) {
-  const output = outputOf(task);
-  return isFromAgent(output) && objectsIn(output.attachments).map((one) => html`<${Attachment} file=${one} />`);
+export function Attachments({ task, direction = "output" }) {
+  const files = objectsIn(task.attachments).filter((one) => one.direction === direction);
+  return files.map((one) => html`<${Attachment} file=${one} task=${task.id} caller=${task.caller} />`);
 }
 
-/** An agent's bytes are never shown, whatever type it gives them. */
-export function Attachment({ file: { name, media_type, data } }) {
-  const [broken, setBroken] = useState(false);
-  const download = () => {
-    try {
-      save(Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0)), revealed(name));
-    } catch {
-      setBroken(true);
-    }
-  };
+/** Its bytes are never shown, whatever type it is given. */
+export function Attachment({ file: { name, media_type }, task, caller }) {
+  const route = taskRoute(task, caller, path`/attachments/${name}`);
+  const download = useAction(async () => save(await (await request(route)).blob(), revealed(name)));
   return html`<div class="attachment">
-      <button onClick=${download}><${Icon} name="download" />Download ${revealed(name)}</button>
+      <button disabled=${download.busy} onClick=${download.run}><${Icon} name="download" />Download ${revealed(name)}</button>
       <small class="clipped">${revealed(media_type)}</small>
     </div>
-    ${broken && html`<${Notice} tone="bad">This attachment is not valid base64, so it cannot be saved.<//>`}`;
+    <${Trouble} problem=${download.problem} />`;
 }
 
 export function Output({ task }) {

@@ -17,6 +17,7 @@ export function ToolCall({ call }) {
     <span class="grow clipped">${revealed(call.title || "Tool call")}</span>
     ${call.decision === "deny" ? html`<${Badge} word="denied" />` : html`<small>${facts}</small>`}`;
   return html`<${Fold} kind="tool" summary=${summary}>
+    ${call.by && html`<p class="muted">${call.decision === "deny" ? "Denied" : "Allowed"} by ${call.by}.</p>`}
     ${call.reach && html`<p class="muted">${call.decision === "deny" ? "Denied" : "Allowed"} ${reachInWords(call.reach)}.</p>`}
     <${ToolDetail} call=${call} />
     ${call.output != null && html`<small>Output</small><${Code} value=${call.output} />`}

@@ -27,7 +27,7 @@ export function Conversation(props) {
     one instanceof Turn
       ? html`<${Contained} key="task ${one.task}"><${TurnView} turn=${one} caller=${session.caller} />${offer(one)}<//>`
       : one instanceof Afterwork
-        ? html`<${Contained} key="after ${one.task}"><${AfterworkView} work=${one} /><//>`
+        ? html`<${Contained} key="after ${one.task}"><${AfterworkView} work=${one} caller=${session.caller} /><//>`
         : html`<${Contained} key=${one.seq}><${SessionNote} event=${one} /><//>`;
   return html`<section class="scroller" aria-label="Transcript" tabindex="0" ref=${scroller} onScroll=${onScroll}>
       <div class="column transcript">

@@ -40,6 +40,7 @@ function Outcome({ task }) {
     <div class="said"><${Input} input=${task.input} /></div>
     ${task.error && resultOf(task) !== "" && html`<small>Partial output</small>`}
     <${Output} task=${task} />
+    <${Attachments} task=${task} direction="input" />
     <${Attachments} task=${task} />
     ${!task.ended_at && html`<p class="muted">It has not ended yet.</p>`}
     <${Trouble} problem=${task.error} live=${false} />

@@ -23,8 +23,9 @@ export function TurnView({ turn, caller }) {
     const asked = openQuestionIn(blocks);
     return html`<div class="turn">
       <div class="said">${task ? html`<${Input} input=${task.input} />` : "…"}</div>
+      ${task && html`<${Attachments} task=${task} direction="input" />`}
       ${turn.cut && html`<p class="divider">The start of this answer is not shown</p>`}
-      ${shown(blocks)}
+      ${shown(blocks, turn.task, caller)}
       ${task && turn.ended && !streamed && html`<${Output} task=${task} />`}
       ${task && !blocks.some(({ kind }) => kind === "attachment") && html`<${Attachments} task=${task} />`}
       ${untold.map((message) => html`<${Notice}>${sentence(message)}<//>`)}
@@ -39,9 +40,9 @@ export function TurnView({ turn, caller }) {
   }, [turn, turn.lastSeq, task]);
 }
 
-export function AfterworkView({ work }) {
+export function AfterworkView({ work, caller }) {
   return useMemo(
-    () => work.blocks.length > 0 && html`<div class="turn afterwork"><p class="divider">After the turn</p>${shown(work.blocks)}</div>`,
+    () => work.blocks.length > 0 && html`<div class="turn afterwork"><p class="divider">After the turn</p>${shown(work.blocks, work.task, caller)}</div>`,
     [work, work.lastSeq],
   );
 }
@@ -49,14 +50,14 @@ export function AfterworkView({ work }) {
 const openQuestionIn = (blocks) => blocks.find(({ kind, data }) => kind === "question" && data.state === "open");
 
 /** An open question shows its tool call itself. */
-function shown(blocks) {
+function shown(blocks, task, caller) {
   const asked = openQuestionIn(blocks);
   return blocks
     .filter(({ kind, data }) => kind !== "tool_call" || data.id !== asked?.data.tool_call?.id)
-    .map((block) => html`<${Block} key=${block.seq} block=${block} />`);
+    .map((block) => html`<${Block} key=${block.seq} ...${{ block, task, caller }} />`);
 }
 
-function Block({ block }) {
+function Block({ block, task, caller }) {
   const { data } = block;
   switch (block.kind) {
     case "text":
@@ -66,7 +67,7 @@ function Block({ block }) {
     case "subagent_text":
       return html`<${Fold} kind="thought" summary="What a subagent said"><${Markdown} text=${data.text} /><//>`;
     case "attachment":
-      return html`<${Attachment} file=${block} />`;
+      return html`<${Attachment} file=${block} ...${{ task, caller }} />`;
     case "tool_call":
       return html`<${ToolCall} call=${data} />`;
     case "plan":
@@ -75,6 +76,8 @@ function Block({ block }) {
       return html`<${data.state === "open" ? OpenQuestion : ClosedQuestion} question=${data} />`;
     case "progress":
       return html`<p class="muted">${joined(asText(data.message), data.progress != null && percent(data.progress))}</p>`;
+    case "steer":
+      return block.delivery === "joined" && html`<div class="said"><${Input} input=${block.text} /></div>`;
     case "warning":
       return html`<${Notice}>${sentence(block.message)}<//>`;
     case "task_requeued":

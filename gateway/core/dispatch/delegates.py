@@ -1,9 +1,12 @@
 """The configured delegates: keeping their skills fresh, and choosing among them for a session."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
+
+import msgspec
+from msgspec.structs import replace
 
 from gateway.background import Background
 from gateway.backoff import backoff_secs
@@ -17,11 +20,14 @@ from gateway.links.registry import new_delegate
 from gateway.model.api import DelegateStatus
 from gateway.model.codes import Code, Refusal
 from gateway.model.nodes import Offer
+from gateway.model.options import AgentOption
 from gateway.model.routes import Route
 from gateway.model.sessions import Conversation, SessionRecord
 from gateway.model.vocabulary import Capability
+from gateway.store import settings as stored_settings
 from gateway.store.engine.database import Database
 from gateway.store.tasks import tasks
+from protocol import jsontext
 
 _FIRST_RECHECK_SECS, _LAST_RECHECK_SECS = 0.25, 5.0
 _DISCOVERY_WAIT_SECS = 1
@@ -41,11 +47,26 @@ class Delegates:
         self._all: list[Delegate] = []  # with those that only other nodes have
         self.router = Router(config, self._all, Random())
         self._looked_at = 0.0
+        self._saved_options: dict[str, list[AgentOption]] = {}
 
     async def start(self) -> None:
         self.pool.find_leftovers()
         await self.router.load(self._database)
         await self.configure()
+        for delegate in self._own:
+            if known := await self._database.read(stored_settings.get, f"options/{delegate.name}"):
+                delegate.options = self._saved_options[delegate.name] = msgspec.json.decode(
+                    known, type=list[AgentOption]
+                )
+
+    async def save_options(self) -> None:
+        """So that they can be listed after a restart, before any agent runs."""
+        for delegate in self._own:
+            if (options := delegate.options) != self._saved_options.get(delegate.name, []):
+                await self._database.write(
+                    stored_settings.put, f"options/{delegate.name}", jsontext.encode(options).decode()
+                )
+                self._saved_options[delegate.name] = options
 
     async def configure(self) -> None:
         for delegate in self._known.values():
@@ -96,7 +117,12 @@ class Delegates:
             raise self.router.refusal("", name, ())
 
     async def choose(
-        self, skill: str, named: str | None, session: SessionRecord, hops: tuple[str, ...] = ()
+        self,
+        skill: str,
+        named: str | None,
+        session: SessionRecord,
+        hops: tuple[str, ...] = (),
+        objection: Callable[[Delegate], Refusal | None] | None = None,
     ) -> tuple[Delegate, Route]:
         if not (able := self.router.able(skill, named, hops)):
             await self._look_again()
@@ -112,8 +138,16 @@ class Delegates:
             if current not in names and any(session.context_with(one.context) == "session" for one in able):
                 current = await self._database.read(tasks.conversing, session.id, names, or_queued=True)
             if current in names:
+                if objection and (refusal := objection(self.named(current))):
+                    raise refusal
                 return self.named(current), Route("the session's conversation is there")
-        return self.router.choose(skill, able, named is not None)
+        if not (objection and (objections := {one.name: why for one in able if (why := objection(one))})):
+            return self.router.choose(skill, able, named is not None)
+        if not (willing := [one for one in able if one.name not in objections]):
+            raise objections[able[0].name]
+        delegate, route = self.router.choose(skill, willing)
+        passed_over = {name: refusal.detail for name, refusal in objections.items()}
+        return delegate, replace(route, passed_over=route.passed_over | passed_over)
 
     async def _look_again(self) -> None:
         """A skill may be newer than our cards. Asking for one that nobody has must not flood the delegates."""
@@ -140,6 +174,14 @@ class Delegates:
                     found[name] = skill, route
         return found
 
+    def takes(self) -> dict[str, list[str]]:
+        """By skill, what any delegate takes beside an input."""
+        found = dict[str, set[str]]()
+        for delegate in self._all:
+            for skill in delegate.skills:
+                found.setdefault(skill, set()).update(delegate.takes.get(skill, ()))
+        return {skill: sorted(takes) for skill, takes in found.items() if takes}
+
     def status(self, caller: Caller) -> list[DelegateStatus]:
         statuses = []
         for delegate in self._all:
@@ -158,6 +200,7 @@ class Delegates:
                     problem=delegate.breaker.problem if caller.operator else None,
                     active_sessions=len(links),
                     sessions=[link.status() for link in links[:_LISTED_LINKS]],
+                    options=delegate.options,
                 )
                 statuses.append(status)
         return statuses

@@ -60,14 +60,16 @@ class ActiveRuns:
             problem = "this caller's unfinished tasks have too many large contracts (limits.bytes_in_flight)"
             raise Refusal(Code.RATE_LIMITED, problem)
         if self._needs.cluster.must_be_claimed(task, delegate):
-            step = writes.Step("", task, transitions.accepted(task, task.input), lane_keys_of(task, delegate))
+            step = writes.Step(
+                "", task, transitions.accepted(task, task.input, entry.files), lane_keys_of(task, delegate)
+            )
             await self._needs.database.write(writes.accept_unheld, step, entry, self._check_room)
             return replace(task, input=None)
         siblings = self._by_session.get(task.session, ())
         crowded = len(siblings) >= self._limits.queued_per_session
         queued = sum(run.task.state == TaskState.QUEUED for run in siblings) if crowded else 0
         self._check_room(self._per_caller[task.caller], queued)
-        self._start(run := Run(self._needs, task, delegate, entry))
+        self._start(run := Run(self._needs, task, delegate, entry, self.get))
         await run.decided.wait()
         if run.refusal:
             raise run.refusal
@@ -76,7 +78,7 @@ class ActiveRuns:
     async def resume(self, task: Task, delegate: Delegate, cancel: Failure | None) -> Run:
         while repeat := self.get(task.caller, task.id):  # the same task sent again, which the store is about to refuse
             await repeat.finished.wait()
-        run = Run(self._needs, task, delegate, None)
+        run = Run(self._needs, task, delegate, None, self.get)
         if cancel:
             run.cancel(cancel)
         if self.draining:

@@ -1,6 +1,7 @@
 """What an agent does after its task has ended: its text, tool calls, questions and spending."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,8 +14,10 @@ from gateway.core.runner import transitions
 from gateway.core.runner.backlog import Backlog
 from gateway.core.runner.notices import notices_of
 from gateway.fairness.memory import Room
+from gateway.model.attachments import File
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.questions import Question
+from gateway.model.reports import AuditEntry
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task
 from gateway.model.usage import Usage
@@ -70,6 +73,13 @@ class AfterworkLog:
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         if kind != Kind.AGENT_UPDATE:  # `keep_raw` has it
             self._append(kind, data)
+
+    def emit_with(
+        self, kind: Kind, data: dict[str, Any], files: Sequence[File] = (), audit: AuditEntry | None = None
+    ) -> None:
+        if not self._is_discarded:
+            self._pending.add_with(kind, data, files, audit)
+            self._pending.drain(self._background, self._checkpoint)
 
     def open_question(self, question: Question) -> None:
         self._append(Kind.QUESTION_OPENED, question)

@@ -1,17 +1,21 @@
 """An agent's open questions: putting them to a person, and waiting for the answers."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 import structlog
+from msgspec.structs import asdict
 
 from gateway.background import Background
 from gateway.core.runner.questions import QuestionDesk, how_closed, question_id
+from gateway.model import clock
+from gateway.model.attachments import File
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind
-from gateway.model.questions import Answer, Ask, Question
+from gateway.model.questions import Answer, Ask, Question, Settled
+from gateway.model.reports import AuditEntry
 from gateway.model.tasks import Task
 from gateway.store.engine.database import RETRY_SECS, StoreUnavailable
 
@@ -30,6 +34,10 @@ class Log(Protocol):
     def is_behind(self) -> bool: ...
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None: ...
+
+    def emit_with(
+        self, kind: Kind, data: dict[str, Any], files: Sequence[File] = (), audit: AuditEntry | None = None
+    ) -> None: ...
 
     def warn(self, code: str, message: str) -> None: ...
 
@@ -55,6 +63,17 @@ class Asker:
 
     def warn(self, code: str, message: str) -> None:
         self._events.warn(code, message)
+
+    def attach(self, file: File) -> None:
+        told = {name: value for name, value in asdict(file.about).items() if name != "direction"}
+        self._events.emit_with(Kind.ATTACHMENT, told, files=[file])
+
+    def decided(self, ask: Ask, decision: dict[str, Any], rule: str | None) -> None:
+        if rule is None:
+            return self.emit(Kind.PERMISSION, decision)
+        task, detail = self._events.task, f"{decision['decision']}: {ask.text:.500}"
+        entry = AuditEntry(clock.now(), rule, "answer", task.caller, task.session, task.id, detail)
+        return self._events.emit_with(Kind.PERMISSION, decision | {"decided_by": rule}, audit=entry)
 
     async def flush(self) -> bool:
         return await self._events.flush()
@@ -83,7 +102,30 @@ class Asker:
             self._waits -= 1
             self.waited_until = asyncio.get_running_loop().time()
 
-    async def ask(self, ask: Ask, key: str) -> Answer:
+    async def ask(self, ask: Ask, key: str) -> Settled:
+        task = self._events.task
+        if question_id(task, key) not in self._stored_questions:
+            once = ask.option_of_kind("allow_once")
+            if once is not None and (approval := await self._desk.approval_for(task, ask)):
+                return Settled(Answer("allow", once), f"approval {approval.id}, remembered from {approval.by}")
+            if rule := self.refuse_to_ask(ask):
+                await self._until_stopped()
+                return Settled(ask.denial, rule)
+        return Settled(await self._ask_a_person(ask, key))
+
+    def refuse_to_ask(self, ask: Ask) -> str | None:
+        """If the task is to run unattended, act on that, and name the rule."""
+        if (policy := self._events.task.on_question) == "ask":
+            return None
+        self.warn(
+            "PERMISSION_DENIED", f'{ask.text!r:.200} was denied, as nobody may be asked (on_question = "{policy}")'
+        )
+        return f'on_question = "{policy}"'
+
+    async def _until_stopped(self) -> None:
+        """For a task that fails for its question."""
+
+    async def _ask_a_person(self, ask: Ask, key: str) -> Answer:
         try:
             question = self.ask_aside(ask, key)
         except Refusal as refusal:
@@ -135,6 +177,7 @@ class Asker:
         try:
             with self.waiting():
                 question = await self._desk.until_closed(asked)
+                await self._pass_on_reason(question)
         finally:
             del self.open_questions[asked.id], self._answers[asked.id]
         state, by = question.state.value, question.answered_by
@@ -142,6 +185,14 @@ class Asker:
         if question.answer and question.answer.decision == "deny":
             self.warn("PERMISSION_DENIED", f"{asked.text!r:.200} was {how_closed(question)}")
         return question.answer or asked.denial
+
+    async def _pass_on_reason(self, question: Question) -> None:
+        """Before the denial itself, so that the agent has both at once."""
+        if question.answer and question.answer.decision == "deny" and question.answer.text:
+            try:
+                await self._desk.pass_on_reason(self._events.task, question)
+            except (Refusal, StoreUnavailable) as error:
+                self.warn("REASON_NOT_PASSED", f"the reason for a denial may not have reached the agent: {error}")
 
     async def _withdraw(self, question: Question) -> None:
         with suppress(StoreUnavailable):  # the task's end or its deadline closes it otherwise

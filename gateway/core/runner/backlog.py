@@ -1,13 +1,17 @@
 """Events on their way to the store. Chunks that wait for the same commit become one event."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from gateway.background import Background
 from gateway.fairness.memory import Room
+from gateway.model.attachments import File
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.questions import Question
+from gateway.model.reports import AuditEntry
 from gateway.store.engine.database import RETRY_SECS
 
 _CHUNKS = (Kind.TEXT, Kind.THOUGHT, Kind.SUBAGENT_TEXT)
@@ -46,6 +50,11 @@ class Backlog:
         if self._chars > _MERGED_CHARS:
             self._seal()
 
+    def add_with(self, kind: Kind, data: dict[str, Any], files: Sequence[File], audit: AuditEntry | None) -> None:
+        """One that brings something for another table."""
+        self._seal()
+        self._keep(replace(self._event(kind, data), files=files, audit=audit))
+
     def drain(self, background: Background, flush: Callable[[], Awaitable[bool]]) -> None:
         """Have `flush` called until nothing is left. It says False while the store is failing."""
         if not self._is_draining:
@@ -59,7 +68,7 @@ class Backlog:
 
     def drop(self, count: int) -> None:
         if count:
-            self._sealed_bytes -= sum(len(one.data) for one in self._events[:count])
+            self._sealed_bytes -= sum(map(_size_of, self._events[:count]))
             del self._events[:count]
             self._room.count(self._sealed_bytes)
 
@@ -81,9 +90,16 @@ class Backlog:
             self._open, self._pieces, self._chars = None, [], 0
 
     def _push(self, kind: Kind, data: dict[str, Any] | Question) -> None:
-        self._events.append(new := self._event(kind, data))
-        self._sealed_bytes += len(new.data)
+        self._keep(self._event(kind, data))
+
+    def _keep(self, new: NewEvent) -> None:
+        self._events.append(new)
+        self._sealed_bytes += _size_of(new)
         self._room.count(self._sealed_bytes)
 
     def _event(self, kind: Kind, data: dict[str, Any] | Question) -> NewEvent:
         return event(kind, data)
+
+
+def _size_of(new: NewEvent) -> int:
+    return len(new.data) + (sum(file.about.size for file in new.files) if new.files else 0)

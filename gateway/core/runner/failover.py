@@ -38,6 +38,8 @@ class Failover:
         self._cluster = cluster
 
     def note_outcome(self, delegate: Delegate, task: Task, outcome: Outcome, secs: float, asked_a_person: bool) -> None:
+        if outcome.error and outcome.error.code in (Code.INVALID_OPTION, Code.UNSUPPORTED_INPUT):
+            return  # from another gateway, and the caller's own doing
         succeeded = outcome.error is None
         millis = secs * 1000 if succeeded and not asked_a_person else None  # a person's time is not the delegate's
         cost = outcome.usage.cost_usd if outcome.usage else None
@@ -111,6 +113,8 @@ class Failover:
 
     def _can_take(self, delegate: Delegate, task: Task, tried: Collection[str], hands_off: bool) -> bool:
         if delegate.name in tried or delegate.breaker.problem:
+            return False
+        if delegate.objection(task.skill, task.options or {}, bool(task.given)):
             return False
         if (hands_off or task.in_workspace) and not delegate.traits.uses_workspace:
             return False

@@ -16,9 +16,12 @@ from gateway.core.runner.backlog import Backlog
 from gateway.core.runner.notices import notices_of
 from gateway.fairness.memory import Stage
 from gateway.fairness.shares import Share
+from gateway.model.attachments import File
 from gateway.model.codes import Code
 from gateway.model.events import Kind, NewEvent
+from gateway.model.options import Options
 from gateway.model.questions import Question
+from gateway.model.reports import AuditEntry
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.states import TaskState
 from gateway.model.tasks import Handle, Task, WaitReason
@@ -73,6 +76,13 @@ class Journal:
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         self.turn.add(kind, data)
         self._append(kind, data)
+
+    def emit_with(
+        self, kind: Kind, data: dict[str, Any], files: Sequence[File] = (), audit: AuditEntry | None = None
+    ) -> None:
+        self.turn.add(kind, data)
+        self._pending.add_with(kind, data, files, audit)
+        self._pending.drain(self._background, self._checkpoint)
 
     def warn(self, code: str, message: str) -> None:
         self.emit(Kind.WARNING, {"code": code, "message": message})
@@ -133,6 +143,7 @@ class Journal:
         budgeted: bool = False,
         lane_keys: writes.LaneKeys | None = None,
         handle: Handle | None = None,
+        options: Options | None = None,
     ) -> None:
         """Commit the task's next state together with every event so far. One that moves has new `lane_keys`."""
         lane_keys = lane_keys or self._lane_keys
@@ -157,6 +168,7 @@ class Journal:
                 budgeted,
                 handle,
                 digest,
+                options=options,
             )
             await self._database.write_together(writes.advance, (self.task, step))
             self.task, self._lane_keys = task, lane_keys

@@ -32,12 +32,12 @@ class Preparer:
         """A link that is ready now, if the delegate has one and the new task needs no briefing."""
         session = entry.session
         has_history = entry.frame or (session.is_one_conversation if task.context == "session" else session.own_context)
-        return None if has_history else delegate.ready_link(task)
+        return (
+            None if has_history or session.options or task.attachments or task.steering else delegate.ready_link(task)
+        )
 
-    async def open_link(self, task: Task, delegate: Delegate, reporter: Reporter) -> Link:
+    async def open_link(self, task: Task, delegate: Delegate, worksite: Worksite) -> Link:
         """Raises `NotSent`."""
-        await self._wait_for_summary(task)
-        worksite = await self._worksite(task, delegate, reporter)
         return await delegate.open_link(task, partial(self.recall, task, delegate), worksite)
 
     async def recall(self, task: Task, delegate: Delegate) -> Conversation | None:
@@ -64,16 +64,18 @@ class Preparer:
             with current.get().waiting("summary"):
                 await change.wait()
 
-    async def _worksite(self, task: Task, delegate: Delegate, reporter: Reporter) -> Worksite:
+    async def worksite(self, task: Task, delegate: Delegate, reporter: Reporter) -> Worksite:
+        """Raises `NotSent`."""
+        await self._wait_for_summary(task)
+        session = await self._database.read(sessions.find, task.session)
+        assert session
         if not delegate.traits.uses_workspace:
             if task.in_workspace:
                 kind = delegate.kind.upper()
                 reporter.warn(
                     "WORKSPACE_UNUSED", f"{delegate.name} is an {kind} delegate, and cannot see this workspace"
                 )
-            return Worksite()
-        session = await self._database.read(sessions.find, task.session)
-        assert session
+            return Worksite(options=session.options)
         if session.workspace:
             try:
                 with current.get().waiting("git"):
@@ -85,4 +87,5 @@ class Preparer:
                 delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder
         tools = tuple(dict.fromkeys((*session.tools, *delegate.tools)))
         servers = [self._grants.server_for(Grant(delegate.name, scope_of(task), tools))] if tools else []
-        return Worksite(session.workspace.path if session.workspace else None, servers)
+        folder = session.workspace.path if session.workspace else None
+        return Worksite(folder, servers, session.mcp_servers, session.options, session.has_tried_options)

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from uuid import NAMESPACE_OID, uuid5
 
@@ -10,14 +12,17 @@ from msgspec.structs import asdict
 from gateway.config.schema import Limits
 from gateway.core.feeds import Feeds
 from gateway.model import clock
-from gateway.model.questions import Ask, Question
+from gateway.model.questions import Approval, Ask, Question
 from gateway.model.states import QuestionState
 from gateway.model.tasks import Task
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
+from gateway.store.sessions import approvals
 from gateway.store.tasks import questions
 
 
 class QuestionDesk:
+    pass_on_reason: Callable[[Task, Question], Awaitable[object]]  # a verb, which is made later
+
     def __init__(self, database: Database, feeds: Feeds, limits: Limits) -> None:
         self._database = database
         self._feeds = feeds
@@ -53,6 +58,11 @@ class QuestionDesk:
             if question and question.state != QuestionState.OPEN:
                 return question
             await change.wait((secs_left if expires else None) if secs_left > 0 else RETRY_SECS)
+
+    async def approval_for(self, task: Task, ask: Ask) -> Approval | None:
+        with suppress(StoreUnavailable):  # a person is asked then
+            return await self._database.read(approvals.find, task.session, ask.sameness)
+        return None
 
     async def withdraw(self, question: Question) -> None:
         await self._database.write(questions.close, question, QuestionState.WITHDRAWN)

@@ -1,6 +1,7 @@
 """How a link reports what happens in an attempt, and after it."""
 
-from collections.abc import Collection
+import asyncio
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -12,10 +13,13 @@ from gateway.core.runner.journal import Journal
 from gateway.core.runner.payloads import Payloads
 from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.spending import Spending
+from gateway.core.runner.stops import Stop, StopReason
 from gateway.core.runner.waits import Waits
 from gateway.links.link import NotSent
+from gateway.model.attachments import File
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
+from gateway.model.questions import Ask
 from gateway.model.tasks import Handle, Task
 from gateway.model.turn import Turn
 from gateway.store.engine.database import StoreUnavailable
@@ -58,6 +62,22 @@ class Reporter(Asker):
             return await self._payloads.load_input(self._journal.task)
         except StoreUnavailable as error:
             raise NotSent(failure(Code.UNAVAILABLE, f"the task's input cannot be read: {error}"), 0) from None
+
+    async def files(self) -> Sequence[File]:
+        await self.input()
+        return self._payloads.files
+
+    def refuse_to_ask(self, ask: Ask) -> str | None:
+        if self._journal.task.on_question != "fail":
+            return super().refuse_to_ask(ask)
+        problem = f'the agent asked {ask.text!r:.500}, and nobody may be asked (on_question = "fail")'
+        self._run_waits.request_stop(Stop(StopReason.TERMS, failure(Code.QUESTION_UNANSWERED, problem)))
+        return 'on_question = "fail"'
+
+    async def _until_stopped(self) -> None:
+        """With an answer, the agent could finish before the stop reaches it."""
+        if self._journal.task.on_question == "fail":
+            await asyncio.Future()
 
     async def acknowledge(self, handle: Handle) -> None:
         await self._journal.acknowledge(handle)

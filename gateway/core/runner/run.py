@@ -3,6 +3,7 @@
 A run is a chain of phases. Each is a method here, which does its work and returns the next:
 
     accept, recover -> queue -> send -> end
+                       queue -> join -> end, queue         a steer tries the turn that it is meant for
                        queue -> switch -> queue            another delegate has come free first
     any of those    -> after_fault -> retry -> queue       the same delegate
                                       move  -> queue       another delegate
@@ -32,6 +33,7 @@ from gateway.core.cluster.cluster import Cluster
 from gateway.core.runner import briefing, faults, transitions
 from gateway.core.runner.failover import Failover, Target
 from gateway.core.runner.faults import End, Leave, Lost, Move, Retry, Stranded
+from gateway.core.runner.joining import Joining, OpenTurn
 from gateway.core.runner.journal import Journal
 from gateway.core.runner.payloads import Payloads
 from gateway.core.runner.prepare import Preparer
@@ -46,10 +48,11 @@ from gateway.core.runner.telemetry import Telemetry
 from gateway.core.runner.wait_notice import WaitNotice
 from gateway.core.runner.waits import Abandoned, Waits
 from gateway.fairness.shares import Shares, Work, current
-from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
+from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome, Worksite
 from gateway.model.codes import Code, failure
 from gateway.model.events import NewEvent
 from gateway.model.history import History
+from gateway.model.options import Options
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Handle, Task, scope_of
 from gateway.model.usage import LedgerLine, Usage
@@ -63,6 +66,8 @@ log = structlog.get_logger()
 
 Phase = Callable[[], Awaitable["Phase | None"]]
 
+Find = Callable[[str, str], "Run | None"]
+_NO_WORKSITE = Worksite()
 _DELEGATE_CHECK_SECS = 2
 _BUG = failure(Code.INTERNAL, "the gateway failed on this task, which may have run; see the gateway's log")
 
@@ -86,8 +91,10 @@ class Dependencies(Struct, frozen=True):
 
 
 class Run:
-    def __init__(self, needs: Dependencies, task: Task, delegate: Delegate, entry: Entry | None) -> None:
-        """`entry` says where a new task goes. One that an earlier holder left has none."""
+    def __init__(self, needs: Dependencies, task: Task, delegate: Delegate, entry: Entry | None, find: "Find") -> None:
+        """`entry` says where a new task goes. One that an earlier holder left has none. `find` gives other runs."""
+        self._find = find
+        self._worksite = _NO_WORKSITE
         self.decided, self.finished = Signal(), Signal()  # `decided`: the task is stored or refused
         self.under_way = Signal()  # it is queued, with its delegate, or finished
         self.refusal: Exception | None = None
@@ -135,8 +142,17 @@ class Run:
         return self._spending.remainder()
 
     @property
+    def contract_after(self) -> Contract | None:
+        """For a task that goes on with its work, and so is no deeper."""
+        left, own = self._spending.remainder(), self.task.contract
+        return own and left and replace(own, policy=replace(own.policy, budget=left.policy.budget))
+
+    @property
     def traceparent(self) -> str | None:
         return self._telemetry.span.traceparent
+
+    def open_turn(self) -> OpenTurn | None:
+        return OpenTurn(self._link, self._job(None)) if self._link and self.task.open_attempt else None
 
     def cancel(self, error: Failure) -> None:
         self._waits.request_stop(Stop(StopReason.CANCELLED, error))
@@ -231,6 +247,8 @@ class Run:
         """Wait for the task's turn and for a link, then start an attempt. Without the store, start nothing."""
         self.under_way.set()
         self._payloads.forget()  # a queued task's input is not kept in memory
+        if self.task.steering and self.task.steering.delivery is None and not self.task.attempts:
+            return self._join
         try:
             if target := await self._waits.while_queued(self.task, self._wait_for_slot):
                 return partial(self._switch, target)
@@ -243,6 +261,12 @@ class Run:
                 await self._start_attempt(link, told)
                 return self._send
             await self._waits.while_queued(self.task, partial(asyncio.sleep, RETRY_SECS))
+
+    async def _join(self) -> Phase:
+        joining = Joining(self._journal, self._payloads, self._waits, self._slot.lane_keys, self._node)
+        if ending := await joining.decide(lambda: steered.open_turn() if (steered := self._steered) else None):
+            return partial(self._end, *ending)
+        return self._queue
 
     async def _switch(self, target: Target) -> Phase:
         task = target.redirect(self.task)
@@ -282,13 +306,15 @@ class Run:
         outcome = transitions.with_hop(self._spending.judge(task, outcome), self._needs.gateway_id)
         task, last = transitions.ended(task, outcome, turn)
         used = transitions.used(task, outcome.usage, outcome.provenance)
+        conversation, options = conversation or self._conversation(), self._options_to_keep(task, outcome)
         try:
-            await self._waits.insist(partial(self._commit, task, last, conversation or self._conversation(), used))
+            await self._waits.insist(partial(self._commit, task, last, conversation, used, options=options))
         except Abandoned:
             log.warning("outcome_not_stored", task=task.id, session=task.session, state=str(task.state))
             raise
         self._spending.settle(outcome.usage, ran=task.error is None)
-        self._needs.tally.count(task)
+        if not task.has_joined:
+            self._needs.tally.count(task)
         self._telemetry.own_work_ends()
         self._telemetry.ended(task)
 
@@ -368,6 +394,9 @@ class Run:
 
         Its prerequisite may yet need that lane, after a move or for a task that it hands on.
         """
+        if (steered := self._steered) and not self._slot.shares_lane_with(steered._slot):
+            with self._waiting_for("turn"):
+                await steered.finished.wait()
         while True:
             with self._waiting_for("turn"):
                 await self._slot.take_turn()
@@ -409,7 +438,8 @@ class Run:
     async def _connect(self) -> Link:
         if problem := self._needs.database.problem:
             raise StoreUnavailable(problem)
-        self._link = await self._needs.preparer.open_link(self.task, self._delegate, self.reporter)
+        self._worksite = await self._needs.preparer.worksite(self.task, self._delegate, self.reporter)
+        self._link = await self._needs.preparer.open_link(self.task, self._delegate, self._worksite)
         return self._link
 
     async def _read_for_attempt(self, link: Link) -> History:
@@ -450,24 +480,36 @@ class Run:
         used: LedgerLine | None = None,
         lane_keys: writes.LaneKeys | None = None,
         handle: Handle | None = None,
+        options: Options | None = None,
     ) -> None:
         """Store the task's next state. The first commit of a new task is its acceptance."""
         entry, self._entry = self._entry, None
         if entry:
             await self._journal.accept(
-                task, [*transitions.accepted(task, self._payloads.input), *events], conversation, entry
+                task, [*transitions.accepted(task, self._payloads.input, entry.files), *events], conversation, entry
             )
         else:
             facts = self._link.facts if self._link and not lane_keys else None  # not of the delegate that it leaves
             await self._journal.advance(
-                task, events, conversation, facts, used, self._spending.is_budgeted, lane_keys, handle
+                task, events, conversation, facts, used, self._spending.is_budgeted, lane_keys, handle, options
             )
 
     def _job(self, traceparent: str | None) -> Job:
         task, attempt, contract = self.task, self.task.attempts[-1], self._spending.remainder()
         assert attempt.upstream_task and attempt.payload_mode
         id, mode = attempt.upstream_task, attempt.payload_mode
-        return Job(task, id, mode, self._briefing, self._heard, contract, traceparent, self.reporter)
+        return Job(
+            task, id, mode, self._briefing, self._heard, contract, traceparent, self.reporter, self._worksite.options
+        )
+
+    def _options_to_keep(self, task: Task, outcome: Outcome) -> Options | None:
+        """They stick to the session only once a delegate has taken them."""
+        if not (task.options or outcome.options or self._worksite.options) or not any(
+            one.sent for one in task.attempts
+        ):
+            return None
+        is_refused = outcome.error and outcome.error.code == Code.INVALID_OPTION
+        return None if is_refused else (task.options or {}) | (outcome.options or {})
 
     def _situation(self, task: Task) -> faults.Situation:
         deadline = self._waits.deadline(task)
@@ -503,6 +545,10 @@ class Run:
         link, self._link = self._link, None
         if link:
             link.release()
+
+    @property
+    def _steered(self) -> "Run | None":
+        return self._find(self.task.caller, self.task.steering.task) if self.task.steering else None
 
     @property
     def _delegate(self) -> Delegate:

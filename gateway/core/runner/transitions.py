@@ -1,11 +1,14 @@
 """A task's next state and the events that say so. Nothing here waits."""
 
+from collections.abc import Sequence
+
 from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway import __version__
 from gateway.links.link import Outcome
 from gateway.model import clock
+from gateway.model.attachments import File
 from gateway.model.codes import Code
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.sessions import Conversation
@@ -21,8 +24,11 @@ _HANDED_ON_CHARS = 20_000
 Transition = tuple[Task, list[NewEvent]]
 
 
-def accepted(task: Task, input: Raw | None) -> list[NewEvent]:
-    return [event(Kind.TASK_ACCEPTED, {"skill": task.skill, "frame": task.frame}, input)]
+def accepted(task: Task, input: Raw | None, files: Sequence[File] = ()) -> list[NewEvent]:
+    said: dict[str, object] = {"skill": task.skill, "frame": task.frame}
+    if task.steering:
+        said["steers"] = task.steering.task
+    return [event(Kind.TASK_ACCEPTED, said, input, files)]
 
 
 def started(
@@ -112,7 +118,8 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
         events.append(event(Kind.USAGE, outcome.usage))
     result = error.partial_output if error else output
     payload = result if result is None or isinstance(result, Raw) else jsontext.raw(result)
-    events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error)}, payload))
+    joined = {"joined": task.steering.task} if task.steering and task.has_joined else {}
+    events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error), **joined}, payload))
     provenance = outcome.provenance
     if usage and task.usage and provenance:  # a calling gateway must see the usage of all attempts
         provenance = replace(provenance, tokens_used=usage.total_tokens, cost_usd=usage.cost_usd)
@@ -120,6 +127,7 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
         task,
         state=state,
         waiting_for=None,
+        attachments=(*task.given, *turn.attachments) if turn.attachments else task.attachments,
         output=output,
         error=error,
         provenance=provenance,

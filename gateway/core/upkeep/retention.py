@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import structlog
 
-from gateway.config.schema import Config
-from gateway.links.acp import folders
+from gateway.config.schema import AcpDelegateSettings, Config
+from gateway.links.acp import attachments, folders
 from gateway.model import clock
 from gateway.model.sessions import SessionKey
 from gateway.store import retention
@@ -75,6 +75,15 @@ class Retention:
 
     async def _trim(self, session: SessionKey, cutoff: float) -> bool | None:
         if gone := await self._database.write(retention.trim, session, cutoff):
-            folder = folders.scratch_folder(self._config.gateway.workspace_dir, "sessions", session.name)
-            await asyncio.to_thread(folders.remove_if_empty, folder)  # what an agent left there may be somebody's work
+            await asyncio.to_thread(self._clear_folders, session)
         return gone
+
+    def _clear_folders(self, session: SessionKey) -> None:
+        """What an agent has left there may be somebody's work, and stays."""
+        config, top = self._config, self._config.gateway.workspace_dir
+        own = folders.scratch_folder(top, "sessions", session.name)
+        shared = [folders.scratch_folder(top, "callers", caller.name) for caller in config.callers]
+        shared += [one.cwd for one in config.delegates if isinstance(one, AcpDelegateSettings) and one.cwd]
+        for folder in (own, *shared):
+            attachments.remove(folder, session)
+        folders.remove_if_empty(own)

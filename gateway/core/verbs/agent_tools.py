@@ -5,6 +5,8 @@ import hashlib
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from gateway.config.schema import Caller, Config
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.runner.active import ActiveRuns
@@ -59,6 +61,8 @@ class AgentTools:
         self, run: Run, text: str, options: list[str], question_id: str | None, key: str
     ) -> dict[str, Any]:
         """A person may outlast the agent's patience with a tool, so this can return early and be called again."""
+        if not question_id and (rule := run.reporter.refuse_to_ask(Ask(kind="input", text=text))):
+            return {"status": "unanswered", "reason": f"nobody may be asked ({rule})"}
         question = await self._question(run, text, options, question_id, key)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._limits.tool_wait_secs):
@@ -79,7 +83,13 @@ class AgentTools:
         request = ContinueRequest(jsontext.raw(prompt), seed, once, task.skill)
         origin = Origin(task.id, "continue_as", depth, count)
         following = await self._forks.continue_(
-            self._caller(task), task.session, request, task.delegate, origin, run.traceparent
+            self._caller(task),
+            task.session,
+            request,
+            task.delegate,
+            origin,
+            run.traceparent,
+            replace(task, contract=run.contract_after),
         )
         run.reporter.note_child(following)
         return {"status": "scheduled", "frame": following.frame, "next": "end your turn now; the work goes on there"}
@@ -134,7 +144,14 @@ class AgentTools:
         async def enter(cached: bool) -> Entry:
             return Entry(session, new=True)
 
-        pinned = TaskRequest(order.skill, order.input, order.id, delegate=chosen.name, contract=run.contract_left)
+        pinned = TaskRequest(
+            order.skill,
+            order.input,
+            order.id,
+            delegate=chosen.name,
+            contract=run.contract_left,
+            on_question=parent.on_question,
+        )
         arrival = Arrival(origin=Origin(parent.id, "delegate", depth), hops=parent.hops, traceparent=run.traceparent)
         self._delegating.append(run)
         try:

@@ -64,6 +64,8 @@ class Forks:
             delegate=request.delegate or parent.delegate,
             title=parent.title,
             labels=parent.labels,
+            options=parent.options,
+            has_tried_options=True,
             instructions=parent.instructions,
             own_context=True,
         )
@@ -93,11 +95,15 @@ class Forks:
         delegate: str | None = None,
         origin: Origin | None = None,
         traceparent: str | None = None,
+        before: Task | None = None,
     ) -> Task:
+        """The work of a task `before` goes on under that one's terms."""
         session = await self._sessions.get(caller, session_id)
         seed = self._sessions.read_seed(request.seed)
         skill = request.skill or self._skill(caller, session.delegate, session.skill)
         order = TaskRequest(skill, request.input, request.id, session.id, delegate)
+        if before:
+            order.contract, order.on_question = before.contract, before.on_question
 
         async def enter(cached: bool) -> sessions.Entry:
             record = await self._sessions.owned(caller, session.id)

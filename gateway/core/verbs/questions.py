@@ -2,17 +2,20 @@
 
 from gateway.config.schema import Caller
 from gateway.core.runner.questions import how_closed
+from gateway.core.verbs.sessions import Sessions
 from gateway.model.api import Page
 from gateway.model.codes import Code, Refusal
-from gateway.model.questions import Answer, Question
+from gateway.model.questions import Answer, Approval, Question
 from gateway.model.states import QuestionState
 from gateway.model.tasks import Task
 from gateway.store.engine.database import Database
+from gateway.store.sessions import approvals, fence
 from gateway.store.tasks import questions
 
 
 class Questions:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._database = database
 
     async def get(self, caller: Caller, question_id: str) -> Question:
@@ -27,11 +30,27 @@ class Questions:
     async def open_for(self, task: Task) -> list[Question]:
         return await self._database.read(questions.oldest_open, task.session, task.id)
 
+    async def approvals(self, caller: Caller, session_id: str, cursor: int | None, limit: int) -> Page[Approval]:
+        session = await self._sessions.visible(caller, session_id)
+        return await self._database.read(fence.reading(session.key, approvals.page), session.id, cursor, limit)
+
+    async def withdraw_approval(self, caller: Caller, session_id: str, id: str) -> Approval:
+        session = await self._sessions.visible(caller, session_id)
+        approval = await self._database.write(fence.writing(session.key, approvals.withdraw), session, id, caller.name)
+        if approval is None:
+            raise Refusal(Code.NOT_FOUND, f"this session remembers no approval {id!r:.300}")
+        return approval
+
     async def answer(self, caller: Caller, question_id: str, answer: Answer) -> Question:
         question = await self.get(caller, question_id)
         if question.state == QuestionState.OPEN:
             closed, won = await self._database.write(
-                questions.close, question, QuestionState.ANSWERED, question.resolve(answer), caller.name
+                questions.close,
+                question,
+                QuestionState.ANSWERED,
+                question.resolve(answer),
+                caller.name,
+                bool(answer.remember),
             )
             assert closed
             if won:

@@ -25,7 +25,11 @@ class Reports:
         return Page(await self._database.read(activity.series, caller.narrow(filters), start, step_secs))
 
     async def usage(self, caller: Caller, filters: dict[str, str], since: datetime | None) -> UsageTotals:
-        return totals_of(await self._database.read(usage.ledger, caller.narrow(filters), since))
+        wanted = {
+            "session_project" if key == "project" else key: value for key, value in caller.narrow(filters).items()
+        }
+        read = self._database.read
+        return totals_of(await read(usage.ledger, wanted, since), await read(usage.by_project, wanted, since))
 
     async def audit(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[AuditEntry]:
         return await self._database.read(audit.page, caller.narrow(filters), cursor, limit)

@@ -14,6 +14,7 @@ from gateway.config.schema import Caller, Config
 from gateway.core.cluster.cluster import Cluster
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.runner.active import ActiveRuns
+from gateway.core.upkeep.indexer import Indexer
 from gateway.core.verbs.ids import check_ids, id_fault
 from gateway.core.workspaces import Workspaces, described
 from gateway.model import clock
@@ -22,15 +23,18 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, event
 from gateway.model.history import Message, size_of
 from gateway.model.sessions import Frame, Purpose, Said, Session, SessionKey, SessionRecord
+from gateway.model.words import label_word, words_in
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.store.engine.database import Database, StoreUnavailable
 from gateway.store.sessions import events, fence, history, sessions, views
+from gateway.store.sessions.words import Search
 from protocol import jsontext
 from protocol.ids import new_id
 
 _API_IDLE_SECS = 3600
 _NEVER_SECS = 1e12
 _STATUS_SECS = 3
+_SEARCH_WORDS = 20
 _DESCRIPTION_BYTES = 16 * 1024
 _CACHE_BYTES = 16 * 2**20
 
@@ -44,7 +48,9 @@ class Sessions:
         workspaces: Workspaces,
         delegates: Delegates,
         runs: ActiveRuns,
+        indexer: Indexer,
     ) -> None:
+        self._indexer = indexer
         self._config = config
         self._database = database
         self._workspaces = workspaces
@@ -99,7 +105,8 @@ class Sessions:
             title=request.title,
             labels={} if request.labels is None else request.labels,
             instructions=request.instructions,
-            own_context=bool(request.instructions),
+            options=request.options or {},
+            own_context=bool(request.instructions or request.options),
         )
         frame = Frame(0, seed) if seed else None
         return await self.open(session, None, lambda ready: self._database.write(sessions.create, ready, frame))
@@ -122,6 +129,7 @@ class Sessions:
                     workspace=workspace,
                     preset_instructions=preset.instructions,
                     tools=preset.tools,
+                    mcp_servers=preset.mcp_servers,
                     own_context=draft.own_context or bool(workspace or draft.preset),
                     idle_secs=_NEVER_SECS if workspace else draft.idle_secs,
                 )
@@ -169,7 +177,16 @@ class Sessions:
         return await self.view((await self.visible(caller, session_id)).key)
 
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Session]:
-        page = await self._database.read(views.page, caller.narrow(filters), cursor, limit)
+        """Beside columns, `filters` may have `q`, `label` and `order`."""
+        columns, words = {key: value for key, value in filters.items() if key not in ("q", "label", "order")}, []
+        if query := filters.get("q"):
+            if not 0 < len(words := words_in(query)) <= _SEARCH_WORDS:
+                raise Refusal(Code.INVALID_MESSAGE, f"q: give 1 to {_SEARCH_WORDS} words, of letters or digits")
+            await self._indexer.catch_up()
+        if label := filters.get("label"):
+            words.append(label_word(label))
+        search = Search(words, by_activity=filters.get("order") == "activity")
+        page = await self._database.read(views.page, caller.narrow(columns), search, cursor, limit)
         live = self._delegates.live_scopes()
         return Page(await asyncio.gather(*(self._complete(*stored, live) for stored in page.items)), page.next)
 
@@ -185,7 +202,11 @@ class Sessions:
         session = await self.visible(caller, session_id)
         given = {name: value for name, value in asdict(changes).items() if value is not UNSET}
         _check_description(*given.values())
-        await self._database.write(fence.writing(session.key, sessions.amend), session.id, **given)
+        if "options" in given:
+            if session.caller != caller.name:
+                raise Refusal(Code.FORBIDDEN, f"only {session.caller} can change this session's options")
+            given["has_tried_options"] = False
+        await self._database.write(fence.writing(session.key, sessions.describe), session.id, **given)
         return await self.view(session.key)
 
     async def attest(self, caller: Caller, session_id: str, claim: object, evidence: object) -> None:

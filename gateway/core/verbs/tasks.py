@@ -19,16 +19,23 @@ from gateway.core.verbs.sessions import Sessions
 from gateway.fairness.memory import FREE_BYTES
 from gateway.fairness.shares import current
 from gateway.fairness.threads import parse_aside
-from gateway.model import clock
+from gateway.links.link import Delegate
+from gateway.model import attachments, clock
 from gateway.model.api import Page, TaskRequest
+from gateway.model.attachments import File
 from gateway.model.codes import Code, Refusal, failure
+from gateway.model.options import MODE
+from gateway.model.sessions import Purpose
 from gateway.model.states import TaskState
-from gateway.model.tasks import Origin, Task
-from gateway.model.vocabulary import SEMANTIC_FRAME, TEXT, Contract
+from gateway.model.tasks import Origin, Steering, Task
+from gateway.model.vocabulary import SEMANTIC_FRAME, TEXT, Contract, as_text
+from gateway.model.words import title_from
 from gateway.store import nonces
 from gateway.store.engine.database import Database, StoreUnavailable, end_of
 from gateway.store.nonces import Nonce
+from gateway.store.sessions import fence
 from gateway.store.sessions.sessions import Entry, Stale
+from gateway.store.tasks import attachments as stored_attachments
 from gateway.store.tasks import stop_requests, tasks, writes
 from protocol import jsontext
 from protocol.ids import new_id
@@ -51,6 +58,7 @@ class Arrival(Struct, frozen=True, kw_only=True):
     origin: Origin | None = None
     hops: tuple[str, ...] = ()
     traceparent: str | None = None
+    steering: Steering | None = None
 
 
 class Tasks:
@@ -78,7 +86,9 @@ class Tasks:
         """Store a task and start it, or find it if its id is known."""
         check_ids(self._limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
         check_ids(self._limits.id_chars, after=request.after)
-        task_id, cached = request.id or new_id(), True
+        task_id, cached, files = request.id or new_id(), True, list[File]()
+        if given := request.attachments:
+            files = await parse_aside(sum(len(one.data) for one in given), lambda: attachments.unpack(given))
         try:
             if arrival.objection:
                 raise arrival.objection
@@ -87,7 +97,9 @@ class Tasks:
             while True:
                 entry = await (enter(cached) if enter else self._entry(caller, request, arrival.reopens, cached))
                 try:
-                    return await self._accept(caller, task_id, request, arrival, entry)
+                    return await self._accept(
+                        caller, task_id, request, arrival, replace(entry, files=files) if files else entry
+                    )
                 except Stale:
                     cached = False
         except (Refusal, writes.AlreadyStored, StoreUnavailable) as error:
@@ -103,6 +115,10 @@ class Tasks:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another skill, input or session")
         if known.after != request.after:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another `after`")
+        if known.given != [file.about for file in files] or (known.options or None) != (request.options or None):
+            raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with other attachments or options")
+        if (known.steering and known.steering.task) != (arrival.steering and arrival.steering.task):
+            raise Refusal(Code.TASK_ID_CONFLICT, f"the id {task_id!r} is that of another task or steer")
         return known
 
     async def check_first_time(self, nonce: Nonce | None) -> None:
@@ -116,10 +132,10 @@ class Tasks:
 
     async def whole(self, task: Task) -> Task:
         """With its input and its result, as soon as there is room for them."""
-        if task.input is not None:
+        if task.input is not None and not _has_made_files(task):
             return task
         try:
-            found = await self._database.read(tasks.find, task.caller, task.id)
+            found = await self._database.read(tasks.whole, task.caller, task.id)
         except StoreUnavailable as error:
             if not task.ended or task.result is not None:
                 return task
@@ -130,7 +146,15 @@ class Tasks:
         return found
 
     async def with_result(self, task: Task) -> Task:
-        return await self.whole(task) if task.ended and task.result is None else task
+        return await self.whole(task) if task.ended and (task.result is None or _has_made_files(task)) else task
+
+    async def attachment(self, caller: Caller, task_id: str, owner: str | None, name: str) -> bytes:
+        task = await self.get(caller, task_id, owner)
+        read = fence.reading(task.session_key, stored_attachments.content_of)
+        if (content := await self._database.read(read, task, name)) is None:
+            known = ", ".join(one.name for one in task.attachments) or "none"
+            raise Refusal(Code.NOT_FOUND, f"this task has no attachment {name!r:.200}; it has: {known:.1000}")
+        return content
 
     async def wait(self, task: Task, secs: float) -> Task:
         """The task once it has ended, or as it is after `secs`."""
@@ -206,7 +230,20 @@ class Tasks:
             )
         if len(hops) + (origin.depth if origin else 0) > (depth := self._limits.delegation_depth):
             raise Refusal(Code.LOOP_DETECTED, f"tasks may be delegated {depth} deep (limits.delegation_depth)")
-        delegate, route = await self._delegates.choose(request.skill, request.delegate, session, hops)
+
+        def objection(delegate: Delegate) -> Refusal | None:
+            # Once an agent has taken the session's options, only its mode still rules a delegate out.
+            kept = {
+                key: value for key, value in session.options.items() if key == MODE or not session.has_tried_options
+            }
+            return delegate.objection(request.skill, kept | (request.options or {}), bool(entry.files))
+
+        is_choosy = entry.files or request.options or session.options
+        delegate, route = await self._delegates.choose(
+            request.skill, request.delegate, session, hops, objection if is_choosy else None
+        )
+        if session.title is None and session.purpose is Purpose.CONVERSATION:
+            entry = replace(entry, title=_title_for(request.input))
         task = Task(
             id=task_id,
             caller=caller.name,
@@ -226,6 +263,10 @@ class Tasks:
             traceparent=traces.read_parent(arrival.traceparent),
             payload_mode=arrival.payload_mode or (TEXT if jsontext.is_string(request.input) else SEMANTIC_FRAME),
             contract=request.contract and _complete(request.contract),
+            options=request.options or None,
+            on_question=request.on_question or "ask",
+            steering=arrival.steering,
+            attachments=tuple([file.about for file in entry.files]),
             input=request.input,
             created_at=clock.now(),
         )
@@ -264,6 +305,17 @@ class Tasks:
             if run and not run.refusal:  # UNAVAILABLE would say that it never started
                 return _within_room(replace(run.task, input=run.small_input))
             raise StoreUnavailable(str(error) or self._database.problem or "it did not answer in time") from None
+
+
+def _has_made_files(task: Task) -> bool:
+    return bool(task.attachments) and task.attachments[-1].direction == "output"
+
+
+def _title_for(input: Raw) -> str | None:
+    """A large input is not parsed for this, so any escape in its start stays as it is."""
+    if len(input) <= FREE_BYTES:
+        return title_from(as_text(input))
+    return title_from(bytes(memoryview(input)[:1000]).decode(errors="ignore").lstrip('"').replace("\\n", " "))
 
 
 def _whose(caller: Caller, owner: str | None) -> str:

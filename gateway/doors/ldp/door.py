@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import partial
 
+import msgspec
 from aiohttp import web
 
 from gateway.config.schema import Caller
@@ -18,17 +19,23 @@ from gateway.http.connections import Urgency, connection_of
 from gateway.http.exchange import Position, convert, reply, wait_secs
 from gateway.http.streams import stream
 from gateway.model import clock
-from gateway.model.api import TaskRequest
+from gateway.model.api import SteerRequest, TaskRequest
+from gateway.model.attachments import NewAttachment
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Event, Kind
+from gateway.model.options import Options
 from gateway.model.questions import Answer, Question
-from gateway.model.tasks import Task
+from gateway.model.tasks import OnQuestion, Task
 from gateway.store import nonces
 from gateway.store.engine.database import StoreUnavailable
 from protocol import jsontext, ldp, sse
 from protocol.ldp import extension, handshake
 
 _CANCEL_CHECK_SECS = 0.5
+_WISHES = {"after": str | None, "attachments": list[NewAttachment], "options": Options, "on_question": OnQuestion}
+
+
+_STEER = msgspec.json.Decoder(SteerRequest)
 
 
 class LdpDoor:
@@ -107,8 +114,8 @@ class LdpDoor:
         assert isinstance(body, ldp.TaskSubmit)
         envelope.body, envelope.provenance = ldp.TaskSubmit(body.task_id, body.skill), jsontext.NULL
         contract, added = ldp.read_contract(body.contract), extension.unpack(body.gateway)
-        after = convert(added["after"], str | None, "after") if "after" in added else None
-        order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract, after=after)
+        wishes = {name: convert(added[name], shape, name) for name, shape in _WISHES.items() if name in added}
+        order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract, **wishes)
         arrival = Arrival(
             payload_mode=envelope.payload_mode,
             reopens=False,
@@ -149,6 +156,11 @@ class LdpDoor:
         task = await self._task_of(request, envelope, sender)
         if "answer" in added:
             await self._take_answer(caller, str(added.get("question")), convert(added["answer"], Answer, "answer"))
+        if "steer" in added and isinstance(envelope.body, ldp.TaskUpdate) and envelope.body.gateway:
+            steer = jsontext.decode(bytes(jsontext.fields(envelope.body.gateway)["steer"]), _STEER)
+            steered = await self._gateway.steers.steer(caller, task.id, steer, only_joins=True)
+            delivery = steered.delivery if steered.delivery == "joined" else "declined"
+            return ldp.TaskUpdate(task.id, None, delivery, extension.pack(delivery=delivery))
         connection.only_waits()
         if "after" in added:
             return await self._news_of(caller, task, convert(added["after"], Position, "after"), secs)

@@ -15,6 +15,7 @@ from protocol.ldp.identity import trust_domain
 def card_of(gateway: Gateway, endpoint: str) -> ldp.IdentityCard:
     skills = gateway.delegates.skills()
     through = jsontext.encode({name: route for name, (_, route) in skills.items() if route}).decode()
+    takes = jsontext.encode(gateway.delegates.takes()).decode()
     return ldp.IdentityCard(
         delegate_id=gateway.id,
         name=APP,
@@ -27,7 +28,11 @@ def card_of(gateway: Gateway, endpoint: str) -> ldp.IdentityCard:
             for skill, _ in skills.values()
         ),
         endpoint=endpoint,
-        metadata={extension.CARD_KEY: str(extension.VERSION), extension.ROUTES_KEY: through},
+        metadata={
+            extension.CARD_KEY: str(extension.VERSION),
+            extension.ROUTES_KEY: through,
+            extension.TAKES_KEY: takes,
+        },
     )
 
 

@@ -19,6 +19,7 @@ routes = Routes()
 class UsageFilter(Filter):
     caller: str | None = None
     session: str | None = None
+    project: str | None = None
     delegate: str | None = None
     since: Moment | None = None
 

@@ -1,7 +1,7 @@
 """The /v1 routes of sessions."""
 
 from collections.abc import AsyncGenerator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from aiohttp import web
 from msgspec import Meta, Struct
@@ -26,6 +26,10 @@ class SessionFilter(Listing):
     caller: str | None = None
     project: str | None = None
     state: SessionState | None = None
+    prefix: str | None = None
+    q: str | None = None
+    label: str | None = None
+    order: Literal["created", "activity"] | None = None
 
 
 class EventFilter(Struct):
@@ -49,7 +53,7 @@ async def create_session(call: Call[NoQuery, api.SessionRequest]) -> Session:
 
 @routes("GET", "/v1/sessions")
 async def list_sessions(call: Call[SessionFilter, None]) -> Page[Session]:
-    """List sessions, newest first."""
+    """List sessions, newest first. `q` finds those with all its words, and `label` is KEY or KEY=VALUE."""
     return await call.gateway.sessions.page(call.caller, call.query.filters(), call.query.cursor, call.query.limit)
 
 
@@ -61,7 +65,7 @@ async def get_session(call: Call[NoQuery, None]) -> Session:
 
 @routes("PATCH", "/v1/sessions/{id}")
 async def change_session(call: Call[NoQuery, api.SessionChanges]) -> Session:
-    """Change a session's title or labels."""
+    """Change a session's title, labels or options."""
     return await call.gateway.sessions.change(call.caller, call.id, call.body)
 
 

@@ -1,12 +1,14 @@
 """The /v1 routes of tasks and questions."""
 
+from aiohttp import web
 from msgspec import Struct
 
 from gateway.core.verbs.tasks import Arrival
+from gateway.doors.v1 import downloads
 from gateway.doors.v1.route import Call, Listing, NoQuery, Routes
 from gateway.http.connections import Urgency
-from gateway.model.api import Feedback, Page, TaskBody
-from gateway.model.questions import Answer, Question
+from gateway.model.api import Feedback, Page, Steered, SteerRequest, TaskBody
+from gateway.model.questions import Answer, Approval, Question
 from gateway.model.states import QuestionState, TaskState
 from gateway.model.tasks import Task
 
@@ -21,12 +23,14 @@ class TaskFilter(Listing):
     caller: str | None = None
     session: str | None = None
     state: TaskState | None = None
+    prefix: str | None = None
 
 
 class QuestionFilter(Listing):
     caller: str | None = None
     session: str | None = None
     state: QuestionState | None = None
+    prefix: str | None = None
 
 
 @routes("POST", "/v1/tasks")
@@ -54,6 +58,21 @@ async def cancel_task(call: Call[Whose, None]) -> Task:
     return await call.gateway.tasks.cancel(call.caller, call.id, call.query.caller)
 
 
+@routes("POST", "/v1/tasks/{id}/steer")
+async def steer_task(call: Call[NoQuery, SteerRequest]) -> Steered:
+    """Give a task more input, which joins its turn or else is queued as the next."""
+    steered = await call.gateway.steers.steer(call.caller, call.id, call.body)
+    return Steered(steered.delivery, await call.gateway.tasks.whole(steered.task))
+
+
+@routes("GET", "/v1/tasks/{id}/attachments/{name}")
+async def get_attachment(call: Call[Whose, None]) -> web.StreamResponse:
+    """Download an attachment of a task's input or output."""
+    name = call.request.match_info["name"]
+    content = await call.gateway.tasks.attachment(call.caller, call.id, call.query.caller, name)
+    return web.Response(body=content, headers=downloads.headers_for(name))
+
+
 @routes("POST", "/v1/tasks/{id}/feedback")
 async def rate_task(call: Call[Whose, Feedback]) -> Task:
     """Say how good a task's result was, from 0 to 1. Routing learns from it."""
@@ -76,3 +95,15 @@ async def get_question(call: Call[NoQuery, None]) -> Question:
 async def answer_question(call: Call[NoQuery, Answer]) -> Question:
     """Answer a question. The first answer wins."""
     return await call.gateway.questions.answer(call.caller, call.id, call.body)
+
+
+@routes("GET", "/v1/sessions/{id}/approvals")
+async def list_approvals(call: Call[Listing, None]) -> Page[Approval]:
+    """List what a session has been told to allow again, newest first."""
+    return await call.gateway.questions.approvals(call.caller, call.id, call.query.cursor, call.query.limit)
+
+
+@routes("POST", "/v1/sessions/{id}/approvals/{name}/withdraw", urgency=Urgency.CONTROL)
+async def withdraw_approval(call: Call[NoQuery, None]) -> Approval:
+    """Have that request asked about again."""
+    return await call.gateway.questions.withdraw_approval(call.caller, call.id, call.request.match_info["name"])

@@ -1,9 +1,8 @@
 """The /v1 routes for reviewing and merging a session's work."""
 
-from urllib.parse import quote
-
 from aiohttp import web
 
+from gateway.doors.v1 import downloads
 from gateway.doors.v1.route import Call, Listing, NoQuery, Routes
 from gateway.fairness.memory import NoRoom
 from gateway.http import bodies
@@ -38,12 +37,7 @@ async def list_artifacts(call: Call[Listing, None]) -> Page[Artifact]:
 async def get_artifact(call: Call[NoQuery, None]) -> web.StreamResponse:
     """Download one file."""
     name = call.request.match_info["name"]
-    # An agent wrote it, so a browser must save it and never show or run it.
-    headers = {
-        "Content-Type": "application/octet-stream",
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], errors='replace')}",
-        "X-Content-Type-Options": "nosniff",
-    }
+    headers = downloads.headers_for(name)
     pieces, response = call.gateway.reviews.artifact(call.caller, call.id, name), web.StreamResponse(headers=headers)
     piece: bytes | None = await anext(pieces)  # while a refusal can still be the answer
     try:

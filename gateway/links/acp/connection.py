@@ -43,6 +43,7 @@ class Connection:
         self._peer = jsonrpc.Peer[Pending](limits.agent_line_bytes)
         self._handler = handler
         self._secrets = secrets
+        self.unsayable: Sequence[bytes] = ()  # taken out of every line, before anything reads it
         self._run: chunks.ChunkRun | None = None
         self._run_end = 0  # the number of its last line
         self._first_new_line = 0  # in a replay; no run may reach across it
@@ -66,6 +67,7 @@ class Connection:
         """The reply to a request that an earlier gateway sent. It has dealt with the lines up to `stored_lines`."""
         self._first_new_line = stored_lines + 1
         self._peer.expect(id, pending := self._pending())
+        self._peer.next_id += stored_lines + 1000  # past those of its other requests, whose replies may be replayed
         return pending
 
     def write(self, line: bytes, key: str | None = None) -> None:
@@ -87,6 +89,8 @@ class Connection:
         """Agents quote the keys that they reject."""
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
+        for unsayable in self.unsayable:
+            text = text.replace(unsayable.decode(), "[redacted]")
         return text
 
     def on_line(self, number: int, line: bytes) -> None:
@@ -120,6 +124,8 @@ class Connection:
     def _handle(self, number: int, line: bytes, size: int) -> None:
         if self.ended:
             return
+        for secret in self.unsayable:
+            line = line.replace(secret, b"[redacted]")
         try:
             message = self._peer.read(line)
             self._run = chunks.run_after(message) if isinstance(message, jsonrpc.Call) else None

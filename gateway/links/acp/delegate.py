@@ -9,14 +9,17 @@ from pathlib import Path
 import structlog
 
 from gateway import metrics
-from gateway.config.schema import AcpDelegateSettings, Limits
-from gateway.links.acp import folders
+from gateway.config.schema import AcpDelegateSettings, Config, McpServer
+from gateway.links.acp import chooser, folders, mcp_servers
 from gateway.links.acp.launcher import Launcher
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import AcpSession
 from gateway.links.acp.spares import Spares
 from gateway.links.acp.states import LinkState
 from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Recall, Worksite
+from gateway.model.codes import Code, Refusal
+from gateway.model.delegates import EXTRAS
+from gateway.model.options import MODE, Options
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Attempt, Handle, Task, scope_of
 from gateway.model.vocabulary import Capability
@@ -27,11 +30,12 @@ log = structlog.get_logger()
 class AcpDelegate(Delegate):
     kind = "acp"
 
-    def __init__(self, settings: AcpDelegateSettings, limits: Limits, pool: ProcessPool, workspace_dir: Path) -> None:
+    def __init__(self, settings: AcpDelegateSettings, config: Config, pool: ProcessPool, workspace_dir: Path) -> None:
         super().__init__(settings.name)
+        self._config = config
         self._pool = pool
         self._workspace_dir = workspace_dir
-        self._launcher = Launcher(settings, limits, pool, self._changed)
+        self._launcher = Launcher(settings, config.limits, pool, self._changed)
         self._sessions: dict[str, AcpSession] = {}
         self._outdated: set[AcpSession] = set()  # started under earlier settings, and still busy
         self._stopping: dict[str, asyncio.Task[None]] = {}
@@ -42,6 +46,8 @@ class AcpDelegate(Delegate):
         super().configure(settings)
         description = f"ACP agent {settings.name}"
         self.skills = {skill: Capability(skill, description) for skill in settings.skills or [settings.name]}
+        self.takes = dict.fromkeys(self.skills, EXTRAS)
+        self._unsayable = mcp_servers.secrets_of(self._config.mcp_servers)
         self.context, self.tools = settings.context, settings.tools
         if self._launcher.configure(settings):
             self._outdated.update(self._sessions.values())
@@ -55,9 +61,29 @@ class AcpDelegate(Delegate):
     def links(self) -> list[AcpSession]:
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 
+    def objection(self, skill: str, options: Options, has_attachments: bool) -> Refusal | None:
+        settings, agent = self._launcher.settings, self._launcher.agent
+        is_known = agent.name or settings.mode is not None  # or its asking mode shows only once it runs
+        permitted = chooser.permitted_modes(settings, agent)
+        problem = chooser.mode_objection(settings, permitted, options[MODE]) if is_known and MODE in options else None
+        return Refusal(Code.INVALID_OPTION, problem) if problem else None
+
     async def open_link(self, task: Task, recall: Recall, worksite: Worksite) -> Link:
+        session = await self._open(task, recall, worksite)
+        try:
+            async with self._launcher.getting_ready(session):
+                await session.choose(task.options or {}, worksite)
+        except BaseException:
+            session.release()  # it is as good as before, for a task with other options
+            raise
+        finally:
+            self.options = session.options
+        return session
+
+    async def _open(self, task: Task, recall: Recall, worksite: Worksite) -> AcpSession:
         live = self._sessions.get(scope_of(task))
-        if live and task.context == "session" and live.conversation.frame != task.frame:
+        is_other_frame = live and task.context == "session" and live.conversation.frame != task.frame
+        if live and (is_other_frame or not live.has_servers(self._servers_for(worksite))):
             live.retire()
             live = None
         metrics.count(metrics.LINKS, self.name, "hit" if live else "miss")
@@ -109,7 +135,7 @@ class AcpDelegate(Delegate):
             with self._lending(spare.session, task):
                 await spare.move_in(scratch)
                 async with self._launcher.getting_ready(spare.session):
-                    await spare.session.open(worksite.tool_servers, await recall())
+                    await spare.session.open(worksite.tool_servers, self._servers_for(worksite), await recall())
         except (NotSent, OSError) as fault:  # only a new start can tell whether the agent is at fault
             log.warning("spare_unusable", delegate=self.name, problem=str(fault))
             return None
@@ -121,8 +147,12 @@ class AcpDelegate(Delegate):
         session = await self._launcher.spawn(task.caller, lambda: given or folders.make(self._scratch_folder(task)))
         with self._lending(session, task), self._judging():
             async with self._launcher.getting_ready(session):
-                await session.open(worksite.tool_servers, await recall())
+                await session.open(worksite.tool_servers, self._servers_for(worksite), await recall())
         return session
+
+    def _servers_for(self, worksite: Worksite) -> list[McpServer]:
+        wanted = {*self._launcher.settings.mcp_servers, *worksite.mcp_servers}
+        return [server for server in self._config.mcp_servers if server.name in wanted]
 
     async def _until_stopped(self, task: Task) -> None:
         """Two processes must never hold one conversation."""
@@ -133,6 +163,7 @@ class AcpDelegate(Delegate):
     def _lending(self, session: AcpSession, task: Task) -> Iterator[None]:
         """The session is the task's, and is stopped unless the block makes it ready."""
         session.assign(task, self.remembers(task))
+        session.connection.unsayable = self._unsayable
         self._sessions[scope_of(task)] = session
         if self._launcher.outdates(session.settings):  # by a reload during its start
             self._outdated.add(session)

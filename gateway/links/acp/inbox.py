@@ -8,15 +8,17 @@ from msgspec.structs import asdict
 
 from gateway.agents.agent import Agent, Cause, Sign
 from gateway.config.schema import AcpDelegateSettings, Limits
-from gateway.links.acp import questions
+from gateway.links.acp import chooser, options, questions
 from gateway.links.acp.connection import Connection
 from gateway.links.acp.meter import Meter
 from gateway.links.acp.prompt import Prompt
 from gateway.links.acp.setup import Setup
+from gateway.links.acp.steering import Offers
 from gateway.links.acp.updates import CHUNKS, Updates
 from gateway.links.link import Afterwork, Sink
 from gateway.model.codes import Code
 from gateway.model.events import Kind
+from gateway.model.options import MODE
 from gateway.model.usage import Usage
 from protocol.acp import jsonrpc
 
@@ -41,6 +43,8 @@ class Inbox:
     ) -> None:
         """`on_work` hears of each sign that it works by itself or has stopped to, and `on_spent` of what that used."""
         self.requests = questions.Requests(connection, on_work)
+        self.offers = Offers()
+        self.folder: str | None = None  # in which the agent works
         self.agent = Agent()
         self.meter = Meter("turn", Usage())
         self._connection = connection
@@ -223,6 +227,8 @@ class Inbox:
 
     def _take_request(self, line: int, call: jsonrpc.Call, updates: Updates | None, subagent: str | None) -> None:
         key = f"line {line}"
+        if call.method == self.agent.steering_request:
+            return self._connection.write(jsonrpc.result(call, self.offers.take()), key)
         if call.method not in questions.CANCELLED:
             return self._connection.write(jsonrpc.method_not_found(call), key)
         prompt = self._prompt
@@ -234,13 +240,20 @@ class Inbox:
             about = call.params["toolCall"] if isinstance(call.params.get("toolCall"), dict) else {}
             subagent = subagent or self.agent.subagent_of(about)
             tracked = updates.take_tool_call(Kind.TOOL_CALL_UPDATE, about, len(call.line), subagent)
-            ask = questions.read_permission(call.params, tracked, self.agent)
+            ask = questions.read_permission(call.params, tracked, self.agent, self._barred_modes())
             decided = prompt.reporter.turn.decided[tracked.call.id] if prompt and updates.is_replaying else 0
             is_logged = tracked.count_request() <= decided
-            settle = partial(questions.permit, ask, self._settings(), self._has_tools and tracked.is_ours, is_logged)
+            is_ours = self._has_tools and tracked.is_ours
+            settle = partial(questions.permit, ask, self._settings(), self.folder, is_ours, is_logged)
         if prompt and key in prompt.answered:
             return updates.sink.withdraw(key)  # it is open only in a store that was restored from a backup
         return self.requests.start(key, line, call, settle, updates.sink)
+
+    def _barred_modes(self) -> set[str]:
+        offered = options.find(self._setup.announced.options, MODE)
+        known = {*map(str, offered.choices if offered else ()), *self.agent.mode_switches.values()}
+        permitted = chooser.permitted_modes(self._settings(), type(self.agent))
+        return known - {*permitted, self.agent.mode} if permitted else set()
 
     def _tell_of_retry(self, prompt: Prompt) -> None:
         if (retrying := self.agent.retrying) and retrying.cause is not Cause.OTHER:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from gateway.agents.agent import Cause, Diagnosis
+from gateway.agents.agent import Agent, Cause, Diagnosis
 from gateway.agents.known import KNOWN_AGENTS, Unknown, guess, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.fairness.shares import current
@@ -40,6 +40,10 @@ class Launcher:
         if outdates := self.outdates(before):
             self._launch = _first_launch(settings)
         return outdates
+
+    @property
+    def agent(self) -> type[Agent]:
+        return self._launch.agent
 
     def outdates(self, started_with: AcpDelegateSettings) -> bool:
         return any(getattr(started_with, key) != getattr(self.settings, key) for key in _FIXED_AT_START)

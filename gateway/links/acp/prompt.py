@@ -35,6 +35,8 @@ class Label(Struct, kw_only=True):
     earlier_calls: list[str] = msgspec.field(default_factory=list)  # of earlier turns, and still running
     doubt: str | None = None
     fingerprint: str = ""  # of how it was started
+    folder: str | None = None  # in which it works
+    servers: str | None = None  # a digest of the user's MCP servers that it has
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

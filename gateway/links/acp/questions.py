@@ -1,19 +1,20 @@
 """An agent's requests to a person: settled by the delegate's rules where they can be, and otherwise asked."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from functools import partial
 from typing import Any, NamedTuple
 
 from gateway.agents.agent import Agent
 from gateway.background import Background
 from gateway.config.schema import AcpDelegateSettings
+from gateway.links.acp import rules
 from gateway.links.acp.connection import Connection
 from gateway.links.acp.tool_calls import Tracked
 from gateway.links.link import Sink
-from gateway.model.events import Kind
 from gateway.model.questions import Answer, Ask, Option
 from protocol.acp import jsonrpc, messages
+from protocol.jsontext import dig
 
 PERMISSION, ELICITATION = "session/request_permission", "elicitation/create"
 # The answer to each when the turn is being cancelled, or there has been none.
@@ -47,6 +48,10 @@ class Requests:
         """Of the oldest."""
         return min((one.line for one in self._open.values()), default=None)
 
+    @property
+    def asks_to_switch_mode(self) -> bool:
+        return any(dig(one.call.params, "toolCall", "kind") == "switch_mode" for one in self._open.values())
+
     def start(self, key: str, line: int, call: jsonrpc.Call, settle: Settle, sink: Sink) -> None:
         work = self._background.start(settle(sink, key))
         self._open[key] = _Open(line, call, settle, sink, work)
@@ -76,8 +81,10 @@ class Requests:
             self._on_answered()
 
 
-def read_permission(params: dict[str, Any], tracked: Tracked, agent: Agent) -> Ask:
+def read_permission(params: dict[str, Any], tracked: Tracked, agent: Agent, barred_modes: Collection[str]) -> Ask:
+    """Answers are left out that would put it in a mode which callers may not choose."""
     tool = tracked.call
+    barred = barred_modes if tool.kind == "switch_mode" else ()
     return Ask(
         kind="permission",
         text=tool.title or f"use a tool of kind {tool.kind}",
@@ -90,31 +97,38 @@ def read_permission(params: dict[str, Any], tracked: Tracked, agent: Agent) -> A
                 agent.reaches.get(one.option_id, "unknown") if one.kind.endswith("_always") else None,
             )
             for one in messages.permission_options(params)
+            if not (one.kind.startswith("allow") and agent.mode_switches.get(one.option_id, one.option_id) in barred)
         ],
     )
 
 
 async def permit(
-    ask: Ask, settings: AcpDelegateSettings, is_ours: bool, is_logged: bool, sink: Sink, key: str
+    ask: Ask, settings: AcpDelegateSettings, folder: str | None, is_ours: bool, is_logged: bool, sink: Sink, key: str
 ) -> dict[str, Any]:
     """`is_logged` if an earlier gateway stored the decision, and died before it told the agent."""
     assert ask.tool_call
-    # Nobody should have to permit being asked a question: a tool that we gave is already allowed.
-    rule = "allow" if is_ours else settings.permission_for(ask.tool_call["kind"])
+    rule, name = settings.permission_for(ask.tool_call["kind"]), None
+    if is_ours:  # nobody should have to permit being asked a question
+        rule = "allow"
+    elif settings.rules and (
+        found := await asyncio.to_thread(rules.first_match, settings.rules, ask.tool_call, folder)
+    ):
+        rule, name = found[1].decision, rules.name_of(settings.name, *found)
     # "Always" would reach past this tool kind, so only a blanket "allow" may fall back on it.
-    allowing = ("allow_once", "allow_always") if settings.permissions == "allow" else ("allow_once",)
-    if rule == "ask":
-        answer = await sink.ask(ask, key)
-    elif rule == "allow" and (option := ask.option_of_kind(*allowing)) is not None:
+    is_blanket = settings.permissions == "allow" and not settings.rules
+    option = ask.option_of_kind(*(("allow_once", "allow_always") if is_blanket else ("allow_once",)))
+    if rule == "ask" or (name and rule == "allow" and option is None):
+        answer, name = await sink.ask(ask, key)
+    elif rule == "allow" and option is not None:
         answer = Answer("allow", option)
     else:
-        answer = ask.denial
-        why = "by this delegate's permissions" if rule == "deny" else "as the agent offered no way to allow it once"
+        answer, by = ask.denial, name or "this delegate's permissions"
+        why = f"by {by}" if rule == "deny" else "as the agent offered no way to allow it once"
         if not is_logged:
             sink.warn("PERMISSION_DENIED", f"{ask.text!r:.200} was denied {why}")
     if not is_logged:
         decided = {"tool_call": ask.tool_call["id"], "rule": rule, "decision": answer.decision, "option": answer.option}
-        sink.emit(Kind.PERMISSION, decided | ({"reach": reach} if (reach := ask.reach_of(answer)) else {}))
+        sink.decided(ask, decided | ({"reach": reach} if (reach := ask.reach_of(answer)) else {}), name)
         await sink.flush()  # before the agent is told. A failing store does not hold the turn up, and gets it later
     return messages.permission_outcome(answer.option)
 
@@ -123,5 +137,5 @@ async def elicit(params: dict[str, Any], sink: Sink, key: str) -> dict[str, Any]
     if not isinstance(schema := params.get("requestedSchema"), dict):
         sink.warn("QUESTION_DECLINED", "the agent asked for input in a way that is not a form")
         return {"action": "decline"}
-    answer = await sink.ask(Ask(kind="input", text=str(params.get("message", "")), schema=schema), key)
+    answer, _ = await sink.ask(Ask(kind="input", text=str(params.get("message", "")), schema=schema), key)
     return {"action": "decline"} if answer.decision == "deny" else {"action": "accept", "content": answer.values}

@@ -1,8 +1,9 @@
 """One agent process with one ACP session, running one prompt at a time."""
 
 import asyncio
+import hashlib
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway.agents.agent import Agent, Cause
-from gateway.config.schema import AcpDelegateSettings, Limits
+from gateway.config.schema import AcpDelegateSettings, Limits, McpServer
 from gateway.fairness.shares import current
 from gateway.fairness.threads import parse_aside
-from gateway.links.acp import verdicts
+from gateway.links.acp import attachments, chooser, mcp_servers, options, steering, verdicts
 from gateway.links.acp.connection import AgentGone, Connection, Pending
 from gateway.links.acp.holding import Hold
 from gateway.links.acp.inbox import Inbox
@@ -24,9 +25,10 @@ from gateway.links.acp.setup import Setup
 from gateway.links.acp.states import LinkState
 from gateway.links.acp.throttle import Throttle
 from gateway.links.acp.updates import Updates
-from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, Outcome, Reporter
+from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome, Reporter, Worksite
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
+from gateway.model.options import MODE, AgentOption, Options
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.tasks import Handle, Task, scope_of
 from gateway.model.usage import Usage
@@ -70,6 +72,9 @@ class AcpSession(Link):
         self._hold: Hold | None = None
         self._throttle = Throttle(current.get().share)
         self._task_text = ""  # during a turn
+        self._servers: str | None = None  # a digest of the user's MCP servers, once it has opened a session
+        self._unreachable_servers: list[str] = []
+        self._option_warnings: list[str] = []
 
     @property
     def agent(self) -> Agent:
@@ -93,7 +98,28 @@ class AcpSession(Link):
 
     @property
     def wanted_mode(self) -> str | None:
-        return self.agent.mode if self.settings.mode is None else self.settings.mode
+        return self._setup.announced.chosen_mode or chooser.asking_mode(self.settings, type(self.agent))
+
+    @property
+    def options(self) -> list[AgentOption]:
+        """As a caller could choose them, each with the value that it has if none does."""
+        announced, permitted = self._setup.announced, chooser.permitted_modes(self.settings, type(self.agent))
+        return [
+            replace(one, name=one.name.strip(), choices=[*permitted], value=next(iter(permitted), None))
+            if options.is_mode(one)
+            else replace(one, name=one.name.strip(), value=announced.initial.get(one.id, one.value))
+            for one in announced.options
+        ]
+
+    @property
+    def takes_steering(self) -> bool:
+        prompt, agent = self._prompt, self.agent
+        if self.state is not LinkState.PROMPTING or not prompt or prompt.response.done() or prompt.label.is_command:
+            return False
+        asked = self._inbox.requests  # a plan that is refused ends the turn too
+        would_be_dropped = asked.asks_to_switch_mode or (agent.denial_ends_turn and bool(asked))
+        can = steering.is_announced(self._setup.announced.greeting) or bool(agent.steering_request)
+        return can and not would_be_dropped
 
     @property
     def doubt(self) -> str | None:
@@ -107,7 +133,7 @@ class AcpSession(Link):
 
     def connect(self, process: Process, cwd: Path) -> None:
         self.connection.connect(process)
-        self._cwd = cwd
+        self._cwd, self._inbox.folder = cwd, str(cwd)
 
     def configure(self, settings: AcpDelegateSettings) -> None:
         self.settings = settings
@@ -133,10 +159,17 @@ class AcpSession(Link):
         self.caller, self.remembers = task.caller, remembers
         self.conversation = replace(self.conversation, scope=scope_of(task), frame=frame)
 
-    async def open(self, tool_servers: list[dict[str, Any]], stored: Conversation | None) -> None:
-        if not self.conversation.upstream_id or tool_servers or stored:  # or a spare has opened just such a session
-            self.blank, self._has_tools = False, bool(tool_servers)
-            params: dict[str, Any] = {"cwd": str(self._cwd), "mcpServers": tool_servers}
+    def has_servers(self, servers: Sequence[McpServer]) -> bool:
+        return self._servers in (None, _digest_of(servers))
+
+    async def open(
+        self, tool_servers: list[dict[str, Any]], servers: Sequence[McpServer], stored: Conversation | None
+    ) -> None:
+        # A spare may have opened just such a session.
+        if not self.conversation.upstream_id or tool_servers or stored or not self.has_servers(servers):
+            self.blank, self._has_tools, self._servers = False, bool(tool_servers), _digest_of(servers)
+            entries, self._unreachable_servers = mcp_servers.entries_for(servers, self._setup.announced.greeting)
+            params: dict[str, Any] = {"cwd": str(self._cwd), "mcpServers": [*tool_servers, *entries]}
             params |= {"_meta": self.agent.session_meta} if self.agent.session_meta else {}
             lost, auth_method = None, self.launch.auth_method
             if stored:
@@ -152,13 +185,18 @@ class AcpSession(Link):
     async def ensure_mode(self) -> None:
         await self._setup.ensure_mode(self.conversation.upstream_id, self.wanted_mode)
 
+    async def choose(self, own: Options, worksite: Worksite) -> None:
+        choosing = chooser.Chooser(self._setup, self.conversation.upstream_id, self.settings, type(self.agent))
+        self._option_warnings = await choosing.apply(own, worksite)
+
     def take_over(self, label: Label, cursor: int) -> None:
         """Become the link that an earlier gateway had. `send` then follows its turn."""
         self._left = label, cursor
         self.conversation, self.blank, self.lost = label.conversation, label.blank, label.lost
-        self._has_tools, self._doubt = label.has_tools, label.doubt
+        self._has_tools, self._doubt, self._servers = label.has_tools, label.doubt, label.servers
+        self._cwd, self._inbox.folder = Path(label.folder or ""), label.folder
         self.forgotten = PROMPT_KEY not in self.connection.process.keys  # the label then says nothing of the session
-        self._is_sound = label.fingerprint == self.launch.fingerprint and not self.forgotten
+        self._is_sound = label.fingerprint == self.launch.fingerprint and not self.forgotten and bool(label.folder)
         self._setup.restore(label.announced)
         self._begin_session(label.conversation.upstream_id, label.conversation.totals)
 
@@ -173,7 +211,7 @@ class AcpSession(Link):
         return Handle(self.connection.process.id.encode(), limits.detached_secs)
 
     async def send(self, job: Job) -> Outcome:
-        prompt = self._rejoin(job.reporter, await job.reporter.input()) if self._left else await self._write_prompt(job)
+        prompt = self._rejoin(job, await job.reporter.input()) if self._left else await self._write_prompt(job)
         job.reporter.input_sent()
         stall_secs = self._limits.stall_secs
         while not prompt.response.done():
@@ -181,6 +219,14 @@ class AcpSession(Link):
                 return await self._give_up(job, verdicts.stall_of(self.settings.name, stall_secs))
         await self._settle(prompt)
         return self._outcome(job, prompt)
+
+    async def steer(self, job: Job, id: str, input: Raw) -> bool:
+        text = await parse_aside(len(input), partial(as_text, input))
+        if not (self.takes_steering and self._prompt and self._prompt.label.attempt == job.upstream_task):
+            return False
+        if self.agent.steering_request:
+            return await self._inbox.offers.make(text, self._prompt.response)
+        return await steering.push(self.connection, self.conversation.upstream_id, text)
 
     async def abort(self, job: Job, reason: Failure) -> Outcome:
         if (prompt := self._prompt) is None:
@@ -271,10 +317,10 @@ class AcpSession(Link):
         self._task_text = text = await parse_aside(len(given), partial(as_text, given))
         named = _COMMAND.match(text)
         is_command = bool(named and (named[1] in self.agent.hidden_commands or await self._setup.offers(named[1])))
+        attached = await self._attached(job) if job.task.attachments else []
         if self.connection.ended:
             raise LinkChanged(self.connection.ended)
-        if doubt := self.doubt:
-            job.reporter.warn("UNKNOWN_AGENT", doubt)
+        self._warn_of_setup(job.reporter)
         parts = [job.briefing, text] if job.briefing else [text]
         if is_command and job.briefing:  # agents differ on which block they take a command from
             parts = [text]
@@ -295,22 +341,43 @@ class AcpSession(Link):
             earlier_calls=self._inbox.running_calls(),
             doubt=self._doubt,
             fingerprint=self.launch.fingerprint,
+            folder=self._inbox.folder,
+            servers=self._servers,
         )
         self._new_hold().begin(label)
-        params: dict[str, Any] = {
-            "sessionId": self.conversation.upstream_id,
-            "prompt": [{"type": "text", "text": one} for one in parts],
-        }
+        *before, last = [{"type": "text", "text": one} for one in parts]
+        blocks = [last, *attached] if is_command else [*before, *attached, last]
+        params: dict[str, Any] = {"sessionId": self.conversation.upstream_id, "prompt": blocks}
         params |= {"_meta": {"traceparent": job.traceparent}} if job.traceparent else {}
-        return self._begin_turn(label, job.reporter, self.connection.request("session/prompt", params, PROMPT_KEY))
+        return self._begin_turn(label, job, self.connection.request("session/prompt", params, PROMPT_KEY))
 
-    def _rejoin(self, reporter: Reporter, given: Raw) -> Prompt:
+    async def _attached(self, job: Job) -> list[dict[str, Any]]:
+        files, greeting, most = await job.reporter.files(), self._setup.announced.greeting, self._limits.context_bytes
+        try:
+            return await asyncio.to_thread(
+                attachments.blocks_for, files, greeting, self._cwd, job.task.session_key, most
+            )
+        except OSError as error:
+            problem = f"an attachment could not be saved in the agent's folder: {error.strerror} ({error.filename})"
+            raise NotSent(failure(Code.WORKSPACE_FAILED, problem)) from None
+
+    def _warn_of_setup(self, reporter: Reporter) -> None:
+        if doubt := self.doubt:
+            reporter.warn("UNKNOWN_AGENT", doubt)
+        for warning in self._option_warnings:
+            reporter.warn("OPTION_NOT_APPLIED", warning)
+        for server in self._unreachable_servers:
+            reporter.warn(
+                "MCP_SERVER_UNUSED", f"agent {self.settings.name} cannot use {server}, an MCP server over HTTP"
+            )
+
+    def _rejoin(self, job: Job, given: Raw) -> Prompt:
         assert self._left
         self._task_text = as_text(given)
         (label, cursor), self._left, process = self._left, None, self.connection.process
         if self.forgotten:
             raise LinkChanged(failure(Code.UNAVAILABLE, "the gateway stopped before it had sent the prompt"))
-        prompt = self._begin_turn(label, reporter, self.connection.expect(label.request, cursor), cursor, process.keys)
+        prompt = self._begin_turn(label, job, self.connection.expect(label.request, cursor), cursor, process.keys)
         if CANCEL_KEY in process.keys:
             prompt.stop_for(failure(Code.CANCELLED, "the gateway told the agent to stop, and was then restarted"))
         self._new_hold()
@@ -322,9 +389,10 @@ class AcpSession(Link):
         return self._hold
 
     def _begin_turn(
-        self, label: Label, reporter: Reporter, response: Pending, cursor: int = 0, keys: frozenset[str] = frozenset()
+        self, label: Label, job: Job, response: Pending, cursor: int = 0, keys: frozenset[str] = frozenset()
     ) -> Prompt:
-        self._prompt = prompt = Prompt(label, reporter, Updates(reporter, self.agent), response, cursor, keys)
+        updates = Updates(job.reporter, self.agent, {one.name for one in job.task.given})
+        self._prompt = prompt = Prompt(label, job.reporter, updates, response, cursor, keys)
         self._inbox.begin_turn(prompt)
         self._become(LinkState.PROMPTING)
         return prompt
@@ -375,7 +443,15 @@ class AcpSession(Link):
         if self._inbox.meter.reports == "last_call" and job.reporter.turn.tool_calls:
             job.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
         self._is_sound &= prompt.stopped_for is not None or not verdicts.needs_new_process(fault, ending.diagnosis)
-        return self.judge.outcome(job, self._task_text, prompt, ending)
+        return replace(self.judge.outcome(job, self._task_text, prompt, ending), options=self._follow_mode())
+
+    def _follow_mode(self) -> Options | None:
+        """An agent leaves a chosen mode by itself when its plan is approved, and must not be put back in it."""
+        announced, permitted = self._setup.announced, chooser.permitted_modes(self.settings, type(self.agent))
+        if announced.chosen_mode in (None, announced.mode):
+            return None
+        announced.chosen_mode = announced.mode if announced.mode in permitted else next(iter(permitted), None)
+        return {MODE: announced.chosen_mode} if announced.chosen_mode else None
 
     def _on_spent(self, afterwork: Afterwork, used: Usage) -> None:
         self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)
@@ -388,3 +464,8 @@ class AcpSession(Link):
     def _rest(self) -> None:
         self._become(LinkState.WORKING if self._inbox.is_at_work else LinkState.IDLE)
         self._on_change(self)
+
+
+def _digest_of(servers: Sequence[McpServer]) -> str:
+    entries = mcp_servers.entries_for(servers, {"agentCapabilities": {"mcpCapabilities": {"http": True}}})[0]
+    return hashlib.sha256(ascii(entries).encode()).hexdigest()

@@ -3,14 +3,17 @@
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from gateway import __version__
 from gateway.agents.agent import Agent
 from gateway.background import Signal
 from gateway.config.schema import APP
+from gateway.links.acp import options
 from gateway.links.acp.connection import Connection
 from gateway.links.link import NotSent
 from gateway.model.codes import Code, failure
+from gateway.model.options import AgentOption, Value
 from protocol.acp import messages
 from protocol.acp.jsonrpc import RpcError
 from protocol.jsontext import dig, salvage
@@ -26,6 +29,9 @@ class Announced(Struct):
     mode: str | None = None
     mode_option: str | None = None  # the config option that sets it, if it has no modes
     commands: list[dict[str, Any]] | None = None
+    options: list[AgentOption] = field(default_factory=list)
+    initial: dict[str, str | bool] = field(default_factory=dict)  # of the options that a task has set
+    chosen_mode: str | None = None  # by the last task, in place of the asking mode
 
     @property
     def info(self) -> messages.AgentInfo:
@@ -38,6 +44,7 @@ class Setup:
         self._name = name
         self._connection = connection
         self._has_commands = Signal()
+        self.redact = connection.redact
 
     async def greet(self, agent: Agent) -> None:
         greeting = await self._connection.request(
@@ -81,6 +88,20 @@ class Setup:
             raise NotSent(failure(Code.AGENT_MODE_FAILED, f"{problem}: {error}; check its `mode`")) from None
         self.announced.mode = mode
 
+    async def set_option(self, session: str, option: AgentOption, value: Value) -> None:
+        """Raises `RpcError`."""
+        if option.name.startswith(options.OLDER):
+            reply = await self._connection.request("session/set_model", {"sessionId": session, "modelId": value})
+        else:
+            params = {"sessionId": session, "configId": option.id, "value": value}
+            params |= {"type": "boolean"} if isinstance(value, bool) else {}
+            reply = await self._connection.request("session/set_config_option", params)
+        announced = self.announced
+        announced.options = [replace(one, value=value) if one.id == option.id else one for one in announced.options]
+        if isinstance(value, str) and "model" in (option.id, option.category):
+            announced.model = value
+        self.note(reply)
+
     def restore(self, announced: Announced) -> None:
         self.announced = announced
 
@@ -89,6 +110,9 @@ class Setup:
         announced.model = messages.current_model(update) or announced.model
         mode = update.get("currentModeId") or messages.config_option(update, "mode").get("currentValue")
         announced.mode = announced.mode if mode is None else str(mode)
+        if "configOptions" in update:
+            older = [one for one in announced.options if one.name.startswith(options.OLDER)]
+            announced.options = [*options.read({"configOptions": update["configOptions"]}), *older]
         if update.get("sessionUpdate") == "available_commands_update":
             announced.commands = messages.objects(update.get("availableCommands"))
             self._has_commands.set()
@@ -109,6 +133,7 @@ class Setup:
             await self._log_in(auth_method)
             opened = await self._connection.request(method, params)
         self.announced.model = messages.current_model(opened) or self.announced.model
+        self.announced.options, self.announced.initial = options.read(opened), {}
         self.announced.mode = None  # agents forget it on load, whatever they report
         if not opened.get("modes") and isinstance(option := messages.config_option(opened, "mode").get("id"), str):
             self.announced.mode_option = option

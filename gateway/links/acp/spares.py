@@ -124,7 +124,7 @@ class Spares:
         try:
             async with self._launcher.getting_ready(session):
                 if not session.settings.tools:  # they are granted to one conversation, as its session opens
-                    await session.open([], None)
+                    await session.open([], [], None)
         except NotSent as fault:
             if not session.state.has_ended:
                 self._back_off(session.settings.name, fault.error.message)

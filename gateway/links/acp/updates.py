@@ -1,23 +1,26 @@
 """One prompt's updates as our events. They follow from the agent's lines alone, so a replay gives the same ones."""
 
-import mimetypes
+from collections.abc import Collection
 from typing import Any
 
 from gateway.agents.agent import Agent, Sign
 from gateway.links.acp.text import TextStream
 from gateway.links.acp.tool_calls import Tracked
 from gateway.links.link import Sink
+from gateway.model import attachments
+from gateway.model.attachments import ANY_BYTES, File
 from gateway.model.events import Kind
 from protocol.acp import messages
 from protocol.jsontext import dig
 
 CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THOUGHT}
 _TOOL_CALLS = {"tool_call": Kind.TOOL_CALL, "tool_call_update": Kind.TOOL_CALL_UPDATE}
-_MEDIA_TYPES = mimetypes.MimeTypes().types_map_inv[True]  # Python's own table, the same on every machine
 
 
 class Updates:
-    def __init__(self, sink: Sink, agent: Agent) -> None:
+    def __init__(self, sink: Sink, agent: Agent, given_names: Collection[str]) -> None:
+        """`given_names` are those of the task's own attachments."""
+        self._given_names = given_names
         self.sink = sink
         self.size = 0  # of the lines that still count
         self.meta: dict[str, Any] = {}
@@ -162,16 +165,24 @@ class Updates:
         if void := self._answer.retract():
             self.emit(Kind.TEXT_RETRACTED, {"text": void})
 
+    def _attach(self, media_type: str, data: str) -> None:
+        name = None
+        while name is None or name in self._given_names:
+            self._attachments += 1
+            name = f"attachment-{self._attachments}{attachments.extension_for(media_type)}"
+        try:
+            if not self.is_replaying:
+                self.sink.attach(File.of(name, media_type, attachments.decode(data), "output"))
+        except ValueError:
+            self.warn("MESSAGE_UNREADABLE", f"the agent's {name} is not base64, and is missing")
+
     def _take_content(self, update: dict[str, Any], id: str | None) -> None:
         """An answer that is not plain text: a resource, a link, an image or audio."""
         content = update.get("content")
         holder = dig(content, "resource") or content
         text, uri, data = dig(holder, "text"), dig(holder, "uri"), dig(holder, "data") or dig(holder, "blob")
         if isinstance(data, str):
-            self._attachments += 1
-            media_type = str(dig(holder, "mimeType") or "application/octet-stream")
-            name = f"attachment-{self._attachments}{_MEDIA_TYPES.get(media_type, [''])[0]}"
-            self.emit(Kind.ATTACHMENT, {"name": name, "media_type": media_type, "data": data})
+            self._attach(str(dig(holder, "mimeType") or ANY_BYTES)[:200], data)
         elif (said := text or uri) and isinstance(said, str):
             self._answer.end_message()
             self._say(said, id, b"")

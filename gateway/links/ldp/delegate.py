@@ -136,6 +136,10 @@ class LdpDelegate(Delegate):
         through = jsontext.loose(Raw(card.metadata.get(extension.ROUTES_KEY, "null").encode()))
         via = (card.delegate_id,) if self._peer.is_gateway else ()
         self.routes = {one.name: via + extension.ids_in(jsontext.dig(through, one.name)) for one in card.capabilities}
+        takes = jsontext.loose(Raw(card.metadata.get(extension.TAKES_KEY, "null").encode()))
+        self.takes = self._peer.takes = {
+            one.name: extension.ids_in(jsontext.dig(takes, one.name)) for one in card.capabilities
+        }
         self.echoes = {skill for skill, route in self.routes.items() if self._transport.sender in route}
         self.skills = {skill.name: skill for skill in card.capabilities if skill.name not in self.echoes}
         self._peer.streaming = {

@@ -98,7 +98,10 @@ class Progress:
             ask = msgspec.convert(question, Ask)
         except msgspec.ValidationError:
             return self._reporter.warn("MESSAGE_UNREADABLE", "the delegate asked a question that could not be read")
-        answer = await self._reporter.ask(ask, id)
+        answer, rule = await self._reporter.ask(ask, id)
+        if rule and ask.tool_call:
+            decision = {"tool_call": str(ask.tool_call.get("id")), "rule": "ask", "decision": answer.decision}
+            self._reporter.decided(ask, decision | {"option": answer.option}, rule)
         if answer.option is not None:
             return await self._forward(id, Answer(option=answer.option))
         return await self._forward(id, Answer("deny") if answer.decision == "deny" else Answer(values=answer.values))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from functools import partial
+from uuid import NAMESPACE_OID, uuid5
 
 from msgspec import UNSET, Raw, Struct, field
 from msgspec.structs import replace
@@ -13,10 +14,12 @@ from gateway.config.schema import Limits
 from gateway.fairness.memory import Room, Stage
 from gateway.fairness.shares import current
 from gateway.fairness.threads import parse_aside
+from gateway.links.ldp import extras
 from gateway.links.ldp.progress import Progress
 from gateway.links.ldp.transport import HttpFault, HttpRefusal, Message, Transport
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model.codes import NEVER_STARTED, Code, failure
+from gateway.model.delegates import STEERING
 from gateway.model.history import with_context
 from gateway.model.questions import Answer
 from gateway.model.sessions import Conversation
@@ -28,7 +31,7 @@ from protocol.ldp.negotiation import convert, lower_mode
 
 _FORGOTTEN = (Code.SESSION_NOT_FOUND, Code.SESSION_EXPIRED)
 _FIRST_POLL_SECS, _LAST_POLL_SECS = 0.02, 2.0
-_LONG_POLL_SECS = 20
+_LONG_POLL_SECS = _STEER_SECS = 20
 _MAY_GO_ON = "the delegate may still be running it"
 
 Request = ldp.TaskUpdate | ldp.TaskCancel
@@ -42,6 +45,7 @@ class Peer(Struct):
     transport: Transport
     limits: Limits
     streaming: set[str] = field(default_factory=set)  # the skills for which its card claims it
+    takes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     is_gateway: bool = False
     serves_stream: bool = True  # until it turns out not to
 
@@ -106,12 +110,15 @@ class LdpSession(Link):
 
     async def _submission(self, job: Job) -> Message:
         given, hops = await job.reporter.input(), [*job.task.hops, self._transport.sender]
+        added = await extras.to_send(
+            job, self._peer.takes.get(job.task.skill, ()), is_new=self.blank or not self.remembers
+        )
         submit = ldp.TaskSubmit(
             job.upstream_task,
             job.task.skill,
             await parse_aside(len(given), lambda: _payload(given, job)),
             jsontext.raw(job.contract) if job.contract else jsontext.NULL,
-            extension.pack(hops=hops) if self._peer.is_gateway else UNSET,
+            extension.pack(hops=hops, **added) if self._peer.is_gateway else UNSET,
         )
         session = self.conversation.upstream_id
         return self._transport.seal(submit, self._peer.id, session, job.payload_mode, job.reporter.input_sent)
@@ -171,6 +178,24 @@ class LdpSession(Link):
                 pause = backoff_secs(polls, _FIRST_POLL_SECS, _LAST_POLL_SECS, factor=1.3)
                 await asyncio.sleep(_FIRST_POLL_SECS * 10 if self._peer.is_gateway else pause)
             wait_secs = _LONG_POLL_SECS
+
+    @property
+    def takes_steering(self) -> bool:
+        return any(STEERING in takes for takes in self._peer.takes.values())
+
+    async def steer(self, job: Job, id: str, input: Raw) -> bool:
+        steer = {"id": str(uuid5(NAMESPACE_OID, f"{job.upstream_task}/{id}")), "input": input}
+        update = ldp.TaskUpdate(job.upstream_task, None, "steer", extension.pack(steer=steer))
+        with current.get().share.room(Stage.RESULT) as room:
+            try:
+                async with asyncio.timeout(_STEER_SECS):
+                    reply = await self._ask(update, job, 0, room)
+            except NotSent:
+                return False
+            except (HttpFault, TimeoutError) as fault:
+                cause = str(fault) or "the delegate did not answer"
+                raise MaybeSent(failure(Code.INTERRUPTED, f"it may or may not have joined the turn: {cause}")) from None
+        return isinstance(reply, ldp.TaskUpdate) and extension.unpack(reply.gateway).get("delivery") == "joined"
 
     async def _forward(self, job: Job, question: str, answer: Answer) -> None:
         """Pass an answer to the upstream gateway. Retrying is safe, as it ignores a repeated or late one."""
@@ -260,11 +285,14 @@ class LdpSession(Link):
                 raise NotSent(replace(error, retryable=True), 0)
             if error.code in NEVER_STARTED:
                 error = replace(error, code=Code.DELEGATE_FAILED.value, message=f"{error.code}: {error.message}")
+            if self._peer.is_gateway and isinstance(error.partial_output, Raw):
+                error = replace(error, partial_output=extras.take_attachments(error.partial_output, job))
             return Outcome(error=error)
         provenance = ldp.read_provenance(reply.provenance, job.payload_mode)
         provenance.produced_by = provenance.produced_by or self._peer.id
         usage = Usage(total_tokens=provenance.tokens_used, cost_usd=provenance.cost_usd)
-        return Outcome(output=reply.output, provenance=provenance, usage=usage or None)
+        output = extras.take_attachments(reply.output, job) if self._peer.is_gateway else reply.output
+        return Outcome(output=output, provenance=provenance, usage=usage or None)
 
 
 class RejoinedSession(LdpSession):

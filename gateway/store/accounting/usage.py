@@ -44,6 +44,15 @@ async def ledger(sql: Sql, filters: dict[str, str], since: datetime | None) -> l
     return [LedgerLine(row[0], row[1], row[2], row[3], _usage(row[4:])) for row in rows]
 
 
+async def by_project(sql: Sql, filters: dict[str, str], since: datetime | None) -> dict[str, Usage]:
+    used = f"(SELECT * FROM usage WHERE {matching(filters)} at >= ?) AS used"
+    rows = await sql.rows(
+        f"SELECT project, {_SUMS} FROM {used} JOIN sessions ON id = session WHERE project IS NOT NULL GROUP BY 1",
+        *(*filters.values(), since.timestamp() if since else 0),
+    )
+    return {row[0]: _usage(row[1:]) for row in rows}
+
+
 def _usage(sums: Row) -> Usage:
     tokens = [None if count is None else int(count) for count in sums[:4]]
     return Usage(tokens[0], tokens[1], tokens[2], tokens[3], sums[4] and round(sums[4], 9))

@@ -15,6 +15,13 @@ WAIT_SECS = 5  # after which a write that has not begun is refused
 WORK, NOTICES, NODES = "\nwork", "\nnotices", "\nnodes"
 
 
+_CONDITIONS = {
+    "id_from": "id >= ?",
+    "id_below": "id < ?",
+    "session_project": "session IN (SELECT id FROM sessions WHERE project = ?)",
+}
+
+
 class StoreUnavailable(Exception):
     """The database failed, and the transaction was not committed."""
 
@@ -108,9 +115,15 @@ def placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values)) or "''"
 
 
+def with_prefix(filters: dict[str, str]) -> dict[str, str]:
+    """A `prefix` of the id becomes a range, which an index can serve."""
+    rest = {name: value for name, value in filters.items() if name != "prefix"}
+    return rest | {"id_from": prefix, "id_below": prefix + "\U0010ffff"} if (prefix := filters.get("prefix")) else rest
+
+
 def matching(filters: dict[str, str]) -> str:
-    """The start of a WHERE clause, by column."""
-    return "".join(f"{column} = ? AND " for column in filters)
+    """The start of a WHERE clause, with one placeholder for each filter. Most are named after columns."""
+    return "".join(f"{_CONDITIONS.get(name, f'{name} = ?')} AND " for name in filters)
 
 
 async def newest_first(
@@ -124,7 +137,7 @@ async def newest_first(
     also: str = "",
 ) -> tuple[list[Row], str | None]:
     """A page of a table by its `number`, and the next page's cursor. Only the filters' values may be a caller's."""
-    where = f"{matching(filters)} number < ?{also}"
+    where = f"{matching(filters := with_prefix(filters))} number < ?{also}"
     select, values = f"FROM {table} WHERE {where} ORDER BY number DESC LIMIT ?", (*filters.values(), before or 2**62)
     fitting, more = fit_page(await sql.rows(f"SELECT number, {size} {select}", *values, limit + 1), limit)
     sql.will_load(sum(size for _, size in fitting))

@@ -8,7 +8,9 @@ from msgspec import Raw, Struct
 from gateway.model.events import Event, Kind, NewEvent
 from gateway.model.sessions import SessionKey
 from gateway.model.turn import Turn
+from gateway.store.accounting import audit
 from gateway.store.engine.database import Row, Sql, fit_page, placeholders
+from gateway.store.tasks import attachments
 from protocol import jsontext
 
 _ASKED, _FOLDED = 100, 500
@@ -51,6 +53,15 @@ async def insert(sql: Sql, rows: Sequence[Row]) -> None:
     await sql.change_many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
     for session in {row[0] for row in rows}:
         sql.announce(session)
+
+
+async def store_beside(sql: Sql, session: str, task: str, events: Sequence[NewEvent]) -> None:
+    """What a task's events bring for other tables, except questions."""
+    for one in events:
+        if one.files:
+            await attachments.add(sql, session, task, one.files)
+        if one.audit:
+            await audit.record(sql, one.audit)
 
 
 async def after(sql: Sql, key: SessionKey, seq: int, limit: int) -> Stretch:

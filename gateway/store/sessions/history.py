@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -11,6 +12,7 @@ from gateway.model.history import History, Message, newest_within, output_text, 
 from gateway.model.sessions import Conversation, Frame, Said, SessionRecord
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
+from gateway.model.turn import Digest
 from gateway.model.vocabulary import as_text
 from gateway.store.engine.database import PAGE_BYTES, Sql
 from gateway.store.sessions import events, sessions
@@ -84,9 +86,12 @@ async def messages(
         f"SELECT first_seq, frame, id FROM tasks {where} AND number >= {first_task} ORDER BY number LIMIT ?",
         *(session.id, frame, session.id, seq, _END, limit + 1),
     )
+    more = max(starts)[0] if len(starts) > limit else None  # a steer that has joined a turn gives no message
     starts += await sql.rows(f"SELECT seq, frame, NULL FROM frames {where} AND seq >= ?", session.id, frame, seq)
     items, size = list[Message](), 0
     for start, number, task in sorted(starts):
+        if start == more:
+            return Page(items, f"{start}.0")
         found = await _turn_messages(sql, session, task) if task else await _seed_messages(sql, session, number, start)
         for index in range(skip if start == seq else 0, len(found)):
             size += len(jsontext.encode(found[index]))
@@ -157,26 +162,44 @@ async def _seed_messages(sql: Sql, session: SessionRecord, number: int, seq: int
 async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list[Message]:
     task = await tasks.find(sql, session.caller, task_id)
     assert task
+    if task.has_joined:
+        return []
     text, warnings = output_text(task.result), list(task.warnings)
     if (digest := await tasks.digest_of(sql, task)) is None:
         turn = await events.turn_of(sql, session.id, task_id)
         digest, text, warnings = turn.digest, turn.text if task.result is None else text, turn.warnings
     about = partial(Message, frame=task.frame, task=task.id)
-    said = [
-        about(role="user", text=as_text(task.input), at=task.created_at),
+    said, begin = [about(role="user", text=as_text(task.input), at=task.created_at, attachments=task.given)], 0
+    for steer in digest.steers:
+        at = task.started_at or task.created_at
+        if before := text[begin : steer.at_char]:
+            said.append(about(role="assistant", text=before, at=at, delegate=task.delegate))
+        said.append(about(role="user", text=steer.text, at=at, steer=steer.id))
+        begin = max(begin, steer.at_char)
+    said += [
         about(
             role="assistant",
-            text=text,
+            text=text[begin:].lstrip("\n") if begin else text,
+            attachments=[one for one in task.attachments if one.direction == "output"],
             at=task.ended_at or task.started_at or task.created_at,
             delegate=task.delegate,
             state=task.state,
             error=task.error and replace(task.error, partial_output=None),
             warnings=warnings,
-            **asdict(digest),
+            **_shown(digest),
         ),
     ]
     if later := await background.turn_after(sql, task):
         turn, at = later[0], datetime.fromtimestamp(later[1], UTC)
-        more = {"delegate": task.delegate, "warnings": turn.warnings, **asdict(turn.digest)}
+        more = {
+            "delegate": task.delegate,
+            "warnings": turn.warnings,
+            "attachments": turn.attachments,
+            **_shown(turn.digest),
+        }
         said.append(about(role="background", text=turn.text, at=at, **more))
     return said
+
+
+def _shown(digest: Digest) -> dict[str, Any]:
+    return {name: value for name, value in asdict(digest).items() if name != "steers"}

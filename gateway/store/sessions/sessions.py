@@ -9,8 +9,10 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from gateway.model import clock
+from gateway.model.attachments import File
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, NewEvent, event
+from gateway.model.options import Options
 from gateway.model.reports import AuditEntry
 from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionKey, SessionRecord
 from gateway.model.states import SessionState, check_move
@@ -19,6 +21,7 @@ from gateway.store.accounting import audit
 from gateway.store.engine.database import Sql
 from gateway.store.nonces import Nonce
 from gateway.store.sessions import events as log
+from gateway.store.sessions import words
 from gateway.store.tasks import stop_requests
 from protocol import jsontext
 from protocol.ids import new_id
@@ -42,10 +45,15 @@ class Entry(Struct, frozen=True):
     reopen: bool = False  # if it has expired
     frame: Frame | None = None  # to start: the task's own, or the one that the task seeds
     nonce: Nonce | None = None  # of the message that brought it, if another node may have seen that
+    files: Sequence[File] = ()  # its attachments
+    title: str | None = None  # for a session that has none
 
 
-async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -> bool:
-    """False if the id is taken. A fork with its parent's delegate and no workspace keeps its lineage."""
+async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None, title: str | None = None) -> bool:
+    """False if the id is taken. A fork with its parent's delegate and no workspace keeps its lineage.
+
+    `title` is one made from its first input, whose words are indexed later.
+    """
     await sql.lock(session.id)
     at, lineage, facts = session.created_at.timestamp(), session.id, None
     if session.parent and not session.workspace:
@@ -66,8 +74,16 @@ async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None) -
             at,
             at + session.idle_secs,
         ),
-        *(session.revision, lineage, facts, jsontext.encode(session), _node_of(session)),
+        *(
+            session.revision,
+            lineage,
+            facts,
+            jsontext.encode(replace(session, title=title) if title else session),
+            _node_of(session),
+        ),
     )
+    if created and (session.title or session.labels):
+        await words.describe(sql, session)
     if created and frame:
         await start_frame(sql, session.id, frame)
     return created == 1
@@ -87,6 +103,22 @@ async def amend(sql: Sql, session: str, /, **changes: Any) -> None:
         "UPDATE sessions SET revision = ?, record = ?, node = ? WHERE id = ?",
         *(record.revision, jsontext.encode(record), _node_of(record), session),
     )
+
+
+async def describe(sql: Sql, session: str, /, **changes: Any) -> None:
+    """What a caller says of it."""
+    await amend(sql, session, **changes)
+    record = await find(sql, session)
+    assert record
+    await words.describe(sql, record)
+
+
+async def keep_options(sql: Sql, session: str, options: Options) -> None:
+    """An agent has taken these, and the session's own."""
+    record = await find(sql, session)
+    assert record
+    if not record.has_tried_options or record.options != record.options | options:
+        await amend(sql, session, options=record.options | options, has_tried_options=True)
 
 
 async def start_frame(sql: Sql, session: str, frame: Frame) -> None:

@@ -8,8 +8,8 @@ from gateway.model.api import Page
 from gateway.model.sessions import AgentFacts, Session, SessionRecord
 from gateway.model.states import SessionState
 from gateway.store.accounting import usage
-from gateway.store.engine.database import Sql, newest_first
-from gateway.store.sessions import sessions
+from gateway.store.engine.database import Sql, fit_page, matching, with_prefix
+from gateway.store.sessions import sessions, words
 from gateway.store.tasks import tasks
 
 _WORKSPACE_BYTES = 32 * 1024  # allowed for the names of its changed files, which are added later
@@ -44,6 +44,9 @@ async def view(sql: Sql, session: str) -> tuple[Session, SessionRecord]:
         iterations=iterations,
         skill=last.skill if last else None,
         model=facts.model or (produced.model_version if produced else None),
+        agent_session=next((one.upstream_session for one in reversed(last.attempts) if one.sent), None)
+        if last
+        else None,
         commands=facts.commands,
         cache_lineage=lineage,
         usage=await usage.of_session(sql, session),
@@ -53,9 +56,22 @@ async def view(sql: Sql, session: str) -> tuple[Session, SessionRecord]:
 
 
 async def page(
-    sql: Sql, filters: dict[str, str], before: int | None, limit: int
+    sql: Sql, filters: dict[str, str], search: words.Search, before: int | None, limit: int
 ) -> Page[tuple[Session, SessionRecord]]:
-    """`filters` is by column."""
+    """By activity, a cursor is a time in microseconds. No index has that, as each task would have to move it."""
     size = f"length(record) + coalesce(length(facts), 0) + CASE WHEN node IS NULL THEN 0 ELSE {_WORKSPACE_BYTES} END"
-    rows, more = await newest_first(sql, "sessions", "id", size, filters, before, limit)
-    return Page([await view(sql, session) for (session,) in rows], more)
+    filters, wanted = with_prefix(filters), await words.rarest_first(sql, search.words)
+    source, place, where = "sessions", "number", matching(filters)
+    if wanted:  # the rarest word's sessions are gone through, newest first, until the page is full
+        source, place = "words AS first CROSS JOIN sessions", "first.session"
+        where += "first.word = ? AND sessions.number = first.session AND "
+        where += "EXISTS (SELECT 1 FROM words WHERE session = first.session AND word = ?) AND " * len(wanted[1:])
+    if search.by_activity:
+        place = "CAST(active_at * 1000000 AS BIGINT)"
+    found = await sql.rows(
+        f"SELECT id, {place}, {size} FROM {source} WHERE {where} {place} < ? ORDER BY {place} DESC LIMIT ?",
+        *(*filters.values(), *wanted, before or 2**62, limit + 1),
+    )
+    rows, has_more = fit_page(found, limit)
+    sql.will_load(sum(row[-1] for row in rows))
+    return Page([await view(sql, row[0]) for row in rows], str(rows[-1][1]) if has_more else None)

@@ -32,6 +32,7 @@ async def append(sql: Sql, task: Task, holder: str, new: Sequence[NewEvent], not
     for offset, one in enumerate(new):
         rows += events.numbered(task.session, task.id if one.kind == Kind.BACKGROUND else None, [one], seq + offset)
     await events.insert(sql, rows)
+    await events.store_beside(sql, task.session, task.id, new)
     for question in filter(None, (one.opens for one in new)):
         await questions.insert(sql, question, holder)
     if notices:

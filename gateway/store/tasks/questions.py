@@ -11,6 +11,7 @@ from gateway.model.reports import AuditEntry
 from gateway.model.states import QuestionState, check_move
 from gateway.store.accounting import audit
 from gateway.store.engine.database import Sql, fit_page, newest_first
+from gateway.store.sessions import approvals
 from gateway.store.sessions import events as log
 from protocol import jsontext
 
@@ -62,7 +63,12 @@ async def orphans(sql: Sql, holder: str) -> list[Question]:
 
 
 async def close(
-    sql: Sql, asked: Question, state: QuestionState, answer: Answer | None = None, by: str | None = None
+    sql: Sql,
+    asked: Question,
+    state: QuestionState,
+    answer: Answer | None = None,
+    by: str | None = None,
+    remember: bool = False,
 ) -> tuple[Question | None, bool]:
     """The question as it now stands, and whether this call made it so.
 
@@ -76,17 +82,23 @@ async def close(
         answer = question.denial
     check_move(question.state, state)
     reach = question.reach_of(answer)
-    question = replace(question, state=state, answer=answer, answered_by=by, reach=reach, closed_at=now)
+    question = replace(
+        question, state=state, answer=answer, answered_by=by, reach=reach, remembered=remember, closed_at=now
+    )
     [(holder,)] = await sql.rows(
         "UPDATE questions SET state = ?, record = ? WHERE id = ? RETURNING holder",
         *(state.value, jsontext.encode(question), question.id),
     )
-    closed = {"id": question.id, "state": state, "answer": answer, "answered_by": by}
+    closed: dict[str, object] = {"id": question.id, "state": state, "answer": answer, "answered_by": by}
     if reach:
         closed["reach"] = reach
+    if remember and by:
+        closed["remembered"] = True
+        await approvals.add(sql, question, by)
     await log.append(sql, question.session, None if holder else question.task, [event(Kind.QUESTION_CLOSED, closed)])
     if by and answer:
-        detail = f"{answer.decision}{f' {REACH_IN_WORDS[reach]}' if reach else ''}: {question.text:.500}"
+        how_far = f" {REACH_IN_WORDS[reach]}" if reach else ", remembered for the session" if remember else ""
+        detail = f"{answer.decision}{how_far}: {question.text:.500}"
         await audit.record(sql, AuditEntry(now, by, "answer", question.caller, question.session, question.id, detail))
     return question, True
 

@@ -13,6 +13,7 @@ from gateway.model.states import TaskState
 from gateway.model.tasks import Handle, Task
 from gateway.model.turn import Digest
 from gateway.store.engine.database import Sql, newest_first, placeholders
+from gateway.store.tasks import attachments
 from protocol import jsontext
 
 RECORD = Decoder(Task)
@@ -21,7 +22,7 @@ _DIGEST = Decoder(Digest)
 _OF_EVENT = "(SELECT {} FROM events WHERE events.session = tasks.session AND seq = tasks.{})"
 _INPUT, _OUTPUT = _OF_EVENT.format("payload", "first_seq"), _OF_EVENT.format("payload", "last_seq")
 _WHOLE = f"record, {_INPUT}, {_OUTPUT}"
-_SIZE = " + ".join(f"coalesce({_OF_EVENT.format('length(payload)', seq)}, 0)" for seq in ("first_seq", "last_seq"))
+SIZE = " + ".join(f"coalesce({_OF_EVENT.format('length(payload)', seq)}, 0)" for seq in ("first_seq", "last_seq"))
 
 
 async def rate(sql: Sql, task: Task, score: float) -> float | None:
@@ -41,12 +42,17 @@ async def has_ended(sql: Sql, task: Task) -> bool:
 async def find(sql: Sql, caller: str, task: str, most_bytes: float = math.inf) -> Task | None:
     """If its payloads are larger than `most_bytes`, it comes without them: its `input` is None."""
     which = "FROM tasks WHERE caller = ? AND id = ?"
-    for record, size in await sql.rows(f"SELECT record, {_SIZE} {which}", caller, task):
+    for record, size in await sql.rows(f"SELECT record, {SIZE} {which}", caller, task):
         if size > most_bytes:
             return RECORD.decode(record)
         sql.will_load(size)
         return _task(record, *(await sql.rows(f"SELECT {_INPUT}, {_OUTPUT} {which}", caller, task))[0])
     return None
+
+
+async def whole(sql: Sql, caller: str, task: str) -> Task | None:
+    """As a caller gets it by its id: with the bytes of its output's attachments."""
+    return (found := await find(sql, caller, task)) and await attachments.inlined(sql, found)
 
 
 def not_found(task: str) -> Refusal:
@@ -134,7 +140,7 @@ async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int
     """`filters` is by column."""
     unfinished = filters.get("state") in (TaskState.QUEUED, TaskState.RUNNING)
     also = " AND number IN (SELECT number FROM tasks WHERE holder IS NOT NULL)" if unfinished else ""
-    rows, more = await newest_first(sql, "tasks", _WHOLE, f"length(record) + {_SIZE}", filters, before, limit, also)
+    rows, more = await newest_first(sql, "tasks", _WHOLE, f"length(record) + {SIZE}", filters, before, limit, also)
     return Page([_task(*row) for row in rows], more)
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.model.events import NewEvent
+from gateway.model.options import Options
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.states import QuestionState, TaskState, check_move
 from gateway.model.tasks import Handle, Task
@@ -30,8 +31,8 @@ _FENCE = "caller = ? AND id = ? AND holder = ? AND attempt = ? AND state = ?"
 
 _ACCEPT = """
     INSERT INTO tasks (
-        caller, id, session, state, delegate, frame, first_seq, lane, scope, holder, attempt, parent, record)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING"""
+        caller, id, session, state, delegate, frame, first_seq, lane, scope, holder, attempt, parent, unindexed, record)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, id) DO NOTHING"""
 # SQLite cannot name these columns. The first five are the fence, and `|| ''` keeps PostgreSQL on the unique index.
 _ADVANCE = """
     UPDATE tasks SET state = column6, delegate = column7, lane = column8, scope = column9, holder = column10,
@@ -78,6 +79,7 @@ class Step(Struct, frozen=True):
     handle: Handle | None = None  # by which its attempt can be rejoined, if that changes
     digest: bytes | None = None  # of its turn, as it ends
     cursor: int = 0  # the link's, at these events
+    options: Options | None = None  # that stick to its session
     takes_session: bool = False  # to another delegate, which it may only if no other task has gone to the first
 
 
@@ -102,6 +104,7 @@ async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
                         step.holder,
                         len(task.attempts),
                         task.origin and task.origin.task,
+                        1 if lane_keys.scope or entry.session.is_one_conversation else None,
                     ),
                     record_of(task),
                 )
@@ -114,6 +117,15 @@ async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
         raise nonces.replayed()
     await log.insert(sql, events)
     for step, entry in arrivals:
+        if entry.files:
+            await log.store_beside(sql, step.task.session, step.task.id, step.events)
+        if (
+            entry.title
+            and not entry.new
+            and (record := await sessions.find(sql, entry.session.id))
+            and not record.title
+        ):
+            await sessions.amend(sql, record.id, title=entry.title)
         if step.conversation:
             await conversations.save(sql, step.task.delegate, step.conversation)
         if entry.frame and entry.frame.frame > step.task.frame:
@@ -202,7 +214,7 @@ def stand_in_for(node: str) -> str:
 async def _enter(sql: Sql, entry: Entry, steps: list[Step]) -> int:
     """Make room in the session for the tasks' first events, and return the seq before those."""
     session, first, count = entry.session, steps[0].task, sum(len(step.events) for step in steps)
-    if entry.new and not await sessions.create(sql, session):
+    if entry.new and not await sessions.create(sql, session, title=entry.title):
         raise sessions.Stale
     if entry.frame and entry.frame.frame == first.frame:
         await sessions.claim(sql, entry, 0, first.created_at)
@@ -233,6 +245,9 @@ async def _append(sql: Sql, steps: list[Step]) -> None:
             rows += log.numbered(session, step.task.id, step.events, seq)
             seq += len(step.events)
     await log.insert(sql, rows)
+    for step in steps:
+        if beside := [one for one in step.events if one.files or one.audit]:
+            await log.store_beside(sql, step.task.session, step.task.id, beside)
     for question in [event.opens for step in steps for event in step.events if event.opens]:
         await questions.insert(sql, question)
 
@@ -249,6 +264,8 @@ async def _follow_up(sql: Sql, step: Step) -> None:
         )
     if step.digest is not None:
         await sql.change("UPDATE tasks SET digest = ? WHERE caller = ? AND id = ?", step.digest, task.caller, task.id)
+    if step.options is not None:
+        await sessions.keep_options(sql, task.session, step.options)
     if step.facts:
         await sessions.note_agent(sql, task.session, step.facts)
     if step.used:
@@ -260,6 +277,8 @@ async def _follow_up(sql: Sql, step: Step) -> None:
         await outbox.add(sql, step.notices)
     if task.state == TaskState.CANCELLED:
         await stop_requests.cancel_children(sql, task)
+    if task.steering:  # whose sender waits to hear how it is delivered
+        sql.announce(task.session)
     if task.ended:
         sql.announce(end_of(task.session, task.id))
 

@@ -1,8 +1,14 @@
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
-# A pass, and a cluster.
-NEEDS_MORE = {"/v1/sign-out": (403, "FORBIDDEN"), "/v1/nodes/{id}/remove": (409, "NODE_ALIVE")}
+from tests.support.samples import attached
+
+# A pass, a cluster, and an approval.
+NEEDS_MORE = {
+    "/v1/sign-out": (403, "FORBIDDEN"),
+    "/v1/nodes/{id}/remove": (409, "NODE_ALIVE"),
+    "/v1/sessions/{id}/approvals/{name}/withdraw": (404, "NOT_FOUND"),
+}
 
 
 async def test_every_described_route_answers_as_described(studio, repo):
@@ -11,11 +17,14 @@ async def test_every_described_route_answers_as_described(studio, repo):
     repo.of(reviewed).write("openspec/changes/a/proposal.md", "# A")
     spec = await host.get("/v1/openapi.json", who=None)
     validate(spec)
-    task = await host.submit("say('a'); ask(); end(usage={'inputTokens': 1})", id="t")
+    task = await host.submit(
+        "say('a'); ask(); end(usage={'inputTokens': 1})", id="t", attachments=[attached("README.md", b"a")]
+    )
     ids = {"tasks": "t", "sessions": task["session"], "questions": (await host.question())["id"], "nodes": "local"}
     bodies = {
         "submit_task": {"skill": "work", "input": "say('b')", "contract": {"objective": "o"}},
         "merge_session": {"commit": "m"},
+        "steer_task": {"input": "say('d')"},
         "rate_task": {"score": 1},
         "answer_question": {"decision": "allow"},
         "continue_session": {"input": "say('c')", "seed": [{"role": "user", "text": "s"}]},

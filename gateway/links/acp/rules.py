@@ -1,0 +1,125 @@
+"""Deciding a request for permission by a delegate's `rules`. It looks at the file system, to follow links."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any
+
+from gateway.config.schema import Rule
+from gateway.model import tool_requests
+from protocol.jsontext import dig
+
+# Even in quotes, as the command may hand its arguments to another shell.
+_NOT_SIMPLE = re.compile(r"[;&|<>`$\\\x00-\x08\x0a-\x1f\x7f]")
+_NOT_SIMPLE_UNQUOTED = re.compile(r"[(){}!]")
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_BETWEEN_COMMANDS = re.compile(r"[;&|`(){}\n]")
+_GLOB = re.compile(r"[*?\[]")
+_MOST_MATCHES = 1000
+
+
+def first_match(rules: Sequence[Rule], call: dict[str, Any], folder: str | None) -> tuple[int, Rule] | None:
+    """With its place in the list, from 1. `folder` is the agent's working folder, if that is known."""
+    root = os.path.realpath(folder) if folder else None
+    return next(((number, rule) for number, rule in enumerate(rules, 1) if _matches(rule, call, root)), None)
+
+
+def name_of(delegate: str, number: int, rule: Rule) -> str:
+    return f"rule {number} of {delegate} ({' '.join(filter(None, (rule.decision, rule.kind, rule.match)))})"
+
+
+def _matches(rule: Rule, call: dict[str, Any], root: str | None) -> bool:
+    if rule.kind not in (None, call.get("kind")):
+        return False
+    if rule.match is None:
+        return True
+    try:
+        return _allows(rule.match, call, root) if rule.decision == "allow" else _touches(rule.match, call, root)
+    except (ValueError, OSError):  # such as an open quote, or a NUL in a path
+        return rule.decision != "allow"
+
+
+def _allows(pattern: str, call: dict[str, Any], root: str | None) -> bool:
+    """Only if all that it would do is covered."""
+    if root is None or not all(_is_inside(folder, root, root) for folder in tool_requests.folders_of(call)):
+        return False
+    if call.get("kind") == "execute":
+        command = tool_requests.command_of(call)
+        return command is not None and _allows_command(pattern, command, tool_requests.folders_of(call), root)
+    if call.get("kind") == "fetch":
+        return isinstance(url := dig(call, "input", "url"), str) and fnmatchcase(url, pattern)
+    paths = tool_requests.paths_of(call) if call.get("kind") in (*tool_requests.ON_PATHS, "search") else []
+    return bool(paths) and all(_allows_path(pattern, path, root) for path in paths)
+
+
+def _allows_command(pattern: str, command: str, folders: list[str], root: str) -> bool:
+    if _NOT_SIMPLE.search(command := command.strip()) or _NOT_SIMPLE_UNQUOTED.search(_QUOTED.sub("", command)):
+        return False
+    if not fnmatchcase(" ".join(command.split()), " ".join(pattern.split())):
+        return False
+    spelled_out = {word.rstrip("*") for word in pattern.split()}  # by the operator, who may mean a path elsewhere
+    places = [os.path.join(root, folder) for folder in folders] or [root]
+    words = [word for word in shlex.split(command) if word not in spelled_out]
+    return all(_stays_inside(word, place, root) for word in words for place in places)
+
+
+def _stays_inside(word: str, place: str, root: str) -> bool:
+    """Any word may be a path, and so may the value of an option, as in `--out=PATH`, `-oPATH` or `@PATH`."""
+    for path in {word, *re.split(r"[\s=,:@]", word), re.sub(r"^-\w", "", word), re.sub(r"^-\w+", "", word)}:
+        if not _is_inside(path, place, root):
+            return False
+        if _GLOB.search(path):
+            found = list(islice(glob.iglob(path, root_dir=place), _MOST_MATCHES))
+            may_be_parent = any(part.startswith(".") and fnmatchcase("..", part) for part in path.split("/"))
+            if may_be_parent or len(found) == _MOST_MATCHES or not all(_is_inside(one, place, root) for one in found):
+                return False
+    return True
+
+
+def _allows_path(pattern: str, path: str, root: str) -> bool:
+    if not _is_inside(path, root, root):
+        return False
+    relative = os.path.relpath(os.path.realpath(os.path.join(root, path)), root)
+    return ".git" not in relative.lower().split("/") and _fits(relative, pattern)  # git would run what is written there
+
+
+def _is_inside(path: str, place: str, root: str) -> bool:
+    return not path.startswith("~") and os.path.commonpath([os.path.realpath(os.path.join(place, path)), root]) == root
+
+
+def _touches(pattern: str, call: dict[str, Any], root: str | None) -> bool:
+    """If any part of it is covered."""
+    command = tool_requests.command_of(call) or (call.get("title") if call.get("kind") == "execute" else None)
+    if command and any(fnmatchcase(part, " ".join(pattern.split())) for part in _commands_in(str(command))):
+        return True
+    if isinstance(url := dig(call, "input", "url"), str) and fnmatchcase(url, pattern):
+        return True
+    for path in tool_requests.paths_of(call):
+        whole = {os.path.normpath(given := os.path.join(root or "", path)), os.path.realpath(given)}
+        if any(_fits(one, pattern) or (root and _fits(os.path.relpath(one, root), pattern)) for one in whole):
+            return True
+    return False
+
+
+def _commands_in(line: str) -> set[str]:
+    """The line, each command that it chains, and what those could run in turn, as `sudo` and `env` do."""
+    found = {" ".join(line.split())}
+    for part in _BETWEEN_COMMANDS.split(line[:20_000]):
+        words = part.split()
+        with suppress(ValueError):
+            words = " ".join(shlex.split(part)).split()
+        for start in range(min(len(words), 12)):
+            found |= {
+                " ".join([first, *words[start + 1 :]]) for first in (words[start], os.path.basename(words[start]))
+            }
+    return found
+
+
+def _fits(path: str, pattern: str) -> bool:
+    pattern = pattern.removeprefix("./")
+    return fnmatchcase(path, pattern) or fnmatchcase(path, pattern.replace("**/", ""))

@@ -1,0 +1,98 @@
+"""Files that go with a task's input, or come with its output."""
+
+import base64
+import hashlib
+import mimetypes
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from gateway.model.codes import Code, Refusal
+
+FOLDER = ".ldp-attachments"  # in an agent's working folder, for those that it is given as files
+ANY_BYTES = "application/octet-stream"
+_MOST, _NAME_BYTES = 64, 200
+_MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,100}/[a-z0-9][\w.+-]{0,100}", re.ASCII)
+_TYPES = mimetypes.MimeTypes()  # Python's own table, the same on every machine
+_IMAGES = {rb"\x89PNG\r\n": "png", rb"\xff\xd8\xff": "jpeg", rb"GIF8[79]a": "gif", rb"(?s)RIFF....WEBP": "webp"}
+
+
+class NewAttachment(Struct, frozen=True, forbid_unknown_fields=True):
+    """`data` is base64. Without a `media_type`, its bytes and its name decide."""
+
+    name: str
+    data: str
+    media_type: str | None = None
+
+    @classmethod
+    def of(cls, name: str, content: bytes, media_type: str | None = None) -> "NewAttachment":
+        return cls(name, base64.b64encode(content).decode(), media_type)
+
+
+class Attachment(Struct, frozen=True):
+    name: str
+    media_type: str
+    size: int
+    sha256: str
+    direction: Literal["input", "output"] = "input"
+
+
+class File(NamedTuple):
+    about: Attachment
+    content: bytes
+
+    @classmethod
+    def of(cls, name: str, media_type: str, content: bytes, direction: Literal["input", "output"]) -> "File":
+        return cls(Attachment(name, media_type, len(content), hashlib.sha256(content).hexdigest(), direction), content)
+
+    def packed(self) -> NewAttachment:
+        return NewAttachment.of(self.about.name, self.content, self.about.media_type)
+
+
+def unpack(given: Sequence[NewAttachment]) -> list[File]:
+    if len(given) > _MOST:
+        raise Refusal(Code.TOO_LARGE, f"a task may have {_MOST} attachments")
+    if len({one.name for one in given}) < len(given):
+        raise Refusal(Code.INVALID_MESSAGE, "attachments: two have the same name")
+    return list(map(_unpacked, given))
+
+
+def decode(data: str) -> bytes:
+    """Base64, with or without line breaks. Raises ValueError."""
+    return base64.b64decode("".join(data.split()), validate=True)
+
+
+def image_type_of(content: bytes) -> str | None:
+    """One of those that models take."""
+    return next((f"image/{name}" for start, name in _IMAGES.items() if re.match(start, content)), None)
+
+
+def extension_for(media_type: str) -> str:
+    return _TYPES.guess_extension(media_type) or ""
+
+
+def named_in_words(attachments: Sequence[Attachment]) -> str:
+    return ", ".join(f"{one.name} ({one.media_type})" for one in attachments)
+
+
+def _unpacked(given: NewAttachment) -> File:
+    name, where = given.name, f"attachment {given.name!r:.100}"
+    if name in ("", ".", "..") or not name.isprintable() or "/" in name or "\\" in name:
+        raise Refusal(
+            Code.INVALID_MESSAGE, f"{where}: a name is printable text with no path; give only the file's name"
+        )
+    if len(name.encode()) > _NAME_BYTES:
+        raise Refusal(Code.TOO_LARGE, f"{where}: a name may take {_NAME_BYTES} bytes")
+    try:
+        content = decode(given.data)
+    except ValueError as error:
+        hint = "leave out the `data:...,` before it" if given.data.startswith("data:") else error
+        raise Refusal(Code.INVALID_MESSAGE, f"{where}: its data is not base64: {hint}") from None
+    declared = (given.media_type or "").partition(";")[0].strip().lower()
+    if declared and not _MEDIA_TYPE.fullmatch(declared):
+        raise Refusal(Code.INVALID_MESSAGE, f"{where}: {declared!r:.100} is not a media type, such as image/png")
+    extension = "." + name.rpartition(".")[2].lower()
+    media_type = declared or image_type_of(content) or _TYPES.types_map[True].get(extension, ANY_BYTES)
+    return File.of(name, media_type, content, "input")

@@ -1,0 +1,29 @@
+"""Text as the words by which it can be found, and as a title."""
+
+import re
+import unicodedata
+from itertools import islice
+
+_UNSPACED = (
+    "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces, in which each character counts as a word
+)
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_READ_CHARS, _MOST_WORDS, _WORD_CHARS = 2**18, 5000, 40
+_TITLE_CHARS = 60
+
+
+def words_in(text: str) -> list[str]:
+    """Each once, without case or accents."""
+    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text[:_READ_CHARS])).casefold()
+    return list(islice(dict.fromkeys(word[:_WORD_CHARS] for word in _WORD.findall(plain)), _MOST_WORDS))
+
+
+def label_word(label: str) -> str:
+    """`KEY` or `KEY=VALUE`, as a word that no text holds."""
+    return f"#{label[:500]}"
+
+
+def title_from(text: str) -> str | None:
+    flat = "".join(filter(str.isprintable, " ".join(text[: 20 * _TITLE_CHARS].split())))
+    return (flat if len(flat) <= _TITLE_CHARS else flat[: _TITLE_CHARS - 1].rstrip() + "…") or None

@@ -1,0 +1,62 @@
+"""Bringing tasks into the index of words, apart from their own commits."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gateway.model.history import output_text
+from gateway.model.vocabulary import as_text
+from gateway.model.words import words_in
+from gateway.store import settings
+from gateway.store.engine.database import Sql, fit_page
+from gateway.store.sessions import sessions, words
+from gateway.store.tasks import tasks
+
+_TASKS, _SESSIONS, _BYTES = 50, 50, 2**17
+_BACKLOG = "unindexed"  # the setting with the number of the newest session from before there was an index
+
+
+class Found(NamedTuple):
+    session: int
+    task: int
+    words: list[str]
+    is_all: bool  # the task has ended
+
+
+async def next_found(sql: Sql) -> list[Found]:
+    sized = await sql.rows(
+        f"""SELECT number, caller, id, (SELECT number FROM sessions WHERE id = tasks.session), {tasks.SIZE}
+            FROM tasks INDEXED BY tasks_unindexed
+            WHERE unindexed IS NOT NULL AND (unindexed = 1 OR holder IS NULL) ORDER BY 1 DESC LIMIT ?""",
+        _TASKS,
+    )
+    found = []
+    for number, caller, id, session, _ in fit_page(sized, _TASKS, _BYTES)[0]:
+        if task := await tasks.find(sql, caller, id):
+            said = (as_text(task.input), " ".join(one.name for one in task.attachments), output_text(task.result))
+            found.append(Found(session, number, [*{word for text in said for word in words_in(text)}], task.ended))
+    return found
+
+
+async def note(sql: Sql, found: Sequence[Found]) -> None:
+    await sql.lock("\nwords")
+    for one in found:
+        # Retention may have removed it since, or another node have been quicker.
+        mark = "UPDATE tasks SET unindexed = ? WHERE number = ? AND unindexed IS NOT NULL"
+        if await sql.change(mark, None if one.is_all else 2, one.task):
+            await words.add(sql, one.session, one.task, one.words)
+
+
+async def has_backlog(sql: Sql) -> bool:
+    return await settings.get(sql, _BACKLOG) not in (None, "0")
+
+
+async def mark_backlog(sql: Sql) -> None:
+    """Of a few older sessions, newest first."""
+    await sql.lock("\nwords", _BACKLOG)
+    select = "SELECT number, record FROM sessions WHERE number <= ? ORDER BY number DESC LIMIT ?"
+    rows = await sql.rows(select, int(await settings.get(sql, _BACKLOG) or 0), _SESSIONS)
+    for record in (sessions.RECORD.decode(stored) for _, stored in rows):
+        await words.describe(sql, record)
+        which = "" if record.is_one_conversation else " AND scope IS NOT NULL"
+        await sql.change(f"UPDATE tasks SET unindexed = 1 WHERE session = ?{which}", record.id)
+    await settings.put(sql, _BACKLOG, str(rows[-1][0] - 1 if rows else 0))

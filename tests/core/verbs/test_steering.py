@@ -1,0 +1,128 @@
+"""Input for a running task."""
+
+import asyncio
+
+import pytest
+
+from tests.support.delegate import result, update
+from tests.support.gateway import run_command
+from tests.support.waiting import until
+
+LISTEN = "say('before'); say(' heard ' + steers.get())"
+
+
+@pytest.fixture
+async def steerable(launch, agent):
+    return await launch(agent.settings({"OFFERS": "steering"}))
+
+
+async def running(gateway, script, **fields):
+    task = await gateway.submit(script, **fields)
+    await until(lambda: gateway.said(task["session"], "before"))
+    return task
+
+
+def steer(gateway, task, input, who="alice", **fields):
+    return gateway.post(f"/v1/tasks/{task['id']}/steer", {"input": input, **fields}, who=who)
+
+
+async def transcript(gateway, task):
+    return [
+        (one["role"], one["text"]) for one in (await gateway.get(f"/v1/sessions/{task['session']}/messages"))["items"]
+    ]
+
+
+async def test_a_steer_joins_the_turn_once_and_is_shown_where_it_came(steerable, agent):
+    task = await running(steerable, LISTEN)
+    (await steer(steerable, task, "left", who="bob")).refused(404, "TASK_NOT_FOUND")
+    for _ in range(2):
+        steered = await steer(steerable, task, "left", id="s")
+        assert (steered["delivery"], steered["task"]["id"]) == ("joined", task["id"])
+    (await steer(steerable, task, "right", id="s")).refused(409, "TASK_ID_CONFLICT")
+    (await steer(steerable, task, LISTEN, id=task["id"])).refused(409, "TASK_ID_CONFLICT")
+    assert (await steerable.ended(task))["output"]["text"] == "before heard left"
+    assert (len(agent.got("_session/steering")), len(agent.prompts())) == (1, 1)
+    assert await transcript(steerable, task) == [
+        *(("user", LISTEN), ("assistant", "before")),
+        *(("user", "left"), ("assistant", " heard left")),
+    ]
+    await steerable.restart(reboot=True)
+    assert (
+        "(said during the turn before) left"
+        in (await steerable.run("say(context)", session=task["session"]))["output"]["text"]
+    )
+
+
+@pytest.mark.parametrize("env", [{}, {"OFFERS": "steering", "ON_STEERING": "end(outcome='promptRequired')"}])
+async def test_what_the_agent_does_not_take_is_its_next_turn_also_after_a_crash(launch, agent, tmp_path, env):
+    gateway = await launch(agent.settings(env))
+    task = await running(gateway, f"say('before'); wait_for({str(tmp_path / 'go')!r})")
+    steered = await steer(gateway, task, "say('next')")
+    assert (steered["delivery"], steered["task"]["state"]) == ("queued", "queued")
+    await gateway.restart()
+    (tmp_path / "go").touch()
+    assert ((await gateway.ended(steered["task"]))["output"]["text"], len(agent.prompts())) == ("next", 2)
+    late = await steer(gateway, task, "say('late')")
+    assert (late["delivery"], (await gateway.ended(late["task"]))["output"]["text"]) == ("queued", "late")
+
+
+async def test_a_crash_while_it_joins_does_not_have_it_run_too(launch, agent, tmp_path):
+    gateway = await launch(agent.settings({"OFFERS": "steering", "ON_STEERING": "sleep(100)"}))
+    task = await running(gateway, f"say('before'); wait_for({str(tmp_path / 'go')!r})")
+    asking = asyncio.create_task(steer(gateway, task, "say('twice')", id="s"))
+    await until(lambda: agent.got("_session/steering"))
+    asking.cancel()
+    await gateway.restart()
+    (tmp_path / "go").touch()
+    assert "may be done" in (await steer(gateway, task, "say('twice')", id="s")).refused(500, "INTERRUPTED")
+    assert ((await gateway.ended(task))["state"], len(agent.prompts())) == ("completed", 1)
+
+
+async def test_a_plain_delegate_gets_it_after_the_task(relay, delegate):
+    delegate.on["TASK_SUBMIT"] = lambda message: update(message) if message["body"]["input"] == 1 else result(message)
+    await relay.reaches(task := await relay.submit(1), "running")
+    steered = await steer(relay, task, 2)
+    await until(lambda: len(delegate.got("TASK_UPDATE")) > 3)
+    assert (steered["delivery"], len(delegate.got("TASK_SUBMIT"))) == ("queued", 1)
+    delegate.on["TASK_UPDATE"] = result
+    assert (await relay.ended(steered["task"]))["output"] == {"echo": 2}
+
+
+async def test_a_denials_reason_reaches_the_agent_before_the_denial(steerable):
+    task = await steerable.submit("ask(); say(steers.get_nowait())")
+    closed = await steerable.answer(await steerable.question(), decision="deny", text="use the helper")
+    said = (await steerable.ended(task))["output"]["text"]
+    assert (closed["answer"]["text"], said.startswith("reject_once"), said.endswith("use the helper")) == (
+        "use the helper",
+        True,
+        True,
+    )
+
+
+async def test_a_reason_is_the_next_turn_of_an_agent_that_takes_no_steering(launch, agent):
+    gateway = await launch(agent.settings({"ON_PROMPT": "ask() if prompt == 'go' else say(prompt)"}))
+    task = await gateway.submit("go")
+    await gateway.answer(await gateway.question(), decision="deny", text="use the helper")
+    await gateway.ended(task)
+    [told] = await gateway.events(task["session"], "steer")
+    following = await gateway.ended(task | {"id": told["data"]["id"]})
+    assert (told["data"]["delivery"], following["output"]["text"].endswith("use the helper")) == ("queued", True)
+
+
+@pytest.mark.parametrize(("offers", "delivery", "prompts"), [("steering", "joined", 1), ("", "queued", 2)])
+async def test_it_crosses_a_chain(launch, agent, in_front_of, tmp_path, offers, delivery, prompts):
+    front = await in_front_of(await launch(agent.settings({"OFFERS": offers})))
+    task = await running(front, f"say('before'); wait_for({str(tmp_path / 'go')!r})")
+    words = "tasks", "steer", task["id"][:8], "say('next')", "--id", "s", "--url", front.url, "--token", "alice-token"
+    assert (await run_command(*words, home=tmp_path))[1].split()[0] == delivery
+    (tmp_path / "go").touch()
+    assert [(await front.ended(one))["state"] for one in (task, task | {"id": "s"})] == ["completed"] * 2
+    assert len(agent.prompts()) == prompts
+
+
+async def test_any_node_takes_a_steer(join, agent):
+    home, other = [await join(name, agent.settings({"OFFERS": "steering"})) for name in "ab"]
+    task = await running(home, LISTEN)
+    away = other if (await home.get(f"/v1/tasks/{task['id']}"))["attempts"][0]["node"] == "a" else home
+    assert (await steer(away, task, "left"))["delivery"] == "joined"
+    assert (await other.ended(task))["output"]["text"] == "before heard left"
