@@ -36,6 +36,13 @@ def mistakes(tmp_path, text):
             "delegates.a = { agent = 'echo', permissions = { read = 1, x = 'ask' } }",
             "delegates.a.permissions.read delegates.a.permissions.x",
         ),
+        (
+            "delegates.a = { agent = 'echo', mcp_servers = ['b'], options.mode = 'plan' }",
+            "delegates.a.mcp_servers delegates.a.options.mode",
+        ),
+        ("mcp_servers.a = {}\nmcp_servers.b = { url = 'http://b', env.K = 'v' }", "mcp_servers.a mcp_servers.b.env"),
+        ("mcp_servers.ldp-gateway.url = 'http://a'", "mcp_servers.ldp-gateway"),
+        ("presets.a.mcp_servers = ['b']", "presets.a.mcp_servers"),
         ("webhooks.a = {}", "webhooks.a.url webhooks.a.secret"),
         # What only follows from a mistake is not another.
         ("callers.a.tokn = 't'", "callers.a.tokn"),

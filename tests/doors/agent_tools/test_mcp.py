@@ -7,6 +7,7 @@ import mcp
 
 from tests.cli.test_cli import against
 from tests.support.gateway import COMMAND, bare_environment
+from tests.support.samples import attached, png
 from tests.support.waiting import until
 
 ALL_TOOLS = ["ask_human", "continue_as", "delegate"]
@@ -108,7 +109,8 @@ async def use(client, name, **arguments):
 async def test_an_mcp_host_hands_over_follows_cancels_and_reads_but_cannot_answer_or_merge(studio):
     async with mcp_command(studio) as client:
         offered = {tool.name for tool in (await client.list_tools()).tools}
-        assert offered == {"list_delegates", "submit_task", "follow_task", "cancel_task", "read_diff"}
+        assert {"submit_task", "follow_task", "cancel_task", "read_diff"} <= offered
+        assert not {"answer_question", "merge_session"} & offered
         assert (await use(client, "list_delegates"))[0]["skills"] == ["work"]
         order = {
             "skill": "work",
@@ -127,6 +129,24 @@ async def test_an_mcp_host_hands_over_follows_cancels_and_reads_but_cannot_answe
         assert (await use(client, "read_diff", session=task["session"]))["files"] == ["a.txt"]
         assert (await use(client, "cancel_task", id="t"))["state"] == "cancelled"
         assert "TASK_NOT_FOUND" in (await client.call_tool("follow_task", {"id": "none"})).content[0].text
+
+
+async def test_an_mcp_host_attaches_steers_finds_and_closes(launch, agent, repo, tmp_path):
+    gateway = await launch(agent.settings({"OFFERS": "steering"}), projects=repo.as_project)
+    (notes := tmp_path / "notes.txt").write_text("Notes")
+    async with mcp_command(gateway) as client:
+        assert (await use(client, "list_projects"))["projects"] == ["app"]
+        order = {"skill": "work", "input": "say('before'); say(' ' + steers.get())", "project": "app", "wait_secs": 0}
+        missing = await client.call_tool("submit_task", order | {"files": [str(tmp_path / "none")]})
+        assert (missing.is_error, "cannot attach" in missing.content[0].text) == (True, True)
+        task = await use(client, "submit_task", **order, files=[str(notes)], attachments=[attached("a.png", png())])
+        await until(lambda: gateway.said(task["session"], "before"))
+        assert (await use(client, "steer_task", id=task["id"], input="turnip"))["delivery"] == "joined"
+        assert (await use(client, "follow_task", id=task["id"]))["output"]["text"] == "before turnip"
+        assert [one["name"] for one in (await gateway.ended(task))["attachments"]] == ["notes.txt", "a.png"]
+        assert [one["id"] for one in (await use(client, "list_sessions", q="turnip"))["items"]] == [task["session"]]
+        assert (await use(client, "list_sessions", q="parsnip"))["items"] == []
+        assert (await use(client, "close_session", session=task["session"]))["state"] == "closed"
 
 
 async def test_answering_and_merging_can_be_turned_on(studio, repo):
