@@ -25,7 +25,8 @@ def blocks(page, language):
 
 async def run_python(source, url, **names):
     code = compile(source.replace(USUAL_URL, url), "<manual>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    await eval(code, names)
+    if running := eval(code, names):
+        await running
     return names
 
 
@@ -74,10 +75,12 @@ async def test_a_new_user_can_follow_the_readme(tmp_path, independent_agent, cap
         assert not printed, "say here what the README's new command must print"
 
         secret = next(tmp_path.rglob("local.secret")).read_text().strip()
-        [with_the_sdk], [with_our_client] = blocks("README.md", "python"), blocks("docs/api.md", "python")
+        [with_the_sdk], [with_our_client, blocking] = blocks("README.md", "python"), blocks("docs/api.md", "python")
         assert (await run_python(with_the_sdk, url, secret=secret))["result"]["output"]["text"] == "hello"
         await run_python(with_our_client, url, token=secret)
         assert capsys.readouterr().out == "hello\n"
+        await run_python(blocking, url, token=secret)
+        assert "hello" in capsys.readouterr().out
     finally:
         if daemon and daemon.returncode is None:
             daemon.send_signal(signal.SIGTERM)

@@ -17,6 +17,7 @@ _BY_KIND = {
 }
 _NO_SUCH_SESSION = -32002  # what the adapter answers once its engine has died between turns
 _SYSTEM_MESSAGES = ("api_retry", "background_tasks_changed", "session_state_changed")
+_AFTER_A_PLAN = {"default": "default", "auto": "auto", "bypass": "bypassPermissions", "accept-edits": "acceptEdits"}
 
 
 class Claude(Agent):
@@ -34,16 +35,16 @@ class Claude(Agent):
                 *({"type": "system", "subtype": subtype} for subtype in _SYSTEM_MESSAGES),
                 {"type": "rate_limit_event"},
                 {"type": "result"},
-            ]
+            ],
+            # Or, while it plans, a classifier would allow commands that nobody here is asked about.
+            "options": {"settings": {"useAutoModeDuringPlan": False}},
         }
     }
     settle_secs = 0
     marks_retries = True
     compact_command = "/compact"
     mode_switches: ClassVar[dict[str, str]] = {
-        f"exit-plan-{clearing}{option}": mode
-        for clearing in ("", "clear-")
-        for option, mode in (("auto", "auto"), ("bypass", "bypassPermissions"), ("accept-edits", "acceptEdits"))
+        f"exit-plan-{clearing}{option}": mode for clearing in ("", "clear-") for option, mode in _AFTER_A_PLAN.items()
     }
     reaches: ClassVar[dict[str, Reach]] = {
         **dict.fromkeys(("allow-with-updates", "allow-skill-exact", "allow-skill-prefix"), "project"),

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.cli import wishes
+from gateway.cli import agent_flags
 from gateway.cli.command import Console
 from gateway.cli.prefixes import IdOf
 from gateway.cli.sessions import Preset, Project
@@ -26,17 +26,20 @@ async def chat(
     delegate: Annotated[str | None, typer.Option(help="Talk to this delegate.")] = None,
     project: Project = None,
     preset: Preset = None,
-    attach: wishes.Attach = None,
-    model: wishes.Model = None,
-    mode: wishes.Mode = None,
-    option: wishes.Option = None,
+    attach: agent_flags.Attach = None,
+    model: agent_flags.Model = None,
+    mode: agent_flags.Mode = None,
+    option: agent_flags.Option = None,
 ) -> None:
     """Talk with a delegate. Ctrl-C cancels the turn; Ctrl-D leaves, and keeps the session."""
     if (session and project) or ((session or latest) and preset):
         fail("a session that is resumed keeps its project and preset", BAD_USAGE)
     if "-" in (attach or ()):
         fail("a chat reads its lines from standard input; attach a file", BAD_USAGE)
-    first = {"options": wishes.read_options(model, mode, option), "attachments": await wishes.read_attachments(attach)}
+    first = {
+        "options": agent_flags.read_options(model, mode, option),
+        "attachments": await agent_flags.read_attachments(attach),
+    }
     client = console.client
     current = await _chosen(client, session, latest, project)
     skill = await _skill(client, skill, current, delegate)

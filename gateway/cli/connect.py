@@ -25,6 +25,7 @@ from gateway.store.engine.folder import FolderBusy, announced_url
 
 T = TypeVar("T")
 
+_NO_ANSWER = "UNREACHABLE"
 _TLS_VARIABLES = ("LDP_GATEWAY_CLIENT_CA", "LDP_GATEWAY_CLIENT_CERT", "LDP_GATEWAY_CLIENT_KEY")
 _USAGE_FAULTS = (
     Code.UNAUTHENTICATED,
@@ -65,7 +66,7 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]], *, as
         fail(f"{error}{hint}", BAD_USAGE if error.code in _USAGE_FAULTS else WORK_FAILED)
     except GatewayError as error:
         if as_json:
-            print_json({"status": None, "code": "UNREACHABLE", "detail": str(error)})
+            print_json({"status": None, "code": _NO_ANSWER, "detail": str(error)})
         fail(str(error), WORK_FAILED)
 
 

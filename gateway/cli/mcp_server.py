@@ -12,16 +12,18 @@ from mcp.types import ToolAnnotations
 from msgspec.structs import replace
 
 from gateway import __version__
+from gateway.cli.opening import submit_in_new_session
 from gateway.cli.watch import attachments_of
 from gateway.client import Client, Event, GatewayError, NewAttachment, Session, Task
 from gateway.model.events import Kind
 from gateway.model.turn import Turn
 from protocol import jsontext
 
+_FILE_BYTES = 64 * 2**20
 _LONGEST_WAIT_SECS = 50  # hosts commonly give a tool 60 s
 
 
-def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServer:
+def build(client: Client, *, allow_answers: bool, allow_merge: bool, attach_from: list[Path]) -> MCPServer:
     server = MCPServer("ldp-gateway", version=__version__, log_level="WARNING")
 
     def tool(*, read_only: bool = False, offered: bool = True) -> Callable[[Callable[..., Awaitable[object]]], None]:
@@ -96,17 +98,23 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool) -> MCPServe
         An `id` makes the call safe to repeat. If the task has not ended when this returns, use follow_task.
         `files` are absolute paths of files to attach, and `attachments` are `{name, media_type, data}` in base64.
         `options`, such as a model, come from list_delegates."""
-        attached = [*await asyncio.to_thread(lambda: list(map(_file, files or ()))), *map(_inline, attachments or ())]
+        attached = await asyncio.to_thread(lambda: [_file(path, attach_from) for path in files or ()])
+        attached += map(_inline, attachments or ())
         if session and (project or preset):
             raise ToolError("a session keeps its own project and preset; give either it or them")
-        if project or preset:
-            if not any(skill in one.skills for one in await client.delegates() if delegate in (None, one.name)):
-                raise ToolError(f"the skill {skill!r} is not on offer; see list_delegates")  # before a worktree is made
-            named = id and f"{(await client.whoami()).name}-{id}"
-            session = (await client.create_session(id=named, project=project, preset=preset, delegate=delegate)).id
         wait = max(0, min(wait_secs, _LONGEST_WAIT_SECS))
-        more: dict[str, Any] = {"attachments": attached, "options": options, "wait": wait}
-        return await standing(await client.submit(skill, input, id=id, session=session, delegate=delegate, **more))
+
+        async def submit(session: str | None) -> Task:
+            more: dict[str, Any] = {"attachments": attached, "options": options, "wait": wait}
+            return await client.submit(skill, input, id=id, session=session, delegate=delegate, **more)
+
+        if not (project or preset):
+            return await standing(await submit(session))
+        if not any(skill in one.skills for one in await client.delegates() if delegate in (None, one.name)):
+            raise ToolError(f"the skill {skill!r} is not on offer; see list_delegates")
+        return await standing(
+            await submit_in_new_session(client, id, submit, project=project, preset=preset, delegate=delegate)
+        )
 
     @tool()
     async def steer_task(id: str, input: str, steer_id: str | None = None) -> object:
@@ -160,8 +168,14 @@ def _summary(session: Session) -> dict[str, Any]:
     return {name: getattr(session, name) for name in ("id", "title", "state", "activity", "project", "active_at")}
 
 
-def _file(path: str) -> NewAttachment:
+def _file(path: str, folders: list[Path]) -> NewAttachment:
     try:
+        if not any(Path(path).resolve().is_relative_to(folder.resolve()) for folder in folders):
+            raise ValueError(
+                f"it is outside {', '.join(map(str, folders))}; a person can widen that with --attach-from"
+            )
+        if not Path(path).is_file() or Path(path).stat().st_size > _FILE_BYTES:
+            raise ValueError(f"it is not a regular file of at most {_FILE_BYTES} bytes")
         return NewAttachment.of(Path(path).name, Path(path).read_bytes())
     except (OSError, ValueError) as error:
         raise ToolError(f"cannot attach {path}: {error}") from None

@@ -66,7 +66,7 @@ async def answer(
 
     form = None if values is None else jsontext.loose(Raw(values.encode(errors="replace")))
     if sum(part is not None for part in (decision, option, None if decision == "deny" else text, values)) != 1:
-        fail("give one of allow, deny, --option, --text and --values", BAD_USAGE)
+        fail("give one of allow, deny, --option, --text and --values; a reason goes as `deny --text REASON`", BAD_USAGE)
     if values is not None and not isinstance(form, dict):
         fail("--values must be a JSON object", BAD_USAGE)
     if decision and decision not in ("allow", "deny"):

@@ -36,7 +36,7 @@ async def delegates(console: Console) -> None:
         print_table(header, rows, "no delegates")
         note("figures are claimed / observed")
         for one in found:
-            for option in one.options:
+            for option in filter(lambda option: option.choices, one.options):
                 choices = " | ".join(f"{choice}{'*' * (choice == option.value)}" for choice in option.choices)
                 print(one_line(f"{one.name} {option.id}: {choices}", 2000))
         if any(one.options for one in found):

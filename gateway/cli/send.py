@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gateway.cli import wishes
+from gateway.cli import agent_flags
 from gateway.cli.command import Console
 from gateway.cli.prefixes import IdOf
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, safe
@@ -39,10 +39,10 @@ async def send(
     ] = None,
     json_input: Annotated[bool, typer.Option("--json-input", help="The input is JSON, not a string.")] = False,
     wait: Annotated[bool, typer.Option(help="Follow it to its end, or only print its id.")] = True,
-    attach: wishes.Attach = None,
-    model: wishes.Model = None,
-    mode: wishes.Mode = None,
-    option: wishes.Option = None,
+    attach: agent_flags.Attach = None,
+    model: agent_flags.Model = None,
+    mode: agent_flags.Mode = None,
+    option: agent_flags.Option = None,
     on_question: Annotated[
         Literal["ask", "deny", "fail"] | None, typer.Option(help="If the agent asks: wait for a person, deny, or fail.")
     ] = None,
@@ -56,12 +56,12 @@ async def send(
     """Hand over a task and stream its result. Ctrl-C cancels it."""
     from gateway.model.vocabulary import Budget, Contract, Policy
 
-    options, reads_stdin = wishes.read_options(model, mode, option), text in (None, "-")
+    options, reads_stdin = agent_flags.read_options(model, mode, option), text in (None, "-")
     if "-" in (attach or ()) and reads_stdin:
         fail("standard input cannot be both the input and an attachment; give TEXT", BAD_USAGE)
-    if not (reads_stdin or "-" in (attach or ())) and wishes.may_have_piped_input():
+    if not (reads_stdin or "-" in (attach or ())) and agent_flags.may_have_piped_input():
         note("warning: standard input is not sent, as TEXT is given; add `--attach -` to send it too", dim=False)
-    input, attachments, contract = await read_input(text, json_input), await wishes.read_attachments(attach), None
+    input, attachments, contract = await read_input(text, json_input), await agent_flags.read_attachments(attach), None
     if timeout is not None or max_cost is not None:
         deadline = None if timeout is None else datetime.now(UTC) + timedelta(seconds=timeout)
         policy = Policy("fail_closed", None if max_cost is None else Budget(max_cost_usd=max_cost))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gateway.cli import wishes
+from gateway.cli import agent_flags
 from gateway.cli.command import Console, Cursor, Limit, Owner
 from gateway.cli.prefixes import SessionArgument, unique
 from gateway.cli.reports import usage_line
@@ -47,13 +47,17 @@ async def new(
     preset: Preset = None,
     delegate: Delegate = None,
     title: Annotated[str | None, typer.Option()] = None,
-    model: wishes.Model = None,
-    mode: wishes.Mode = None,
-    option: wishes.Option = None,
+    model: agent_flags.Model = None,
+    mode: agent_flags.Mode = None,
+    option: agent_flags.Option = None,
 ) -> None:
     """Open a session, and print its id."""
     session = await console.client.create_session(
-        project=project, preset=preset, delegate=delegate, title=title, options=wishes.read_options(model, mode, option)
+        project=project,
+        preset=preset,
+        delegate=delegate,
+        title=title,
+        options=agent_flags.read_options(model, mode, option),
     )
     if not console.printed_json(session):
         print(session.id)

@@ -72,7 +72,6 @@ class Outcome(Struct, frozen=True, kw_only=True):
     stop_reason: str | None = None
     meta: dict[str, Any] | None = None
     stopped: bool | None = None  # after `abort`: whether the work is known to have ended
-    options: Options | None = None  # that the delegate has changed by itself
 
 
 class Sink(Protocol):
@@ -154,6 +153,16 @@ class Reporter(Sink, Protocol):
     def afterwork(self) -> Afterwork: ...
 
 
+class Worksite(Struct, frozen=True):
+    """Where an agent works, and how its session has it set up."""
+
+    workspace: str | None = None
+    tool_servers: list[dict[str, Any]] = field(default_factory=list)  # the gateway's own
+    mcp_servers: tuple[str, ...] = ()  # the user's, by name
+    options: Options = field(default_factory=dict)  # the session's, which the task's own outrank
+    has_tried_options: bool = False
+
+
 class Job(Struct, frozen=True):
     task: Task  # without its input
     upstream_task: str
@@ -163,17 +172,7 @@ class Job(Struct, frozen=True):
     contract: Contract | None  # the task's contract, less what has been spent
     traceparent: str | None
     reporter: Reporter
-    session_options: Options = field(default_factory=dict)
-
-
-class Worksite(Struct, frozen=True):
-    """Where an agent works, and how its session has it set up."""
-
-    workspace: str | None = None
-    tool_servers: list[dict[str, Any]] = field(default_factory=list)  # the gateway's own
-    mcp_servers: tuple[str, ...] = ()  # the user's, by name
-    options: Options = field(default_factory=dict)  # the session's, which the task's own outrank
-    has_tried_options: bool = False
+    worksite: Worksite
 
 
 class Link(ABC):

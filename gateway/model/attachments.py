@@ -15,6 +15,7 @@ FOLDER = ".ldp-attachments"  # in an agent's working folder, for those that it i
 ANY_BYTES = "application/octet-stream"
 _MOST, _NAME_BYTES = 64, 200
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,100}/[a-z0-9][\w.+-]{0,100}", re.ASCII)
+_NOT_IN_A_NAME = re.compile("[/\\\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _TYPES = mimetypes.MimeTypes()  # Python's own table, the same on every machine
 _IMAGES = {rb"\x89PNG\r\n": "png", rb"\xff\xd8\xff": "jpeg", rb"GIF8[79]a": "gif", rb"(?s)RIFF....WEBP": "webp"}
 
@@ -79,7 +80,7 @@ def named_in_words(attachments: Sequence[Attachment]) -> str:
 
 def _unpacked(given: NewAttachment) -> File:
     name, where = given.name, f"attachment {given.name!r:.100}"
-    if name in ("", ".", "..") or not name.isprintable() or "/" in name or "\\" in name:
+    if name in ("", ".", "..") or _NOT_IN_A_NAME.search(name):
         raise Refusal(
             Code.INVALID_MESSAGE, f"{where}: a name is printable text with no path; give only the file's name"
         )

@@ -32,6 +32,7 @@ class Kind(StrEnum):
     QUESTION_OPENED = "question_opened"
     QUESTION_CLOSED = "question_closed"
     STEER = "steer"
+    OPTIONS_CHANGED = "options_changed"
     CHILD_TASK = "child_task"
     PROGRESS = "progress"
     USAGE = "usage"

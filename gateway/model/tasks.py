@@ -63,6 +63,7 @@ class Steering(Struct, frozen=True):
     delivery: Delivery | None = None  # until that is decided
     question: str | None = None  # if it is the reason for a denial
     only_joins: bool = False  # it comes from a gateway that queues it itself
+    inherits: bool = False  # it has yet to take over what that task leaves of their contract
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -86,6 +87,7 @@ class Task(Struct, frozen=True, kw_only=True):
     payload_mode: str
     contract: Contract | None = None
     options: Options | None = None
+    tried_options: Options | None = None  # from a gateway in front, in place of the session's. Then none stick here
     on_question: OnQuestion = "ask"
     steering: Steering | None = None
     attachments: tuple[Attachment, ...] = ()

@@ -48,7 +48,11 @@ def essence_of(call: dict[str, Any]) -> object:
     """Without what differs between two requests for the same thing. A change of the same files is the same."""
     kind, given = call.get("kind"), call.get("input")
     if kind in ON_PATHS and (paths := paths_of(call)):
-        return kind, sorted(paths)
+        changes = dig(call, "input", "changes")
+        acts = (
+            sorted((path, str(dig(one, "type"))) for path, one in changes.items()) if isinstance(changes, dict) else ()
+        )
+        return kind, paths if kind == "move" else sorted(paths), acts
     if kind == "execute" and command_of(call) and isinstance(given, dict):
         return kind, sorted((key, value) for key, value in given.items() if key not in _COMMENT_KEYS)
     return kind, call.get("title"), given, call.get("content"), call.get("locations")

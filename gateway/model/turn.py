@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from gateway.model.attachments import Attachment
 from gateway.model.events import Kind
+from gateway.model.options import Options
 from gateway.model.usage import Usage
 
 _MAX_WARNINGS = 100
@@ -62,6 +63,7 @@ class Turn:
         self._subagents: dict[str, list[str]] = {}
         self.attachments: list[Attachment] = []
         self.steers: list[Steer] = []
+        self.options: Options = {}  # that the delegate has changed by itself
         self.plan: list[dict[str, Any]] | None = None
         self.questions: set[str] = set()  # the ids of those that it has opened
         self.denied = False  # it was refused something that it asked for
@@ -91,7 +93,9 @@ class Turn:
                     Attachment(data["name"], data["media_type"], data.get("size", 0), data.get("sha256", ""), "output")
                 )
             case Kind.STEER if data["delivery"] == "joined":
-                self.steers.append(Steer(data["id"], data["text"], self.text_chars))
+                self.steers.append(Steer(data["id"], data["text"], data["at_char"]))
+            case Kind.OPTIONS_CHANGED:
+                self.options |= data["options"]
             case Kind.PLAN:
                 self.plan = data["entries"]
             case Kind.USAGE:

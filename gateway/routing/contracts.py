@@ -67,3 +67,8 @@ def remainder(contract: Contract, used: Usage) -> Contract:
 def _pairs(budget: Budget, used: Usage) -> list[tuple[float, float | None, str]]:
     pairs = ((budget.max_tokens, used.total_tokens, "tokens"), (budget.max_cost_usd, used.cost_usd, "USD"))
     return [(limit, figure, unit) for limit, figure, unit in pairs if limit is not None]
+
+
+def left_after(contract: Contract, used: Usage) -> Contract:
+    """For a task that goes on with the same work, and so is no deeper."""
+    return replace(contract, policy=replace(contract.policy, budget=remainder(contract, used).policy.budget))

@@ -78,6 +78,9 @@ async def test_a_plan_is_made_and_carried_out_in_one_conversation(launch, indepe
     session, said = await talk(gateway)
     await said("MARK-plan [[say The plan.]]", options={"mode": "plan"})
     if name == "claude":
+        asking = await gateway.submit("[[shell touch b]]", session=session)
+        await gateway.answer(await gateway.question(), decision="deny")
+        await gateway.ended(asking)
         leaving = await gateway.submit("[[plan]]", session=session)
         question = await gateway.question()
         assert [one["id"] for one in question["options"] if one["kind"].startswith("allow")] == ["exit-plan-default"]

@@ -1,8 +1,6 @@
 """Retractions, subagents, attachments, work after the turn and the reach of an answer, at the command line."""
 
 import asyncio
-import base64
-import json
 import os
 import pty
 
@@ -45,7 +43,7 @@ async def test_a_terminal_streams_a_draft_and_is_told_when_it_is_void(retrying, 
     try:
         await until(lambda: b"The ans" in screen)
         gate.touch()
-        await until(lambda: b"session " in screen)
+        await until(lambda: b"42." in screen and send.returncode is not None)
         assert screen.partition(b'ignore its text from "The ans" to here')[2].count(b"The answer is 42.") == 1
     finally:
         gate.touch()
@@ -58,8 +56,8 @@ async def test_a_terminal_streams_a_draft_and_is_told_when_it_is_void(retrying, 
 async def test_an_attachment_is_named_with_a_command_that_gets_it(host):
     status, out, said = await run_command("send", "work", DRAW, **against(host))
     assert (status, out, "attachment-1.svg (image/svg+xml)" in said) == (0, "", True)
-    _, out, _ = await run_command(*said.partition("with: ldp-gateway ")[2].split(), **against(host))
-    assert base64.b64decode(json.loads(out)["output"]["attachments"][0]["data"]) == PICTURE
+    advice = said.partition("with: ldp-gateway ")[2].replace("NAME > FILE", "attachment-1.svg")
+    assert (await run_command(*advice.split(), **against(host)))[1].encode(errors="surrogateescape") == PICTURE
 
 
 async def test_history_has_subagents_and_later_work_and_an_answer_says_how_far_it_reaches(host, tmp_path):

@@ -192,5 +192,5 @@ def test_help_imports_no_command_and_serve_no_other_and_every_command_loads():
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert ran.stderr.splitlines()[:2] == [
         "gateway.cli",
-        "gateway.cli gateway.cli.command gateway.cli.serve gateway.cli.terminal",
+        "gateway.cli gateway.cli.command gateway.cli.prefixes gateway.cli.serve gateway.cli.terminal",
     ]

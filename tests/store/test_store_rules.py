@@ -99,7 +99,7 @@ class Store(RuleBasedStateMachine):
     @rule(target=views, id=st.sampled_from("abcd"), lane=st.sampled_from(["lane", None]))
     def accept(self, id, lane):
         task = new_task(id)
-        step = writes.Step(self.holder, task, transitions.accepted(task), writes.LaneKeys(lane))
+        step = writes.Step(self.holder, task, transitions.accepted(task, task.input), writes.LaneKeys(lane))
         call = writes.accept, [(step, sessions.Entry(SESSION))]
         if id in self.tasks:
             with pytest.raises(writes.AlreadyStored):

@@ -58,7 +58,7 @@ async def run_command(*arguments, home, stdin=b"", **env):
         COMMAND, *map(str, arguments), stdin=-1, stdout=-1, stderr=-1, env=bare_environment(home, **env), cwd=home
     )
     out, err = await process.communicate(stdin)
-    return process.returncode, out.decode(), err.decode()
+    return process.returncode, out.decode(errors="surrogateescape"), err.decode()
 
 
 class Reply(dict):

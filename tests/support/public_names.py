@@ -41,7 +41,7 @@ async def current(folder):
         finally:
             await gateway.stop()
     source = "".join(path.read_text() for path in (ROOT / "gateway").rglob("*.py"))
-    tools = await mcp_server.build(Client(), allow_answers=True, allow_merge=True).list_tools()
+    tools = await mcp_server.build(Client(), allow_answers=True, allow_merge=True, attach_from=[]).list_tools()
     return {
         *served,
         *(f"error {code}" for code in Code),

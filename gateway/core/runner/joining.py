@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gateway.background import Signal
 from gateway.core.runner import transitions
 from gateway.core.runner.journal import Journal
 from gateway.core.runner.payloads import Payloads
@@ -29,6 +30,7 @@ _NOT_TAKEN = failure(Code.UNSUPPORTED_INPUT, "the turn did not take it")
 class OpenTurn(NamedTuple):
     link: Link
     job: Job
+    joins: list[Signal]  # for which its end waits
 
 
 class Joining:
@@ -48,13 +50,17 @@ class Joining:
         if (turn := open_turn()) and turn.link.takes_steering and not self._waits.stop:
             started = transitions.started(journal.task, turn.link.conversation, TEXT, self._node, new_id(), False)
             await insist(partial(journal.advance, *started, lane_keys=LaneKeys()))  # the turn has the lane
+            turn.joins.append(settled := Signal())
+            at_char = turn.job.reporter.turn.text_chars  # now, as its effect can come in before its receipt
             try:
                 if await turn.link.steer(turn.job, journal.task.id, input):
-                    self._tell(turn, "joined", as_text(input))
+                    self._tell(turn, "joined", as_text(input), at_char=at_char)
                     output = jsontext.raw({"joined": turn.job.task.id})
                     return Outcome(output=output), _delivered(journal.task, "joined")
             except MaybeSent as doubt:
                 return Outcome(error=doubt.error), journal.task
+            finally:
+                settled.set()
         task, events = journal.task, list[NewEvent]()
         if task.open_attempt:
             task, events = transitions.requeued(transitions.attempt_failed(task, _NOT_TAKEN, False), journal.turn, None)
@@ -66,9 +72,9 @@ class Joining:
             self._tell(turn, "queued", as_text(input))
         return None
 
-    def _tell(self, turn: OpenTurn, delivery: Delivery, text: str) -> None:
+    def _tell(self, turn: OpenTurn, delivery: Delivery, text: str, **about: object) -> None:
         task = self._journal.task
-        about = {"question": task.steering.question} if task.steering and task.steering.question else {}
+        about |= {"question": task.steering.question} if task.steering and task.steering.question else {}
         turn.job.reporter.emit(Kind.STEER, {"id": task.id, "delivery": delivery, "text": text[:_SHOWN_CHARS], **about})
 
 

@@ -19,7 +19,7 @@ from gateway.fairness.shares import Share
 from gateway.model.attachments import File
 from gateway.model.codes import Code
 from gateway.model.events import Kind, NewEvent
-from gateway.model.options import Options
+from gateway.model.options import TakenOptions
 from gateway.model.questions import Question
 from gateway.model.reports import AuditEntry
 from gateway.model.sessions import AgentFacts, Conversation
@@ -143,7 +143,7 @@ class Journal:
         budgeted: bool = False,
         lane_keys: writes.LaneKeys | None = None,
         handle: Handle | None = None,
-        options: Options | None = None,
+        options: TakenOptions | None = None,
     ) -> None:
         """Commit the task's next state together with every event so far. One that moves has new `lane_keys`."""
         lane_keys = lane_keys or self._lane_keys

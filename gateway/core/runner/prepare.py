@@ -15,7 +15,7 @@ from gateway.model.history import History
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
 from gateway.store.engine.database import Database
-from gateway.store.sessions import conversations, history, sessions
+from gateway.store.sessions import conversations, events, history, sessions
 
 
 class Preparer:
@@ -32,9 +32,8 @@ class Preparer:
         """A link that is ready now, if the delegate has one and the new task needs no briefing."""
         session = entry.session
         has_history = entry.frame or (session.is_one_conversation if task.context == "session" else session.own_context)
-        return (
-            None if has_history or session.options or task.attachments or task.steering else delegate.ready_link(task)
-        )
+        needs_more = session.options or task.tried_options or task.attachments or task.steering
+        return None if has_history or needs_more else delegate.ready_link(task)
 
     async def open_link(self, task: Task, delegate: Delegate, worksite: Worksite) -> Link:
         """Raises `NotSent`."""
@@ -49,11 +48,15 @@ class Preparer:
 
     async def history(self, task: Task, link: Link) -> History:
         """What the link's conversation has not heard."""
-        if task.context == "caller" and not link.remembers:  # a plain relay, which is never added to
-            return History()
-        budget = self._limits.context_bytes
-        told = await self._database.read(history.for_task, task, link.conversation, link.blank, budget)
-        return replace(told, handed_on=[one.handed_on for one in task.attempts if one.handed_on is not None])
+        told, budget = History(), self._limits.context_bytes
+        if task.context != "caller" or link.remembers:  # a plain relay is never added to
+            told = await self._database.read(history.for_task, task, link.conversation, link.blank, budget)
+            told.handed_on = [one.handed_on for one in task.attempts if one.handed_on is not None]
+        if any(one.sent for one in task.attempts):
+            told.steers = [
+                one.text for one in (await self._database.read(events.turn_of, task.session, task.id)).steers
+            ]
+        return told
 
     async def _wait_for_summary(self, task: Task) -> None:
         """A frame's seed may still be being written."""
@@ -69,13 +72,15 @@ class Preparer:
         await self._wait_for_summary(task)
         session = await self._database.read(sessions.find, task.session)
         assert session
+        if task.tried_options is not None:
+            session = replace(session, options=task.tried_options, has_tried_options=True)
         if not delegate.traits.uses_workspace:
             if task.in_workspace:
                 kind = delegate.kind.upper()
                 reporter.warn(
                     "WORKSPACE_UNUSED", f"{delegate.name} is an {kind} delegate, and cannot see this workspace"
                 )
-            return Worksite(options=session.options)
+            return Worksite(options=session.options, has_tried_options=session.has_tried_options)
         if session.workspace:
             try:
                 with current.get().waiting("git"):

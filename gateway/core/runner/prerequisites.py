@@ -1,4 +1,6 @@
-"""The task that a follow-up names in `after`, and how it has ended."""
+"""The task that another follows, by `after` or as its steer, and how it has ended."""
+
+from msgspec.structs import replace
 
 from gateway.background import Signal
 from gateway.core.feeds import Feeds
@@ -6,8 +8,12 @@ from gateway.core.runner.stops import Stop, Stopped, StopReason
 from gateway.model.codes import Code, failure
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
+from gateway.model.usage import Usage
+from gateway.routing import contracts
 from gateway.store.engine.database import Database, end_of
 from gateway.store.tasks import tasks
+
+_STOPS = (Code.CANCELLED, Code.BUDGET_EXCEEDED, Code.QUESTION_UNANSWERED, Code.INVALID_OPTION)
 
 
 class Prerequisites:
@@ -25,8 +31,21 @@ class Prerequisites:
                 return change
         if earlier and earlier.state == TaskState.COMPLETED:
             return None
-        message = f"it did not run, because task {task.after}, which it was to follow, {_ending_of(earlier)}"
-        raise Stopped(Stop(StopReason.PREREQUISITE, failure(Code.PREREQUISITE_FAILED, message)))
+        raise _not_run(task.after, earlier)
+
+    async def inherit(self, steer: Task) -> Task:
+        """A queued steer is part of its task's work: what stopped that stops it, and they share a budget."""
+        assert steer.steering
+        steered = await self._database.read(tasks.find, steer.caller, steer.steering.task, 0)
+        if not steered or (steered.error and (steered.error.code in _STOPS or not steered.started_at)):
+            raise _not_run(steer.steering.task, steered)
+        contract = steer.contract and contracts.left_after(steer.contract, steered.usage or Usage())
+        return replace(steer, contract=contract, steering=replace(steer.steering, inherits=False))
+
+
+def _not_run(id: str | None, earlier: Task | None) -> Stopped:
+    message = f"it did not run, because task {id}, which it was to follow, {_ending_of(earlier)}"
+    return Stopped(Stop(StopReason.PREREQUISITE, failure(Code.PREREQUISITE_FAILED, message)))
 
 
 def _ending_of(task: Task | None) -> str:

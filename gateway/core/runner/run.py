@@ -4,6 +4,7 @@ A run is a chain of phases. Each is a method here, which does its work and retur
 
     accept, recover -> queue -> send -> end
                        queue -> join -> end, queue         a steer tries the turn that it is meant for
+                       queue -> inherit -> queue           or takes over what that turn has left of their contract
                        queue -> switch -> queue            another delegate has come free first
     any of those    -> after_fault -> retry -> queue       the same delegate
                                       move  -> queue       another delegate
@@ -52,11 +53,12 @@ from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotS
 from gateway.model.codes import Code, failure
 from gateway.model.events import NewEvent
 from gateway.model.history import History
-from gateway.model.options import Options
+from gateway.model.options import TakenOptions, merged
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Handle, Task, scope_of
 from gateway.model.usage import LedgerLine, Usage
 from gateway.model.vocabulary import Contract, Failure
+from gateway.routing import contracts
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import writes
@@ -126,12 +128,17 @@ class Run:
         self._awaits_prerequisite = task.after is not None and task.started_at is None
         self._link: Link | None = None
         self._briefing, self._heard = "", 0
+        self._joins: list[Signal] = []
         if entry is None:
             self.decided.set()
 
     @property
     def task(self) -> Task:
         return self._journal.task
+
+    @property
+    def lane(self) -> str | None:
+        return self._slot.lane_keys.lane
 
     @property
     def small_input(self) -> Raw | None:
@@ -143,16 +150,14 @@ class Run:
 
     @property
     def contract_after(self) -> Contract | None:
-        """For a task that goes on with its work, and so is no deeper."""
-        left, own = self._spending.remainder(), self.task.contract
-        return own and left and replace(own, policy=replace(own.policy, budget=left.policy.budget))
+        return self.task.contract and contracts.left_after(self.task.contract, self._spending.spent)
 
     @property
     def traceparent(self) -> str | None:
         return self._telemetry.span.traceparent
 
     def open_turn(self) -> OpenTurn | None:
-        return OpenTurn(self._link, self._job(None)) if self._link and self.task.open_attempt else None
+        return OpenTurn(self._link, self._job(None), self._joins) if self._link and self.task.open_attempt else None
 
     def cancel(self, error: Failure) -> None:
         self._waits.request_stop(Stop(StopReason.CANCELLED, error))
@@ -226,6 +231,8 @@ class Run:
         """Take up a task that an earlier holder left."""
         if (attempt := self.task.open_attempt) is None:
             return self._queue
+        if self.task.steering and self.task.steering.delivery is None:  # even an idempotent turn must not hear it twice
+            return partial(self._end, Outcome(error=RESTART.error))
         await self._slot.take_what_is_free()  # it is running already, so there is nothing to wait for
         await self._waits.insist(self._journal.read_back)
         if attempt.acknowledged:
@@ -250,6 +257,9 @@ class Run:
         if self.task.steering and self.task.steering.delivery is None and not self.task.attempts:
             return self._join
         try:
+            if self.task.steering and self.task.steering.inherits:
+                await self._waits.while_queued(self.task, self._wait_for_turn)
+                return self._inherit
             if target := await self._waits.while_queued(self.task, self._wait_for_slot):
                 return partial(self._switch, target)
             link = await self._waits.while_queued(self.task, self._connect)
@@ -266,6 +276,11 @@ class Run:
         joining = Joining(self._journal, self._payloads, self._waits, self._slot.lane_keys, self._node)
         if ending := await joining.decide(lambda: steered.open_turn() if (steered := self._steered) else None):
             return partial(self._end, *ending)
+        return self._queue
+
+    async def _inherit(self) -> Phase:
+        task = await self._waits.insist(partial(self._needs.prerequisites.inherit, self.task))
+        await self._waits.insist(partial(self._commit, task, []))
         return self._queue
 
     async def _switch(self, target: Target) -> Phase:
@@ -290,6 +305,8 @@ class Run:
             raise LinkChanged(stop.error)  # recorded as an attempt that was never sent
         job = self._job(self._telemetry.attempt_begins(self.task))
         outcome = await self._waits.while_running(self.task, partial(link.send, job))
+        for join in self._joins:  # its log must have each steer that it took
+            await join.wait()
         if not self._waits.stop:  # a task that we stopped says nothing of its delegate
             secs, has_asked = self._waits.secs_in_state(self.task), bool(self._journal.turn.questions)
             self._needs.failover.note_outcome(self._delegate, self.task, outcome, secs, has_asked)
@@ -394,7 +411,7 @@ class Run:
 
         Its prerequisite may yet need that lane, after a move or for a task that it hands on.
         """
-        if (steered := self._steered) and not self._slot.shares_lane_with(steered._slot):
+        if (steered := self._steered) and not (self.lane and self.lane == steered.lane):
             with self._waiting_for("turn"):
                 await steered.finished.wait()
         while True:
@@ -480,7 +497,7 @@ class Run:
         used: LedgerLine | None = None,
         lane_keys: writes.LaneKeys | None = None,
         handle: Handle | None = None,
-        options: Options | None = None,
+        options: TakenOptions | None = None,
     ) -> None:
         """Store the task's next state. The first commit of a new task is its acceptance."""
         entry, self._entry = self._entry, None
@@ -498,18 +515,16 @@ class Run:
         task, attempt, contract = self.task, self.task.attempts[-1], self._spending.remainder()
         assert attempt.upstream_task and attempt.payload_mode
         id, mode = attempt.upstream_task, attempt.payload_mode
-        return Job(
-            task, id, mode, self._briefing, self._heard, contract, traceparent, self.reporter, self._worksite.options
-        )
+        return Job(task, id, mode, self._briefing, self._heard, contract, traceparent, self.reporter, self._worksite)
 
-    def _options_to_keep(self, task: Task, outcome: Outcome) -> Options | None:
+    def _options_to_keep(self, task: Task, outcome: Outcome) -> TakenOptions | None:
         """They stick to the session only once a delegate has taken them."""
-        if not (task.options or outcome.options or self._worksite.options) or not any(
-            one.sent for one in task.attempts
-        ):
+        own, changed, of_session = task.options or {}, self._journal.turn.options, self._worksite.options
+        if not (own or changed or of_session) or task.tried_options is not None:
             return None
-        is_refused = outcome.error and outcome.error.code == Code.INVALID_OPTION
-        return None if is_refused else (task.options or {}) | (outcome.options or {})
+        if not any(one.sent for one in task.attempts) or (outcome.error and outcome.error.code == Code.INVALID_OPTION):
+            return None
+        return TakenOptions(None if self._worksite is _NO_WORKSITE else of_session, merged(own, changed))
 
     def _situation(self, task: Task) -> faults.Situation:
         deadline = self._waits.deadline(task)

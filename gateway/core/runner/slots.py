@@ -34,9 +34,6 @@ class Slot:
         """Whether nothing has to be waited for, and no order kept."""
         return not (self._lane or self.delegate.breaker.paused_secs or self.delegate.slots.is_full)
 
-    def shares_lane_with(self, other: "Slot") -> bool:
-        return self._lane is not None and self._lane is other._lane
-
     async def take_turn(self) -> None:
         if self._lane and not self._has_turn:
             if self._lane.locked():  # whoever has the turn may be waiting for the slot

@@ -21,9 +21,16 @@ class Spending:
         self._journal = journal
         self._account = account
         self._waits = waits
-        self._contract = journal.task.contract
         self.is_budgeted = account is not None
         self.is_bounded = bool(account or self._contract)
+
+    @property
+    def _contract(self) -> Contract | None:
+        return self._journal.task.contract
+
+    @property
+    def spent(self) -> Usage:
+        return (self._journal.task.usage or Usage()) + (self._journal.turn.usage or Usage())
 
     async def enter(self, delegate: Delegate) -> None:
         """Wait until an attempt may start. Raises `Stopped` if none may."""
@@ -47,10 +54,7 @@ class Spending:
             self._waits.request_stop(Stop(StopReason.TERMS, error))
 
     def remainder(self) -> Contract | None:
-        if self._contract is None:
-            return None
-        spent = (self._journal.task.usage or Usage()) + (self._journal.turn.usage or Usage())
-        return contracts.remainder(self._contract, spent)
+        return self._contract and contracts.remainder(self._contract, self.spent)
 
     def settle(self, used: Usage | None, ran: bool) -> None:
         if self._account:

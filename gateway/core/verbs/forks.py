@@ -50,7 +50,8 @@ class Forks:
         return await self._fork_on(self._sessions.host_for(parent, request.delegate), caller, parent.id, request)
 
     async def _fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
-        key = (await self._sessions.visible(caller, parent_id)).key
+        record = await self._sessions.visible(caller, parent_id)
+        key = record.key
         parent = await self._sessions.view(key)
         told, head = await self._database.read(
             fence.reading(key, history.for_fork), parent.id, self._limits.context_bytes
@@ -65,7 +66,7 @@ class Forks:
             title=parent.title,
             labels=parent.labels,
             options=parent.options,
-            has_tried_options=True,
+            has_tried_options=record.has_tried_options,
             instructions=parent.instructions,
             own_context=True,
         )

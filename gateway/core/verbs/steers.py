@@ -1,5 +1,7 @@
 """Steering: input for a task that is running. It is stored as a task, which joins that turn or runs as the next."""
 
+from msgspec.structs import replace
+
 from gateway.config.schema import Caller, Config
 from gateway.core.feeds import Feeds
 from gateway.core.verbs.tasks import Arrival, Tasks
@@ -7,8 +9,10 @@ from gateway.model.api import Steered, SteerRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.questions import Question
 from gateway.model.tasks import Steering, Task
+from gateway.model.vocabulary import as_text
 from protocol import jsontext
 
+_BLANK_BYTES = 1000
 _DECISION_SECS = 30  # longer than any link takes
 
 
@@ -19,6 +23,8 @@ class Steers:
         self._tasks = tasks
 
     async def steer(self, caller: Caller, task_id: str, request: SteerRequest, *, only_joins: bool = False) -> Steered:
+        if len(request.input) < _BLANK_BYTES and not as_text(request.input).strip():
+            raise Refusal(Code.INVALID_MESSAGE, "input: a steer cannot be empty")
         steered = await self._tasks.get(caller, task_id)
         if steered.steering and steered.has_joined:  # it has no turn but that of the task which it joined
             steered = await self._tasks.get(caller, steered.steering.task)
@@ -44,7 +50,10 @@ class Steers:
             None if steered.ended else steered.contract,
             on_question=steered.on_question,
         )
-        steer = await self._tasks.submit(caller, order, Arrival(steering=steering, hops=steered.hops))
+        arrival = Arrival(
+            steering=replace(steering, inherits=not steered.ended), hops=steered.hops, origin=steered.origin
+        )
+        steer = await self._tasks.submit(caller, order, arrival)
 
         async def is_decided() -> bool:
             nonlocal steer

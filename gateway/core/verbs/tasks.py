@@ -24,7 +24,7 @@ from gateway.model import attachments, clock
 from gateway.model.api import Page, TaskRequest
 from gateway.model.attachments import File
 from gateway.model.codes import Code, Refusal, failure
-from gateway.model.options import MODE
+from gateway.model.options import MODE, Options
 from gateway.model.sessions import Purpose
 from gateway.model.states import TaskState
 from gateway.model.tasks import Origin, Steering, Task
@@ -59,6 +59,7 @@ class Arrival(Struct, frozen=True, kw_only=True):
     hops: tuple[str, ...] = ()
     traceparent: str | None = None
     steering: Steering | None = None
+    tried_options: Options | None = None
 
 
 class Tasks:
@@ -102,6 +103,10 @@ class Tasks:
                     )
                 except Stale:
                     cached = False
+                except Refusal as refusal:
+                    if not (cached and entry.session.options and refusal.code == Code.INVALID_OPTION):
+                        raise
+                    cached = False  # they may have been corrected since
         except (Refusal, writes.AlreadyStored, StoreUnavailable) as error:
             # A task that is already stored is returned, even if a new one would be refused.
             is_failing = isinstance(error, StoreUnavailable)
@@ -264,6 +269,7 @@ class Tasks:
             payload_mode=arrival.payload_mode or (TEXT if jsontext.is_string(request.input) else SEMANTIC_FRAME),
             contract=request.contract and _complete(request.contract),
             options=request.options or None,
+            tried_options=arrival.tried_options,
             on_question=request.on_question or "ask",
             steering=arrival.steering,
             attachments=tuple([file.about for file in entry.files]),

@@ -32,7 +32,7 @@ from protocol import jsontext, ldp, sse
 from protocol.ldp import extension, handshake
 
 _CANCEL_CHECK_SECS = 0.5
-_WISHES = {"after": str | None, "attachments": list[NewAttachment], "options": Options, "on_question": OnQuestion}
+_TASK_FIELDS = {"after": str | None, "attachments": list[NewAttachment], "options": Options, "on_question": OnQuestion}
 
 
 _STEER = msgspec.json.Decoder(SteerRequest)
@@ -114,8 +114,8 @@ class LdpDoor:
         assert isinstance(body, ldp.TaskSubmit)
         envelope.body, envelope.provenance = ldp.TaskSubmit(body.task_id, body.skill), jsontext.NULL
         contract, added = ldp.read_contract(body.contract), extension.unpack(body.gateway)
-        wishes = {name: convert(added[name], shape, name) for name, shape in _WISHES.items() if name in added}
-        order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract, **wishes)
+        fields = {name: convert(added[name], shape, name) for name, shape in _TASK_FIELDS.items() if name in added}
+        order = TaskRequest(body.skill, body.input, body.task_id, envelope.session_id, contract=contract, **fields)
         arrival = Arrival(
             payload_mode=envelope.payload_mode,
             reopens=False,
@@ -123,6 +123,9 @@ class LdpDoor:
             objection=nonces.replayed() if sender.replayed else _objection_to(envelope.payload_mode),
             nonce=sender.nonce,
             hops=extension.ids_in(added.get("hops")),
+            tried_options=convert(added["tried_options"], Options, "tried_options")
+            if "tried_options" in added
+            else None,
             traceparent=request.headers.get("traceparent"),
         )
         return await self._gateway.tasks.submit(sender.caller, order, arrival)

@@ -15,7 +15,6 @@ from gateway.model.sessions import SessionKey
 from gateway.model.text import decode_saved
 from protocol.jsontext import dig
 
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _IMAGE_BYTES = 3_750_000  # 5 MB in base64. A provider refuses more, and then each later turn too
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh", "x-ndjson")
 
@@ -27,7 +26,7 @@ def blocks_for(
     takes = {kind for kind in ("image", "audio", "embeddedContext") if _announces(greeting, kind)}
     blocks: list[dict[str, Any]] = []
     for about, content in files:
-        image = image_type_of(content) or (about.media_type in _IMAGES and about.media_type)
+        image = image_type_of(content)  # by its bytes, as a provider refuses a false one too
         said = f"Attached: {about.name} ({about.media_type}, {about.size} bytes)"
         if image and "image" in takes and about.size <= _IMAGE_BYTES:
             block = {"type": "image", "mimeType": image, "data": base64.b64encode(content).decode()}

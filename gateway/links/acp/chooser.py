@@ -68,9 +68,10 @@ class Chooser:
         if objection := mode_objection(self._settings, permitted, mode):
             raise NotSent(failure(Code.INVALID_OPTION, objection))
         if beside := options.find(offered, self._agent.mode_like_option or ""):
-            wanted.setdefault(beside.id, mode if mode in beside.choices else beside.choices[0])
             if mode in beside.choices:
+                wanted[beside.id] = mode
                 return None
+            wanted.setdefault(beside.id, beside.choices[0])
         if (option := options.find(offered, MODE)) and mode not in option.choices:
             choices = options.in_words([one for one in permitted if one in option.choices])
             problem = f"agent {self._settings.name} has no mode {mode!r}; the choices are: {choices}"

@@ -43,7 +43,7 @@ class Connection:
         self._peer = jsonrpc.Peer[Pending](limits.agent_line_bytes)
         self._handler = handler
         self._secrets = secrets
-        self.unsayable: Sequence[bytes] = ()  # taken out of every line, before anything reads it
+        self.masked: Sequence[bytes] = ()  # taken out of every line, before anything reads it
         self._run: chunks.ChunkRun | None = None
         self._run_end = 0  # the number of its last line
         self._first_new_line = 0  # in a replay; no run may reach across it
@@ -89,8 +89,8 @@ class Connection:
         """Agents quote the keys that they reject."""
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
-        for unsayable in self.unsayable:
-            text = text.replace(unsayable.decode(), "[redacted]")
+        for masked in self.masked:
+            text = text.replace(masked.decode(), "[redacted]")
         return text
 
     def on_line(self, number: int, line: bytes) -> None:
@@ -124,7 +124,7 @@ class Connection:
     def _handle(self, number: int, line: bytes, size: int) -> None:
         if self.ended:
             return
-        for secret in self.unsayable:
+        for secret in self.masked:
             line = line.replace(secret, b"[redacted]")
         try:
             message = self._peer.read(line)

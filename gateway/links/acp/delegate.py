@@ -47,7 +47,7 @@ class AcpDelegate(Delegate):
         description = f"ACP agent {settings.name}"
         self.skills = {skill: Capability(skill, description) for skill in settings.skills or [settings.name]}
         self.takes = dict.fromkeys(self.skills, EXTRAS)
-        self._unsayable = mcp_servers.secrets_of(self._config.mcp_servers)
+        self._masked = mcp_servers.secrets_of(self._config.mcp_servers)
         self.context, self.tools = settings.context, settings.tools
         if self._launcher.configure(settings):
             self._outdated.update(self._sessions.values())
@@ -163,7 +163,7 @@ class AcpDelegate(Delegate):
     def _lending(self, session: AcpSession, task: Task) -> Iterator[None]:
         """The session is the task's, and is stopped unless the block makes it ready."""
         session.assign(task, self.remembers(task))
-        session.connection.unsayable = self._unsayable
+        session.connection.masked = self._masked
         self._sessions[scope_of(task)] = session
         if self._launcher.outdates(session.settings):  # by a reload during its start
             self._outdated.add(session)

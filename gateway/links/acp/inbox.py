@@ -253,7 +253,7 @@ class Inbox:
         offered = options.find(self._setup.announced.options, MODE)
         known = {*map(str, offered.choices if offered else ()), *self.agent.mode_switches.values()}
         permitted = chooser.permitted_modes(self._settings(), type(self.agent))
-        return known - {*permitted, self.agent.mode} if permitted else set()
+        return known - set(permitted) if permitted else set()
 
     def _tell_of_retry(self, prompt: Prompt) -> None:
         if (retrying := self.agent.retrying) and retrying.cause is not Cause.OTHER:

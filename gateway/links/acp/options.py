@@ -7,7 +7,6 @@ from gateway.model.options import MODE, AgentOption, Value
 from protocol.acp.messages import objects
 from protocol.jsontext import dig
 
-OLDER = "\n"  # begins the name of an option that is set by a method of its own, as the agent has no config options
 _CATEGORIES = {"effort": "thought_level"}
 _SWITCHES: dict[object, tuple[object, ...]] = {True: (True, "on", "true"), False: (False, "off", "false")}
 _MOST = 200
@@ -21,7 +20,7 @@ def read(holder: dict[str, Any]) -> list[AgentOption]:
     ):
         if isinstance(value := dig(holder, f"{id}s", current), str) and not find(found, id):
             choices = _values(objects(dig(holder, f"{id}s", listed)), key)
-            found.append(AgentOption(id=id, name=OLDER + id, category=id, value=value, choices=choices))
+            found.append(AgentOption(id=id, name=id, category=id, value=value, choices=choices, legacy=True))
     return found
 
 

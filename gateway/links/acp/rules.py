@@ -9,13 +9,14 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
+from urllib.parse import urlsplit
 
 from gateway.config.schema import Rule
 from gateway.model import tool_requests
 from protocol.jsontext import dig
 
 # Even in quotes, as the command may hand its arguments to another shell.
-_NOT_SIMPLE = re.compile(r"[;&|<>`$\\\x00-\x08\x0a-\x1f\x7f]")
+_NOT_SIMPLE = re.compile(r"[;&|<>`$\\]")
 _NOT_SIMPLE_UNQUOTED = re.compile(r"[(){}!]")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _BETWEEN_COMMANDS = re.compile(r"[;&|`(){}\n]")
@@ -39,6 +40,9 @@ def _matches(rule: Rule, call: dict[str, Any], root: str | None) -> bool:
     if rule.match is None:
         return True
     try:
+        if rule.decision == "allow" and not rule.kind and call.get("kind") == "execute":
+            names_a_program = not _GLOB.search(rule.match.strip().partition(" ")[0])  # `*.md` is meant for paths
+            return names_a_program and _allows(rule.match, call, root)
         return _allows(rule.match, call, root) if rule.decision == "allow" else _touches(rule.match, call, root)
     except (ValueError, OSError):  # such as an open quote, or a NUL in a path
         return rule.decision != "allow"
@@ -52,13 +56,24 @@ def _allows(pattern: str, call: dict[str, Any], root: str | None) -> bool:
         command = tool_requests.command_of(call)
         return command is not None and _allows_command(pattern, command, tool_requests.folders_of(call), root)
     if call.get("kind") == "fetch":
-        return isinstance(url := dig(call, "input", "url"), str) and fnmatchcase(url, pattern)
+        return isinstance(url := dig(call, "input", "url"), str) and _allows_url(pattern, url)
+    globs = [one for key in ("pattern", "glob") if isinstance(one := dig(call, "input", key), str)]
+    if any(one.startswith(("/", "~")) or ".." in one for one in globs):
+        return False
     paths = tool_requests.paths_of(call) if call.get("kind") in (*tool_requests.ON_PATHS, "search") else []
     return bool(paths) and all(_allows_path(pattern, path, root) for path in paths)
 
 
+def _allows_url(pattern: str, url: str) -> bool:
+    """A `*` in the host must not reach into the path, where anybody can spell the rest."""
+    host, wanted = urlsplit(url).netloc, pattern.split("://", 1)[-1].partition("/")[0]
+    return fnmatchcase(url, pattern) and not re.search(r"[@\\]", host) and fnmatchcase(host, wanted)
+
+
 def _allows_command(pattern: str, command: str, folders: list[str], root: str) -> bool:
-    if _NOT_SIMPLE.search(command := command.strip()) or _NOT_SIMPLE_UNQUOTED.search(_QUOTED.sub("", command)):
+    if not (command := command.strip(" \t\n")).replace("\t", " ").isprintable():  # a shell splits at no other space
+        return False
+    if _NOT_SIMPLE.search(command) or _NOT_SIMPLE_UNQUOTED.search(_QUOTED.sub("", command)):
         return False
     if not fnmatchcase(" ".join(command.split()), " ".join(pattern.split())):
         return False
@@ -71,7 +86,7 @@ def _allows_command(pattern: str, command: str, folders: list[str], root: str) -
 def _stays_inside(word: str, place: str, root: str) -> bool:
     """Any word may be a path, and so may the value of an option, as in `--out=PATH`, `-oPATH` or `@PATH`."""
     for path in {word, *re.split(r"[\s=,:@]", word), re.sub(r"^-\w", "", word), re.sub(r"^-\w+", "", word)}:
-        if not _is_inside(path, place, root):
+        if not _is_inside(path, place, root) or ".git" in path.lower().split("/"):
             return False
         if _GLOB.search(path):
             found = list(islice(glob.iglob(path, root_dir=place), _MOST_MATCHES))

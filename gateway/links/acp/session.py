@@ -321,6 +321,8 @@ class AcpSession(Link):
         if self.connection.ended:
             raise LinkChanged(self.connection.ended)
         self._warn_of_setup(job.reporter)
+        if is_command and attached:
+            job.reporter.warn("COMMAND_WITH_ATTACHMENTS", "an agent may take a command with attachments for plain text")
         parts = [job.briefing, text] if job.briefing else [text]
         if is_command and job.briefing:  # agents differ on which block they take a command from
             parts = [text]
@@ -443,15 +445,17 @@ class AcpSession(Link):
         if self._inbox.meter.reports == "last_call" and job.reporter.turn.tool_calls:
             job.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
         self._is_sound &= prompt.stopped_for is not None or not verdicts.needs_new_process(fault, ending.diagnosis)
-        return replace(self.judge.outcome(job, self._task_text, prompt, ending), options=self._follow_mode())
+        self._follow_mode(job.reporter)
+        return self.judge.outcome(job, self._task_text, prompt, ending)
 
-    def _follow_mode(self) -> Options | None:
+    def _follow_mode(self, reporter: Reporter) -> None:
         """An agent leaves a chosen mode by itself when its plan is approved, and must not be put back in it."""
         announced, permitted = self._setup.announced, chooser.permitted_modes(self.settings, type(self.agent))
         if announced.chosen_mode in (None, announced.mode):
-            return None
+            return
         announced.chosen_mode = announced.mode if announced.mode in permitted else next(iter(permitted), None)
-        return {MODE: announced.chosen_mode} if announced.chosen_mode else None
+        if announced.chosen_mode:
+            reporter.emit(Kind.OPTIONS_CHANGED, {"options": {MODE: announced.chosen_mode}})
 
     def _on_spent(self, afterwork: Afterwork, used: Usage) -> None:
         self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)

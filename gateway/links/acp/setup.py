@@ -90,7 +90,7 @@ class Setup:
 
     async def set_option(self, session: str, option: AgentOption, value: Value) -> None:
         """Raises `RpcError`."""
-        if option.name.startswith(options.OLDER):
+        if option.legacy:
             reply = await self._connection.request("session/set_model", {"sessionId": session, "modelId": value})
         else:
             params = {"sessionId": session, "configId": option.id, "value": value}
@@ -111,7 +111,7 @@ class Setup:
         mode = update.get("currentModeId") or messages.config_option(update, "mode").get("currentValue")
         announced.mode = announced.mode if mode is None else str(mode)
         if "configOptions" in update:
-            older = [one for one in announced.options if one.name.startswith(options.OLDER)]
+            older = [one for one in announced.options if one.legacy]
             announced.options = [*options.read({"configOptions": update["configOptions"]}), *older]
         if update.get("sessionUpdate") == "available_commands_update":
             announced.commands = messages.objects(update.get("availableCommands"))

@@ -12,7 +12,7 @@ from gateway.model import attachments
 from gateway.model.attachments import ANY_BYTES, File
 from gateway.model.codes import Code, failure
 from gateway.model.delegates import ATTACHMENTS, OPTIONS
-from gateway.model.options import MODE
+from gateway.model.options import MODE, merged
 from protocol import jsontext
 
 _MAY_HAVE_SOME = re.compile(rb'"attachments"')
@@ -24,19 +24,19 @@ class _Inline(msgspec.Struct):
     media_type: str = ANY_BYTES
 
 
-async def to_send(job: Job, takes: Collection[str], *, is_new: bool) -> dict[str, Any]:
+async def to_send(job: Job, takes: Collection[str]) -> dict[str, Any]:
     """Raises `NotSent` if the delegate has ceased to take what the task has."""
     task, added = job.task, dict[str, Any]()
     if task.given:
         if ATTACHMENTS not in takes:
             raise NotSent(failure(Code.UNSUPPORTED_INPUT, f"delegate {task.delegate} takes no attachments"))
         added["attachments"] = [file.packed() for file in await job.reporter.files()]
-    if task.options or job.session_options:
-        # A session there has its mode already, and knows if the agent has left it since.
-        options = {key: value for key, value in job.session_options.items() if is_new or key != MODE}
-        if OPTIONS in takes:
-            added["options"] = options | (task.options or {})
-        elif task.options or MODE in job.session_options:
+    if (of_session := job.worksite.options) or task.options:
+        if OPTIONS in takes:  # all of them each time, as the gateway there keeps none for us
+            tried = {key: value for key, value in of_session.items() if job.worksite.has_tried_options and key != MODE}
+            untried = {key: value for key, value in of_session.items() if key not in tried}
+            added |= {"options": merged(untried, task.options or {}), "tried_options": tried}
+        elif task.options or MODE in of_session:
             raise NotSent(failure(Code.INVALID_OPTION, f"delegate {task.delegate} has no options"))
         else:
             job.reporter.warn(

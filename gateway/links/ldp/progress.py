@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec.structs import asdict
 from gateway.background import Background
 from gateway.links.link import Reporter
 from gateway.model.events import Kind
+from gateway.model.options import Options
 from gateway.model.questions import Answer, Ask
 from gateway.model.usage import Usage
 from protocol import ldp
@@ -75,6 +77,10 @@ class Progress:
             if asking := self._asking.get(id := str(data.get("id"))):
                 asking.cancel()
             self._reporter.withdraw(id)  # one from before a restart of ours has no asker
+        elif kind == Kind.OPTIONS_CHANGED:
+            with suppress(msgspec.ValidationError):
+                options = msgspec.convert(data.get("options"), Options)
+                self._reporter.emit(Kind.OPTIONS_CHANGED, {"options": options, "upstream_seq": self.after})
         elif self._bytes_left <= 0:
             pass
         elif kind == Kind.USAGE:

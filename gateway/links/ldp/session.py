@@ -110,9 +110,7 @@ class LdpSession(Link):
 
     async def _submission(self, job: Job) -> Message:
         given, hops = await job.reporter.input(), [*job.task.hops, self._transport.sender]
-        added = await extras.to_send(
-            job, self._peer.takes.get(job.task.skill, ()), is_new=self.blank or not self.remembers
-        )
+        added = await extras.to_send(job, self._peer.takes.get(job.task.skill, ()))
         submit = ldp.TaskSubmit(
             job.upstream_task,
             job.task.skill,

@@ -12,7 +12,7 @@ from gateway.model import clock
 from gateway.model.attachments import File
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, NewEvent, event
-from gateway.model.options import Options
+from gateway.model.options import TakenOptions, merged
 from gateway.model.reports import AuditEntry
 from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionKey, SessionRecord
 from gateway.model.states import SessionState, check_move
@@ -113,12 +113,14 @@ async def describe(sql: Sql, session: str, /, **changes: Any) -> None:
     await words.describe(sql, record)
 
 
-async def keep_options(sql: Sql, session: str, options: Options) -> None:
-    """An agent has taken these, and the session's own."""
+async def keep_options(sql: Sql, session: str, taken: TakenOptions) -> None:
+    """Unless the caller has replaced the session's meanwhile."""
     record = await find(sql, session)
     assert record
-    if not record.has_tried_options or record.options != record.options | options:
-        await amend(sql, session, options=record.options | options, has_tried_options=True)
+    options = merged(record.options, taken.added)
+    is_news = not record.has_tried_options or list(options.items()) != list(record.options.items())
+    if is_news and taken.of_session in (None, record.options):
+        await amend(sql, session, options=options, has_tried_options=True)
 
 
 async def start_frame(sql: Sql, session: str, frame: Frame) -> None:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.model.events import NewEvent
-from gateway.model.options import Options
+from gateway.model.options import TakenOptions
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.states import QuestionState, TaskState, check_move
 from gateway.model.tasks import Handle, Task
@@ -79,7 +79,7 @@ class Step(Struct, frozen=True):
     handle: Handle | None = None  # by which its attempt can be rejoined, if that changes
     digest: bytes | None = None  # of its turn, as it ends
     cursor: int = 0  # the link's, at these events
-    options: Options | None = None  # that stick to its session
+    options: TakenOptions | None = None  # that stick to its session
     takes_session: bool = False  # to another delegate, which it may only if no other task has gone to the first
 
 

@@ -29,6 +29,12 @@ def times_stored(gateway, content):
     return sum(dump.count(form.hex().upper()) for form in (content, base64.b64encode(content)))
 
 
+async def test_a_screenshots_name_is_taken_and_a_false_image_goes_as_a_file(launch, agent):
+    gateway = await launch(agent.settings({"OFFERS": "image"}))
+    await gateway.run("say('a')", attachments=[attached("10.00\u202fAM.png", png()), attached("a.png", b"<html>")])
+    assert kinds_of(agent) == ["image", "resource_link"]
+
+
 async def test_an_agent_gets_what_it_announced_and_the_rest_as_files(launch, agent):
     gateway = await launch(agent.settings({"OFFERS": "image audio embeddedContext"}))
     task = await gateway.run("say('a')", attachments=FILES)

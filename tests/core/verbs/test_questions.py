@@ -66,7 +66,7 @@ async def test_an_answer_reaches_the_agent(host, script, answer, chosen):
 async def test_an_answer_that_does_not_fit_changes_nothing(host):
     for script, misfits in [
         ("ask(options=['allow_always', 'reject_once'])", [{"decision": "allow"}, {"option": "x"}, {"text": "y"}, {}]),
-        (ELICIT, [{"decision": "allow"}, {"text": "green"}, {"text": "red", "decision": "deny"}]),
+        (ELICIT, [{"decision": "allow"}, {"text": "green"}, {"text": "red", "decision": "allow"}]),
         (ELICIT, [{"values": {"colour": "red", **more}} for more in ({"count": 0}, {"count": True}, {"extra": 1})]),
         (ELICIT, [{"values": {"colour": "red", **more}} for more in ({"tags": ["b"]}, {"code": "a"})]),
     ]:

@@ -66,8 +66,43 @@ async def test_what_the_agent_does_not_take_is_its_next_turn_also_after_a_crash(
     assert (late["delivery"], (await gateway.ended(late["task"]))["output"]["text"]) == ("queued", "late")
 
 
-async def test_a_crash_while_it_joins_does_not_have_it_run_too(launch, agent, tmp_path):
-    gateway = await launch(agent.settings({"OFFERS": "steering", "ON_STEERING": "sleep(100)"}))
+async def test_a_queued_steer_ends_with_a_cancelled_task_and_shares_a_budget(launch, agent, tmp_path):
+    gateway = await launch(agent.settings())
+    task = await running(gateway, "say('before'); cancelled.wait()")
+    (await steer(gateway, task, " ")).refused(400, "INVALID_MESSAGE")
+    queued = (await steer(gateway, task, "say('next')"))["task"]
+    await gateway.post(f"/v1/tasks/{task['id']}/cancel")
+    assert ((await gateway.ended(queued))["error"]["code"], len(agent.prompts())) == ("PREREQUISITE_FAILED", 1)
+
+    spend = "update('usage_update', used=1, size=9, cost=dict(amount=0.75, currency='USD'))"
+    contract = {"policy": {"failure_policy": "fail_closed", "budget": {"max_cost_usd": 1}}}
+    task = await running(gateway, f"{spend}; say('before'); wait_for({str(tmp_path / 'go')!r})", contract=contract)
+    queued = (await steer(gateway, task, "say('next')"))["task"]
+    (tmp_path / "go").touch()
+    assert (await gateway.ended(queued))["contract"]["policy"]["budget"]["max_cost_usd"] == 0.25
+
+
+async def test_a_turn_that_is_tried_again_hears_what_had_joined_it(launch, agent):
+    gateway = await launch(agent.settings({"OFFERS": "steering"}, idempotent=True))
+    task = await running(
+        gateway, "say(context) if 'added' in context else (say('before'), steers.get(), sleep(0.2), os._exit(1))"
+    )
+    assert (await steer(gateway, task, "go left"))["delivery"] == "joined"
+    assert "<added>\ngo left" in (await gateway.ended(task))["output"]["text"]
+
+
+async def test_a_steer_that_is_taken_as_the_turn_ends_is_in_its_transcript(launch, agent, tmp_path):
+    taking = f"open({str(tmp_path / 'go')!r}, 'w').close(); sleep(0.5); end(outcome='injected')"
+    gateway = await launch(agent.settings({"OFFERS": "steering", "ON_STEERING": taking}, settle_secs=0))
+    task = await running(gateway, f"say('before'); wait_for({str(tmp_path / 'go')!r})")
+    assert (await steer(gateway, task, "left"))["delivery"] == "joined"
+    await gateway.ended(task)
+    assert ("user", "left") in await transcript(gateway, task)
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_a_crash_while_it_joins_does_not_have_it_run_too(launch, agent, tmp_path, idempotent):
+    gateway = await launch(agent.settings({"OFFERS": "steering", "ON_STEERING": "sleep(100)"}, idempotent=idempotent))
     task = await running(gateway, f"say('before'); wait_for({str(tmp_path / 'go')!r})")
     asking = asyncio.create_task(steer(gateway, task, "say('twice')", id="s"))
     await until(lambda: agent.got("_session/steering"))

@@ -134,16 +134,24 @@ async def test_an_mcp_host_hands_over_follows_cancels_and_reads_but_cannot_answe
 async def test_an_mcp_host_attaches_steers_finds_and_closes(launch, agent, repo, tmp_path):
     gateway = await launch(agent.settings({"OFFERS": "steering"}), projects=repo.as_project)
     (notes := tmp_path / "notes.txt").write_text("Notes")
-    async with mcp_command(gateway) as client:
+    async with mcp_command(gateway, "--attach-from", str(tmp_path)) as client:
         assert (await use(client, "list_projects"))["projects"] == ["app"]
         order = {"skill": "work", "input": "say('before'); say(' ' + steers.get())", "project": "app", "wait_secs": 0}
-        missing = await client.call_tool("submit_task", order | {"files": [str(tmp_path / "none")]})
-        assert (missing.is_error, "cannot attach" in missing.content[0].text) == (True, True)
+        for wrong, said in (
+            ({"files": [str(tmp_path / "none")]}, "not a regular file"),
+            ({"files": [__file__]}, "--attach-from"),
+            ({"attachments": [{"name": "a", "data": "@"}]}, "not base64"),
+        ):
+            refusal = await client.call_tool("submit_task", order | wrong)
+            assert (refusal.is_error, said in refusal.content[0].text, repo.branches()) == (True, True, ["main"])
         task = await use(client, "submit_task", **order, files=[str(notes)], attachments=[attached("a.png", png())])
         await until(lambda: gateway.said(task["session"], "before"))
         assert (await use(client, "steer_task", id=task["id"], input="turnip"))["delivery"] == "joined"
         assert (await use(client, "follow_task", id=task["id"]))["output"]["text"] == "before turnip"
-        assert [one["name"] for one in (await gateway.ended(task))["attachments"]] == ["notes.txt", "a.png"]
+        assert [one["name"] for one in (await gateway.ended(task | {"caller": "alice"}))["attachments"]] == [
+            "notes.txt",
+            "a.png",
+        ]
         assert [one["id"] for one in (await use(client, "list_sessions", q="turnip"))["items"]] == [task["session"]]
         assert (await use(client, "list_sessions", q="parsnip"))["items"] == []
         assert (await use(client, "close_session", session=task["session"]))["state"] == "closed"

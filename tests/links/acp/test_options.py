@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gateway.model.options import merged
 from tests.support.gateway import run_command
 
 TELL = "say(json.dumps(chosen))"
@@ -54,7 +55,29 @@ async def test_a_wrong_option_names_the_choices_sends_nothing_and_spoils_nothing
     assert (await gateway.run(TELL, session=wrong))["error"]["code"] == "INVALID_OPTION"
 
 
-async def test_a_task_says_when_a_sessions_option_can_no_longer_be_applied(gateway):
+async def test_a_sessions_options_can_be_corrected_at_any_time(gateway, tmp_path):
+    path = f"/v1/sessions/{(session := (await gateway.run(TELL))['session'])}"
+    await gateway.call("PATCH", path, {"options": {"mode": "free"}})
+    (await gateway.submit(TELL, session=session)).refused(422, "INVALID_OPTION")
+    await gateway.call("PATCH", path, {"options": {}})
+    task = await gateway.submit(
+        f"wait_for({str(tmp_path / 'go')!r}); say('a')", session=session, options={"fast": True}
+    )
+    await gateway.reaches(task, "running")
+    await gateway.call("PATCH", path, {"options": {"model": "large"}})
+    (tmp_path / "go").touch()
+    await gateway.ended(task)
+    assert (await gateway.get(path))["options"] == {"model": "large"}
+
+
+def test_the_oldest_options_make_room_but_never_the_mode():
+    both = merged({"mode": "plan"} | {f"old{number}": True for number in range(31)}, {"old1": False, "model": "a"})
+    assert (len(both), [*both][:2], [*both][-2:]) == (32, ["mode", "old2"], ["old1", "model"])
+
+
+@pytest.mark.parametrize("chained", [False, True])
+async def test_a_task_says_when_a_sessions_option_can_no_longer_be_applied(gateway, in_front_of, chained):
+    gateway = await in_front_of(gateway) if chained else gateway
     session = (await gateway.run(TELL, options={"model": "large", "effort": "high"}))["session"]
     task = await gateway.run(TELL, session=session, options={"model": "small"})
     assert (task["state"], "option effort could not be applied" in task["warnings"][0]) == ("completed", True)
@@ -74,7 +97,9 @@ async def test_a_delegates_defaults_are_outranked_and_its_choices_are_listed(lau
     assert (status, json.loads(out)["code"]) == (2, "INVALID_OPTION")
 
 
-async def test_an_agent_that_leaves_its_plan_is_not_put_back_nor_left_in_a_barred_mode(gateway):
+@pytest.mark.parametrize("chained", [False, True])
+async def test_an_agent_that_leaves_its_plan_is_not_put_back_nor_left_in_a_barred_mode(gateway, in_front_of, chained):
+    gateway = await in_front_of(gateway) if chained else gateway
     offered = (
         "[dict(optionId=id, name=id, kind=kind) for id, kind in (('free', 'allow_always'), ('careful', 'allow_once'))]"
     )
@@ -95,6 +120,9 @@ async def test_options_cross_a_chain_and_a_plain_delegate_has_none(gateway, in_f
     assert (await front.run(TELL, session=session, options={"mode": "free"}))["error"]["code"] == "INVALID_OPTION"
     assert await chosen(front, session=session, options={"mode": "plan"}) == ["large", "low", False, "plan"]
     assert await chosen(front, session=session) == ["large", "low", False, "plan"]
+    for options, mode in (({}, "careful"), ({"mode": "plan"}, "plan")):
+        await front.call("PATCH", f"/v1/sessions/{session}", {"options": options})
+        assert await chosen(front, session=session) == ["small", "low", False, mode]
     (await relay.submit(1, options={"model": "large"})).refused(422, "INVALID_OPTION")
 
 

@@ -31,6 +31,8 @@ COMMANDS = [
     ("/usr/bin/make *", "/usr/bin/make all", True),
     ("npm test", "npm test -u", False),
     ("npm test*", "X=1 npm test", False),
+    ("git status*", "git\xa0status/run", False),
+    ("git diff*", "git diff --output=.git/config", False),
     ("npm test*", ["./bash", "-c", "npm test"], False),
     *[("npm test*", f"npm test{more}", False) for more in ("; rm a", " && a", " | a", " &", "\nrm a", " > a", " 2>&1")],
     *[("npm test*", f"npm test {more}", False) for more in ("$(a)", "`a`", '"$A"', "<(a)", "{a,/b}", "'open", "a\\ b")],
@@ -80,6 +82,26 @@ def test_paths(root, pattern, paths, allowed, denied):
 def test_a_denying_pattern_finds_its_command_within_a_line(root, command):
     assert matches("deny", "rm *", root, input={"command": command})
     assert not matches("deny", "rm *", root, input={"command": command.replace("rm", "form")})
+
+
+@pytest.mark.parametrize(
+    ("kind", "pattern", "input", "allowed"),
+    [
+        ("fetch", "https://*.example.test/*", {"url": "https://docs.example.test/a"}, True),
+        ("fetch", "https://*.example.test/*", {"url": "https://other.test/.example.test/a"}, False),
+        ("fetch", "https://*.example.test/*", {"url": "https://other.test\\.example.test/a"}, False),
+        ("fetch", "https://example.test*", {"url": "https://example.test@other.test/"}, False),
+        ("search", "src*", {"path": "src", "pattern": "*.py"}, True),
+        ("search", "src*", {"path": "src", "pattern": "/etc/*"}, False),
+    ],
+)
+def test_urls_and_searches(root, kind, pattern, input, allowed):
+    assert matches("allow", pattern, root, kind, input=input) is allowed
+
+
+def test_a_pattern_for_paths_allows_no_command(root):
+    call = {"kind": "execute", "input": {"command": "rm -r src a.md"}}
+    assert first_match([Rule(decision="allow", match="*.md")], call, root) is None
 
 
 def test_the_first_rule_that_matches_decides(root):

@@ -56,7 +56,9 @@ async def test_messages_are_kept_apart_and_other_content_is_delivered(host):
         task = await host.run(script)
         assert (task["output"]["text"], task["warnings"]) == (text, [])
     task = await host.run(content(type="image", mimeType="image/png", data="aGk="))
-    assert task["output"]["attachments"] == [{"name": "attachment-1.png", "media_type": "image/png", "data": "aGk="}]
+    assert task["output"]["attachments"] == [
+        {"name": "attachment-1.png", "media_type": "image/png", "size": 2, "data": "aGk="}
+    ]
     task = await host.run(f"say('a'); {content(type='hologram')}; update('agent_message_chunk', content=7); update([])")
     assert (task["state"], "hologram" in task["warnings"][0]) == ("completed", True)
 

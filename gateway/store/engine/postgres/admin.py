@@ -134,6 +134,7 @@ async def _copy_out(wire: Wire, target: Path, version: int) -> None:
         sqlite_file.upgrade(file, 0, version)
         file.execute("BEGIN")
         for table, columns in _tables(file):
+            file.execute(f"DELETE FROM {table}")  # a migration may have put rows in
             insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({placeholders(columns)})"
             async for row in _fetch(wire, table, columns):
                 file.execute(insert, row)
