@@ -19,6 +19,11 @@ def words_in(text: str) -> list[str]:
     return list(islice(dict.fromkeys(word[:_WORD_CHARS] for word in _WORD.findall(plain)), _MOST_WORDS))
 
 
+def rough_text(start: bytes) -> str:
+    """From the start of some JSON that is too large to be parsed for this. Its escapes become spaces."""
+    return re.sub(r"\\(u....|.)", " ", start.decode(errors="ignore").lstrip('"'))
+
+
 def label_word(label: str) -> str:
     """`KEY` or `KEY=VALUE`, as a word that no text holds."""
     return f"#{label[:500]}"

@@ -29,7 +29,7 @@ from gateway.model.sessions import Purpose
 from gateway.model.states import TaskState
 from gateway.model.tasks import Origin, Steering, Task
 from gateway.model.vocabulary import SEMANTIC_FRAME, TEXT, Contract, as_text
-from gateway.model.words import title_from
+from gateway.model.words import rough_text, title_from
 from gateway.store import nonces
 from gateway.store.engine.database import Database, StoreUnavailable, end_of
 from gateway.store.nonces import Nonce
@@ -318,10 +318,7 @@ def _has_made_files(task: Task) -> bool:
 
 
 def _title_for(input: Raw) -> str | None:
-    """A large input is not parsed for this, so any escape in its start stays as it is."""
-    if len(input) <= FREE_BYTES:
-        return title_from(as_text(input))
-    return title_from(bytes(memoryview(input)[:1000]).decode(errors="ignore").lstrip('"').replace("\\n", " "))
+    return title_from(as_text(input) if len(input) <= FREE_BYTES else rough_text(bytes(memoryview(input)[:1000])))
 
 
 def _whose(caller: Caller, owner: str | None) -> str:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from gateway.model.history import output_text
 from gateway.model.vocabulary import as_text
-from gateway.model.words import words_in
+from gateway.model.words import rough_text, words_in
 from gateway.store import settings
 from gateway.store.engine.database import Sql, fit_page
 from gateway.store.sessions import sessions, words
 from gateway.store.tasks import tasks
 
 _TASKS, _SESSIONS, _BYTES = 50, 50, 2**17
+_READ_BYTES = 2**19
 _BACKLOG = "unindexed"  # the setting with the number of the newest session from before there was an index
 
 
@@ -31,8 +32,12 @@ async def next_found(sql: Sql) -> list[Found]:
     )
     found = []
     for number, caller, id, session, _ in fit_page(sized, _TASKS, _BYTES)[0]:
-        if task := await tasks.find(sql, caller, id):
-            said = (as_text(task.input), " ".join(one.name for one in task.attachments), output_text(task.result))
+        if task := await tasks.find(sql, caller, id, _READ_BYTES):
+            said = [" ".join(one.name for one in task.attachments)]
+            if task.input is None:
+                said += map(rough_text, await tasks.starts_of(sql, number, _READ_BYTES))
+            else:
+                said += as_text(task.input), output_text(task.result)
             found.append(Found(session, number, [*{word for text in said for word in words_in(text)}], task.ended))
     return found
 

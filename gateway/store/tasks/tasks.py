@@ -50,6 +50,18 @@ async def find(sql: Sql, caller: str, task: str, most_bytes: float = math.inf) -
     return None
 
 
+async def starts_of(sql: Sql, number: int, most_bytes: int) -> list[bytes]:
+    """Of its input and, if it has one, its result."""
+    start = f"substr(payload, 1, {most_bytes:d})"
+    select = ", ".join(_OF_EVENT.format(start, seq) for seq in ("first_seq", "last_seq"))
+    return [
+        bytes(one)
+        for row in await sql.rows(f"SELECT {select} FROM tasks WHERE number = ?", number)
+        for one in row
+        if one
+    ]
+
+
 async def whole(sql: Sql, caller: str, task: str) -> Task | None:
     """As a caller gets it by its id: with the bytes of its output's attachments."""
     return (found := await find(sql, caller, task)) and await attachments.inlined(sql, found)

@@ -24,6 +24,12 @@ def start(request, launch):
     return lambda *arguments, **options: launch(*arguments, gateway={"database": url, "node": "a"}, **options)
 
 
+async def test_a_large_answer_is_found_by_its_start(start, agent):
+    gateway = await start(agent.settings())
+    task = await gateway.run("say('a\\ntur' + 'nip ' + 'x' * 600_000)")
+    assert await found(gateway, "q=turnip") == [task["session"]]
+
+
 async def test_sessions_are_found_by_their_words_labels_and_activity(start, agent):
     gateway = await start(agent.settings())
     for id, script in (
