@@ -11,7 +11,7 @@ from tests.support import real_agents
 from tests.support.agents import ScriptedAgent, sdk_agent
 from tests.support.delegate import FakeDelegate
 from tests.support.gateway import GatewayProcess
-from tests.support.repository import Repository
+from tests.support.repository import Repository, add_tools
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -156,6 +156,19 @@ def repo(tmp_path):
 async def studio(launch, agent, repo):
     """A gateway with the project "app", on a host with no git identity."""
     return await launch(agent.settings(), projects=repo.as_project)
+
+
+@pytest.fixture
+def workshop(launch, agent, repo):
+    """Start a gateway whose project "app" has these settings, and can run commands."""
+
+    async def start(limits=None, env=None, only=None, **project):
+        projects = {"app": {"path": str(repo.path), **project}}
+        gateway = await launch(only or agent.settings(), projects=projects, limits=limits, env=env)
+        add_tools(gateway.folder)
+        return gateway
+
+    return start
 
 
 @pytest.fixture

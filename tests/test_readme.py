@@ -14,6 +14,7 @@ from pathlib import Path
 import aiohttp
 
 from tests.support.gateway import COMMAND, bare_environment
+from tests.support.repository import Repository
 
 ROOT = Path(__file__).parents[1]
 USUAL_URL = "http://127.0.0.1:8090"
@@ -44,6 +45,8 @@ async def test_a_new_user_can_follow_the_readme(tmp_path, independent_agent, cap
     (tmp_path / ".venv/bin").mkdir(parents=True)
     (tmp_path / ".venv/bin/ldp-gateway").symlink_to(COMMAND)
     put_on_path(tmp_path / "bin/codex-acp", independent_agent("codex"))
+    Repository(tmp_path).git("init", "-b", "master")
+    Repository(tmp_path).write(".gitignore", "*\n").git("commit", "--allow-empty", "-m", "First")
     install, test, *lines = "".join(blocks("README.md", "sh")).splitlines()
     assert test in (ROOT / ".ci/run").read_text().splitlines()
     printed, daemon = {}, None
@@ -61,9 +64,11 @@ async def test_a_new_user_can_follow_the_readme(tmp_path, independent_agent, cap
                 continue
             out, err = await process.communicate(b"[[say typed into the chat]]\n")
             assert process.returncode == 0, (line, out, err)
+            assert ("will not see" in err.decode()) == ("codex" in line and "--project" not in line)
+            assert ("sessions close" in err.decode()) == ("--project" in line)
             printed.setdefault(verb, []).append(out.decode())
 
-        assert printed.pop("send") == ["hello\n", "no directive\n"]  # which is the fake model's haiku
+        assert printed.pop("send") == ["hello\n", *["no directive\n"] * 2]  # which is the fake model's haiku
         assert re.findall(r"(?m)^(\w+) +acp", printed.pop("delegates")[0]) == ["codex", "echo"]
         assert "typed into the chat" in printed.pop("chat")[0]
         page, _, code = printed.pop("console")[0].strip().partition("#code=")

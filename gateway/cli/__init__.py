@@ -28,6 +28,7 @@ COMMANDS = {
     "usage": ("reports", "Total tokens and cost."),
     "audit": ("reports", "List who answered, merged or cancelled."),
     "nodes": ("nodes", "List the gateways that share the store, or remove one."),
+    "prune": ("prune", "List or remove what sessions have left on disk."),
     "backup": ("data", "Copy the store to a file, while the gateway runs."),
     "restore": ("data", "Replace the store with a backup."),
     "move-store": ("data", "Copy the SQLite store into PostgreSQL."),

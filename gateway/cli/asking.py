@@ -69,7 +69,8 @@ async def _choose(question: Question, keyboard: Keyboard) -> dict[str, Any]:
     choices |= {word: {"decision": "allow"} for word in ("y", "yes", "allow")}
     choices |= {word: {"decision": "deny"} for word in ("n", "no", "deny")}
     choices |= {word: {"decision": "allow", "remember": "session"} for word in ("s", "session") if question.options}
-    while (typed := await keyboard.reply(_PROMPT)).lower() not in choices:
+    prompt = "allow? [y/n] " if question.for_operator else _PROMPT
+    while (typed := await keyboard.reply(prompt)).lower() not in choices:
         if reason := _DENIAL.fullmatch(typed):
             return {"decision": "deny", "text": reason[1]}
         if not keyboard.is_terminal:  # a piped line that is no answer is the next turn's input

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.cli import agent_flags
+from gateway.cli import agent_flags, places, summary
 from gateway.cli.command import Console
 from gateway.cli.prefixes import IdOf
-from gateway.cli.sessions import Preset, Project
+from gateway.cli.sessions import Preset
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line
 from gateway.cli.transcript import print_transcript
 from gateway.model.codes import Code
@@ -24,7 +24,9 @@ async def chat(
     session: Annotated[str | None, IdOf.SESSION, typer.Option(help="Resume this session.")] = None,
     latest: Annotated[bool, typer.Option("--latest", help="Resume the newest session.")] = False,
     delegate: Annotated[str | None, typer.Option(help="Talk to this delegate.")] = None,
-    project: Project = None,
+    project: places.Project = None,
+    here: places.Here = False,
+    base: places.Base = None,
     preset: Preset = None,
     attach: agent_flags.Attach = None,
     model: agent_flags.Model = None,
@@ -32,8 +34,8 @@ async def chat(
     option: agent_flags.Option = None,
 ) -> None:
     """Talk with a delegate. Ctrl-C cancels the turn; Ctrl-D leaves, and keeps the session."""
-    if (session and project) or ((session or latest) and preset):
-        fail("a session that is resumed keeps its project and preset", BAD_USAGE)
+    if (session and project) or ((session or latest) and (preset or here or base)):
+        fail("a session that is resumed keeps its place and its preset", BAD_USAGE)
     if "-" in (attach or ()):
         fail("a chat reads its lines from standard input; attach a file", BAD_USAGE)
     first = {
@@ -41,18 +43,23 @@ async def chat(
         "attachments": await agent_flags.read_attachments(attach),
     }
     client = console.client
-    current = await _chosen(client, session, latest, project)
+    place = await places.read_place(client, project, here, base)
+    current = await _chosen(client, session, latest, place.get("project"))
     skill = await _skill(client, skill, current, delegate)
     if current:
         current = await client.resume_session(current.id, delegate=delegate)
-    elif project or preset:  # at once, so that a mistake shows before anything is typed
-        current = await client.create_session(delegate=delegate, project=project, preset=preset)
+    elif place or preset:  # at once, so that a mistake shows before anything is typed
+        current = await client.create_session(delegate=delegate, preset=preset, **place)
+    else:
+        await places.note_if_unseen(client, skill, delegate)
     talk = _Talk(console, skill, delegate, current, first)
-    place = f" in {current.workspace.path}" if current and current.workspace else ""
-    note(f"chatting with {skill}{place}; Ctrl-C cancels a turn, Ctrl-D leaves")
+    folder = f" in {current.workspace.path}" if current and current.workspace else ""
+    note(f"chatting with {skill}{folder}; Ctrl-C cancels a turn, Ctrl-D leaves")
     try:
         await talk.rejoin()
         await talk.converse()
+        if talk.session and talk.session.project and not console.json:
+            await summary.note_work(client, talk.session.id)
     finally:
         if talk.session:
             note(f"come back with: ldp-gateway chat --session {talk.session.id}")

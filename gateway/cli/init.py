@@ -52,7 +52,8 @@ id = "*"   # the "from" of those messages; "*" accepts any
 # A git repository. Each session on it works in a worktree of its own.
 # [projects.app]
 # path = "/srv/app"
-# base = "main"
+# copy = [".env"]    # ignored files to bring along
+# setup = "npm ci"   # makes a new worktree ready
 
 [limits]
 # drain_secs = 30       # how long running tasks may go on after SIGTERM

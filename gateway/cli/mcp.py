@@ -15,7 +15,7 @@ async def mcp(
     allow_answers: Annotated[bool, typer.Option("--allow-answers", help="Let the host answer questions.")] = False,
     allow_merge: Annotated[bool, typer.Option("--allow-merge", help="Let the host merge sessions.")] = False,
     attach_from: Annotated[
-        list[Path] | None, typer.Option(metavar="FOLDER", help="Whose files the host may attach. Default: this one.")
+        list[Path] | None, typer.Option(metavar="FOLDER", help="Whose files the host may hand over. Default: this one.")
     ] = None,
 ) -> None:
     """Serve the gateway to an MCP host, over stdio."""

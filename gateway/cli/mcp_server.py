@@ -94,7 +94,8 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool, attach_from
         options: dict[str, str | bool] | None = None,
         wait_secs: float = 20,
     ) -> object:
-        """Hand over a task. `session` adds it to a conversation; `project` opens one in a git worktree of its own.
+        """Hand over a task. `session` adds it to a conversation; `project` opens one in a git worktree of its own,
+        and is a name from list_projects or a repository's absolute path.
         An `id` makes the call safe to repeat. If the task has not ended when this returns, use follow_task.
         `files` are absolute paths of files to attach, and `attachments` are `{name, media_type, data}` in base64.
         `options`, such as a model, come from list_delegates."""
@@ -110,6 +111,8 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool, attach_from
 
         if not (project or preset):
             return await standing(await submit(session))
+        if project and project.startswith("/") and project not in (await client.whoami()).projects:
+            await asyncio.to_thread(_check_project, project, attach_from)
         if not any(skill in one.skills for one in await client.delegates() if delegate in (None, one.name)):
             raise ToolError(f"the skill {skill!r} is not on offer; see list_delegates")
         return await standing(
@@ -136,9 +139,9 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool, attach_from
         return await standing(await client.cancel(id))
 
     @tool(read_only=True)
-    async def read_diff(session: str) -> object:
-        """Read what a session has changed in its project."""
-        return await client.diff(session)
+    async def read_diff(session: str, task: str | None = None, file: str | None = None) -> object:
+        """Read what a session has changed in its project: all of it, or only in one `task` or one `file`."""
+        return await client.diff(session, task=task, file=file)
 
     @tool(offered=allow_answers)
     async def answer_question(
@@ -168,12 +171,21 @@ def _summary(session: Session) -> dict[str, Any]:
     return {name: getattr(session, name) for name in ("id", "title", "state", "activity", "project", "active_at")}
 
 
+def _check_inside(path: Path, folders: list[Path]) -> None:
+    if not any(path.resolve().is_relative_to(folder.resolve()) for folder in folders):
+        raise ValueError(f"it is outside {', '.join(map(str, folders))}; a person can widen that with --attach-from")
+
+
+def _check_project(path: str, folders: list[Path]) -> None:
+    try:
+        _check_inside(Path(path), folders)
+    except (OSError, ValueError) as error:
+        raise ToolError(f"cannot work on {path}: {error}") from None
+
+
 def _file(path: str, folders: list[Path]) -> NewAttachment:
     try:
-        if not any(Path(path).resolve().is_relative_to(folder.resolve()) for folder in folders):
-            raise ValueError(
-                f"it is outside {', '.join(map(str, folders))}; a person can widen that with --attach-from"
-            )
+        _check_inside(Path(path), folders)
         if not Path(path).is_file() or Path(path).stat().st_size > _FILE_BYTES:
             raise ValueError(f"it is not a regular file of at most {_FILE_BYTES} bytes")
         return NewAttachment.of(Path(path).name, Path(path).read_bytes())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import astuple
 
+from gateway.cli import places
 from gateway.cli.command import Console, Cursor, Limit, Owner
 from gateway.cli.prefixes import SessionFilter
 from gateway.cli.terminal import local_time, note, one_line, print_table
@@ -57,11 +58,12 @@ async def usage(
     console: Console,
     session: SessionFilter = None,
     delegate: Annotated[str | None, typer.Option(help="Only this delegate's.")] = None,
-    project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
+    project: places.ProjectFilter = None,
     since: Annotated[datetime | None, typer.Option(help="In local time.")] = None,
     caller: Owner = None,
 ) -> None:
     """Total the tokens and cost that delegates have reported. A dash is unknown."""
+    project = await places.read_project(console.client, project)
     totals = await console.client.usage(session=session, delegate=delegate, caller=caller, since=since, project=project)
     if not console.printed_json(totals):
         rows = [(line.caller, line.delegate, line.model, *_figures(line.usage)) for line in totals.ledger]

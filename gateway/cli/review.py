@@ -1,30 +1,38 @@
-"""The verbs of `ldp-gateway sessions` that review and merge."""
+"""The verbs of `ldp-gateway sessions` that show its work."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gateway.cli.command import Console
-from gateway.cli.prefixes import SessionArgument
-from gateway.cli.terminal import WORK_FAILED, fail, local_time, note, one_line, print_table, safe
-
-if TYPE_CHECKING:
-    from gateway.client import Session
+from gateway.cli.prefixes import IdOf, SessionArgument
+from gateway.cli.terminal import local_time, note, print_table, safe
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-async def diff(console: Console, id: SessionArgument) -> None:
-    """Print a session's commits, edits and new files as one patch."""
-    found = await console.client.diff(id)
-    if not console.printed_json(found):
+async def diff(
+    console: Console,
+    id: SessionArgument,
+    task: Annotated[str | None, IdOf.TASK, typer.Option(help="Only what this turn changed.")] = None,
+    file: Annotated[str | None, typer.Option(help="Only this file, from the worktree's top.")] = None,
+) -> None:
+    """Print a session's commits, edits and new files as one patch. Piped, it is fit for `git apply`."""
+    found = await console.client.diff(id, task=task, file=file)
+    if console.printed_json(found):
+        return
+    if sys.stdout.isatty():
         for line in safe(found.patch).split("\n")[:-1]:
             typer.secho(line, fg=_COLOURS.get(line[:1]))
-        _point_out(found.outside_files)
-        for line in (*(f"commit {commit}" for commit in found.commits), *filter(None, [found.warning])):
-            note(line)
-        note(f"{len(found.files)} files changed; revision {found.revision}")
+        if found.truncated and file is None:
+            note("see the rest with --file, or pipe this command")
+    else:
+        sys.stdout.buffer.write(await console.client.patch(id, task=task, file=file, revision=found.revision))
+    point_out(found.outside_files)
+    for line in (*(f"commit {commit}" for commit in found.commits), *filter(None, [found.warning])):
+        note(line)
+    note(f"{len(found.files) - len(found.renames)} files changed" + ("" if task else f"; revision {found.revision}"))
 
 
 async def changes(console: Console, id: SessionArgument) -> None:
@@ -36,7 +44,7 @@ async def changes(console: Console, id: SessionArgument) -> None:
             for one in found.items
         ]
         print_table(("ID", "PRIORITY", "DEPENDS ON", "TITLE", "PROBLEM"), rows, "no proposals")
-        _point_out(found.outside_files)
+        point_out(found.outside_files)
 
 
 async def artifacts(
@@ -51,44 +59,6 @@ async def artifacts(
         print_table(("NAME", "BYTES", "MODIFIED"), rows, "no artifacts")
 
 
-async def merge(
-    console: Console,
-    id: SessionArgument,
-    commit: Annotated[
-        str | None, typer.Option("--commit", "-m", help="Commit pending files under this message.")
-    ] = None,
-    revision: Annotated[str | None, typer.Option(help="Merge only if the diff still has this revision.")] = None,
-) -> None:
-    """Merge a session's work into its project's base, and close it."""
-    if revision is None and (await console.client.session(id)).workspace:
-        found = await console.client.diff(id)
-        revision = found.revision
-        if found.warning:
-            fail(f"{found.warning}; review it, and merge again", WORK_FAILED)
-        _point_out(found.outside_files)
-        if found.outside_files and sys.stdin.isatty() and not await _agrees("merge them too? [y/N] "):
-            fail("nothing was merged", WORK_FAILED)
-    report(console, await console.client.merge_session(id, commit=commit, revision=revision))
-
-
-def report(console: Console, session: "Session") -> None:
-    if not console.printed_json(session):
-        print(one_line(f"{session.id} is {session.closed_reason or session.state}"))
-        if session.state == "closed" and session.recovery_ref:
-            note(f"unmerged work is kept in the project's ref {session.recovery_ref}")
-        if session.state == "closed" and session.kept_folder:
-            note(f"files that git could not hold are kept in {session.kept_folder}")
-
-
-async def _agrees(prompt: str) -> bool:
-    from gateway.cli.keyboard import Interrupted, Keyboard
-
-    try:
-        return (await Keyboard().reply(prompt)).lower() in ("y", "yes")
-    except (EOFError, Interrupted):
-        return False
-
-
-def _point_out(files: list[str]) -> None:
+def point_out(files: list[str]) -> None:
     if files:
         note(f"warning: changed outside the folders of its preset: {', '.join(files)}", dim=False)

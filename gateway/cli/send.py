@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gateway.cli import agent_flags
+from gateway.cli import agent_flags, places, summary
 from gateway.cli.command import Console
 from gateway.cli.prefixes import IdOf
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, safe
@@ -33,6 +33,9 @@ async def send(
     session: Annotated[
         str | None, IdOf.SESSION, typer.Option(help="Add to this session instead of opening one.")
     ] = None,
+    project: places.Project = None,
+    here: places.Here = False,
+    base: places.Base = None,
     delegate: Annotated[str | None, typer.Option(help="Use this delegate.")] = None,
     after: Annotated[
         str | None, IdOf.TASK, typer.Option(metavar="TASK", help="Run it only once this task has completed.")
@@ -54,8 +57,12 @@ async def send(
     ] = None,
 ) -> None:
     """Hand over a task and stream its result. Ctrl-C cancels it."""
+    from gateway.cli.opening import submit_in_new_session
     from gateway.model.vocabulary import Budget, Contract, Policy
 
+    client = console.client
+    if (place := await places.read_place(client, project, here, base)) and session:
+        fail("a session keeps its own place, so --session goes without --project and --here", BAD_USAGE)
     options, reads_stdin = agent_flags.read_options(model, mode, option), text in (None, "-")
     if "-" in (attach or ()) and reads_stdin:
         fail("standard input cannot be both the input and an attachment; give TEXT", BAD_USAGE)
@@ -66,18 +73,28 @@ async def send(
         deadline = None if timeout is None else datetime.now(UTC) + timedelta(seconds=timeout)
         policy = Policy("fail_closed", None if max_cost is None else Budget(max_cost_usd=max_cost))
         contract = Contract(policy=policy, deadline=deadline)
-    task = await console.client.submit(
-        skill,
-        input,
-        id=id,
-        session=session,
-        delegate=delegate,
-        contract=contract,
-        after=after,
-        attachments=attachments,
-        options=options,
-        on_question=on_question,
-    )
+
+    async def submit(session: str | None) -> "Task":
+        return await client.submit(
+            skill,
+            input,
+            id=id,
+            session=session,
+            delegate=delegate,
+            contract=contract,
+            after=after,
+            attachments=attachments,
+            options=options,
+            on_question=on_question,
+        )
+
+    if place:
+        task = await submit_in_new_session(client, id, submit, **place)
+        summary.note_place(await client.session(task.session))
+    else:
+        task = await submit(session)
+        if not session:
+            await places.note_if_unseen(client, skill, task.delegate)
     if wait:
         await see_through(console, task)
     else:
@@ -99,7 +116,8 @@ async def see_through(console: Console, task: "Task") -> None:
         if task.error or not watcher.continued_as:
             break
         task = await console.client.task(watcher.continued_as, caller=task.caller)
-    console.printed_json(task)
+    if not console.printed_json(task) and task.in_workspace:
+        await summary.note_work(console.client, task.session)
     exit_if_failed(task)
 
 

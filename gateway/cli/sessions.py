@@ -4,26 +4,26 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gateway.cli import agent_flags
+from gateway.cli import agent_flags, places
 from gateway.cli.command import Console, Cursor, Limit, Owner
-from gateway.cli.prefixes import SessionArgument, unique
+from gateway.cli.prefixes import IdOf, SessionArgument, unique
 from gateway.cli.reports import usage_line
-from gateway.cli.review import artifacts, changes, diff, merge, report
+from gateway.cli.review import artifacts, changes, diff
 from gateway.cli.send import TaskId, Text, read_input, see_through
 from gateway.cli.terminal import local_time, note, one_line, print_json, print_table, safe
 from gateway.cli.transcript import events_after, export, print_transcript
+from gateway.cli.worktrees import merge, push, report, revert, update
 
 if TYPE_CHECKING:
     from gateway.client import Session
 
 Delegate = Annotated[str | None, typer.Option(help="Go on with this delegate.")]
-Project = Annotated[str | None, typer.Option(help="Work in a worktree of this project.")]
 Preset = Annotated[str | None, typer.Option(help="proposal, planning, or one from the config.")]
 
 
 async def sessions(
     console: Console,
-    project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
+    project: places.ProjectFilter = None,
     state: Annotated[str | None, typer.Option(help="open, merging or closed.")] = None,
     search: Annotated[str | None, typer.Option("--search", "-q", help="Only those with all these words.")] = None,
     label: Annotated[str | None, typer.Option(metavar="KEY[=VALUE]", help="Only those with this label.")] = None,
@@ -33,17 +33,22 @@ async def sessions(
     cursor: Cursor = None,
 ) -> None:
     """List sessions, newest first, or work with one."""
+    project = await places.read_project(console.client, project)
     page = await console.client.sessions(
         project=project, state=state, caller=caller, limit=limit, cursor=cursor, q=search, label=label, order=order
     )
     if not console.printed_json(page):
-        rows = [(s.id, _status(s), s.delegate, s.project, local_time(s.active_at), s.title) for s in page.items]
+        rows = [
+            (s.id, _status(s), s.delegate, s.project or s.cwd, local_time(s.active_at), s.title) for s in page.items
+        ]
         print_table(("ID", "STATE", "DELEGATE", "PROJECT", "ACTIVE", "TITLE"), rows, "no sessions", page.next)
 
 
 async def new(
     console: Console,
-    project: Project = None,
+    project: places.Project = None,
+    here: places.Here = False,
+    base: places.Base = None,
     preset: Preset = None,
     delegate: Delegate = None,
     title: Annotated[str | None, typer.Option()] = None,
@@ -53,12 +58,14 @@ async def new(
 ) -> None:
     """Open a session, and print its id."""
     session = await console.client.create_session(
-        project=project,
+        **await places.read_place(console.client, project, here, base),
         preset=preset,
         delegate=delegate,
         title=title,
         options=agent_flags.read_options(model, mode, option),
     )
+    if session.workspace and session.workspace.warning:
+        note(f"warning: {session.workspace.warning}", dim=False)
     if not console.printed_json(session):
         print(session.id)
 
@@ -74,7 +81,12 @@ async def show(console: Console, id: SessionArgument) -> None:
         if session.agent_session:
             note(one_line(f"{session.delegate}'s own session id: {session.agent_session}"))
         if place := session.workspace:
-            note(f"{place.path}: {place.problem or ', '.join(place.files) or 'nothing uncommitted'}")
+            clean = "in place" if session.cwd else "nothing uncommitted"
+            note(f"{place.path}: {place.problem or ', '.join(place.files) or clean}")
+            if place.conflicts:
+                note(f"conflicts: {', '.join(place.conflicts)}")
+        if pushed := session.pushed:
+            note(f"pushed {pushed.commit[:12]} to {pushed.remote}/{pushed.branch}")
         await print_transcript(console.client, id)
 
 
@@ -94,10 +106,11 @@ async def fork(
     console: Console,
     id: SessionArgument,
     summary: Annotated[bool, typer.Option("--summary", help="Start from a summary, not the transcript.")] = False,
+    at: Annotated[str | None, IdOf.TASK, typer.Option(metavar="TASK", help="From the end of this turn.")] = None,
     delegate: Delegate = None,
 ) -> None:
     """Start a new session from this one, and print its id."""
-    child = await console.client.fork_session(id, "summary" if summary else "full", delegate=delegate)
+    child = await console.client.fork_session(id, "summary" if summary else "full", delegate=delegate, at=at)
     if not console.printed_json(child):
         print(child.id)
 
@@ -162,6 +175,9 @@ VERBS = (
     changes,
     artifacts,
     merge,
+    push,
+    update,
+    revert,
 )
 
 

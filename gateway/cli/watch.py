@@ -51,7 +51,7 @@ class Watcher:
         explaining = asyncio.create_task(self._explain_wait(task))
         try:
             async for event in self._client.events(task.session, task=task.id):
-                if event.kind == Kind.TASK_STARTED:
+                if event.kind in (Kind.TASK_STARTED, Kind.COMMAND_STARTED):
                     explaining.cancel()
                 self._show(event)
             task = await self._client.result(task.id, caller=task.caller)
@@ -81,7 +81,7 @@ class Watcher:
             asked = (await self._client.questions(state="open", session=task.session)).items
             if not (await self._client.task(task.id, caller=task.caller)).waiting_for:
                 self._note("queued, until its delegate is ready")
-            for question in asked:
+            for question in (one for one in asked if one.task != task.id):
                 self._note(f"an earlier task is waiting: {describe(question)}\n{how_to_answer(question)}")
 
     def _show(self, event: Event) -> None:
@@ -138,7 +138,13 @@ class Watcher:
                     self._note(
                         f"plan [{jsontext.dig(entry, 'status')}] {one_line(str(jsontext.dig(entry, 'content')))}"
                     )
-            case Kind.TASK_WAITING:
+            case Kind.COMMAND_STARTED:
+                self._note(f"{data['name']}: {one_line(data['command'])}")
+            case Kind.COMMAND_OUTPUT:
+                self._note("\n".join(f"  {line}" for line in data["text"].splitlines()))
+            case Kind.COMMAND_ENDED:
+                self._note(f"{data['name']} {data['problem'] or 'succeeded'}")
+            case Kind.TASK_WAITING if data["for"] != "setup":  # which speaks for itself
                 self._note(f"queued: {one_line(data['message'])}")
             case Kind.PROGRESS if data["message"]:
                 self._note(one_line(data["message"]))

@@ -14,7 +14,7 @@ from gateway.model.sessions import Said, Session
 from gateway.model.states import QuestionState, SessionState, TaskState
 from gateway.model.tasks import Attempt, Task
 from gateway.model.usage import Usage, UsageTotals
-from gateway.model.workspaces import Artifact, Diff, Proposal, Workspace
+from gateway.model.workspaces import Artifact, Diff, Leftover, Proposal, Pushed, Workspace
 
 __all__ = [
     "Activity",
@@ -32,6 +32,7 @@ __all__ = [
     "Diff",
     "Event",
     "GatewayError",
+    "Leftover",
     "Message",
     "NewAttachment",
     "NodeRemoval",
@@ -40,6 +41,7 @@ __all__ = [
     "PresetInfo",
     "Proposal",
     "Proposals",
+    "Pushed",
     "Question",
     "QuestionState",
     "Refused",

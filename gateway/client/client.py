@@ -7,11 +7,12 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from gateway.client.connection import Connection, GatewayError, Refused, Unreachable
 from gateway.client.reports import Reports
-from gateway.model.api import ForkRequest, Labels, MergeRequest, Page, Proposals, Seed, SessionRequest, Steered
+from gateway.client.worktrees import GIT_SECS, Worktrees
+from gateway.model.api import ForkRequest, Labels, Page, Seed, SessionRequest, Steered
 from gateway.model.attachments import NewAttachment
 from gateway.model.codes import Code
 from gateway.model.events import Event, Kind
@@ -20,15 +21,13 @@ from gateway.model.questions import Answer, Approval, Question
 from gateway.model.sessions import ForkMode, Session
 from gateway.model.tasks import OnQuestion, Task
 from gateway.model.vocabulary import Contract
-from gateway.model.workspaces import Artifact, Diff
 from protocol import sse
 
 _POLL_SECS = 25
-_GIT_SECS = 600  # how long an answer that needs git may take
 _LARGEST_EVENT_BYTES = 2**30
 
 
-class Client(Reports):
+class Client(Reports, Worktrees):
     """`url` is `http://HOST:PORT`, with any path prefix, or `unix:PATH`.
 
     `events` and `result` reconnect for up to `reconnect_secs`, and tell `on_outage` when they begin to.
@@ -138,10 +137,13 @@ class Client(Reports):
         labels: Labels | None = None,
         seed: Seed | None = None,
         options: Mapping[str, str | bool] | None = None,
+        base: str | None = None,
+        cwd: str | None = None,
     ) -> Session:
-        chosen = dict(options) if options else UNSET
-        body = SessionRequest(id, project, delegate, title, instructions, labels, seed, preset, chosen)
-        return await self._call("POST", ("sessions",), Session, body, _GIT_SECS)
+        """For an operator, `project` may be a repository's absolute path, and `cwd` a folder to work in place."""
+        newer = dict(options) if options else UNSET, _if_given(base), _if_given(cwd)
+        body = SessionRequest(id, project, delegate, title, instructions, labels, seed, preset, *newer)
+        return await self._call("POST", ("sessions",), Session, body, GIT_SECS)
 
     async def session(self, id: str, /) -> Session:
         return await self._call("GET", ("sessions", id), Session)
@@ -216,10 +218,17 @@ class Client(Reports):
         return await self._call("GET", path, Page[Message], frame=frame, limit=limit, cursor=cursor)
 
     async def fork_session(
-        self, session: str, /, mode: ForkMode = "full", *, id: str | None = None, delegate: str | None = None
+        self,
+        session: str,
+        /,
+        mode: ForkMode = "full",
+        *,
+        id: str | None = None,
+        delegate: str | None = None,
+        at: str | None = None,
     ) -> Session:
         return await self._call(
-            "POST", ("sessions", session, "fork"), Session, ForkRequest(mode, id, delegate), _GIT_SECS
+            "POST", ("sessions", session, "fork"), Session, ForkRequest(mode, id, delegate, _if_given(at)), GIT_SECS
         )
 
     async def continue_session(
@@ -237,32 +246,10 @@ class Client(Reports):
         return await self._call("POST", ("sessions", session, "continue"), Task, body, wait)
 
     async def resume_session(self, session: str, /, *, delegate: str | None = None) -> Session:
-        return await self._call("POST", ("sessions", session, "resume"), Session, {"delegate": delegate})
+        return await self._call("POST", ("sessions", session, "resume"), Session, {"delegate": delegate}, GIT_SECS)
 
     async def close_session(self, id: str, /, *, force: bool = False) -> Session:
-        return await self._call("POST", ("sessions", id, "close"), Session, {"force": force})
-
-    async def diff(self, session: str, /) -> Diff:
-        return await self._call("GET", ("sessions", session, "diff"), Diff, wait=_GIT_SECS)
-
-    async def changes(self, session: str, /, *, limit: int | None = None, cursor: str | None = None) -> Proposals:
-        return await self._call("GET", ("sessions", session, "changes"), Proposals, limit=limit, cursor=cursor)
-
-    async def artifacts(
-        self, session: str, /, *, limit: int | None = None, cursor: str | None = None
-    ) -> Page[Artifact]:
-        return await self._call("GET", ("sessions", session, "artifacts"), Page[Artifact], limit=limit, cursor=cursor)
-
-    async def artifact(self, session: str, /, name: str) -> bytes:
-        async with self._connection.open("GET", ("sessions", session, "artifacts", name), None, {}, {}) as response:
-            return await response.read()
-
-    async def merge_session(
-        self, session: str, /, *, commit: str | None = None, revision: str | None = None
-    ) -> Session:
-        return await self._call(
-            "POST", ("sessions", session, "merge"), Session, MergeRequest(commit, revision), _GIT_SECS
-        )
+        return await self._call("POST", ("sessions", id, "close"), Session, {"force": force}, GIT_SECS)
 
     async def question(self, id: str, /) -> Question:
         return await self._call("GET", ("questions", id), Question)
@@ -302,6 +289,10 @@ class Client(Reports):
 
     async def withdraw_approval(self, session: str, /, id: str) -> Approval:
         return await self._call("POST", ("sessions", session, "approvals", id, "withdraw"), Approval)
+
+
+def _if_given(value: str | None) -> str | UnsetType:
+    return UNSET if value is None else value
 
 
 class _Outage:

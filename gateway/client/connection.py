@@ -132,3 +132,9 @@ class Connection:
 @cache
 def _decoder(shape: type) -> Decoder[Any]:
     return Decoder(shape, float_hook=lambda text: number if math.isfinite(number := float(text)) else Decimal(text))
+
+
+class ClientPart:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._call = connection.call

@@ -3,17 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from gateway.client.connection import Connection
+from gateway.client.connection import ClientPart
 from gateway.model.api import CallerInfo, DelegateStatus, Page, SignInLink
 from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeRemoval, NodeStatus
 from gateway.model.usage import UsageTotals
 
 
-class Reports:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._call = connection.call
-
+class Reports(ClientPart):
     async def whoami(self) -> CallerInfo:
         return await self._call("GET", ("whoami",), CallerInfo)
 

@@ -151,6 +151,7 @@ class Limits(Table):
     cool_down_secs: Secs = key("Seconds that an agent rests at its usage limit or without a login.", default=300)
     card_secs: Secs = key("Seconds until a delegate's card is read again.", default=30)
     git_secs: Secs = key("Seconds for one git command.", default=300)
+    command_secs: Secs = key("Seconds for a project's command, such as `setup`.", default=1800)
     question_secs: Secs = key("Seconds for the wait for a person's answer.", default=300)
     heartbeat_secs: Secs = key("Seconds of silence on a stream before a heartbeat.", default=15)
     task_secs: Secs = key("Seconds for one attempt at a task, waits for answers included.", default=3600)
@@ -402,13 +403,32 @@ def _is_agent(written: Any) -> bool:
 _Delegate = Annotated[DelegateSettings, one_of(lambda written: int(_is_agent(written)))]
 
 
+def stays_inside(pattern: str) -> bool:
+    return not pattern.startswith(("/", "~")) and ".." not in pattern.split("/") and pattern.isprintable()
+
+
+_Copied = Annotated[
+    Name, must(stays_inside, "it leaves the repository; write a path from its top folder, with no `..`")
+]
+
+
 @table(frozen=True)
 class Project(Table):
     """A git repository. Each session on it gets a worktree."""
 
     name: FilledIn[str] = ""
     path: GivenPath = key("The repository's top folder. It may be bare.")
-    base: Name = key("The branch that sessions start from and merge into.", default="main")
+    base: Name | None = key(
+        "The branch that sessions start from and merge into. Without it, `main`, or else the default branch.",
+        default=None,
+    )
+    setup: str | None = key("A shell command that makes a new worktree ready.", default=None)
+    copy: Many[_Copied] | None = key("Ignored files to bring into a new worktree, as patterns.", default=None)
+    remote: Name | None = key("Where sessions are pushed. Without it, the base's remote, or `origin`.", default=None)
+    fetch: bool = key("Fetch the base before a session starts from it or brings it in.", default=False)
+    after_push: str | None = key("A shell command to run in the worktree after each push.", default=None)
+    env: dict[str, GivenSecret] = key("Variables for its commands, fetches and pushes. Each is a secret.", factory=dict)
+    pass_env: Many[Name] = key("Variables to pass on to those. `*` matches any text.", default=())
 
 
 @table(frozen=True)

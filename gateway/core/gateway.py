@@ -19,32 +19,42 @@ from gateway.core.cluster.shared import SharedCluster
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.feeds import Feeds
 from gateway.core.runner.active import ActiveRuns
+from gateway.core.runner.checkpoints import Checkpoints
 from gateway.core.runner.failover import Failover
 from gateway.core.runner.intake import Intake
 from gateway.core.runner.prepare import Preparer
 from gateway.core.runner.prerequisites import Prerequisites
 from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.run import Dependencies
+from gateway.core.runner.setup import Setup
 from gateway.core.runner.slots import Lanes
 from gateway.core.runner.tally import Tally
+from gateway.core.runner.trust import Trust
 from gateway.core.upkeep.indexer import Indexer
 from gateway.core.upkeep.retention import Retention
 from gateway.core.upkeep.webhooks import Webhooks
 from gateway.core.verbs.agent_tools import AgentTools
 from gateway.core.verbs.forks import Forks
+from gateway.core.verbs.leftovers import Leftovers
 from gateway.core.verbs.lifecycle import Lifecycle
+from gateway.core.verbs.links import SessionLinks
 from gateway.core.verbs.questions import Questions
 from gateway.core.verbs.reports import Reports
 from gateway.core.verbs.reviews import Reviews
 from gateway.core.verbs.sessions import Sessions
+from gateway.core.verbs.settling import Settling
 from gateway.core.verbs.steers import Steers
 from gateway.core.verbs.tasks import Tasks
-from gateway.core.workspaces import Workspaces
+from gateway.core.verbs.worktrees import Worktrees
+from gateway.core.workspaces import after_push
+from gateway.core.workspaces.commands import Commands
+from gateway.core.workspaces.workspaces import Workspaces
 from gateway.fairness.shares import Shares
 from gateway.links.acp.pool import ProcessPool
 from gateway.model import clock
 from gateway.model.nodes import NodeRecord
 from gateway.model.states import TaskState
+from gateway.model.tasks import AFTER_PUSH
 from gateway.processes.keepers import Keepers
 from gateway.store import settings
 from gateway.store.engine.database import Database, SharedDatabase, StoreUnavailable
@@ -53,7 +63,7 @@ from protocol.ids import new_id
 log = structlog.get_logger()
 
 _SWEEP_SECS, _INSPECT_SECS = 0.5, 2
-_SETTLING_SECS = 3  # for which a start waits on merges that were cut short
+_SETTLING_SECS = 3  # for which a start waits on merges, pushes and reverts that were cut short
 
 
 class Gateway:
@@ -88,9 +98,12 @@ class Gateway:
         self.grants = ToolGrants(tool_key, config.gateway.state_dir)
         self.sign_ins = SignIns(config, database, feeds)
         self.quotas = Quotas(config, database, feeds)
-        pool = ProcessPool(config, Keepers(config.gateway.state_dir / "keepers"), is_daemon=is_daemon)
+        keepers = Keepers(config.gateway.state_dir / "keepers")
+        pool, commands = ProcessPool(config, keepers, is_daemon=is_daemon), Commands(config, keepers)
         self.delegates = delegates = Delegates(config, gateway_id, database, cluster.peers, pool)
         self._workspaces = workspaces = Workspaces(config, cluster.peers, lease)
+        delegates.itself.work[AFTER_PUSH] = partial(after_push.run, database, workspaces.projects, commands)
+        setup = Setup(workspaces, commands, Trust(database, workspaces))
         self._webhooks = Webhooks(config, database, feeds)
 
         self._tally = Tally(database)
@@ -106,7 +119,8 @@ class Gateway:
                 shares=shares,
                 lanes=Lanes(),
                 prerequisites=Prerequisites(database, feeds),
-                preparer=Preparer(database, limits, feeds, workspaces, self.grants),
+                preparer=Preparer(database, limits, feeds, workspaces, setup, self.grants),
+                checkpoints=Checkpoints(database, workspaces),
                 failover=Failover(database, limits, delegates.router, cluster),
                 questions=desk,
                 tally=self._tally,
@@ -117,14 +131,18 @@ class Gateway:
         self._indexer = Indexer(database)
         self.sessions = sessions = Sessions(config, database, cluster, workspaces, delegates, runs, self._indexer)
         self.tasks = tasks = Tasks(gateway_id, limits, database, cluster, self.quotas, delegates, sessions, runs)
-        self.forks = Forks(limits, database, remote_calls, workspaces, delegates, sessions, tasks)
-        self.lifecycle = Lifecycle(database, cluster, workspaces, delegates, sessions, runs)
-        self.reviews = Reviews(limits, remote_calls, workspaces, sessions)
+        links = SessionLinks(database, cluster, delegates, runs)
+        self._settling = settling = Settling(database, cluster.peers, workspaces, sessions, links, tasks)
+        self.forks = Forks(limits, database, remote_calls, workspaces, delegates, sessions, tasks, settling)
+        self.lifecycle = Lifecycle(database, cluster, workspaces, delegates, sessions, runs, links, settling)
+        self.reviews = Reviews(limits, remote_calls, workspaces, sessions, tasks, settling)
+        self.worktrees = Worktrees(database, remote_calls, workspaces, sessions, tasks, settling)
+        self.leftovers = Leftovers(config, database, cluster, workspaces)
         self.agent_tools = AgentTools(config, database, desk, delegates, sessions, tasks, self.forks, runs)
         self.steers = Steers(config, feeds, tasks)
         desk.pass_on_reason = self.steers.pass_on_reason
         self.questions = Questions(database, sessions)
-        self.reports = Reports(database, self._tally)
+        self.reports = Reports(database, self._tally, workspaces)
 
     @property
     def problem(self) -> str | None:
@@ -143,12 +161,12 @@ class Gateway:
         await self._desk.withdraw_orphans(self.cluster.holder)
         await self._intake.recover()
         await self.lifecycle.expire_idle()
-        await asyncio.wait([self._chores.start(_attempt(self.lifecycle.settle_merges))], timeout=_SETTLING_SECS)
+        await asyncio.wait([self._chores.start(_attempt(self._settling.settle_all))], timeout=_SETTLING_SECS)
         # Each has a loop of its own, so that one which waits for git or for a process holds up no other.
         for chore in (
             self._watch_store,
             self._save_what_was_learnt,
-            self.lifecycle.settle_merges,
+            self._settling.settle_all,
             self.lifecycle.expire_idle,
             self._clear_leftovers,
             self._indexer.run_once,
@@ -157,7 +175,7 @@ class Gateway:
         self._chores.keep(partial(_repeat, self._database.inspect, _INSPECT_SECS))
         self._chores.keep(self._intake.run)
         self.cluster.serve(self._chores, self._background)
-        self._chores.keep(Retention(self.config, self._database).run)
+        self._chores.keep(Retention(self.config, self._database, self.leftovers.forget_removed).run)
         self._webhooks.configure()
 
     async def reloaded(self) -> None:

@@ -64,8 +64,11 @@ class FairThreads:
         self._threads = ThreadPoolExecutor(size, name)
         self._slots = FairSemaphore(lambda: size, lambda _: each)
 
-    async def run(self, work: Callable[[], T], *, droppable: bool) -> T:
-        """A cancel ends `droppable` work at its next `checkpoint`. Other work goes on, once it has begun."""
+    async def run(self, work: Callable[[], T], *, droppable: bool, waits: bool = False) -> T:
+        """A cancel ends `droppable` work at its next `checkpoint`. Other work goes on, once it has begun.
+
+        With `waits`, the cancel takes effect only once the work has ended.
+        """
         share = current.get().share
         await self._slots.acquire(share.caller)
         job = _Job(share.pace)
@@ -76,6 +79,8 @@ class FairThreads:
         except asyncio.CancelledError:
             if droppable:
                 job.drop()
+            if waits:
+                await asyncio.gather(asyncio.shield(done), return_exceptions=True)
             raise
 
     def shutdown(self) -> None:

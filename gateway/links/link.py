@@ -26,6 +26,7 @@ from gateway.model.tasks import Attempt, Handle, Task, scope_of
 from gateway.model.turn import Turn
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import Capability, Contract, Failure, Provenance
+from gateway.model.workspaces import WorkspaceRecord
 
 DOUBT_SECS = 30  # how long a delegate rests after a problem that no health check shows, such as a wrong secret
 
@@ -156,7 +157,7 @@ class Reporter(Sink, Protocol):
 class Worksite(Struct, frozen=True):
     """Where an agent works, and how its session has it set up."""
 
-    workspace: str | None = None
+    workspace: WorkspaceRecord | None = None
     tool_servers: list[dict[str, Any]] = field(default_factory=list)  # the gateway's own
     mcp_servers: tuple[str, ...] = ()  # the user's, by name
     options: Options = field(default_factory=dict)  # the session's, which the task's own outrank
@@ -281,6 +282,7 @@ class Delegate(ABC):
         self.load = 0  # the unfinished tasks that are routed to it
         self.configured = False  # on this node; one that a reload has removed only finishes what it is running
         self.tools: tuple[str, ...] = ()
+        self.has_cwd = False
         self.skills: dict[str, Capability] = {}
         self.routes: dict[str, tuple[str, ...]] = {}  # by skill, the gateways that it comes through
         self.takes: dict[str, tuple[str, ...]] = {}  # by skill, which of `model.delegates.EXTRAS`

@@ -89,6 +89,8 @@ class SessionRequest(Struct, forbid_unknown_fields=True):
     seed: Seed | None = None
     preset: str | None = None
     options: Options | UnsetType | None = UNSET
+    base: str | UnsetType | None = UNSET
+    cwd: str | UnsetType | None = UNSET
 
 
 class SessionChanges(Struct, forbid_unknown_fields=True):
@@ -101,6 +103,7 @@ class ForkRequest(Struct, forbid_unknown_fields=True):
     mode: ForkMode = "full"
     id: str | None = None
     delegate: str | None = None
+    at: str | UnsetType | None = UNSET
 
 
 class ContinueRequest(Struct, forbid_unknown_fields=True):
@@ -125,6 +128,25 @@ class Feedback(Struct, forbid_unknown_fields=True):
 class MergeRequest(Struct, forbid_unknown_fields=True):
     commit: str | None = None
     revision: str | None = None
+    squash: bool | UnsetType = UNSET
+
+
+class PushRequest(Struct, forbid_unknown_fields=True):
+    commit: str | None = None
+    revision: str | None = None
+    branch: str | None = None
+
+
+class UpdateRequest(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class RevertRequest(Struct, forbid_unknown_fields=True):
+    task: str  # or the id of a revert or an update
+
+
+class RemovalRequest(Struct, forbid_unknown_fields=True):
+    names: list[str]
 
 
 class Proposals(Page[Proposal], kw_only=True):
@@ -184,4 +206,5 @@ class DelegateStatus(Struct, kw_only=True):
     standing: dict[str, SkillStanding]  # by skill
     active_sessions: int
     sessions: list[LinkStatus]
+    has_cwd: bool = False  # it works in a folder that the config names
     options: list[AgentOption] = field(default_factory=list)  # known once one of its agents has opened a session

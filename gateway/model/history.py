@@ -47,6 +47,7 @@ class History(Struct):
     summary_failed: bool = False
     handed_on: list[str] = field(default_factory=list)  # from agents that began this very task
     steers: list[str] = field(default_factory=list)  # that joined earlier attempts at it
+    resets: list[str] = field(default_factory=list)  # what has been done to its files between turns
     heard: int = 0  # what `Conversation.heard` becomes once this has been taken in
     still_running: bool = False  # an earlier turn is left out, as it has not ended
 
@@ -63,6 +64,7 @@ class History(Struct):
             f"finish the work. It had got this far:\n<unfinished>\n{work}\n</unfinished>"
             for work in self.handed_on
         ]
+        parts += [f"<workspace>\n{message}\n</workspace>" for message in self.resets]
         parts += [f"The user has added this to the task below:\n<added>\n{text}\n</added>" for text in self.steers]
         return "\n\n".join(parts)
 

@@ -8,6 +8,7 @@ from gateway.model.api import Health
 from gateway.model.delegates import TRAITS, DelegateKind, Traits
 from gateway.model.reports import NodeStatus
 from gateway.model.sessions import Context
+from gateway.model.tasks import GATEWAY
 from gateway.model.vocabulary import Capability
 
 
@@ -68,4 +69,4 @@ class Peer(Struct, frozen=True):
         )
 
     def offers(self, delegate: str) -> bool:
-        return any(offer.name == delegate for offer in self.record.delegates)
+        return delegate == GATEWAY or any(offer.name == delegate for offer in self.record.delegates)

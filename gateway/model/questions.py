@@ -100,6 +100,7 @@ class Question(Ask, frozen=True, kw_only=True):
     session: str
     task: str
     delegate: str
+    for_operator: bool = False  # it is the gateway's own, and only an operator may allow it
     state: QuestionState = QuestionState.OPEN
     answer: Answer | None = None
     answered_by: str | None = None

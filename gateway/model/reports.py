@@ -31,7 +31,7 @@ class BudgetStatus(Struct, frozen=True):
 class AuditEntry(Struct, frozen=True):
     at: datetime
     by: str
-    action: Literal["answer", "cancel", "close", "merge"]
+    action: Literal["answer", "cancel", "close", "merge", "push", "revert", "update"]
     caller: str  # whose work it was
     session: str
     subject: str | None = None  # the question, task or commit

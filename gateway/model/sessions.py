@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from gateway.model.options import Options
 from gateway.model.states import SessionState
 from gateway.model.usage import Usage
-from gateway.model.workspaces import Workspace, WorkspaceRecord
+from gateway.model.workspaces import Pushed, Span, Workspace, WorkspaceRecord
 
 Context = Literal["caller", "session", "task"]
 CloseReason = Literal["closed", "expired", "merged"]
@@ -43,6 +43,7 @@ class Parent(Struct, frozen=True):
     session: str
     seq: int  # the parent's head at the fork
     mode: ForkMode
+    task: str | None = None  # after which it was forked, if not at its end
 
 
 class Said(Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,6 +65,8 @@ class _Described(Struct, frozen=True, kw_only=True):
     id: str
     caller: str
     project: str | None = None
+    base: str | None = None  # the ref that it was asked to start from
+    cwd: str | None = None
     preset: str | None = None
     title: str | None = None
     labels: dict[str, str] | list[str] = field(default_factory=dict)
@@ -73,6 +76,8 @@ class _Described(Struct, frozen=True, kw_only=True):
     parent: Parent | None = None
     frame: int = 0
     merged_commit: str | None = None
+    pushed: Pushed | None = None
+    last_reset: str | None = None  # the id of its last revert or update. Reverting that undoes it
     recovery_ref: str | None = None  # holds the work that its last worktree had and the base lacked
     kept_folder: str | None = None  # holds what git could not
     created_at: datetime
@@ -87,6 +92,8 @@ class SessionRecord(_Described, frozen=True, kw_only=True):
     own_context: bool = False  # it was seeded, instructed or moved, so it cannot share a conversation
     revision: int = 0
     workspace: WorkspaceRecord | None = None
+    former: WorkspaceRecord | None = None  # the last that was removed, whose repository still has the checkpoints
+    merged: Span | None = None
     preset_instructions: str = ""
     tools: tuple[str, ...] = ()
     mcp_servers: tuple[str, ...] = ()
@@ -103,6 +110,15 @@ class SessionRecord(_Described, frozen=True, kw_only=True):
     @property
     def workspace_node(self) -> str | None:
         return self.workspace.node if self.workspace else None
+
+    @property
+    def has_own_folder(self) -> bool:
+        """Which may hold work, so that the session must not end by itself."""
+        return self.workspace is not None and not self.workspace.in_place
+
+    @property
+    def last_workspace(self) -> WorkspaceRecord | None:
+        return self.workspace or self.former
 
     def context_with(self, usual: Context) -> Context:
         return "session" if usual == "caller" and self.own_context else usual

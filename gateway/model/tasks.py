@@ -15,9 +15,12 @@ from gateway.model.sessions import Context, SessionKey
 from gateway.model.states import TaskState, is_final
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import Contract, Failure, Provenance
+from gateway.model.workspaces import Checkpoint
 
+GATEWAY = "(gateway)"  # the delegate of the tasks that the gateway does itself
+AFTER_PUSH = "after_push"  # the skill of one of those
 _FINAL = frozenset(filter(is_final, TaskState))
-WaitReason = Literal["turn", "prerequisite", "summary", "budget", "slot", "process", "git", "memory", "node"]
+WaitReason = Literal["turn", "prerequisite", "summary", "budget", "slot", "process", "git", "setup", "memory", "node"]
 
 
 OnQuestion = Literal["ask", "deny", "fail"]
@@ -91,6 +94,7 @@ class Task(Struct, frozen=True, kw_only=True):
     on_question: OnQuestion = "ask"
     steering: Steering | None = None
     attachments: tuple[Attachment, ...] = ()
+    checkpoint: Checkpoint | None = None
     input: Any = None
     output: Any = None
     error: Failure | None = None
@@ -106,6 +110,11 @@ class Task(Struct, frozen=True, kw_only=True):
     @property
     def ended(self) -> bool:
         return self.state in _FINAL
+
+    @property
+    def is_own(self) -> bool:
+        """It is no turn of any conversation."""
+        return self.delegate == GATEWAY
 
     @property
     def session_key(self) -> SessionKey:

@@ -4,13 +4,17 @@ import re
 import unicodedata
 from itertools import islice
 
+from msgspec import Raw
+
+from gateway.model.vocabulary import as_text
+
 _UNSPACED = (
     "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces, in which each character counts as a word
 )
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _READ_CHARS, _MOST_WORDS, _WORD_CHARS = 2**18, 5000, 40
-_TITLE_CHARS = 60
+_TITLE_CHARS, _PARSED_BYTES = 60, 16 * 1024
 
 
 def words_in(text: str) -> list[str]:
@@ -32,3 +36,8 @@ def label_word(label: str) -> str:
 def title_from(text: str) -> str | None:
     flat = "".join(filter(str.isprintable, " ".join(text[: 20 * _TITLE_CHARS].split())))
     return (flat if len(flat) <= _TITLE_CHARS else flat[: _TITLE_CHARS - 1].rstrip() + "…") or None
+
+
+def title_of(input: Raw) -> str | None:
+    """Of a large input, only the start is read."""
+    return title_from(as_text(input) if len(input) <= _PARSED_BYTES else rough_text(bytes(memoryview(input)[:1000])))

@@ -6,7 +6,7 @@ from itertools import takewhile
 from msgspec import Struct
 
 from gateway.model import clock
-from gateway.model.sessions import SessionKey
+from gateway.model.sessions import SessionKey, SessionRecord
 from gateway.model.tasks import Task
 from gateway.store.engine.database import Sql, fit_page
 from gateway.store.sessions import sessions
@@ -25,14 +25,14 @@ class _Batch(Struct):
 
 async def next_sessions(
     sql: Sql, after: int, cutoff_for: Callable[[str], float]
-) -> tuple[dict[SessionKey, float], int | None]:
+) -> tuple[list[tuple[SessionRecord, float]], int | None]:
     """Those after a cursor that have something to remove, each with its cutoff; and the next cursor."""
     rows = await sql.rows(
         "SELECT number, record FROM sessions WHERE number > ? ORDER BY number LIMIT ?", after, _SESSIONS
     )
     records = [sessions.RECORD.decode(record) for _, record in rows]
-    old = {one.key: cutoff_for(one.caller) for one in records if one.created_at.timestamp() < cutoff_for(one.caller)}
-    due = {session: cutoff for session, cutoff in old.items() if await _batch(sql, session, cutoff)}
+    old = [(one, cutoff_for(one.caller)) for one in records if one.created_at.timestamp() < cutoff_for(one.caller)]
+    due = [(session, cutoff) for session, cutoff in old if await _batch(sql, session.key, cutoff)]
     # The rest are younger still, unless a wrong clock has dated this one in the future.
     is_done = not records or cutoff_for("") <= records[-1].created_at.timestamp() <= clock.now().timestamp()
     return due, None if is_done else rows[-1][0]
@@ -96,7 +96,7 @@ async def _batch(sql: Sql, key: SessionKey, cutoff: float) -> _Batch | None:
         return None
     state, active_at, head, stored, busy = found[0]
     record = sessions.RECORD.decode(stored)
-    whole = state == "closed" and active_at < cutoff and not (busy or record.workspace)
+    whole = state == "closed" and active_at < cutoff and not (busy or record.has_own_folder)
     if not whole and (record.own_context or record.workspace):
         return None
     rows = await sql.rows(

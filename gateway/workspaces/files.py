@@ -1,16 +1,21 @@
-"""Reading an agent's files without ever leaving its folder."""
+"""Reading and removing an agent's files without ever leaving its folder."""
 
 import os
+import re
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import BinaryIO
 
 from gateway.model.attachments import FOLDER
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Artifact
 
+# Ignored files that are surely nobody's work.
+CACHES = re.compile(r"(^|/)(__pycache__|node_modules|\.venv|\.\w+_cache)/|\.pyc$|(^|/)\.DS_Store$")
 _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # without the last, opening a pipe would wait for ever
 
 
@@ -43,3 +48,21 @@ def artifact(folder: str, name: str) -> Artifact | None:
         return Artifact(name, facts.st_size, datetime.fromtimestamp(facts.st_mtime, UTC))
     except (Refusal, ValueError, OverflowError):
         return None
+
+
+def is_plainly_in(folder: Path, name: str) -> bool:
+    """Whether the way to a name leads through no link."""
+    return (folder / name).parent.resolve() == (folder.resolve() / name).parent
+
+
+def remove_tree(folder: Path) -> None:
+    """Raises OSError for what stays. Some tools, such as Go's, make their folders read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.is_dir() and not folder.is_symlink():
+        folder.chmod(0o700)
+        for parent, folders, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in folders):
+                if not inner.is_symlink():
+                    with suppress(OSError):
+                        inner.chmod(0o700)
+        shutil.rmtree(folder)

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,13 +15,17 @@ from msgspec.structs import replace
 
 from gateway.fairness import threads
 from gateway.model.codes import Code, Refusal
+from gateway.processes.environment import redacted, secrets_in
+from gateway.workspaces import variables
 
-# Git can start a project's own programs, so it sees none of the gateway's secrets.
-_PASSED = ("PATH", "HOME", "XDG_CONFIG_HOME", "TMPDIR", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _FIXED = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.quotePath=false", "maintenance.auto=false")
+_SETTINGS = (
+    *("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.quotePath=false", "maintenance.auto=false"),
+    *("core.safecrlf=false", "core.splitIndex=false", "core.ignoreStat=false", "submodule.recurse=false"),
+)
+GITLINK = "160000"  # the mode of an inner repository, of which a tree holds only a commit's id
 _OUTPUT_BYTES = 256 * 2**20
-_STDERR_BYTES = 1000
+_STDERR_CHARS = 2000
 _SLICE_SECS = 0.25
 
 
@@ -32,17 +36,37 @@ class Result(Struct, frozen=True):
     cut: bool
 
 
+class Change(Struct, frozen=True):
+    """One path that differs between two trees. A side that lacks it has the mode 000000."""
+
+    path: str
+    old_mode: str
+    new_mode: str
+    old_id: str
+    new_id: str
+
+
 class Git(Struct, frozen=True):
     timeout_secs: float
     lease: int  # a descriptor that git holds open, so that a restarted gateway can wait for it
     where: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    settings: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()  # to take out of what it says
 
     def at(self, *where: str | Path) -> "Git":
         return replace(self, where=tuple(map(str, where)))
 
     def with_env(self, **env: str) -> "Git":
         return replace(self, env={**self.env, **env})
+
+    def with_setting(self, key: str, value: str) -> "Git":
+        """Not by -c, which would split a key that holds a name with `=`."""
+        variable = f"LDP_GIT_SETTING_{len(self.settings)}"
+        return replace(self.with_env(**{variable: value}), settings=(*self.settings, f"--config-env={key}={variable}"))
+
+    def with_secrets(self, env: Mapping[str, str]) -> "Git":
+        return replace(self.with_env(**env), secrets=tuple(secrets_in(env)))
 
     def __call__(self, *arguments: str, stdin: bytes = b"") -> str:
         """Its output less the last newline, or a refusal with what it said."""
@@ -51,13 +75,33 @@ class Git(Struct, frozen=True):
             raise failed(arguments[0], result)
         return os.fsdecode(result.output).removesuffix("\n")
 
-    def fields(self, *arguments: str) -> list[str]:
+    def ask(self, *arguments: str) -> str | None:
+        """As a call, but None if git says no."""
+        result = self.run(*arguments)
+        return None if result.status else os.fsdecode(result.output).removesuffix("\n")
+
+    def fields(self, *arguments: str, stdin: bytes = b"") -> list[str]:
         """The output of a command that was given -z."""
-        return [item for item in self(*arguments).split("\0") if item]
+        return [item for item in self(*arguments, stdin=stdin).split("\0") if item]
+
+    def changes(self, one: str, other: str) -> list[Change]:
+        found = self.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", one, other)
+        return [Change(path, *ids[1:].split()[:4]) for ids, path in zip(found[::2], found[1::2], strict=True)]
+
+    def differing(self, one: str, other: str) -> list[str]:
+        return [change.path for change in self.changes(one, other)]
+
+    def ignored_among(self, paths: Iterable[str]) -> list[str]:
+        literal = listing(f"./{path}" for path in paths)  # it takes no other way to say that they are no patterns
+        result = self.with_env(GIT_LITERAL_PATHSPECS="0").run(
+            "check-ignore", "-z", "--stdin", "--no-index", stdin=literal
+        )
+        if result.status not in (0, 1):
+            raise failed("check-ignore", result)
+        return [name.removeprefix("./") for name in os.fsdecode(result.output).split("\0") if name]
 
     def commit_of(self, ref: str) -> str | None:
-        result = self.run("rev-parse", "--quiet", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-        return None if result.status else result.output.decode().strip()
+        return self.ask("rev-parse", "--quiet", "--verify", "--end-of-options", f"{ref}^{{commit}}")
 
     def contains(self, commit: str, ancestor: str) -> bool:
         if (result := self.run("merge-base", "--is-ancestor", ancestor, commit)).status not in (0, 1):
@@ -78,14 +122,14 @@ class Git(Struct, frozen=True):
     def run(self, *arguments: str, stdin: bytes = b"", most_bytes: int = _OUTPUT_BYTES) -> Result:
         threads.checkpoint()
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
-        env = {name: os.environ[name] for name in _PASSED if name in os.environ} | _FIXED | dict(self.env)
+        env = variables.of_user() | _FIXED | dict(self.env)
         try:
             with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as stderr:
                 given.write(stdin)
                 given.seek(0)
                 # In a session of its own, so that a signal to the gateway's group cannot stop it halfway.
                 with subprocess.Popen(
-                    ["git", *settings, *self.where, *arguments],
+                    ["git", *settings, *self.settings, *self.where, *arguments],
                     stdin=given,
                     stdout=subprocess.PIPE,
                     stderr=stderr,
@@ -95,8 +139,8 @@ class Git(Struct, frozen=True):
                     start_new_session=True,
                 ) as process:
                     output = self._collect(process, most_bytes)
-                stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_BYTES))
-                said = stderr.read().decode(errors="replace").strip()
+                stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4 * _STDERR_CHARS))
+                said = redacted(stderr.read().decode(errors="replace"), self.secrets).strip()[-_STDERR_CHARS:]
         except OSError as error:
             raise Refusal(Code.WORKSPACE_FAILED, f"git cannot be run: {error}") from None
         result = Result(process.returncode, output[:most_bytes], said, len(output) > most_bytes)
@@ -131,6 +175,11 @@ class Git(Struct, frozen=True):
 def failed(command: str, result: Result) -> Refusal:
     cause = "it wrote too much" if result.cut else "it ran out of time (limits.git_secs)" if result.status < 0 else None
     return Refusal(Code.WORKSPACE_FAILED, f"git {command} failed: {cause or result.said}")
+
+
+def listing(items: Iterable[str]) -> bytes:
+    """For the input of a command that is given -z."""
+    return b"".join(os.fsencode(item) + b"\0" for item in items)
 
 
 def shown(paths: list[str]) -> list[str]:

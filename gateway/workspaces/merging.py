@@ -4,97 +4,108 @@ import os
 from pathlib import Path
 
 from gateway.model.codes import Code, Refusal
-from gateway.model.workspaces import MergePlan
-from gateway.workspaces.git import failed, shown
-from gateway.workspaces.review import differing, fork_point, revision_of
+from gateway.model.workspaces import MergePlan, Span
+from gateway.workspaces import checkpoints, commits
+from gateway.workspaces.checkout import Backup
+from gateway.workspaces.git import shown
+from gateway.workspaces.repository import Repository
 from gateway.workspaces.worktree import Worktree
 
 
-def plan(worktree: Worktree, message: str | None, reviewed: str | None) -> MergePlan:
-    git, record = worktree.repository, worktree.record
-    worktree.refuse_if_midway()
-    tip, tree, base = worktree.head(), worktree.snapshot(), worktree.base_commit()
-    start = fork_point(worktree, tip)
-    if reviewed not in (None, revision_of(tip, start, tree)):
-        raise Refusal(Code.STALE_REVISION, "the work has changed since that revision; review the diff again")
-    _refuse_dangling_links(worktree, start, tree)
-    pending, merging_in = differing(git, tip, tree), worktree.merging_in()
-    if pending or merging_in:
-        if message is None:
-            raise Refusal(Code.DIRTY_WORKTREE, "there is uncommitted work; give a `commit` message", shown(pending))
-        tip = git.make_commit(tree, [tip, *merging_in], message)
-    if git.contains(base, tip):
-        return MergePlan(base, base, tree)
-    if git.contains(tip, base):
-        return MergePlan(base, tip, tree)
-    merged = worktree.git.run("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", base, tip)
-    merged_tree, *conflicts = os.fsdecode(merged.output).rstrip("\0").split("\0")
-    if merged.status == 1 and merged_tree:
-        detail = f"these files conflict with {record.base}; have the agent merge {record.base} into its branch first"
-        raise Refusal(Code.MERGE_CONFLICT, detail, shown(conflicts))
-    if merged.status:
-        raise failed("merge-tree (which needs git 2.38)", merged)
-    return MergePlan(base, git.make_commit(merged_tree, [base, tip], f"Merge {record.branch} into {record.base}"), tree)
-
-
-def has_landed(worktree: Worktree, merge: MergePlan) -> bool:
-    return worktree.repository.contains(worktree.base_ref, merge.commit)
+def plan(worktree: Worktree, home: Repository, message: str | None, revision: str | None, squash: bool) -> MergePlan:
+    git, record, base = worktree.repository, worktree.record, worktree.base_commit()
+    work, tip = commits.commit_work(worktree, message, revision)
+    if record.start_ref and not git.contains(base, work.start):
+        lacking = f"it started from {record.start_ref}, whose commits {record.base} lacks and the diff does not show"
+        raise Refusal(Code.UNMERGED_COMMITS, f"{lacking}; push the session, or merge those into {record.base} first")
+    onto = _join(worktree, base, work.start) if squash else base  # what was fetched is not the session's to squash
+    commit = _join(worktree, onto, tip)
+    if squash and commit != onto:
+        summary = message or _messages_of(worktree, work)
+        commit = git.make_commit(f"{commit}^{{tree}}", [onto], summary) if git.differing(onto, commit) else onto
+    checkout = _checkout_of_base(worktree, home) if commit != base else None
+    return MergePlan(base, commit, work.end.tree, reviewed=work, checkout=checkout)
 
 
 def land(worktree: Worktree, merge: MergePlan) -> None:
-    """Move the base, and with it the files of a checkout that is on it."""
+    """Move the base, and with it the files of a checkout that is on it. `settle` must follow, whatever happens."""
     if merge.commit == merge.base_commit:
         return
-    if (checkout := _checkout_of_base(worktree)) is None:
+    if merge.checkout is None:
         why = f"ldp-gateway: merge {worktree.record.branch}"
         worktree.repository("update-ref", "-m", why, worktree.base_ref, merge.commit, merge.base_commit)
         return
-    git = worktree.repository.at("-C", checkout)
+    git, base, backup = worktree.repository.at("-C", merge.checkout), worktree.record.base, _backup(worktree, merge)
+    if (
+        git.ask("config", "--bool", "merge.verifySignatures") == "true"
+        and git.run("verify-commit", merge.commit).status
+    ):
+        advice = "push the session and merge it there, or run `git config merge.verifySignatures false` in the project"
+        raise Refusal(Code.WORKSPACE_FAILED, f"merge.verifySignatures is set, and the gateway signs nothing; {advice}")
     entries = git.fields("status", "--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--no-renames")
     edited = {Path(entry[3:]) for entry in entries if not entry.startswith("!!") or not entry.endswith("/")}
-    incoming = differing(git, merge.base_commit, merge.commit)
+    incoming = [change.path for change in backup.changes]
     if in_the_way := [name for name in incoming if not edited.isdisjoint((Path(name), *Path(name).parents))]:
-        detail = f"the checkout of {worktree.record.base} has uncommitted changes to these files; commit or stash them"
+        detail = f"the checkout of {base} has uncommitted changes to these files; commit or stash them"
         raise Refusal(Code.MERGE_CONFLICT, detail, shown(in_the_way))
+    if git.ask("symbolic-ref", "--quiet", "HEAD") != worktree.base_ref or git.commit_of("HEAD") != merge.base_commit:
+        raise Refusal(Code.WORKSPACE_FAILED, f"{merge.checkout} has just moved; merge again")
+    backup.take()
     # A fast-forward touches only the files that change, and refuses whole if one is edited meanwhile.
-    plain = git.with_env(
-        GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0=f"branch.{worktree.record.base}.mergeOptions", GIT_CONFIG_VALUE_0=""
-    )
+    plain = git.with_setting(f"branch.{base}.mergeOptions", "")
     plain("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", merge.commit)
-    if not has_landed(worktree, merge):
-        raise Refusal(Code.WORKSPACE_FAILED, f"{checkout} left {worktree.record.base} during the merge; look at it")
+    if not worktree.repository.contains(worktree.base_ref, merge.commit):
+        raise Refusal(Code.WORKSPACE_FAILED, f"{merge.checkout} left {base} during the merge; look at it")
 
 
-def _refuse_dangling_links(worktree: Worktree, start: str, tree: str) -> None:
-    """A merge takes only the id of an inner repository's commit, which is useless unless that is published."""
-    changed = set(differing(worktree.repository, start, tree))
-    dangling = [
-        path
-        for path, commit in worktree.inner_repositories(tree).items()
-        if path in changed
-        and not worktree.git.at("--git-dir", worktree.path / path / ".git")
-        .with_env(GIT_ALLOW_PROTOCOL="none")  # or its config could have a missing commit fetched, by any program
-        .run("branch", "-r", "--contains", commit)
-        .output
-    ]
-    if dangling:
-        detail = (
-            "these are repositories of their own, whose commits exist nowhere else; push them, or remove their .git"
-        )
-        raise Refusal(Code.DIRTY_WORKTREE, detail, shown(dangling))
+def settle(worktree: Worktree, merge: MergePlan) -> bool:
+    """Whether the base has moved. If not, its checkout is put back as it was."""
+    has_landed = worktree.repository.contains(worktree.base_ref, merge.commit)
+    if merge.checkout and os.path.isdir(merge.checkout) and (backup := _backup(worktree, merge)).exists:
+        if not has_landed and worktree.repository.at("-C", merge.checkout).commit_of("HEAD") == merge.base_commit:
+            backup.put_back()
+            backup.unstage()
+        backup.discard()
+    if has_landed and (work := merge.reviewed):
+        checkpoints.keep(worktree, work.start, work.end.tree, *work.end.parents)  # so that its diff stays readable
+    return has_landed
 
 
-def _checkout_of_base(worktree: Worktree) -> str | None:
+def _backup(worktree: Worktree, merge: MergePlan) -> Backup:
+    top, folder = Path(str(merge.checkout)), worktree.git_dir / f"ldp-gateway-backup-{worktree.path.name}"
+    return Backup(worktree.repository.at("-C", top), top, folder, merge.base_commit, merge.commit)
+
+
+def _join(worktree: Worktree, base: str, tip: str) -> str:
+    record = worktree.record
+    if isinstance(joined := commits.join(worktree, base, tip, f"Merge {record.branch} into {record.base}"), str):
+        return joined
+    advice = "update the session (`ldp-gateway sessions update`), have its agent resolve them, and merge again"
+    raise Refusal(Code.MERGE_CONFLICT, f"these files conflict with {record.base}; {advice}", joined.conflicts)
+
+
+def _messages_of(worktree: Worktree, work: Span) -> str:
+    options = ("-z", "--reverse", "--no-merges", "--format=%B", "--encoding=UTF-8", "--no-show-signature", "-100")
+    found = shown(worktree.repository.fields("log", *options, f"{work.since}..{work.end.head}", "--"))
+    return "\n".join(found) or f"Work of {worktree.record.branch}"
+
+
+def _checkout_of_base(worktree: Worktree, home: Repository) -> str | None:
     with worktree.records_lock:
         lines = worktree.repository.fields("worktree", "list", "--porcelain", "-z")
-    git_dir, path = Path(str(worktree.record.git_dir)), ""
+    git_dir, path = worktree.git_dir, ""
     for note in (*git_dir.glob("rebase-*/head-name"), *git_dir.glob("worktrees/*/rebase-*/head-name")):
         if note.read_text().strip() == worktree.base_ref:  # finishing or aborting it would undo the merge
             raise Refusal(Code.WORKSPACE_FAILED, f"{worktree.record.base} is being rebased; merge when that is done")
     for line in lines:
         if line.startswith("worktree "):
             path = line.removeprefix("worktree ")
+            if line == lines[0] and home.main_checkout:  # git does not know it, if its records are kept elsewhere
+                path = str(home.main_checkout)
         elif line == f"branch {worktree.base_ref}" and os.path.isdir(path):
+            if Path(path) == git_dir:
+                unknown = f"{worktree.record.base} is checked out in a folder that git has no record of"
+                raise Refusal(Code.WORKSPACE_FAILED, f"{unknown}; make that folder the project's `path`, or push")
             if Path(path).parent != worktree.path.parent:
                 return path
             # An agent has checked out the base in its worktree. Detach its HEAD, and leave its files alone.

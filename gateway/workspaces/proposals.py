@@ -52,8 +52,7 @@ def parse(id: str, data: bytes) -> Proposal:
         lines = lines[(end or 0) + 1 :]
     body = list(_prose(lines))
     title = next((text for level, text in body if level == 1), "")
-    if not (title := re.sub(r"(?i)^change\s*:\s*", "", title)):
-        problems.append("it has no `# ` heading")
+    title = re.sub(r"(?i)^change\s*:\s*", "", title)
     priority, dependencies = front.get("priority"), front.get("dependencies")
     if not isinstance(priority, str | None):
         priority = None
@@ -129,5 +128,13 @@ def _listed_dependencies(body: list[tuple[int, str]]) -> Iterator[str]:
             depth = len(item[1]) if depth is None else depth
             name = _ID_IN_ITEM.match(item[2])
             quoted = re.search(r"`([^`]+)`", item[2].partition(":")[0])
-            if name and len(item[1]) <= depth and not _NOTHING.match(item[2]):  # a deeper item is a remark
+            if not name or len(item[1]) > depth or _NOTHING.match(item[2]):  # a deeper item is a remark
+                continue
+            if quoted or not name[3] or _is_an_id(name[3], item[2][name.end() :]):
                 yield quoted[1] if quoted else name[1] or name[2] or name[3]
+
+
+def _is_an_id(word: str, rest: str) -> bool:
+    """Or only the first word of a sentence, as in "Node 22 or later"."""
+    looks_so = re.fullmatch(r"[0-9]+|[a-z0-9]+([-_][a-z0-9]+)+", word)
+    return bool(looks_so or re.match(r"[*_]*\s*($|[:,(\u2013\u2014]|- )", rest))

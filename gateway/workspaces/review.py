@@ -1,23 +1,53 @@
-"""What a session has changed since it left the base: commits, edits and new files alike."""
+"""What a session or one of its turns has changed: commits, edits and new files alike."""
 
 import hashlib
+import os
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from gateway.model.workspaces import Diff, FileChange
-from gateway.workspaces.git import Git, failed, shown
+from gateway.model.codes import Code, Refusal
+from gateway.model.workspaces import Diff, FileChange, Rename, Snapshot, Span
+from gateway.workspaces.git import Git, Result, failed, shown
 from gateway.workspaces.worktree import Worktree
 
-_STATUS: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
-_COMPARE = ("diff-tree", "-r", "--no-renames")
+_STATUS: dict[str, Literal["added", "deleted"]] = {"A": "added", "R": "added", "D": "deleted"}
+_COMPARE = ("diff-tree", "-r", "--find-renames", "--ignore-submodules=none")
 
 
-def differing(git: Git, one: str, other: str) -> list[str]:
-    return git.fields(*_COMPARE, "-z", "--name-only", one, other)
+class _Entry(NamedTuple):
+    letter: str
+    paths: list[str]  # the old and the new, for a rename
+    added: int | None
+    removed: int | None
+
+
+def work_of(worktree: Worktree) -> Span:
+    """All that a merge would bring."""
+    start = fork_point(worktree, now := worktree.snapshot())
+    return Span(start, start, now)
+
+
+def since(worktree: Worktree, before: Snapshot) -> Span:
+    return Span(before.tree, before.head, worktree.snapshot())
+
+
+def fork_point(worktree: Worktree, snapshot: Snapshot) -> str:
+    """The newest commit that it shares with the base, or with what it started from."""
+    git, start = worktree.repository, worktree.record.start
+    bases = [one for one in (start, git.commit_of(worktree.base_ref)) if one] or [worktree.base_commit()]
+    shared = [found for base in bases if (found := git.ask("merge-base", base, *snapshot.parents))] or bases[:1]
+    return shared[-1] if len(shared) > 1 and git.contains(shared[-1], shared[0]) else shared[0]
+
+
+def revision_of(span: Span) -> str:
+    """Names all that a merge would bring: the same files from another fork point can undo the base's work."""
+    return hashlib.sha256(" ".join((*span.end.parents, span.start, span.end.tree)).encode()).hexdigest()[:40]
 
 
 def changed_files(worktree: Worktree) -> list[str]:
-    return shown(differing(worktree.git, fork_point(worktree, "HEAD"), worktree.snapshot()))
+    with worktree.looking() as looked_at:
+        work = work_of(looked_at)
+        return shown(looked_at.repository.differing(work.start, work.end.tree))
 
 
 def outside(worktree: Worktree, files: list[str]) -> list[str]:
@@ -26,40 +56,61 @@ def outside(worktree: Worktree, files: list[str]) -> list[str]:
     return [name for name in files if expected and not any(PurePosixPath(name).is_relative_to(p) for p in expected)]
 
 
-def diff(worktree: Worktree, most_bytes: int) -> Diff:
-    # Not through the worktree, whose .gitattributes could pass text off as binary.
-    git, head = worktree.repository, worktree.head()
-    ends = (fork_point(worktree, head), worktree.snapshot())
-    named = git.fields(*_COMPARE, "-z", "--name-status", *ends)
-    counted = [entry.split("\t", 2)[:2] for entry in git.fields(*_COMPARE, "-z", "--numstat", *ends)]
-    files = shown(named[1::2])
-    changes = [
-        FileChange(name, _STATUS.get(letter, "modified"), *(None if lines == "-" else int(lines) for lines in counts))
-        for name, letter, counts in zip(files, named[::2], counted, strict=True)
-    ]
-    patch = git.run(*_COMPARE, "--patch", "--no-ext-diff", "--no-textconv", *ends, most_bytes=most_bytes)
-    if patch.status and not patch.cut:
-        raise failed("diff-tree", patch)
+def diff(worktree: Worktree, span: Span, file: str | None, most_bytes: int) -> Diff:
+    git = worktree.repository  # not the worktree, whose .gitattributes could pass text off as binary
+    entries, changes = _entries(git, span, file), list[FileChange]()
+    for entry in sorted(entries, key=lambda one: os.fsencode(one.paths[-1])):
+        *old, new = shown(entry.paths)
+        changes += [FileChange(name, "deleted", 0, 0) for name in old]
+        changes.append(FileChange(new, _STATUS.get(entry.letter, "modified"), entry.added, entry.removed))
+    patch = _patch(git, span, entries if file else [], most_bytes)
     text = patch.output.decode(errors="replace")
     if patch.cut:
-        text = text[: text.rfind("\n") + 1] + f"[the patch is cut here, at {most_bytes} bytes (limits.diff_bytes)]\n"
+        limit = "output_bytes" if file else "diff_bytes"
+        text = text[: text.rfind("\n") + 1] + f"[the patch is cut here, at {most_bytes} bytes (limits.{limit})]\n"
+    logged = ("-z", "--format=%h %s", "--encoding=UTF-8", "--no-show-signature", "-1000")
+    files = sorted(change.path for change in changes)
     return Diff(
-        revision=revision_of(head, *ends),
-        commits=shown(git.fields("log", "-z", "--format=%h %s", "--no-show-signature", "-1000", f"{ends[0]}..{head}")),
+        revision=revision_of(span),
+        commits=shown(git.fields("log", *logged, *span.end.parents, f"^{span.since}", "--")),
         files=files,
         changes=changes,
+        renames=[Rename(*shown(entry.paths)) for entry in entries if entry.letter == "R"],
         outside_files=outside(worktree, files),
         patch=text,
         truncated=patch.cut,
     )
 
 
-def revision_of(head: str, fork_point: str, tree: str) -> str:
-    """Names all that a merge would bring: the same files from another fork point can undo the base's work."""
-    return hashlib.sha256(f"{head} {fork_point} {tree}".encode()).hexdigest()[:40]
+def exact_patch(worktree: Worktree, span: Span, file: str | None, most_bytes: int) -> bytes:
+    """For `git apply`: with binary files, every byte as it is, and whole or not at all."""
+    git = worktree.repository
+    if (patch := _patch(git, span, _entries(git, span, file) if file else [], most_bytes, "--binary")).cut:
+        advice = "take it from git, in the session's folder" if file else "ask for one file at a time"
+        raise Refusal(Code.TOO_LARGE, f"the patch has over {most_bytes} bytes (limits.output_bytes); {advice}")
+    return patch.output
 
 
-def fork_point(worktree: Worktree, head: str) -> str:
-    base = worktree.base_commit()
-    shared = worktree.git.run("merge-base", base, head)
-    return base if shared.status else shared.output.decode().strip()
+def _entries(git: Git, span: Span, file: str | None) -> list[_Entry]:
+    fields, named = iter(git.fields(*_COMPARE, "-z", "--raw", "--numstat", span.start, span.end.tree)), []
+    entries = list[_Entry]()
+    for field in fields:  # the names of all come first, and then the counts of all
+        if field.startswith(":"):
+            letter = field.split()[-1][0]
+            named.append((letter, [next(fields) for _ in range(2 if letter == "R" else 1)]))
+            continue
+        (letter, paths), (added, removed, name) = named[len(entries)], field.split("\t", 2)
+        for _ in () if name else paths:
+            next(fields)
+        entries.append(_Entry(letter, paths, *(None if lines == "-" else int(lines) for lines in (added, removed))))
+    if file is not None and not (entries := [one for one in entries if file.removeprefix("./") in shown(one.paths)]):
+        raise Refusal(Code.NOT_FOUND, f"file: this diff has no {file!r:.300}; give a path from the worktree's top")
+    return entries
+
+
+def _patch(git: Git, span: Span, only: list[_Entry], most_bytes: int, *options: str) -> Result:
+    paths, ends = [path for entry in only for path in entry.paths], (span.start, span.end.tree)
+    words = (*_COMPARE, "--patch", "--no-ext-diff", "--no-textconv", *options, *ends, "--", *paths)
+    if (patch := git.run(*words, most_bytes=most_bytes)).status and not patch.cut:
+        raise failed("diff-tree", patch)
+    return patch

@@ -53,9 +53,15 @@ def bare_environment(home, **more):
     return {"HOME": str(home), "PATH": str(home / "bin"), "LANG": "C.UTF-8", **more}
 
 
-async def run_command(*arguments, home, stdin=b"", **env):
+async def run_command(*arguments, home, stdin=b"", cwd=None, **env):
     process = await asyncio.create_subprocess_exec(
-        COMMAND, *map(str, arguments), stdin=-1, stdout=-1, stderr=-1, env=bare_environment(home, **env), cwd=home
+        COMMAND,
+        *map(str, arguments),
+        stdin=-1,
+        stdout=-1,
+        stderr=-1,
+        env=bare_environment(home, **env),
+        cwd=cwd or home,
     )
     out, err = await process.communicate(stdin)
     return process.returncode, out.decode(errors="surrogateescape"), err.decode()

@@ -3,11 +3,7 @@
 import shutil
 
 from tests.support.repository import Repository
-
-
-async def open_session(gateway):
-    session = await gateway.post("/v1/sessions", {"project": "app"})
-    return session, f"/v1/sessions/{session['id']}"
+from tests.support.sessions import open_session
 
 
 async def test_an_inner_repositorys_programs_are_never_run(studio, repo, tmp_path):

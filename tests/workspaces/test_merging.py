@@ -9,7 +9,7 @@ import pytest
 
 from tests.cli.test_cli import against
 from tests.support.gateway import run_command
-from tests.workspaces.test_workspaces import open_session
+from tests.support.sessions import open_session
 
 
 @pytest.mark.parametrize("branch", ["main", "elsewhere"])

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gateway.workspaces import proposals
 from protocol import jsontext
+from tests.support.sessions import open_session
 from tests.support.waiting import until
-from tests.workspaces.test_workspaces import open_session
 
 WITH_FRONT = "---\npriority: High\ndependencies: [users, 007]\n---\n\n# Change: Add café\n\n## Dependencies\n- other\n"
 WITH_LIST = (
@@ -34,6 +34,11 @@ def test_a_proposal_reads_the_same_however_it_was_saved(text, priority, save):
     read = proposals.parse("id", save(text))
     assert (read.title, read.problem) == ("Add café", None)
     assert (read.metadata.priority, read.metadata.dependencies) == (priority, ["users", "007"])
+
+
+def test_a_proposal_needs_no_title_and_a_sentence_names_no_dependency():
+    read = proposals.parse("add-roles", b"## Why\nx\n## Dependencies\n- Needs `add-users` first\n- Node 22 or later\n")
+    assert (read.title, read.problem, read.metadata.dependencies) == ("add-roles", None, ["add-users"])
 
 
 PIECES = ["---\n", "# ", "priority: ", "dependencies: ", "## Dependencies\n", "- ", "[", "&a ", "*a", '"\\ud800"', "\n"]

@@ -5,13 +5,8 @@ import os
 import shutil
 
 from tests.support.repository import Repository
+from tests.support.sessions import open_session
 from tests.support.waiting import alive, until
-
-
-async def open_session(gateway, **fields):
-    session = await gateway.post("/v1/sessions", {"project": "app", **fields})
-    assert session.status == 200, session
-    return session, f"/v1/sessions/{session['id']}"
 
 
 async def test_the_agent_works_on_its_own_branch_and_the_diff_covers_everything(studio, repo):

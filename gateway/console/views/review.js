@@ -76,7 +76,7 @@ function Tally({ changes }) {
 }
 
 function Summary({ diff, workspace }) {
-  return html`<p><strong>${plural(diff.files.length, "file")} changed</strong> <${Tally} changes=${diff.changes} /></p>
+  return html`<p><strong>${plural(diff.files.length - diff.renames.length, "file")} changed</strong> <${Tally} changes=${diff.changes} /></p>
     <small>Against ${workspace.base} · revision <code>${diff.revision.slice(0, 10)}</code></small>`;
 }
 
@@ -97,13 +97,15 @@ function Changes({ diff }) {
     return html`<${Empty} icon="check" title="No changes yet">Ask the agent for some in the conversation, then refresh.<//>`;
   }
   let room = LINES_OPEN_AT_FIRST;
+  const sources = new Map(diff.renames.map(({ from, to }) => [to, from]));
+  const moved = new Set(sources.values());
   const file = (change, index) => {
     const lines = files[index];
     const open = lines?.length <= room;
     if (open) room -= lines.length;
-    const summary = html`<span class="file-path grow">${revealed(change.path)}</span>
+    const summary = html`<span class="file-path grow">${sources.has(change.path) && `${revealed(sources.get(change.path))} → `}${revealed(change.path)}</span>
       ${change.added === null ? html`<small>binary</small>` : html`<${Tally} changes=${[change]} />`}
-      <${Badge} word=${change.status} />`;
+      <${Badge} word=${sources.has(change.path) ? "renamed" : change.status} />`;
     return html`<${Fold} kind="file" open=${open} summary=${summary}>
       ${lines ? html`<${DiffLines} lines=${lines} numbered />` : html`<${Notice}>The diff was cut before this file.<//>`}
     <//>`;
@@ -116,6 +118,6 @@ function Changes({ diff }) {
     html`<${Fold} summary=${plural(diff.commits.length, "commit")} open=${diff.commits.length < 6}>
       <ul>${diff.commits.map((commit) => html`<li><code>${revealed(commit)}</code></li>`)}</ul>
     <//>`}
-    ${diff.changes.map(file)}
+    ${diff.changes.filter((change) => !moved.has(change.path)).map(file)}
   <//>`;
 }

@@ -33,10 +33,13 @@ class Peers:
         peer = self.by_name.get(node or "")
         return peer.holder if peer else None
 
-    def projects_of(self, caller: Caller) -> list[str]:
+    @property
+    def projects(self) -> list[str]:
         here = [project.name for project in self._config.projects]
-        names = dict.fromkeys([*here, *(name for peer in self.others for name in peer.record.projects)])
-        return [name for name in names if caller.operator or name in caller.projects]
+        return list(dict.fromkeys([*here, *(name for peer in self.others for name in peer.record.projects)]))
+
+    def projects_of(self, caller: Caller) -> list[str]:
+        return [name for name in self.projects if caller.operator or name in caller.projects]
 
     def lacks(self, node: str | None, delegate: str) -> bool:
         """Whether a node is known not to have a delegate."""

@@ -15,7 +15,7 @@ from gateway.core.cluster.lease import Lease
 from gateway.core.feeds import Feeds
 from gateway.links.link import Delegate
 from gateway.model.reports import NodeRemoval, NodeStatus
-from gateway.model.tasks import Task
+from gateway.model.tasks import GATEWAY, Task
 from gateway.store.cluster import claims, nodes, removal
 from gateway.store.engine.database import SharedDatabase, StoreUnavailable
 from gateway.store.nonces import Nonce
@@ -97,7 +97,8 @@ class SharedCluster(Cluster):
         return Nonce(given, secs) if (given := tuple(names)) else None
 
     def _claimant(self) -> claims.Claimant:
-        return claims.Claimant(self._name, self.holder, [offer.name for offer in self._member.describe().delegates])
+        offered = [offer.name for offer in self._member.describe().delegates]
+        return claims.Claimant(self._name, self.holder, [*offered, GATEWAY])
 
     async def _exchange(self) -> None:
         while True:

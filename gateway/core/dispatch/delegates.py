@@ -12,6 +12,7 @@ from gateway.background import Background
 from gateway.backoff import backoff_secs
 from gateway.config.schema import Caller, Config, DelegateSettings
 from gateway.core.cluster.peers import Peers
+from gateway.core.dispatch.own import OwnDelegate
 from gateway.core.dispatch.router import Router
 from gateway.links.absent import AbsentDelegate, offer_of
 from gateway.links.acp.pool import ProcessPool
@@ -42,6 +43,7 @@ class Delegates:
         self._peers = peers
         self._background = Background()
         self.pool = pool
+        self.itself = OwnDelegate()
         self._known: dict[str, Delegate] = {}  # also those that were removed, while tasks still have them
         self._own: list[Delegate] = []
         self._all: list[Delegate] = []  # with those that only other nodes have
@@ -110,7 +112,7 @@ class Delegates:
         return iter(self._own)
 
     def named(self, name: str) -> Delegate:
-        return next((delegate for delegate in self._all if delegate.name == name), None) or AbsentDelegate(name)
+        return next((one for one in (*self._all, self.itself) if one.name == name), None) or AbsentDelegate(name)
 
     def check_exists(self, name: str | None) -> None:
         if name is not None and all(delegate.name != name for delegate in self._all):
@@ -201,6 +203,7 @@ class Delegates:
                     active_sessions=len(links),
                     sessions=[link.status() for link in links[:_LISTED_LINKS]],
                     options=delegate.options,
+                    has_cwd=delegate.has_cwd,
                 )
                 statuses.append(status)
         return statuses

@@ -113,6 +113,24 @@ class Asker:
                 return Settled(ask.denial, rule)
         return Settled(await self._ask_a_person(ask, key))
 
+    async def ask_operator(self, ask: Ask, key: str) -> Answer:
+        """A question of the gateway's own. It stays open for the next holder, until the task ends."""
+        if self._events.task.on_question != "ask":
+            if self._events.task.on_question == "fail" and self.refuse_to_ask(ask):
+                await self._until_stopped()
+            return ask.denial
+        draft = self._desk.draft_own(self._events.task, ask, key)
+        stored = await self._desk.find(draft.id)
+        if draft.id not in self.open_questions:
+            if stored is None and draft.id not in self._stored_questions:
+                self._events.open_question(draft)
+            self.adopt(stored or draft)
+        return await asyncio.shield(self._answers[draft.id])
+
+    async def withdraw_own(self) -> None:
+        for question in [one for one in self.open_questions.values() if one.for_operator]:
+            await self._withdraw(question)
+
     def refuse_to_ask(self, ask: Ask) -> str | None:
         """If the task is to run unattended, act on that, and name the rule."""
         if (policy := self._events.task.on_question) == "ask":
@@ -182,13 +200,18 @@ class Asker:
             del self.open_questions[asked.id], self._answers[asked.id]
         state, by = question.state.value, question.answered_by
         log.info("question_closed", question=asked.id, task=asked.task, session=asked.session, state=state, by=by)
-        if question.answer and question.answer.decision == "deny":
+        if question.answer and question.answer.decision == "deny" and not asked.for_operator:
             self.warn("PERMISSION_DENIED", f"{asked.text!r:.200} was {how_closed(question)}")
         return question.answer or asked.denial
 
     async def _pass_on_reason(self, question: Question) -> None:
         """Before the denial itself, so that the agent has both at once."""
-        if question.answer and question.answer.decision == "deny" and question.answer.text:
+        if (
+            question.answer
+            and question.answer.decision == "deny"
+            and question.answer.text
+            and not question.for_operator
+        ):
             try:
                 await self._desk.pass_on_reason(self._events.task, question)
             except (Refusal, StoreUnavailable) as error:

@@ -14,7 +14,7 @@ from gateway.model.questions import Question
 from gateway.model.reports import AuditEntry
 from gateway.store.engine.database import RETRY_SECS
 
-_CHUNKS = (Kind.TEXT, Kind.THOUGHT, Kind.SUBAGENT_TEXT)
+_CHUNKS = (Kind.TEXT, Kind.THOUGHT, Kind.SUBAGENT_TEXT, Kind.COMMAND_OUTPUT)
 _MERGED_CHARS = 32_768
 _MOST_BYTES, _MOST_EVENTS = 2**20, 256  # other tasks' writes wait for the commit of these
 

@@ -38,6 +38,8 @@ class Failover:
         self._cluster = cluster
 
     def note_outcome(self, delegate: Delegate, task: Task, outcome: Outcome, secs: float, asked_a_person: bool) -> None:
+        if task.is_own:
+            return
         if outcome.error and outcome.error.code in (Code.INVALID_OPTION, Code.UNSUPPORTED_INPUT):
             return  # from another gateway, and the caller's own doing
         succeeded = outcome.error is None
@@ -47,7 +49,7 @@ class Failover:
         delegate.breaker.answered(secs)
 
     def note_fault(self, delegate: Delegate, task: Task, fault: Fault) -> None:
-        if not is_delegates_fault(fault, task):
+        if task.is_own or not is_delegates_fault(fault, task):
             return
         code, breaker, rest_secs = fault.error.code, delegate.breaker, self._limits.cool_down_secs
         self._router.observe(delegate.name, task.skill, False, None, None)

@@ -150,7 +150,9 @@ class Journal:
         if self.handle and task.state == TaskState.QUEUED:
             handle = writes.NO_HANDLE
         async with self._writing:
-            pending, withdraw = self._pending.peek(), bool(self.turn.questions) and task.state != TaskState.RUNNING
+            pending, is_over = self._pending.peek(), task.ended or (self.task.open_attempt and not task.open_attempt)
+            # A queued task's question may be an earlier holder's, which `turn` does not have.
+            withdraw = bool(is_over and (self.turn.questions or task.in_workspace))
             batch = [*pending, *last]
             is_long = task.ended and task.result is not None and self.turn.events >= _DIGEST_FROM_EVENTS
             digest = jsontext.encode(self.turn.digest) if is_long else None

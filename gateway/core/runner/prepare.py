@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from gateway.config.schema import Limits
 from gateway.core.access.tool_grants import Grant, ToolGrants
 from gateway.core.feeds import Feeds
-from gateway.core.workspaces import Workspaces
+from gateway.core.runner.asker import Asker
+from gateway.core.runner.setup import Setup
+from gateway.core.workspaces.workspaces import Workspaces
 from gateway.fairness.shares import current
-from gateway.links.link import Delegate, Link, NotSent, Reporter, Worksite
+from gateway.links.link import Delegate, Link, NotSent, Worksite
 from gateway.model.codes import Refusal, failure
 from gateway.model.history import History
 from gateway.model.sessions import Conversation
@@ -20,8 +22,9 @@ from gateway.store.sessions import conversations, events, history, sessions
 
 class Preparer:
     def __init__(
-        self, database: Database, limits: Limits, feeds: Feeds, workspaces: Workspaces, grants: ToolGrants
+        self, database: Database, limits: Limits, feeds: Feeds, workspaces: Workspaces, setup: Setup, grants: ToolGrants
     ) -> None:
+        self._setup = setup
         self._database = database
         self._limits = limits
         self._feeds = feeds
@@ -49,7 +52,7 @@ class Preparer:
     async def history(self, task: Task, link: Link) -> History:
         """What the link's conversation has not heard."""
         told, budget = History(), self._limits.context_bytes
-        if task.context != "caller" or link.remembers:  # a plain relay is never added to
+        if not task.is_own and (task.context != "caller" or link.remembers):  # a plain relay is never added to
             told = await self._database.read(history.for_task, task, link.conversation, link.blank, budget)
             told.handed_on = [one.handed_on for one in task.attempts if one.handed_on is not None]
         if any(one.sent for one in task.attempts):
@@ -67,8 +70,8 @@ class Preparer:
             with current.get().waiting("summary"):
                 await change.wait()
 
-    async def worksite(self, task: Task, delegate: Delegate, reporter: Reporter) -> Worksite:
-        """Raises `NotSent`."""
+    async def worksite(self, task: Task, delegate: Delegate, reporter: Asker) -> Worksite:
+        """Raises `NotSent` or `Stopped`."""
         await self._wait_for_summary(task)
         session = await self._database.read(sessions.find, task.session)
         assert session
@@ -84,13 +87,15 @@ class Preparer:
         if session.workspace:
             try:
                 with current.get().waiting("git"):
-                    warning = await self._workspaces.restore(session.workspace)
+                    warning = await self._workspaces.restore(session)
             except Refusal as refusal:
                 raise NotSent(failure(refusal.code, refusal.detail)) from None
             if warning:
                 reporter.warn("WORKSPACE_REBUILT", warning)
                 delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder
+            if session.workspace.git_dir:
+                with current.get().waiting("setup"):
+                    await self._setup.ensure(session, self._workspaces.worktree(session.workspace), reporter)
         tools = tuple(dict.fromkeys((*session.tools, *delegate.tools)))
         servers = [self._grants.server_for(Grant(delegate.name, scope_of(task), tools))] if tools else []
-        folder = session.workspace.path if session.workspace else None
-        return Worksite(folder, servers, session.mcp_servers, session.options, session.has_tried_options)
+        return Worksite(session.workspace, servers, session.mcp_servers, session.options, session.has_tried_options)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from datetime import timedelta
 from uuid import NAMESPACE_OID, uuid5
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gateway.config.schema import Limits
 from gateway.core.feeds import Feeds
 from gateway.model import clock
 from gateway.model.questions import Approval, Ask, Question
 from gateway.model.states import QuestionState
-from gateway.model.tasks import Task
+from gateway.model.tasks import GATEWAY, Task
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
 from gateway.store.sessions import approvals
 from gateway.store.tasks import questions
@@ -30,10 +30,21 @@ class QuestionDesk:
 
     def draft(self, task: Task, ask: Ask, key: str) -> Question:
         """It is stored with the event that opens it."""
+        return self._draft(task, ask, question_id(task, key))
+
+    def draft_own(self, task: Task, ask: Ask, key: str) -> Question:
+        """Its id is the same in all the task's attempts, and before them."""
+        id = uuid5(NAMESPACE_OID, f"{task.caller}\n{task.id}\n{task.created_at.timestamp()}\n{key}")
+        return replace(self._draft(task, ask, str(id)), delegate=GATEWAY, for_operator=True)
+
+    async def find(self, id: str) -> Question | None:
+        return await self._database.read(questions.find, id)
+
+    def _draft(self, task: Task, ask: Ask, id: str) -> Question:
         now = clock.now()
         return Question(
             **asdict(ask),
-            id=question_id(task, key),
+            id=id,
             caller=task.caller,
             session=task.session,
             task=task.id,

@@ -70,7 +70,8 @@ class Reporter(Asker):
     def refuse_to_ask(self, ask: Ask) -> str | None:
         if self._journal.task.on_question != "fail":
             return super().refuse_to_ask(ask)
-        problem = f'the agent asked {ask.text!r:.500}, and nobody may be asked (on_question = "fail")'
+        asker = "the agent" if self._journal.task.open_attempt else "the gateway"
+        problem = f'{asker} asked {ask.text!r:.500}, and nobody may be asked (on_question = "fail")'
         self._run_waits.request_stop(Stop(StopReason.TERMS, failure(Code.QUESTION_UNANSWERED, problem)))
         return 'on_question = "fail"'
 

@@ -32,6 +32,7 @@ from gateway.core.access.quotas import Quotas
 from gateway.core.cluster import placement
 from gateway.core.cluster.cluster import Cluster
 from gateway.core.runner import briefing, faults, transitions
+from gateway.core.runner.checkpoints import Checkpoints
 from gateway.core.runner.failover import Failover, Target
 from gateway.core.runner.faults import End, Leave, Lost, Move, Retry, Stranded
 from gateway.core.runner.joining import Joining, OpenTurn
@@ -58,6 +59,7 @@ from gateway.model.sessions import Conversation
 from gateway.model.tasks import Handle, Task, scope_of
 from gateway.model.usage import LedgerLine, Usage
 from gateway.model.vocabulary import Contract, Failure
+from gateway.model.workspaces import Checkpoint
 from gateway.routing import contracts
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
 from gateway.store.sessions.sessions import Entry
@@ -87,6 +89,7 @@ class Dependencies(Struct, frozen=True):
     lanes: Lanes
     prerequisites: Prerequisites
     preparer: Preparer
+    checkpoints: Checkpoints
     failover: Failover
     questions: QuestionDesk
     tally: Tally
@@ -97,6 +100,7 @@ class Run:
         """`entry` says where a new task goes. One that an earlier holder left has none. `find` gives other runs."""
         self._find = find
         self._worksite = _NO_WORKSITE
+        self._checkpoint: Checkpoint | None = None
         self.decided, self.finished = Signal(), Signal()  # `decided`: the task is stored or refused
         self.under_way = Signal()  # it is queued, with its delegate, or finished
         self.refusal: Exception | None = None
@@ -119,7 +123,8 @@ class Run:
         )
         self._waiting_for = WaitNotice(self._journal, needs.background).around
         self._work = Work(share, self._payloads.input_room, self._waiting_for)
-        self._spending = Spending(self._journal, needs.quotas.accounts.get(task.caller), self._waits)
+        account = None if task.is_own else needs.quotas.accounts.get(task.caller)
+        self._spending = Spending(self._journal, account, self._waits)
         self.reporter = Reporter(
             self._journal, self._payloads, self._spending, self._waits, needs.questions, needs.background
         )
@@ -314,8 +319,11 @@ class Run:
 
     async def _end(self, outcome: Outcome, task: Task | None = None, conversation: Conversation | None = None) -> None:
         self._telemetry.attempt_ends(outcome.error)
-        self._telemetry.own_work_begins()
         task, turn = task or self.task, self._journal.turn
+        if task.checkpoint:
+            secs = self._needs.config.limits.cancel_secs if self._waits.stop else None
+            task = await self._needs.checkpoints.after(task, self._worksite.workspace, self.reporter, secs)
+        self._telemetry.own_work_begins()
         if outcome.output is None:
             await self._payloads.make_room_for_result(turn.text_chars)
         if outcome.usage is None and turn.usage:
@@ -330,7 +338,7 @@ class Run:
             log.warning("outcome_not_stored", task=task.id, session=task.session, state=str(task.state))
             raise
         self._spending.settle(outcome.usage, ran=task.error is None)
-        if not task.has_joined:
+        if not (task.has_joined or task.is_own):
             self._needs.tally.count(task)
         self._telemetry.own_work_ends()
         self._telemetry.ended(task)
@@ -456,6 +464,8 @@ class Run:
         if problem := self._needs.database.problem:
             raise StoreUnavailable(problem)
         self._worksite = await self._needs.preparer.worksite(self.task, self._delegate, self.reporter)
+        with self._waiting_for("git"):
+            self._checkpoint = await self._needs.checkpoints.before(self.task, self._worksite.workspace, self.reporter)
         self._link = await self._needs.preparer.open_link(self.task, self._delegate, self._worksite)
         return self._link
 
@@ -467,7 +477,7 @@ class Run:
         return told
 
     async def _start_attempt(self, link: Link, told: History | None = None) -> None:
-        task = self.task
+        task = replace(self.task, checkpoint=self._checkpoint) if self._checkpoint else self.task
         self._briefing, self._heard = (told.as_text(), told.heard) if told else ("", 0)
         id, mode = new_id(), link.payload_mode_for(task)
         handle = link.reserve(id)
@@ -520,7 +530,7 @@ class Run:
     def _options_to_keep(self, task: Task, outcome: Outcome) -> TakenOptions | None:
         """They stick to the session only once a delegate has taken them."""
         own, changed, of_session = task.options or {}, self._journal.turn.options, self._worksite.options
-        if not (own or changed or of_session) or task.tried_options is not None:
+        if not (own or changed or of_session) or task.tried_options is not None or task.is_own:
             return None
         if not any(one.sent for one in task.attempts) or (outcome.error and outcome.error.code == Code.INVALID_OPTION):
             return None

@@ -14,7 +14,7 @@ class StopReason(Enum):
     RESTART = auto()  # it is restarting, or has lost its lease; what runs on it may be rejoined
     TIMEOUT = auto()  # limits.task_secs or limits.queue_secs
     TERMS = auto()  # its contract, or its caller's budget
-    PREREQUISITE = auto()  # the task that it was to follow did not complete
+    PREREQUISITE = auto()  # the task that it was to follow did not complete, or its setup failed
 
 
 class Stop(Struct, frozen=True):

@@ -17,6 +17,7 @@ _IN_WORDS: dict[WaitReason, str] = {
     "slot": "delegate {task.delegate}, which runs as many tasks as it may (max_concurrent)",
     "process": "an agent process, as all that it may use are busy (limits.agent_processes, limits.agents_per_caller)",
     "git": "its workspace, which git is busy with",
+    "setup": "its worktree to be made ready",
     "memory": "room for its input, as other large tasks are on their way (limits.bytes_in_flight)",
 }
 

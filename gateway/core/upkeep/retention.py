@@ -4,14 +4,16 @@ import asyncio
 import math
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from pathlib import Path
 
 import structlog
 
 from gateway.config.schema import AcpDelegateSettings, Config
 from gateway.links.acp import attachments, folders
 from gateway.model import clock
-from gateway.model.sessions import SessionKey
+from gateway.model.sessions import SessionRecord
 from gateway.store import retention
 from gateway.store.engine.database import Database, StoreUnavailable
 
@@ -21,7 +23,8 @@ _DOUBT_SECS = 86_400  # for which a step forward of the wall clock may yet be ta
 
 
 class Retention:
-    def __init__(self, config: Config, database: Database) -> None:
+    def __init__(self, config: Config, database: Database, after_pass: Callable[[], Awaitable[None]]) -> None:
+        self._after_pass = after_pass
         self._config = config
         self._database = database
         self._offsets = deque[tuple[float, float]]()  # of the wall clock from the monotonic one, rising, and when
@@ -65,25 +68,26 @@ class Retention:
         while cursor is not None:
             due, cursor = await self._database.read(retention.next_sessions, cursor, self._cutoff_for)
             while due:  # small sessions share a commit
-                results = await asyncio.gather(*(self._trim(session, cutoff) for session, cutoff in due.items()))
-                due = {session: due[session] for session, gone in zip(due, results, strict=True) if gone is False}
+                results = await asyncio.gather(*(self._trim(session, cutoff) for session, cutoff in due))
+                due = [one for one, gone in zip(due, results, strict=True) if gone is False]
                 removed += results.count(True)
         while await self._database.write(retention.trim_the_rest, self._cutoff_for(""), self._doubt_secs):
             pass
         if removed:
             log.info("sessions_removed", count=removed)
+        await self._after_pass()
 
-    async def _trim(self, session: SessionKey, cutoff: float) -> bool | None:
-        if gone := await self._database.write(retention.trim, session, cutoff):
+    async def _trim(self, session: SessionRecord, cutoff: float) -> bool | None:
+        if gone := await self._database.write(retention.trim, session.key, cutoff):
             await asyncio.to_thread(self._clear_folders, session)
         return gone
 
-    def _clear_folders(self, session: SessionKey) -> None:
+    def _clear_folders(self, session: SessionRecord) -> None:
         """What an agent has left there may be somebody's work, and stays."""
         config, top = self._config, self._config.gateway.workspace_dir
-        own = folders.scratch_folder(top, "sessions", session.name)
+        own = folders.scratch_folder(top, "sessions", session.key.name)
         shared = [folders.scratch_folder(top, "callers", caller.name) for caller in config.callers]
         shared += [one.cwd for one in config.delegates if isinstance(one, AcpDelegateSettings) and one.cwd]
-        for folder in (own, *shared):
-            attachments.remove(folder, session)
+        for folder in (own, *shared, *([Path(session.cwd)] if session.cwd else [])):
+            attachments.remove(folder, session.key)
         folders.remove_if_empty(own)

@@ -5,13 +5,15 @@ from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.verbs.ids import check_ids
 from gateway.core.verbs.sessions import Sessions
+from gateway.core.verbs.settling import Settling
 from gateway.core.verbs.tasks import Arrival, Tasks
-from gateway.core.workspaces import Workspaces
+from gateway.core.workspaces.workspaces import Source, Workspaces
 from gateway.model.api import ContinueRequest, ForkRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.history import transcript
 from gateway.model.sessions import Frame, Parent, Said, Session, SessionRecord
 from gateway.model.tasks import Origin, Task
+from gateway.model.workspaces import Snapshot
 from gateway.store.engine.database import Database
 from gateway.store.sessions import fence, history, sessions
 from protocol import jsontext
@@ -33,7 +35,9 @@ class Forks:
         delegates: Delegates,
         sessions: Sessions,
         tasks: Tasks,
+        settling: Settling,
     ) -> None:
+        self._settling = settling
         self._limits = limits
         self._database = database
         self._workspaces = workspaces
@@ -46,21 +50,26 @@ class Forks:
         check_ids(self._limits.id_chars, id=request.id)
         parent = await self._sessions.visible(caller, parent_id)
         self._delegates.check_exists(request.delegate)
-        self._sessions.check_project(caller, parent.project)
-        return await self._fork_on(self._sessions.host_for(parent, request.delegate), caller, parent.id, request)
+        self._workspaces.projects.check_session(caller, parent)
+        last = parent.last_workspace if request.at else None  # whose repository has the checkpoint
+        host = last.node if last else self._sessions.host_for(parent, request.delegate)
+        return await self._fork_on(host, caller, parent.id, request)
 
     async def _fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
         record = await self._sessions.visible(caller, parent_id)
         key = record.key
         parent = await self._sessions.view(key)
+        at, snapshot = await self._point(record, request.at) if isinstance(request.at, str) else (None, None)
         told, head = await self._database.read(
-            fence.reading(key, history.for_fork), parent.id, self._limits.context_bytes
+            fence.reading(key, history.for_fork), parent.id, at, self._limits.context_bytes
         )
         child = self._sessions.draft(
             caller,
             request.id,
-            parent=Parent(parent.id, head, request.mode),
+            parent=Parent(parent.id, head, request.mode, at.id if at else None),
             project=parent.project,
+            base=parent.base,
+            cwd=parent.cwd,
             preset=parent.preset,
             delegate=request.delegate or parent.delegate,
             title=parent.title,
@@ -70,7 +79,7 @@ class Forks:
             instructions=parent.instructions,
             own_context=True,
         )
-        seed = [*told.seed, *told.turns]
+        seed = [*told.seed, *told.turns, *(Said("system", message) for message in told.resets)]
         if told.cut:
             seed.insert(0, Said("system", "The oldest part of this conversation is left out (limits.context_bytes)."))
         if told.still_running:
@@ -83,10 +92,25 @@ class Forks:
             return await self._database.write(sessions.create, ready, Frame(0, seed))
 
         # A merge must not remove its files while they are copied.
-        async with self._workspaces.lock("session", parent.id):
-            if (record := await self._sessions.visible(caller, parent.id)).key != key:
+        async with self._settling.held(caller, parent.id) as record:
+            if record.key != key:
                 raise fence.not_found(parent.id)
-            return await self._sessions.open(child, record, store)
+            source = Source(record.last_workspace, snapshot) if snapshot and record.last_workspace else None
+            if record.workspace and not source:
+                source = Source((await self._sessions.restored(record))[0])
+            return await self._sessions.open(child, source, store)
+
+    async def _point(self, session: SessionRecord, task_id: str) -> tuple[Task, Snapshot | None]:
+        """The turn after which to fork, and its worktree as that left it."""
+        if not (task := await self._tasks.of_session(session, task_id)).ended:
+            raise Refusal(Code.TASK_NOT_ENDED, f"at: task {task.id} has not ended")
+        if session.workspace and not session.project:
+            raise Refusal(Code.NO_WORKSPACE, "at: only a project's worktree can be had as it was; leave `at` out")
+        if not session.project:
+            return task, None
+        if (after := (await self._tasks.checkpoint_of(session, task.id))[1].after) is None:
+            raise Refusal(Code.NOT_FOUND, f"at: the files at the end of task {task.id} were not recorded")
+        return task, after
 
     async def continue_(
         self,

@@ -44,13 +44,16 @@ class Questions:
     async def answer(self, caller: Caller, question_id: str, answer: Answer) -> Question:
         question = await self.get(caller, question_id)
         if question.state == QuestionState.OPEN:
+            resolved = question.resolve(answer)
+            if question.for_operator and resolved.decision == "allow" and not caller.operator:
+                raise Refusal(Code.FORBIDDEN, "only an operator may allow this; ask one, or deny it to go on without")
             closed, won = await self._database.write(
                 questions.close,
                 question,
                 QuestionState.ANSWERED,
-                question.resolve(answer),
+                resolved,
                 caller.name,
-                bool(answer.remember),
+                bool(answer.remember) and not question.for_operator,
             )
             assert closed
             if won:

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from gateway.config.schema import Caller
 from gateway.core.runner.tally import Tally
+from gateway.core.workspaces.workspaces import Workspaces
 from gateway.model import clock
 from gateway.model.api import Page
 from gateway.model.reports import Activity, AuditEntry
@@ -13,7 +14,8 @@ from gateway.store.engine.database import Database
 
 
 class Reports:
-    def __init__(self, database: Database, tally: Tally) -> None:
+    def __init__(self, database: Database, tally: Tally, workspaces: Workspaces) -> None:
+        self._workspaces = workspaces
         self._database = database
         self._tally = tally
 
@@ -25,6 +27,7 @@ class Reports:
         return Page(await self._database.read(activity.series, caller.narrow(filters), start, step_secs))
 
     async def usage(self, caller: Caller, filters: dict[str, str], since: datetime | None) -> UsageTotals:
+        filters = await self._workspaces.with_project_named(caller, filters)
         wanted = {
             "session_project" if key == "project" else key: value for key, value in caller.narrow(filters).items()
         }

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from pathlib import PurePosixPath
 from secrets import token_hex
 from typing import Any
 
 from cachetools import LRUCache
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 from msgspec.structs import asdict, replace
 
 from gateway.config.presets import NO_PRESET, Preset
@@ -16,7 +17,7 @@ from gateway.core.dispatch.delegates import Delegates
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.upkeep.indexer import Indexer
 from gateway.core.verbs.ids import check_ids, id_fault
-from gateway.core.workspaces import Workspaces, described
+from gateway.core.workspaces.workspaces import Source, Workspaces, described
 from gateway.model import clock
 from gateway.model.api import Page, Seed, SessionChanges, SessionRequest
 from gateway.model.codes import Code, Refusal
@@ -32,7 +33,6 @@ from protocol import jsontext
 from protocol.ids import new_id
 
 _API_IDLE_SECS = 3600
-_NEVER_SECS = 1e12
 _STATUS_SECS = 3
 _SEARCH_WORDS = 20
 _DESCRIPTION_BYTES = 16 * 1024
@@ -54,6 +54,7 @@ class Sessions:
         self._config = config
         self._database = database
         self._workspaces = workspaces
+        self._projects = workspaces.projects
         self._delegates = delegates
         self._runs = runs
         self._limits = config.limits
@@ -82,16 +83,24 @@ class Sessions:
     async def create(self, caller: Caller, request: SessionRequest) -> Session:
         check_ids(self._limits.id_chars, id=request.id)
         _check_description(request.title, request.labels)
-        self.check_project(caller, request.project)
+        project, cwd = request.project, _given(request.cwd)
+        self._projects.check(caller, project, cwd)
+        if project is not None and cwd is not None:
+            raise Refusal(Code.INVALID_MESSAGE, "give `project` for a worktree or `cwd` to work in place, not both")
+        if project is None and _given(request.base) is not None:
+            raise Refusal(Code.INVALID_MESSAGE, "base: only a session with a `project` starts from a ref")
         self._delegates.check_exists(request.delegate)
-        needs_one = request.project or self.preset(request.preset).workspace != "none"
-        host = self._peers.host_for(request.project, request.delegate) if needs_one else None
+        needs_one = project or self.preset(request.preset).workspace != "none"
+        is_a_path = cwd or (project and self._projects.is_path(project))  # on the node that was asked
+        host = self._peers.host_for(project, request.delegate) if needs_one and not is_a_path else None
         return await self._create_on(host, caller, request)
 
     def host_for(self, session: SessionRecord, delegate: str | None) -> str | None:
         """The node with its workspace, or the one that should make its next."""
         if session.workspace:
             return session.workspace.node
+        if session.former and session.project and self._projects.is_path(session.project):
+            return session.former.node
         return self._peers.host_for(session.project, delegate or session.delegate) if session.project else None
 
     async def _create(self, caller: Caller, request: SessionRequest) -> Session:
@@ -99,7 +108,9 @@ class Sessions:
         session = self.draft(
             caller,
             request.id,
-            project=request.project,
+            project=request.project and await self._workspaces.project_for(caller, request.project),
+            base=_given(request.base),
+            cwd=(cwd := _given(request.cwd)) and str(PurePosixPath(cwd)),
             preset=request.preset,
             delegate=request.delegate,
             title=request.title,
@@ -108,22 +119,22 @@ class Sessions:
             options=request.options or {},
             own_context=bool(request.instructions or request.options),
         )
+        await self._workspaces.check_base(caller, session)
         frame = Frame(0, seed) if seed else None
         return await self.open(session, None, lambda ready: self._database.write(sessions.create, ready, frame))
 
     async def open(
-        self, draft: SessionRecord, parent: SessionRecord | None, store: Callable[[SessionRecord], Awaitable[bool]]
+        self, draft: SessionRecord, source: Source | None, store: Callable[[SessionRecord], Awaitable[bool]]
     ) -> Session:
         """Give a new session its preset and workspace, then `store` it. A known id gives the session that has it."""
         workspaces, preset = self._workspaces, self.preset(draft.preset)
         async with workspaces.lock("new", draft.id):
             if is_new := not await self._database.read(sessions.find, draft.id):
                 limit = self._limits.workspaces_per_caller
-                needs_one = draft.project or preset.workspace != "none"
-                if needs_one and await self._database.read(sessions.count_lasting, draft.caller, _NEVER_SECS) >= limit:
+                lasts = not draft.cwd and (draft.project or preset.workspace != "none")
+                if lasts and await self._database.read(sessions.count_lasting, draft.caller) >= limit:
                     raise Refusal(Code.RATE_LIMITED, f"{limit} workspaces are open (limits.workspaces_per_caller)")
-                copied = (await self.restored(parent))[0] if parent and parent.workspace else None
-                workspace = await workspaces.create(draft, preset, copied)
+                workspace = await workspaces.create(draft, preset, source)
                 ready = replace(
                     draft,
                     workspace=workspace,
@@ -131,7 +142,7 @@ class Sessions:
                     tools=preset.tools,
                     mcp_servers=preset.mcp_servers,
                     own_context=draft.own_context or bool(workspace or draft.preset),
-                    idle_secs=_NEVER_SECS if workspace else draft.idle_secs,
+                    idle_secs=sessions.NEVER_SECS if lasts else draft.idle_secs,
                 )
                 try:
                     is_new = await store(ready)  # another node may have been quicker
@@ -143,7 +154,7 @@ class Sessions:
         self._records.pop(draft.id, None)
         if (stored := draft if is_new else await self._database.read(sessions.find, draft.id)) is None:
             raise fence.not_found(draft.id)
-        found = await self.view(stored.key, known_clean=is_new and not parent)
+        found = await self.view(stored.key, known_clean=is_new and not source)
         if _made_from(found) != _made_from(draft):
             raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {draft.id!r} belongs to another session")
         return found
@@ -170,7 +181,7 @@ class Sessions:
         session = await self.visible(caller, session_id, cached=cached)
         if session.caller != caller.name:
             raise Refusal(Code.FORBIDDEN, f"only {session.caller} can add to this session; fork it instead")
-        self.check_project(caller, session.project)
+        self._projects.check_session(caller, session)
         return session
 
     async def get(self, caller: Caller, session_id: str) -> Session:
@@ -178,6 +189,7 @@ class Sessions:
 
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Session]:
         """Beside columns, `filters` may have `q`, `label` and `order`."""
+        filters = await self._workspaces.with_project_named(caller, filters)
         columns, words = {key: value for key, value in filters.items() if key not in ("q", "label", "order")}, []
         if query := filters.get("q"):
             if not 0 < len(words := words_in(query)) <= _SEARCH_WORDS:
@@ -219,7 +231,7 @@ class Sessions:
         if session.workspace is None:
             gone = "its worktree was removed when it was closed" if session.project else "it has no project or preset"
             raise Refusal(Code.NO_WORKSPACE, f"this session has no workspace: {gone}")
-        if message := await self._workspaces.restore(session.workspace):
+        if message := await self._workspaces.restore(session):
             warning = event(Kind.WARNING, {"code": "WORKSPACE_REBUILT", "message": message})
             await self._database.write(events.append, session.id, None, [warning])
             if not self._runs.of_session(session.id):  # an idle agent is still in the deleted folder
@@ -231,13 +243,6 @@ class Sessions:
         if name is not None and name not in presets:
             raise Refusal(Code.PRESET_NOT_FOUND, f"there is no preset {name!r:.300}; there are: {', '.join(presets)}")
         return NO_PRESET if name is None else presets[name]
-
-    def check_project(self, caller: Caller, name: str | None) -> None:
-        if name is None:
-            return
-        if name not in (usable := self._peers.projects_of(caller)):
-            known = ", ".join(usable) or "none"
-            raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {name!r:.300}; it has: {known}")
 
     async def view(self, key: SessionKey, *, known_clean: bool = False) -> Session:
         stored = await self._database.read(fence.reading(key, views.view), key.id)
@@ -257,10 +262,14 @@ class Sessions:
         return replace(session, workspace=status)
 
 
+def _given(value: str | UnsetType | None) -> str | None:
+    return None if value is UNSET else value
+
+
 def _made_from(session: Session | SessionRecord) -> object:
     """What a repeated request must agree in; the rest can have been changed since."""
-    parent = session.parent and (session.parent.session, session.parent.mode)
-    return session.caller, session.project, session.preset, session.instructions, parent
+    parent = session.parent and (session.parent.session, session.parent.mode, session.parent.task)
+    return session.caller, session.project, session.base, session.cwd, session.preset, session.instructions, parent
 
 
 def _check_description(*parts: object) -> None:

@@ -28,6 +28,8 @@ class Steers:
         steered = await self._tasks.get(caller, task_id)
         if steered.steering and steered.has_joined:  # it has no turn but that of the task which it joined
             steered = await self._tasks.get(caller, steered.steering.task)
+        if steered.is_own:
+            raise Refusal(Code.INVALID_MESSAGE, "this task is the gateway's own work, and has no agent to steer")
         steer = await self._deliver(caller, steered, request, Steering(steered.id, only_joins=only_joins))
         if steer.has_joined:
             return Steered("joined", await self._tasks.get(caller, steered.id))

@@ -25,11 +25,12 @@ from gateway.model.api import Page, TaskRequest
 from gateway.model.attachments import File
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.options import MODE, Options
-from gateway.model.sessions import Purpose
+from gateway.model.sessions import Purpose, SessionRecord
 from gateway.model.states import TaskState
-from gateway.model.tasks import Origin, Steering, Task
-from gateway.model.vocabulary import SEMANTIC_FRAME, TEXT, Contract, as_text
-from gateway.model.words import rough_text, title_from
+from gateway.model.tasks import GATEWAY, Origin, Steering, Task
+from gateway.model.vocabulary import SEMANTIC_FRAME, TEXT, Contract
+from gateway.model.words import title_of
+from gateway.model.workspaces import Checkpoint
 from gateway.store import nonces
 from gateway.store.engine.database import Database, StoreUnavailable, end_of
 from gateway.store.nonces import Nonce
@@ -110,7 +111,7 @@ class Tasks:
         except (Refusal, writes.AlreadyStored, StoreUnavailable) as error:
             # A task that is already stored is returned, even if a new one would be refused.
             is_failing = isinstance(error, StoreUnavailable)
-            if (known := await self._find(caller.name, task_id, hurry=is_failing)) is None:
+            if (known := await self.find(caller.name, task_id, hurry=is_failing)) is None:
                 if not is_failing:
                     await self.check_first_time(arrival.nonce)  # so that no other node accepts what this one refused
                 raise
@@ -126,12 +127,49 @@ class Tasks:
             raise Refusal(Code.TASK_ID_CONFLICT, f"the id {task_id!r} is that of another task or steer")
         return known
 
+    async def submit_own(self, session: SessionRecord, skill: str, input: object, id: str | None) -> Task:
+        """Work of the gateway's own, in the name of the session's caller."""
+        task = Task(
+            id=id or new_id(),
+            caller=session.caller,
+            session=session.id,
+            session_incarnation=session.incarnation,
+            state=TaskState.QUEUED,
+            skill=skill,
+            delegate=GATEWAY,
+            frame=session.frame,
+            context="task",
+            in_workspace=True,
+            named=True,
+            payload_mode=SEMANTIC_FRAME,
+            input=jsontext.raw(input),
+            created_at=clock.now(),
+        )
+        try:
+            return await self._runs.accept(task, self._delegates.itself, Entry(session))
+        except Stale:
+            raise Refusal(Code.SESSION_BUSY, "the session has just changed; try again") from None
+
+    async def of_session(self, session: SessionRecord, task_id: str) -> Task:
+        if (task := await self.find(session.caller, task_id)) is None or task.session_key != session.key:
+            raise Refusal(Code.TASK_NOT_FOUND, f"this session has no task {task_id!r:.300}")
+        return task
+
+    async def checkpoint_of(self, session: SessionRecord, task_id: str) -> tuple[Task, Checkpoint]:
+        task = await self.of_session(session, task_id)
+        if task.steering and task.has_joined:
+            task = await self.of_session(session, task.steering.task)
+        if task.checkpoint is None:
+            cause = "has not run" if task.started_at is None else "has no checkpoint"
+            raise Refusal(Code.NOT_FOUND, f"task {task.id} {cause}, so its files are not known")
+        return task, task.checkpoint
+
     async def check_first_time(self, nonce: Nonce | None) -> None:
         if nonce and not await self._database.write(nonces.are_new, nonce):
             raise nonces.replayed()
 
     async def get(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
-        if (task := await self._find(_whose(caller, owner), task_id)) is None:
+        if (task := await self.find(_whose(caller, owner), task_id)) is None:
             raise tasks.not_found(task_id)
         return task
 
@@ -171,7 +209,7 @@ class Tasks:
         has_ended = partial(self._database.read, tasks.has_ended, task)
         await self._cluster.wait_for_others(end_of(task.session, task.id), has_ended, deadline - now())
         with suppress(StoreUnavailable):  # the task is stored, so this must not become a refusal
-            task = await self._find(task.caller, task.id) or task
+            task = await self.find(task.caller, task.id) or task
         return task
 
     async def cancel(self, caller: Caller, task_id: str, owner: str | None = None) -> Task:
@@ -200,8 +238,8 @@ class Tasks:
 
     async def rate(self, caller: Caller, task_id: str, owner: str | None, score: float) -> Task:
         task = await self.get(caller, task_id, owner)
-        if not (task.ended and any(attempt.sent for attempt in task.attempts)):
-            raise Refusal(Code.TASK_NOT_ENDED, "feedback is for a task that has run and ended")
+        if task.is_own or not (task.ended and any(attempt.sent for attempt in task.attempts)):
+            raise Refusal(Code.TASK_NOT_ENDED, "feedback is for a task that a delegate has run, and that has ended")
         self._delegates.router.rate(
             task.delegate, task.skill, score, await self._database.write(tasks.rate, task, score)
         )
@@ -215,7 +253,7 @@ class Tasks:
         """It must be stored already, so tasks can never wait for each other in a circle."""
         if after == task_id:
             raise Refusal(Code.INVALID_MESSAGE, "after: a task cannot follow itself")
-        if await self._find(caller.name, after) is None:
+        if await self.find(caller.name, after) is None:
             raise Refusal(Code.TASK_NOT_FOUND, f"after: there is no task {after!r} for this caller")
 
     async def _entry(self, caller: Caller, request: TaskRequest, reopen: bool, cached: bool) -> Entry:
@@ -248,7 +286,7 @@ class Tasks:
             request.skill, request.delegate, session, hops, objection if is_choosy else None
         )
         if session.title is None and session.purpose is Purpose.CONVERSATION:
-            entry = replace(entry, title=_title_for(request.input))
+            entry = replace(entry, title=title_of(request.input))
         task = Task(
             id=task_id,
             caller=caller.name,
@@ -300,7 +338,7 @@ class Tasks:
             room.release()
         return is_same
 
-    async def _find(self, caller: str, task_id: str, *, hurry: bool = False) -> Task | None:
+    async def find(self, caller: str, task_id: str, *, hurry: bool = False) -> Task | None:
         """`hurry` is for a store that has used up one deadline already."""
         if run := self._runs.get(caller, task_id):
             await run.decided.wait()
@@ -315,10 +353,6 @@ class Tasks:
 
 def _has_made_files(task: Task) -> bool:
     return bool(task.attachments) and task.attachments[-1].direction == "output"
-
-
-def _title_for(input: Raw) -> str | None:
-    return title_from(as_text(input) if len(input) <= FREE_BYTES else rough_text(bytes(memoryview(input)[:1000])))
 
 
 def _whose(caller: Caller, owner: str | None) -> str:

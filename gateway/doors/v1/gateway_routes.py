@@ -110,5 +110,5 @@ async def list_budgets(call: Call[NoQuery, None]) -> Page[BudgetStatus]:
 
 @routes("GET", "/v1/audit")
 async def list_audit(call: Call[AuditFilter, None]) -> Page[AuditEntry]:
-    """List who answered, cancelled, closed or merged, newest first."""
+    """List who answered, cancelled, closed, merged, pushed, reverted or updated, newest first."""
     return await call.gateway.reports.audit(call.caller, call.query.filters(), call.query.cursor, call.query.limit)

@@ -48,7 +48,7 @@ class AcpDelegate(Delegate):
         self.skills = {skill: Capability(skill, description) for skill in settings.skills or [settings.name]}
         self.takes = dict.fromkeys(self.skills, EXTRAS)
         self._masked = mcp_servers.secrets_of(self._config.mcp_servers)
-        self.context, self.tools = settings.context, settings.tools
+        self.context, self.tools, self.has_cwd = settings.context, settings.tools, settings.cwd is not None
         if self._launcher.configure(settings):
             self._outdated.update(self._sessions.values())
             self.breaker.forgive()
@@ -143,7 +143,7 @@ class AcpDelegate(Delegate):
 
     async def _open_new(self, task: Task, recall: Recall, worksite: Worksite) -> AcpSession:
         await self._until_stopped(task)
-        given = Path(worksite.workspace) if worksite.workspace else self._launcher.settings.cwd
+        given = Path(worksite.workspace.path) if worksite.workspace else self._launcher.settings.cwd
         session = await self._launcher.spawn(task.caller, lambda: given or folders.make(self._scratch_folder(task)))
         with self._lending(session, task), self._judging():
             async with self._launcher.getting_ready(session):

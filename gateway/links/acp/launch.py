@@ -2,16 +2,13 @@
 
 import hashlib
 import os
-import re
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
 from gateway.agents.agent import Agent
 from gateway.config.schema import AcpDelegateSettings
-
-_BASE_ENV = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
-_NO_SECRET = re.compile("MODEL|REGION|LOCATION|NO_PROXY", re.IGNORECASE)
+from gateway.processes.environment import BASE, passed, secrets_in
 
 
 class Launch(Struct, frozen=True):
@@ -25,26 +22,18 @@ class Launch(Struct, frozen=True):
 
 
 def launch_of(settings: AcpDelegateSettings, agent: type[Agent]) -> Launch:
-    wanted = (*_BASE_ENV, *settings.pass_env)
-    passed = {name: value for name, value in os.environ.items() if any(fnmatchcase(name, one) for one in wanted)}
-    given = passed | {name: secret.value for name, secret in settings.env.items()}
+    given = passed((*BASE, *settings.pass_env)) | {name: secret.value for name, secret in settings.env.items()}
     command, environment = settings.command or agent.command, given | agent.environment(given, settings.env)
     fixed = (command, sorted(environment.items()), settings.cwd, settings.tools, settings.token_reports, settings.mode)
     return Launch(
         agent,
         command,
         environment,
-        _secrets_in(given),
+        secrets_in(given),
         settings.auth_method or agent.auth_method(environment),
         _login_advice(settings, agent, environment),
         hashlib.sha256(ascii((*fixed, agent.capabilities)).encode()).hexdigest(),
     )
-
-
-def _secrets_in(given: dict[str, str]) -> list[str]:
-    """The values beyond the base set, less those too short to be keys, and paths."""
-    values = [value for name, value in given.items() if name not in _BASE_ENV and not _NO_SECRET.search(name)]
-    return [value for value in values if len(value) >= 8 and not value.startswith("/")]
 
 
 def _login_advice(settings: AcpDelegateSettings, agent: type[Agent], environment: dict[str, str]) -> str:

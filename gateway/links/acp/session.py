@@ -23,9 +23,9 @@ from gateway.links.acp.launch import Launch
 from gateway.links.acp.prompt import CANCEL_KEY, PROMPT_KEY, Ending, Label, Prompt
 from gateway.links.acp.setup import Setup
 from gateway.links.acp.states import LinkState
-from gateway.links.acp.throttle import Throttle
 from gateway.links.acp.updates import Updates
 from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome, Reporter, Worksite
+from gateway.links.throttle import Throttle
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
 from gateway.model.options import MODE, AgentOption, Options

@@ -11,11 +11,11 @@ from gateway.model.api import Page
 from gateway.model.history import History, Message, newest_within, output_text, said_in, size_of
 from gateway.model.sessions import Conversation, Frame, Said, SessionRecord
 from gateway.model.states import TaskState
-from gateway.model.tasks import Task
+from gateway.model.tasks import GATEWAY, Task
 from gateway.model.turn import Digest
 from gateway.model.vocabulary import as_text
 from gateway.store.engine.database import PAGE_BYTES, Sql
-from gateway.store.sessions import events, sessions
+from gateway.store.sessions import events, sessions, steps
 from gateway.store.tasks import background, tasks
 from protocol import jsontext
 
@@ -28,7 +28,7 @@ async def for_task(sql: Sql, task: Task, conversation: Conversation, blank: bool
     assert session
     if task.context == "task":
         return await _history(sql, session, task.frame, [], budget)
-    [(number,)] = await sql.rows("SELECT number FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
+    number = await _number_of(sql, task)
     only = None if task.context == "session" and session.is_one_conversation else task.delegate
     if task.context == "caller":  # it spans sessions, so check whether it took part in this session's last turn
         last = await tasks.ended_before(sql, session.id, task.frame, number, only)
@@ -56,18 +56,23 @@ async def for_task(sql: Sql, task: Task, conversation: Conversation, blank: bool
         told.turns, told.cut = newest_within(turns, budget)
     unfinished = None if only else await _first_unfinished(sql, task.session, task.frame, number, task.delegate)
     told.heard, told.still_running = unfinished - 1 if unfinished else number, unfinished is not None
+    since = conversation.heard if not blank else 0 if turns else number - 1
+    told.resets = await steps.resets_told(sql, session, since, number)
     return told
 
 
-async def for_fork(sql: Sql, session_id: str, budget: int) -> tuple[History, int]:
-    """The current frame, as far as its turns have ended, and the head at which that is so."""
+async def for_fork(sql: Sql, session_id: str, at: Task | None, budget: int) -> tuple[History, int]:
+    """The current frame, as far as its turns have ended or up to one of them, and the head at which that is so."""
     session = await sessions.find(sql, session_id)
     assert session
-    turns = await _turns(sql, session.id, session.frame, range(_END), None, lambda _: False, budget)
+    frame, last = (at.frame, await _number_of(sql, at)) if at else (session.frame, _END)
+    turns = await _turns(sql, session.id, frame, range(last + 1), None, lambda _: False, budget)
     [(head,)] = await sql.rows("SELECT head FROM sessions WHERE id = ?", session.id)
-    told = await _history(sql, session, session.frame, turns, budget)
-    told.still_running = await _first_unfinished(sql, session.id, session.frame, _END, "") is not None
-    return told, head
+    told = await _history(sql, session, frame, turns, budget)
+    told.still_running = await _first_unfinished(sql, session.id, frame, last, "") is not None
+    told.resets = await steps.resets_told(sql, session, 0, last) if turns else []
+    span = at and await events.span_of(sql, session.id, at.id)
+    return told, (span and span[1]) or head
 
 
 async def awaits_summary(sql: Sql, task: Task) -> bool:
@@ -110,10 +115,14 @@ async def _turns(
         before, task = found
         if before <= numbers.start:
             break
-        if any(attempt.sent for attempt in task.attempts) and not has_heard(task):
+        if any(attempt.sent for attempt in task.attempts) and not (task.is_own or has_heard(task)):
             said = said_in(task)
             turns[:0], size = said, size + size_of(said)
     return turns
+
+
+async def _number_of(sql: Sql, task: Task) -> int:
+    return int((await sql.rows("SELECT number FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id))[0][0])
 
 
 def _took_part(conversation: Conversation, task: Task) -> bool:
@@ -123,8 +132,8 @@ def _took_part(conversation: Conversation, task: Task) -> bool:
 async def _first_unfinished(sql: Sql, session: str, frame: int, before: int, not_of: str) -> int | None:
     rows = await sql.rows(
         """SELECT number FROM tasks INDEXED BY tasks_unfinished
-           WHERE session = ? AND holder IS NOT NULL AND frame = ? AND number < ? AND delegate != ?""",
-        *(session, frame, before, not_of),
+           WHERE session = ? AND holder IS NOT NULL AND frame = ? AND number < ? AND delegate NOT IN (?, ?)""",
+        *(session, frame, before, not_of, GATEWAY),
     )
     return min((number for (number,) in rows), default=None)
 
@@ -169,6 +178,10 @@ async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list
         turn = await events.turn_of(sql, session.id, task_id)
         digest, text, warnings = turn.digest, turn.text if task.result is None else text, turn.warnings
     about = partial(Message, frame=task.frame, task=task.id)
+    error = task.error and replace(task.error, partial_output=None)
+    if task.is_own:
+        at = task.ended_at or task.created_at
+        return [about(role=task.skill, text=text, at=at, warnings=warnings, state=task.state, error=error)]
     said, begin = [about(role="user", text=as_text(task.input), at=task.created_at, attachments=task.given)], 0
     for steer in digest.steers:
         at = task.started_at or task.created_at
@@ -184,7 +197,7 @@ async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list
             at=task.ended_at or task.started_at or task.created_at,
             delegate=task.delegate,
             state=task.state,
-            error=task.error and replace(task.error, partial_output=None),
+            error=error,
             warnings=warnings,
             **_shown(digest),
         ),

@@ -1,9 +1,9 @@
 """The steps of a merge, each stored before the next is taken."""
 
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from gateway.model import clock
-from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, event
 from gateway.model.reports import AuditEntry
 from gateway.model.sessions import SessionRecord
@@ -11,7 +11,7 @@ from gateway.model.states import SessionState, check_move
 from gateway.model.workspaces import MergePlan
 from gateway.store.accounting import audit
 from gateway.store.engine.database import Sql
-from gateway.store.sessions import events, sessions
+from gateway.store.sessions import events, sessions, steps
 from protocol import jsontext
 
 _PLAN = Decoder(MergePlan)
@@ -20,11 +20,7 @@ _PLAN = Decoder(MergePlan)
 async def begin(sql: Sql, session: str) -> None:
     """From here the session takes no task."""
     await sql.lock(session)
-    [(state, busy)] = await sql.rows(f"SELECT state, {sessions.BUSY} FROM sessions WHERE id = ?", session)
-    if state != SessionState.OPEN:
-        raise Refusal(Code.SESSION_EXPIRED, f"session {session} was closed; resume it first")
-    if busy:
-        raise Refusal(Code.SESSION_BUSY, "this session has unfinished tasks; wait for them, or cancel them")
+    await steps.check_idle(sql, session)
     await _move(sql, session, SessionState.OPEN, SessionState.MERGING)
 
 
@@ -45,7 +41,7 @@ async def finish(
     await sql.lock(session)
     await audit.record(sql, AuditEntry(clock.now(), plan.by, "merge", record.caller, session, commit, record.project))
     await _move(sql, session, SessionState.MERGING, SessionState.CLOSED, "merged")
-    await sessions.amend(sql, session, merged_commit=commit)
+    await sessions.amend(sql, session, merged_commit=commit, merged=plan.reviewed)
     await note_removal(sql, session, recovery_ref, kept_folder)
     await events.append(sql, session, None, [event(Kind.SESSION_CLOSED, {"reason": "merged", "commit": commit})])
 
@@ -53,9 +49,19 @@ async def finish(
 async def note_removal(sql: Sql, session: str, recovery_ref: str | None, kept_folder: str | None) -> None:
     """The worktree is gone. The session names the latest of what was kept, and its log all of it."""
     kept = {name: value for name, value in (("recovery_ref", recovery_ref), ("kept_folder", kept_folder)) if value}
-    await sessions.amend(sql, session, workspace=None, **kept)
+    record = await sessions.find(sql, session)
+    former = replace(record.workspace, pending=None) if record and record.workspace and record.project else None
+    await sessions.amend(sql, session, workspace=None, former=former, **kept)
     if kept:
         await events.append(sql, session, None, [event(Kind.WORK_KEPT, kept)])
+
+
+async def forget_kept(sql: Sql, session: str, name: str) -> None:
+    """It has been pruned."""
+    await sql.lock(session)
+    record = await sessions.find(sql, session)
+    if gone := [field for field in ("recovery_ref", "kept_folder") if getattr(record, field, None) == name]:
+        await sessions.amend(sql, session, **dict.fromkeys(gone))
 
 
 async def in_progress(sql: Sql, session: str) -> tuple[SessionRecord, MergePlan | None] | None:

@@ -22,13 +22,14 @@ from gateway.store.engine.database import Sql
 from gateway.store.nonces import Nonce
 from gateway.store.sessions import events as log
 from gateway.store.sessions import words
-from gateway.store.tasks import stop_requests
+from gateway.store.tasks import stop_requests, tasks
 from protocol import jsontext
 from protocol.ids import new_id
 
 RECORD = Decoder(SessionRecord)
 FACTS = Decoder(AgentFacts)
 BUSY = "EXISTS (SELECT 1 FROM tasks WHERE tasks.session = sessions.id AND holder IS NOT NULL)"
+NEVER_SECS = 1e12  # the idle time of a session that has a folder of its own
 _FRAME = Decoder(Frame)
 _SWEEP_BATCH = 200
 
@@ -149,15 +150,19 @@ async def note_agent(sql: Sql, session: str, facts: AgentFacts) -> None:
     )
 
 
-async def claim(sql: Sql, entry: Entry, count: int, at: datetime, tasks: int = 0) -> int:
+async def claim(sql: Sql, entry: Entry, count: int, at: datetime, turns: int = 0) -> int:
     """Make room for `count` events from the session's caller, and return the new head. Refuses before it writes."""
-    session, now = entry.session, at.timestamp()
-    rows = await sql.rows(
-        f"""UPDATE sessions SET head = head + ?, iterations = iterations + ?, active_at = ?
+    session, now, pending = entry.session, at.timestamp(), entry.session.workspace and entry.session.workspace.pending
+    rows = (
+        []
+        if pending
+        else await sql.rows(
+            f"""UPDATE sessions SET head = head + ?, iterations = iterations + ?, active_at = ?
             WHERE id = ? AND incarnation = ? AND revision = ?
                 AND state = 'open' AND (active_at + idle_secs > ? OR ? OR {BUSY})
             RETURNING head""",
-        *(count, tasks, now, session.id, session.incarnation, session.revision, now, entry.reopen),
+            *(count, turns, now, session.id, session.incarnation, session.revision, now, entry.reopen),
+        )
     )
     if rows:
         return int(rows[0][0])
@@ -168,12 +173,14 @@ async def claim(sql: Sql, entry: Entry, count: int, at: datetime, tasks: int = 0
         raise Stale
     if state == SessionState.MERGING:
         raise Refusal(Code.SESSION_BUSY, f"session {session.id} is being merged")
+    if pending:
+        raise Refusal(Code.SESSION_BUSY, f"session {session.id} is being pushed, reverted or updated; try again")
     if reason in ("closed", "merged"):
         raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was {reason}; resume it, or open a new one")
     if not entry.reopen:
         raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was idle for longer than its TTL; open a new one")
     await _move(sql, session.id, None)
-    return await claim(sql, entry, count, at, tasks)
+    return await claim(sql, entry, count, at, turns)
 
 
 async def add(sql: Sql, session: str, events: Sequence[NewEvent]) -> None:
@@ -209,11 +216,11 @@ async def resume(sql: Sql, session: str, delegate: str | None, workspace: Worksp
     await _move(sql, session, None)
     await sql.change("UPDATE sessions SET active_at = ? WHERE id = ?", at.timestamp(), session)
     if workspace:
-        await amend(sql, session, workspace=workspace, merged_commit=None)
+        await amend(sql, session, workspace=workspace, merged_commit=None, merged=None)
         await sql.change("UPDATE sessions SET lineage = ? WHERE id = ?", new_id(), session)
     if delegate:
-        last = await sql.rows("SELECT delegate FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
-        await move_to(sql, session, delegate, with_context=bool(last) and last != [(delegate,)])
+        last = await tasks.latest(sql, session)
+        await move_to(sql, session, delegate, with_context=last is not None and last.delegate != delegate)
 
 
 async def move_to(sql: Sql, session: str, delegate: str, with_context: bool = True) -> None:
@@ -221,14 +228,20 @@ async def move_to(sql: Sql, session: str, delegate: str, with_context: bool = Tr
     await note_agent(sql, session, AgentFacts(delegate))
 
 
-async def count_lasting(sql: Sql, caller: str, until: float) -> int:
-    """A caller's open sessions that will not expire before `until`."""
+async def count_lasting(sql: Sql, caller: str) -> int:
+    """A caller's open sessions that never expire."""
     rows = await sql.rows(
         """SELECT count(*) FROM sessions INDEXED BY sessions_to_check
            WHERE state = 'open' AND check_at >= ? AND caller = ?""",
-        *(until, caller),
+        *(NEVER_SECS, caller),
     )
     return int(rows[0][0])
+
+
+async def with_folders(sql: Sql, node: str | None) -> list[SessionRecord]:
+    """All that have a workspace on the node. It reads every session."""
+    rows = await sql.rows("SELECT record FROM sessions WHERE coalesce(?, node) = node", node)
+    return [RECORD.decode(record) for (record,) in rows]
 
 
 async def is_idle(sql: Sql, session: str) -> bool:

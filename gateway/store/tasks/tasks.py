@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.model.api import Page
 from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
-from gateway.model.tasks import Handle, Task
+from gateway.model.tasks import GATEWAY, Handle, Task
 from gateway.model.turn import Digest
 from gateway.store.engine.database import Sql, newest_first, placeholders
 from gateway.store.tasks import attachments
@@ -113,8 +113,9 @@ async def digest_of(sql: Sql, task: Task) -> Digest | None:
 
 
 async def latest(sql: Sql, session: str) -> Task | None:
-    """A session's newest task, without its payloads."""
-    rows = await sql.rows("SELECT record FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1", session)
+    """A session's newest turn, without its payloads."""
+    select = "SELECT record FROM tasks WHERE session = ? AND delegate != ? ORDER BY number DESC LIMIT 1"
+    rows = await sql.rows(select, session, GATEWAY)
     return RECORD.decode(rows[0][0]) if rows else None
 
 

@@ -220,7 +220,8 @@ async def _enter(sql: Sql, entry: Entry, steps: list[Step]) -> int:
         await sessions.claim(sql, entry, 0, first.created_at)
         await sessions.start_frame(sql, session.id, entry.frame)
         entry = Entry(replace(session, revision=session.revision + 1), reopen=True)
-    return await sessions.claim(sql, entry, count, steps[-1].events[-1].at, tasks=len(steps)) - count
+    turns = sum(not step.task.is_own for step in steps)
+    return await sessions.claim(sql, entry, count, steps[-1].events[-1].at, turns) - count
 
 
 async def _withdraw_questions(sql: Sql, before: Task, step: Step) -> Step:

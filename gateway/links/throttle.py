@@ -1,4 +1,4 @@
-"""Reading an agent no faster than its caller's share of memory and time allows."""
+"""Reading an agent or a command no faster than its caller's share of memory and time allows."""
 
 from collections.abc import Awaitable
 from contextlib import nullcontext

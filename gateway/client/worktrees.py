@@ -1,0 +1,65 @@
+"""The client's methods for reviewing a session's work, moving it, and pruning what is left."""
+
+from collections.abc import Sequence
+
+from msgspec import UNSET
+
+from gateway.client.connection import ClientPart
+from gateway.model.api import MergeRequest, Page, Proposals, PushRequest
+from gateway.model.sessions import Session
+from gateway.model.workspaces import Artifact, Diff, Leftover
+
+GIT_SECS = 600  # how long an answer that needs git may take
+
+
+class Worktrees(ClientPart):
+    async def diff(self, session: str, /, *, task: str | None = None, file: str | None = None) -> Diff:
+        """Of all its work, or of one turn; of all files, or of one."""
+        return await self._call("GET", ("sessions", session, "diff"), Diff, wait=GIT_SECS, task=task, file=file)
+
+    async def patch(
+        self, session: str, /, *, task: str | None = None, file: str | None = None, revision: str | None = None
+    ) -> bytes:
+        """The same for `git apply`: whole, and with binary files."""
+        query = {"task": task, "file": file, "revision": revision}
+        async with self._connection.open("GET", ("sessions", session, "patch"), None, {}, query, GIT_SECS) as response:
+            return await response.read()
+
+    async def changes(self, session: str, /, *, limit: int | None = None, cursor: str | None = None) -> Proposals:
+        return await self._call("GET", ("sessions", session, "changes"), Proposals, limit=limit, cursor=cursor)
+
+    async def artifacts(
+        self, session: str, /, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page[Artifact]:
+        return await self._call("GET", ("sessions", session, "artifacts"), Page[Artifact], limit=limit, cursor=cursor)
+
+    async def artifact(self, session: str, /, name: str) -> bytes:
+        async with self._connection.open("GET", ("sessions", session, "artifacts", name), None, {}, {}) as response:
+            return await response.read()
+
+    async def merge_session(
+        self, session: str, /, *, commit: str | None = None, revision: str | None = None, squash: bool = False
+    ) -> Session:
+        body = MergeRequest(commit, revision, squash or UNSET)
+        return await self._call("POST", ("sessions", session, "merge"), Session, body, GIT_SECS)
+
+    async def push_session(
+        self, session: str, /, *, commit: str | None = None, revision: str | None = None, branch: str | None = None
+    ) -> Session:
+        body = PushRequest(commit, revision, branch)
+        return await self._call("POST", ("sessions", session, "push"), Session, body, GIT_SECS)
+
+    async def update_session(self, session: str, /) -> Session:
+        """Bring the base in. Its `workspace.conflicts` are left for the next turn."""
+        return await self._call("POST", ("sessions", session, "update"), Session, {}, GIT_SECS)
+
+    async def revert_session(self, session: str, /, task: str) -> Session:
+        """Put the files back as they were before a task. The session's `last_reset` in its place undoes that."""
+        return await self._call("POST", ("sessions", session, "revert"), Session, {"task": task}, GIT_SECS)
+
+    async def leftovers(self) -> list[Leftover]:
+        return (await self._call("GET", ("leftovers",), Page[Leftover], wait=GIT_SECS)).items
+
+    async def remove_leftovers(self, names: Sequence[str]) -> list[Leftover]:
+        """Each that was found. One that is not wholly gone has a `problem`."""
+        return (await self._call("POST", ("leftovers", "remove"), Page[Leftover], {"names": names}, GIT_SECS)).items
