@@ -63,6 +63,7 @@ def take_checkpoints(repository, path, twin):
     runner, plain, ours = Git(300, 0), [], []
     git_dir = Repository(runner, Project(path=repository)).git_dir
     worktree = Worktree(runner, WorkspaceRecord(path=str(path), git_dir=git_dir))
+    time.sleep(2)  # as a turn takes. Within a second of a checkout, any git reads every file
     for number in range(CHECKPOINTS):
         for folder in (path, twin):
             (folder / "part0/file0.txt").write_text(f"change {number}\n")
