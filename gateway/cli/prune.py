@@ -1,29 +1,36 @@
 """`ldp-gateway prune`."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli.command import Console
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, local_time, note, print_table
 
+if TYPE_CHECKING:
+    from gateway.client import Leftover
+
 
 async def prune(
     console: Console,
-    names: Annotated[list[str] | None, typer.Argument(help="Only these, as they are listed. Default: all.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(help="Only these, or these sessions'. Default: all.")] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Remove them, for good.")] = False,
     older_than: Annotated[
         float | None, typer.Option(min=0, max=36_500, metavar="DAYS", help="Only those unchanged for so long.")
     ] = None,
 ) -> None:
     """List kept folders, recovery refs and orphaned worktrees with their sizes, or remove them."""
-    found = [one for one in await console.client.leftovers() if not names or one.name in names]
-    if unknown := sorted(set(names or ()) - {one.name for one in found}):
+    left = await console.client.leftovers()
+    found = [one for one in left if not names or _names_of(one).intersection(names)]
+    if unknown := sorted(set(names or ()).difference(*map(_names_of, found))):
         fail(f"no leftover has this name: {', '.join(unknown)}; `ldp-gateway prune` lists them", BAD_USAGE)
     if older_than is not None:
         cutoff = datetime.now(UTC) - timedelta(days=older_than)
         found = [one for one in found if one.modified_at is None or one.modified_at <= cutoff]
+    if foreign := [one.name for one in found if one.foreign and not names]:
+        note(f"another gateway may be using these, so they are removed only by name: {', '.join(foreign)}", dim=False)
+        found = [one for one in found if not (remove and one.foreign)]
     if remove and found:
         found = await console.client.remove_leftovers([one.name for one in found])
     stuck = [one for one in found if one.problem]
@@ -42,7 +49,11 @@ async def prune(
         ]
         header = ("KIND", "SIZE", "MODIFIED", "SESSION", "NAME", "REPOSITORY", "NODE")
         width = len(header) - (not any(one.node for one in found))
-        print_table(header[:width], [row[:width] for row in rows], "nothing is left lying")
+        print_table(
+            header[:width],
+            [row[:width] for row in rows],
+            "none of the leftovers was chosen" if left else "nothing is left lying",
+        )
         if found:
             size = _size(sum(one.bytes or 0 for one in found if not one.problem))
             note(
@@ -52,6 +63,10 @@ async def prune(
             )
     if stuck:
         fail("not all is gone:" + "".join(f"\n{one.name}: {one.problem}" for one in stuck), WORK_FAILED)
+
+
+def _names_of(leftover: "Leftover") -> set[str | None]:
+    return {leftover.name, leftover.name.rpartition("/")[2], leftover.session}
 
 
 def _size(count: int | None) -> str | None:

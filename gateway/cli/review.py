@@ -1,6 +1,7 @@
 """The verbs of `ldp-gateway sessions` that show its work."""
 
 import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -29,10 +30,11 @@ async def diff(
             note("see the rest with --file, or pipe this command")
     else:
         sys.stdout.buffer.write(await console.client.patch(id, task=task, file=file, revision=found.revision))
-    point_out(found.outside_files)
+    point_out(found.outside_files, found.left_out)
+    count = len(found.files) - len(found.renames)
     for line in (*(f"commit {commit}" for commit in found.commits), *filter(None, [found.warning])):
         note(line)
-    note(f"{len(found.files) - len(found.renames)} files changed" + ("" if task else f"; revision {found.revision}"))
+    note(f"{count} file{'s' * (count != 1)} changed" + ("" if task else f"; revision {found.revision}"))
 
 
 async def changes(console: Console, id: SessionArgument) -> None:
@@ -59,6 +61,9 @@ async def artifacts(
         print_table(("NAME", "BYTES", "MODIFIED"), rows, "no artifacts")
 
 
-def point_out(files: list[str]) -> None:
+def point_out(files: list[str], left_out: Sequence[str] = ()) -> None:
+    if left_out:
+        unseen = "these repositories inside it have changes that no diff, merge or push takes"
+        note(f"warning: {unseen}; commit and push them there: {', '.join(left_out)}", dim=False)
     if files:
         note(f"warning: changed outside the folders of its preset: {', '.join(files)}", dim=False)

@@ -3,6 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
+from gateway.cli.review import point_out
 from gateway.cli.terminal import note, one_line
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ _LISTED_FILES = 20
 
 def note_place(session: "Session") -> None:
     if (place := session.workspace) and place.branch:
-        start = session.base or f"the last commit of {place.base or 'HEAD'}"
+        start = session.base or f"the last commit of {place.base or 'HEAD'} (--base chooses another)"
         note(f"working in {place.path}, on a new branch from {start}")
 
 
@@ -31,12 +32,15 @@ async def note_work(client: "Client", session_id: str) -> None:
         return
     id, has_work = shlex.quote(session.id), bool(diff.files or diff.commits)
     note("\n".join(["", *_changes(diff)]), dim=False)
+    point_out([], diff.left_out)
     message = f" -m {shlex.quote(session.title or 'MESSAGE')}" if session.workspace.dirty else ""
     commands = {"go on": f"send {shlex.quote(session.skill or 'SKILL')} TEXT --session {id}"}
     if session.workspace.conflicts:
         note(f"conflicts are still open in: {', '.join(session.workspace.conflicts)}", dim=False)
     elif has_work:
         ways_out = {"merge": f"sessions merge {id}{message}", "push": f"sessions push {id}{message}"}
+        if session.base not in (None, "HEAD", session.workspace.base):  # the base may lack what it started from
+            del ways_out["merge"]
         commands = {"review": f"sessions diff {id}", **ways_out, **commands}
     commands["discard" if has_work else "close"] = f"sessions close {id}{' --force' * has_work}"
     note("\n".join(f"{name + ':':9}ldp-gateway {command}" for name, command in commands.items()), dim=False)

@@ -43,7 +43,9 @@ async def push(
 
     client = console.client
     revision = revision or await _revision_to_take(client, id, "push")
+    before = await client.session(id)
     session = await client.push_session(id, commit=commit, revision=revision, branch=branch)
+    await _note_events(client, before)
     pushed = session.pushed
     assert pushed
     if not console.printed_json(session):
@@ -102,7 +104,7 @@ async def _revision_to_take(client: "Client", id: str, verb: str) -> str | None:
     found = await client.diff(id)
     if found.warning:
         fail(f"{found.warning}; review it, and {verb} again", WORK_FAILED)
-    point_out(found.outside_files)
+    point_out(found.outside_files, found.left_out)
     if found.outside_files and sys.stdin.isatty() and not await _agrees(f"{verb} them too? [y/N] "):
         fail(f"nothing was {verb.removesuffix('e')}ed", WORK_FAILED)
     return found.revision
@@ -120,10 +122,14 @@ async def _note_reset(client: "Client", before: "Session", session: "Session", d
         print(one_line(f"{session.id} {needless}"))
         return
     print(one_line(f"{session.id} is {done}"))
-    for event in (await client.event_page(session.id, after=before.head)).items:
-        if event.kind == "warning" or event.kind == done:
-            note(f"{'warning' if event.kind == 'warning' else 'the agent will be told'}: {event.data['message']}")
+    await _note_events(client, before)
     note(f"undo it with: ldp-gateway sessions revert {shlex.quote(session.id)} --undo")
+
+
+async def _note_events(client: "Client", since: "Session") -> None:
+    for event in (await client.event_page(since.id, after=since.head)).items:
+        if event.kind in ("warning", "reverted", "updated"):
+            note(f"{'warning' if event.kind == 'warning' else 'the agent will be told'}: {event.data['message']}")
 
 
 async def _agrees(prompt: str) -> bool:

@@ -173,6 +173,7 @@ class Gateway:
         ):
             self._chores.keep(partial(_repeat, chore, _SWEEP_SECS))
         self._chores.keep(partial(_repeat, self._database.inspect, _INSPECT_SECS))
+        self._chores.start(_attempt(self.leftovers.claim_own))
         self._chores.keep(self._intake.run)
         self.cluster.serve(self._chores, self._background)
         self._chores.keep(Retention(self.config, self._database, self.leftovers.forget_removed).run)

@@ -12,6 +12,8 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
     head: str
     tree: str  # its files, committed or not
     merging: tuple[str, ...] = ()  # the other parents of a merge that is not committed yet
+    unmerged: bytes = b""  # git's index entries for the conflicts that are still open
+    ignored: bytes = b""  # the paths that `tree` has only so that they can be had back
 
     @property
     def parents(self) -> list[str]:
@@ -42,7 +44,6 @@ class Reset(Struct, frozen=True, kw_only=True, tag="reset"):
     before: Snapshot
     after: Snapshot
     start: str | None = None  # the workspace's, from then on
-    unmerged: bytes = b""  # git's index entries for its conflicts
     message: str  # for the agent
     warning: str | None = None  # the workspace's, after an update
     by: str = ""
@@ -56,6 +57,7 @@ class Push(Struct, frozen=True, kw_only=True, tag="push"):
     commit: str
     reviewed: Span
     theirs: str | None = None  # the newest commit on that branch that somebody else had put there
+    seen: str | None = None  # the branch's tip there, just before
     by: str = ""
     is_in_doubt: bool = False  # the remote could not say whether it had arrived
 
@@ -131,6 +133,7 @@ class Leftover(Struct, frozen=True, kw_only=True):
     repository: str | None = None
     session: str | None = None
     node: str | None = None
+    foreign: bool = False  # this gateway has no record of it, so another may be using it
     problem: str | None = None  # why it could not be read or removed
 
 
@@ -153,6 +156,7 @@ class Diff(Struct, frozen=True, kw_only=True):
     changes: list[FileChange]
     renames: list[Rename] = field(default_factory=list)  # both names are in `files`, and the lines count for the new
     outside_files: list[str]
+    left_out: list[str] = field(default_factory=list)  # inner repositories with changes that it cannot show
     patch: str
     truncated: bool
     warning: str | None = None

@@ -49,10 +49,13 @@ class Backup:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 _link(saved, path)
 
-    def unstage(self) -> None:
-        """Git may have got as far as writing the index."""
-        staged = set(self._git.fields("diff-index", "--cached", "-z", "--name-only", "--no-renames", self._before))
-        if entries := [f"{one.old_mode} {one.old_id}\t{one.path}" for one in self.changes if one.path in staged]:
+    def put_back_with_index(self) -> None:
+        """Git may have got as far as writing the index. A file that somebody else has staged since stays as it is."""
+        found = self._git.fields("diff-index", "--cached", "-z", "--no-renames", self._before)
+        staged = {path: ids.split()[3] for ids, path in zip(found[::2], found[1::2], strict=True)}
+        gits = [one for one in self.changes if staged.get(one.path) in (None, one.new_id)]
+        self.put_back(one.path for one in gits)
+        if entries := [f"{one.old_mode} {one.old_id}\t{one.path}" for one in gits if one.path in staged]:
             self._git("update-index", "-z", "--index-info", stdin=listing(entries))
 
     def discard(self) -> None:

@@ -1,6 +1,7 @@
 """Keeping snapshots in the project's repository, under refs that are no branch's."""
 
 from gateway.model.workspaces import Snapshot
+from gateway.workspaces import conflicts
 from gateway.workspaces.worktree import Worktree
 
 _REFS = "refs/ldp-gateway/checkpoints"
@@ -8,7 +9,7 @@ _REFS = "refs/ldp-gateway/checkpoints"
 
 def take(worktree: Worktree, known: Snapshot | None = None) -> Snapshot:
     """`known` is one that is kept already."""
-    if (snapshot := worktree.snapshot()) != known:
+    if (snapshot := conflicts.snapshot_of(worktree)) != known:
         keep(worktree, snapshot.tree, *snapshot.parents)
     return snapshot
 

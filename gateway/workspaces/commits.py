@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Snapshot, Span
-from gateway.workspaces import conflicts, review
-from gateway.workspaces.git import GITLINK, failed, listing, shown
+from gateway.workspaces import conflicts, notes, review
+from gateway.workspaces.git import GITLINK, Change, failed, shown
 from gateway.workspaces.worktree import Worktree
 
 
@@ -19,12 +19,6 @@ class Merged(NamedTuple):
     def conflicts(self) -> list[str]:
         return shown(sorted({entry.partition("\t")[2] for entry in self.unmerged}))
 
-    @property
-    def index_entries(self) -> bytes:
-        """For `update-index`, which takes a path's stages only once its plain entry is gone."""
-        paths = dict.fromkeys(entry.partition("\t")[2] for entry in self.unmerged)
-        return listing([*(f"0 {'0' * len(self.tree)}\t{path}" for path in paths), *self.unmerged])
-
 
 def commit_work(worktree: Worktree, message: str | None, revision: str | None) -> tuple[Span, str]:
     """The session's work, if it is fit to leave, and a commit that has all of it."""
@@ -32,9 +26,13 @@ def commit_work(worktree: Worktree, message: str | None, revision: str | None) -
     conflicts.refuse_if_midway(worktree, work)
     # A push commits what was reviewed, which gives the same work another revision.
     same = [one.reviewed for one in worktree.record.pushes if work.end == Snapshot(one.commit, one.reviewed.end.tree)]
-    if revision not in (None, *(review.revision_of(one) for one in (work, *same) if one.start == work.start)):
+    if revision is not None and not any(
+        review.has_revision(one, revision) for one in (work, *same) if one.start == work.start
+    ):
         raise Refusal(Code.STALE_REVISION, "the work has changed since that revision; review the diff again")
-    _refuse_dangling_links(worktree, work)
+    changes = git.changes(work.start, work.end.tree)
+    _refuse_copies(worktree, changes)
+    _refuse_dangling_links(worktree, changes)
     if not ((pending := git.differing(work.end.head, work.end.tree)) or work.end.merging):
         return work, work.end.head
     if message is None:
@@ -62,19 +60,26 @@ def join(worktree: Worktree, ours: str, theirs: str, message: str) -> str | Merg
     return git.make_commit(merged.tree, [ours, theirs], message) if merged.is_clean else merged
 
 
-def _refuse_dangling_links(worktree: Worktree, work: Span) -> None:
+def _refuse_copies(worktree: Worktree, changes: list[Change]) -> None:
+    """They may be secrets."""
+    copied = set(note.copied if (note := notes.read(worktree.path)) else ())
+    if exposed := [path for one in changes if not int(one.old_mode) and (path := shown([one.path])[0]) in copied]:
+        detail = "these were copied in from the checkout, and are no longer ignored; ignore them again, or delete them"
+        raise Refusal(Code.DIRTY_WORKTREE, detail, exposed)
+
+
+def _refuse_dangling_links(worktree: Worktree, changes: list[Change]) -> None:
     """A commit takes only the id of an inner repository's commit, which is useless unless that is published."""
     dangling = [
         one.path
-        for one in worktree.repository.changes(work.start, work.end.tree)
+        for one in changes
         if one.new_mode == GITLINK
         and any((worktree.path / one.path).glob("*"))
         and not worktree.git.at("--git-dir", worktree.path / one.path / ".git")
         .with_env(GIT_ALLOW_PROTOCOL="none")  # or its config could have a missing commit fetched, by any program
         .ask("branch", "-r", "--contains", one.new_id)
     ]
-    if dangling:
-        detail = (
-            "these are repositories of their own, whose commits exist nowhere else; push them, or remove their .git"
-        )
+    if dangling := [*dangling, *worktree.unborn_repositories()]:
+        advice = "push them from inside or, of one that is no submodule, remove the .git"
+        detail = f"these are repositories of their own, whose work exists nowhere else; {advice}"
         raise Refusal(Code.DIRTY_WORKTREE, detail, shown(dangling))

@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from gateway.fairness import threads
@@ -24,7 +23,7 @@ def copy_ignored(worktree: Worktree, home: Repository, copy: Sequence[str]) -> l
     """Returns warnings. A file that is there already stays as it is."""
     if (checkout := home.checkout) is None:
         return ["`copy` has nothing to take from, as the project's repository is bare"] if copy else []
-    if not (patterns := [*_included(checkout, worktree.path), *(f"/{one.removeprefix('./')}" for one in copy)]):
+    if not (patterns := [*_included(checkout), *(f"/{one.removeprefix('./')}" for one in copy)]):
         return []
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_text("\n".join(patterns), "utf-8")
@@ -37,7 +36,9 @@ def copy_ignored(worktree: Worktree, home: Repository, copy: Sequence[str]) -> l
             threads.checkpoint()
             _copy(checkout / name, worktree.path / name, worktree.path.with_suffix(".copying"))
     finally:
-        notes.note_made(worktree.path, [name for name in ignored if os.path.lexists(worktree.path / name)])
+        notes.note_made(worktree.path, copied := [name for name in ignored if os.path.lexists(worktree.path / name)])
+        if note := notes.read(worktree.path):
+            notes.amend(worktree.path, copied=[*note.copied, *shown(copied)])
     absent = [one for one in copy if not any(sign in one for sign in "*?[") and not os.path.lexists(checkout / one)]
     reasons = {
         "they lead out of the repository": set(new) - set(inside),
@@ -51,16 +52,13 @@ def copy_ignored(worktree: Worktree, home: Repository, copy: Sequence[str]) -> l
     ]
 
 
-def _included(*folders: Path) -> list[str]:
-    """The checkout's own comes first, as it may be untracked."""
-    for folder in folders:
-        with suppress(Refusal), open_inside(str(folder.resolve()), _INCLUDE) as file:
-            data = file.read(_INCLUDE_BYTES)
-            break
-    else:
-        return []
+def _included(checkout: Path) -> list[str]:
+    """Never a worktree's, in which an agent could name any ignored file."""
     try:
-        return [line.strip() for line in decode_saved(data).splitlines()]
+        with open_inside(str(checkout.resolve()), _INCLUDE) as file:
+            return [line.strip() for line in decode_saved(file.read(_INCLUDE_BYTES)).splitlines()]
+    except Refusal:
+        return []
     except UnicodeError:
         raise Refusal(Code.SETUP_FAILED, f"{_INCLUDE} is not UTF-8 text; save it as UTF-8") from None
 

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from gateway.model.attachments import FOLDER
@@ -46,8 +47,7 @@ def dispose(worktree: Worktree, merge: MergePlan | None = None) -> Kept:
     if kept.exists():
         if (kept / ".git").is_file():
             (kept / ".git").unlink()
-        if (modules := worktree.own_dir / "modules").exists():
-            shutil.move(modules, kept / ".git-modules")  # its submodules' own commits
+        _move_records_in(worktree, kept)
         _remove_copies(worktree)
     stuck = worktree.remove()
     # Looked up rather than remembered, as a try before a crash may have made them.
@@ -65,19 +65,29 @@ def _last_snapshot(worktree: Worktree) -> tuple[str | None, bool]:
     with suppress(Refusal):
         if worktree.exists:
             tree, made = worktree.snapshot().tree, notes.made_in(worktree.path)
-            beside = (*worktree.inner_repositories(tree), *ignored_in(worktree))
-            return tree, not all(_is_nobodys_work(worktree, made, name.rstrip("/")) for name in beside)
+            beside = (*worktree.inner_repositories(tree), *worktree.unborn_repositories(), *ignored_in(worktree))
+            return tree, not all(is_nobodys_work(worktree, made, name.rstrip("/")) for name in beside)
     return None, worktree.path.exists()
 
 
-def _is_nobodys_work(worktree: Worktree, made: dict[str, str], name: str) -> bool:
+def is_nobodys_work(worktree: Worktree, made: dict[str, str], name: str) -> bool:
     top = worktree.path
     if notes.is_as_made(top, made, name):
         return True
     if (top / name).is_symlink() or not (top / name).is_dir():
         return False
     inner = (str(one.relative_to(top)) + "/" * one.is_dir() for one in (top / name).iterdir())
-    return all(CACHES.search(one) or _is_nobodys_work(worktree, made, one.rstrip("/")) for one in inner)
+    return all(CACHES.search(one) or is_nobodys_work(worktree, made, one.rstrip("/")) for one in inner)
+
+
+def _move_records_in(worktree: Worktree, kept: Path) -> None:
+    """So that each submodule is a whole repository, with its own commits. The innermost go first."""
+    links = [(link, records) for link in notes.files_in(kept) if (records := notes.records_of(link))]
+    for link, records in sorted(links, key=lambda pair: -len(pair[1].parts)):
+        if records.is_relative_to(worktree.own_dir / "modules") and records.is_dir():
+            worktree.repository.at().run("config", "--file", str(records / "config"), "--unset", "core.worktree")
+            link.unlink()
+            shutil.move(records, link)
 
 
 def _remove_copies(worktree: Worktree) -> None:

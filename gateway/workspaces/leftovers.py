@@ -31,25 +31,26 @@ def folders_in(workspaces: Path, owner: str) -> list[tuple[Path, Note | None]]:
     paths = {path for path in workspaces.glob("*") if _OUR_NAME.fullmatch(path.name) and path.is_dir()}
     for record in (note.workspace for note in notes.all_beside(workspaces)):
         if record.git_dir and Path(record.git_dir, "worktrees", Path(record.path).name).is_dir():
-            paths.add(Path(record.path))
+            paths.add(workspaces / Path(record.path).name)
     found = ((path, notes.read(path.with_suffix(""))) for path in sorted(paths))
     return [(path, note) for path, note in found if is_ours(note, owner)]
 
 
-def describe_folder(path: Path, note: Note | None) -> Leftover:
-    size, newest = 0, None
+def describe_folder(path: Path, note: Note | None, owner: str) -> Leftover:
+    size, newest = 0, path.stat().st_ctime if path.exists() else None
     for parent, _, files in os.walk(path):
         threads.checkpoint()
-        for name in (".", *files):
+        for name in files:
             with suppress(OSError):
                 status = os.lstat(os.path.join(parent, name))
-                size, newest = size + status.st_size * (name != "."), max(newest or 0, status.st_ctime)
+                size, newest = size + status.st_size, max(newest or 0, status.st_mtime)
     return Leftover(
         name=str(path),
         kind="kept_folder" if path.suffix == ".kept" else "worktree",
         bytes=size,
         modified_at=None if newest is None else datetime.fromtimestamp(newest, UTC),
         repository=note.workspace.git_dir if note else _git_dir_of(path),
+        foreign=not path.suffix and (note is None or note.owner != owner),
         session=note.session.id if note else None,
     )
 
@@ -105,10 +106,10 @@ def _orphan(git: Git, path: Path, git_dir: str) -> Worktree:
     """Its branch is known only from its HEAD, and is taken to be its own only if it is named after it."""
     note, own = notes.read(path), git.at("--git-dir", Path(git_dir, "worktrees", path.name))
     branch = (own.ask("symbolic-ref", "--quiet", "--short", "HEAD") or "").removeprefix("heads/")
-    is_own = path.name.rpartition("-")[0] in branch and branch != (note and note.workspace.base)
+    is_own = re.fullmatch(rf".+/{re.escape(path.name.rpartition('-')[0])}(-[0-9a-f]{{6}})?", branch)
     head = git.at("--git-dir", git_dir).commit_of("HEAD")
     record = note.workspace if note else WorkspaceRecord(path=str(path), git_dir=git_dir, start=head)
-    return Worktree(git, replace(record, branch=branch if is_own else None))
+    return Worktree(git, replace(record, path=str(path), branch=branch if is_own else None))
 
 
 def _git_dir_of(path: Path) -> str | None:

@@ -46,10 +46,13 @@ def land(worktree: Worktree, merge: MergePlan) -> None:
     edited = {Path(entry[3:]) for entry in entries if not entry.startswith("!!") or not entry.endswith("/")}
     incoming = [change.path for change in backup.changes]
     if in_the_way := [name for name in incoming if not edited.isdisjoint((Path(name), *Path(name).parents))]:
-        detail = f"the checkout of {base} has uncommitted changes to these files; commit or stash them"
+        detail = (
+            f"the checkout of {base} has uncommitted changes to these files; commit or stash them, or move them aside"
+        )
         raise Refusal(Code.MERGE_CONFLICT, detail, shown(in_the_way))
     if git.ask("symbolic-ref", "--quiet", "HEAD") != worktree.base_ref or git.commit_of("HEAD") != merge.base_commit:
         raise Refusal(Code.WORKSPACE_FAILED, f"{merge.checkout} has just moved; merge again")
+    git("update-ref", "-d", "ORIG_HEAD")  # a merge writes it first, which tells `settle` that git has begun
     backup.take()
     # A fast-forward touches only the files that change, and refuses whole if one is edited meanwhile.
     plain = git.with_setting(f"branch.{base}.mergeOptions", "")
@@ -62,9 +65,10 @@ def settle(worktree: Worktree, merge: MergePlan) -> bool:
     """Whether the base has moved. If not, its checkout is put back as it was."""
     has_landed = worktree.repository.contains(worktree.base_ref, merge.commit)
     if merge.checkout and os.path.isdir(merge.checkout) and (backup := _backup(worktree, merge)).exists:
-        if not has_landed and worktree.repository.at("-C", merge.checkout).commit_of("HEAD") == merge.base_commit:
-            backup.put_back()
-            backup.unstage()
+        git = worktree.repository.at("-C", merge.checkout)
+        has_begun = git.commit_of("ORIG_HEAD") == merge.base_commit
+        if has_begun and not has_landed and git.commit_of("HEAD") == merge.base_commit:
+            backup.put_back_with_index()
         backup.discard()
     if has_landed and (work := merge.reviewed):
         checkpoints.keep(worktree, work.start, work.end.tree, *work.end.parents)  # so that its diff stays readable

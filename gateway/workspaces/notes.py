@@ -29,6 +29,8 @@ class Note(Struct, frozen=True):
     is_ready: bool = False
     went_without: str | None = None  # the digest of a project's file that was not allowed at the time
     made: dict[str, str] = field(default_factory=dict)  # what making it ready has put there, with a fingerprint
+    copied: list[str] = field(default_factory=list)
+    not_setups: list[str] | None = None  # while `setup` runs: the ignored files that were there before it
 
 
 def read(workspace: str | Path) -> Note | None:
@@ -70,13 +72,25 @@ def is_as_made(workspace: Path, made: dict[str, str], name: str) -> bool:
 
 
 def fingerprint(path: Path) -> str:
-    """Differs once a file, or any in a folder, has been written."""
+    """Differs once a file, or any in a folder, has been written, or a submodule in it has had a commit."""
     digest = hashlib.sha256()
     for file in files_in(path):
         with suppress(FileNotFoundError):
             status = file.lstat()
             digest.update(ascii((str(file.relative_to(path)), status.st_size, status.st_mtime_ns)).encode())
+            if records := records_of(file):
+                digest.update(b"%d" % (records / "logs/HEAD").stat().st_size)
     return digest.hexdigest()[:32]
+
+
+def records_of(link: Path) -> Path | None:
+    """Where a submodule's `.git` file leads."""
+    if link.name != ".git" or link.is_symlink() or not link.is_file():
+        return None
+    with link.open("rb") as file:
+        return Path(
+            os.path.realpath(link.parent / os.fsdecode(file.readline(4096)).removeprefix("gitdir:").strip("\0 \n"))
+        )
 
 
 def files_in(path: Path) -> Iterator[Path]:

@@ -25,27 +25,42 @@ def plan(worktree: Worktree, home: Repository, message: str | None, revision: st
     record = worktree.record
     if branch is None:
         current = worktree.current_branch()
-        branch = (
-            record.pushes[-1].branch if record.pushes else record.branch if current in (None, record.base) else current
-        )
+        own = current if current and worktree.owns(current) else record.branch
+        branch = record.pushes[-1].branch if record.pushes else own
     if not (branch and branch.isprintable()) or home.git.run("check-ref-format", HEADS + branch).status:
         raise Refusal(Code.INVALID_MESSAGE, f"branch: git does not take {branch!r:.300} as a branch's name")
     if (remote := home.remote_of(record.base)) is None:
         advice = "add one with `git remote add origin URL`, or name one as the project's `remote`"
         raise Refusal(Code.PUSH_REFUSED, f"the project has no remote to push to; {advice}")
+    if branch.startswith(("refs/", f"{remote}/")):
+        raise Refusal(Code.INVALID_MESSAGE, f"branch: give its bare name, without `refs/heads/` or `{remote}/`")
     work, commit = commits.commit_work(worktree, message, revision)
     checkpoints.keep(worktree, commit, work.start)
-    earlier = _earlier(worktree, remote, branch)
-    return Push(remote=remote, branch=branch, commit=commit, reviewed=work, theirs=earlier.theirs if earlier else None)
+    theirs = next((one.theirs for one in reversed(_earlier(worktree, remote, branch))), None)
+    return Push(remote=remote, branch=branch, commit=commit, reviewed=work, theirs=theirs)
+
+
+def is_to_a_base(worktree: Worktree, home: Repository, push: Push) -> bool:
+    return push.branch in (worktree.record.base, home.base)
 
 
 def look_before(worktree: Worktree, home: Repository, push: Push) -> tuple[Push, str | None]:
     """The push with what others have put on its branch, and the commit that it may replace there."""
-    tip, earlier = _tip_there(home, push), _earlier(worktree, push.remote, push.branch)
-    if earlier is None or tip != earlier.commit:
+    push = replace(push, seen=(tip := _tip_there(home, push)))
+    if tip not in [one.commit for one in _earlier(worktree, push.remote, push.branch)]:
         return replace(push, theirs=tip), None
     keeps_theirs = push.theirs is None or worktree.repository.contains(push.commit, push.theirs)
-    return push, tip if keeps_theirs and push.branch != worktree.record.base else None
+    return push, tip if keeps_theirs and not is_to_a_base(worktree, home, push) else None
+
+
+def warnings_of(worktree: Worktree, push: Push) -> list[str]:
+    """Before it is sent."""
+    git = worktree.repository
+    if not git("for-each-ref", "--count=1", f"{REMOTES}{push.remote}/"):
+        return []
+    count = int(git("rev-list", "--count", push.reviewed.start, "--not", f"--remotes={push.remote}"))
+    commits = f"{count} commit{'s' * (count > 1)} of {worktree.record.base or 'its start'}"
+    return [f"the push also has {commits} that {push.remote} lacked, and that the diff does not show"] * bool(count)
 
 
 def send(worktree: Worktree, home: Repository, push: Push, replaceable: str | None) -> None:
@@ -58,8 +73,9 @@ def send(worktree: Worktree, home: Repository, push: Push, replaceable: str | No
 
 def has_arrived(home: Repository, push: Push) -> bool:
     """Raises `Refusal` if the remote cannot say."""
-    noted = home.git.commit_of(f"{REMOTES}{push.remote}/{push.branch}")
-    return bool(noted and home.git.contains(noted, push.commit)) or _tip_there(home, push) == push.commit
+    if (tip := _tip_there(home, push)) in (push.commit, push.seen, None):
+        return tip == push.commit
+    return bool(tip and home.git.commit_of(tip) and home.git.contains(tip, push.commit))
 
 
 def follow(worktree: Worktree, push: Push) -> None:
@@ -75,8 +91,8 @@ def follow(worktree: Worktree, push: Push) -> None:
             git.run("config", f"branch.{branch}.merge", HEADS + push.branch)
 
 
-def _earlier(worktree: Worktree, remote: str, branch: str) -> Push | None:
-    return next((one for one in worktree.record.pushes if (one.remote, one.branch) == (remote, branch)), None)
+def _earlier(worktree: Worktree, remote: str, branch: str) -> list[Push]:
+    return [one for one in worktree.record.pushes if (one.remote, one.branch) == (remote, branch)]
 
 
 def _tip_there(home: Repository, push: Push) -> str | None:

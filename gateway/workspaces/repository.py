@@ -12,6 +12,7 @@ from gateway.workspaces import variables
 from gateway.workspaces.git import Git
 
 HEADS, REMOTES = "refs/heads/", "refs/remotes/"
+_PUBLIC = (HEADS, REMOTES, "refs/tags/")
 _OTHERS = (
     "a caller that is no operator may start from a branch, a tag or a commit's id, but not from a session's branch"
 )
@@ -79,10 +80,10 @@ class Repository:
 
     def check_for_anyone(self, given: str, worktrees: Path) -> None:
         """Stashes, recovery refs and sessions' branches are other people's work."""
-        is_plain = re.fullmatch(r"[^:@]+", given) and (name := re.split(r"[~^]", given)[0])
-        ref = self._full_name(name) if is_plain else ""
-        is_public = ref.startswith((HEADS, REMOTES, "refs/tags/")) or re.fullmatch(r"[0-9a-f]{7,64}", ref)
-        if not is_public or self._is_a_sessions(ref, worktrees):
+        ref = self._full_name(given) if re.fullmatch(r"[^:@]+", given) else ""
+        which = (f"--contains={ref}", *_PUBLIC) if ref.isalnum() else (ref,) if ref.startswith(_PUBLIC) else ()
+        places = self.git("for-each-ref", "--format=.%(worktreepath)", *which).splitlines() if which else []
+        if all(Path(place[1:]).parent == worktrees for place in places):
             raise Refusal(Code.FORBIDDEN, _OTHERS)
 
     def newest(self, base: str) -> Start:

@@ -2,13 +2,15 @@
 
 import os
 import shutil
-from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Reset, Snapshot
 from gateway.workspaces import checkpoints, commits, conflicts, review, submodules
 from gateway.workspaces.checkout import Backup
-from gateway.workspaces.files import is_plainly_in
+from gateway.workspaces.files import CACHES, is_plainly_in
 from gateway.workspaces.git import GITLINK, Git, listing, shown
 from gateway.workspaces.repository import HEADS, REMOTES, Repository, Start
 from gateway.workspaces.worktree import Worktree
@@ -20,9 +22,9 @@ _NAMED_FILES = 30
 def plan_revert(worktree: Worktree, subject: str, what: str, target: Snapshot) -> Reset:
     """The branch stays, unless the base has been brought in since: the old files would then undo the base's work."""
     conflicts.refuse_if_rebasing(worktree)
-    before = _with_ignored(worktree, worktree.snapshot(), target.tree)
+    before = _with_ignored(worktree, conflicts.snapshot_of(worktree), target.tree)
     if review.fork_point(worktree, before) == review.fork_point(worktree, target):
-        target = Snapshot(before.head, target.tree, before.merging)
+        target = replace(target, head=before.head, merging=before.merging)
     files = _in_words(shown(worktree.repository.differing(before.tree, target.tree)))
     message = (
         f"The user has reverted your folder to how it was before {what}. Read files again before you rely on them."
@@ -69,9 +71,8 @@ def plan_update(worktree: Worktree, start: Start) -> Reset | None:
         action="update",
         subject=name,
         before=_with_ignored(worktree, now, merged.tree),
-        after=after,
+        after=replace(after, unmerged=conflicts.for_index(merged.unmerged, len(merged.tree))),
         start=None if start.is_tip else start.commit,
-        unmerged=merged.index_entries,
         message=message,
     )
     return _kept(worktree, reset)
@@ -97,7 +98,7 @@ def carry_out(worktree: Worktree, home: Repository, reset: Reset) -> list[str]:
 
 
 def _reach(worktree: Worktree, reset: Reset) -> None:
-    after = reset.after
+    after, draft = reset.after, worktree.own_dir / "index.new"
     with worktree.staged() as git:
         checkpoints.keep(worktree, now := git("write-tree"))  # after a crash, somebody may have written more
         backup = Backup(git, worktree.path, worktree.own_dir / "ldp-gateway-backup", now, after.tree)
@@ -107,46 +108,51 @@ def _reach(worktree: Worktree, reset: Reset) -> None:
             if reset.action == "revert":  # those that the turn had only ceased to ignore were there before it
                 backup.put_back(git.ignored_among(one.path for one in backup.changes if _is_gone(worktree, one.path)))
             _stage(git, reset)
-            _replace_index(worktree, git)
+            if (lock := worktree.own_dir / "index.lock").exists():
+                raise Refusal(
+                    Code.WORKSPACE_FAILED, f"another git is at work in the worktree; if none is, remove {lock}"
+                )
+            shutil.copy2(git.env["GIT_INDEX_FILE"], draft)
+            worktree.move_head(after.head, f"{reset.action} {reset.id}")
         except (Refusal, OSError):
             backup.put_back()
             raise
         finally:
             backup.discard()
-    worktree.move_head(after.head, f"{reset.action} {reset.id}")
-    worktree.set_merging(after.merging)
-    if after.merging or reset.unmerged:
-        (worktree.own_dir / "MERGE_MSG").write_text(_title(worktree, worktree.record.base or "its start") + "\n")
+    draft.replace(worktree.own_dir / "index")
+    worktree.set_merging(after.merging, bool(after.unmerged))
 
 
 def _stage(git: Git, reset: Reset) -> None:
     """As git would leave it: all of a merge is staged, and otherwise only what would not be seen if it were not."""
     ignored = set(git.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
+    git("update-index", "--force-remove", "-z", "--stdin", stdin=reset.after.ignored)
     changes = [] if reset.after.merging else git.changes(reset.after.head, reset.after.tree)
     plain = [one for one in changes if one.path not in ignored and one.new_mode != GITLINK]
     entries = listing(f"{one.old_mode} {one.old_id}\t{one.path}" for one in plain)
     if inner := [entry.partition("\t")[2] for entry in git.fields("ls-files", "-sz") if entry.startswith(GITLINK)]:
         git("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin=listing(inner))
-    git("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries + reset.unmerged)
-
-
-def _replace_index(worktree: Worktree, git: Git) -> None:
-    if (lock := worktree.own_dir / "index.lock").exists():
-        raise Refusal(Code.WORKSPACE_FAILED, f"another git is at work in the worktree; if none is, remove {lock}")
-    draft = worktree.own_dir / "index.new"
-    try:
-        shutil.copy2(git.env["GIT_INDEX_FILE"], draft)
-        draft.replace(worktree.own_dir / "index")
-    finally:
-        with suppress(FileNotFoundError):
-            draft.unlink()
+    git("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries + reset.after.unmerged)
 
 
 def _with_ignored(worktree: Worktree, now: Snapshot, tree: str) -> Snapshot:
     """With the ignored files that `tree` would overwrite, so that they can be had back."""
-    new = (one.path for one in worktree.repository.changes(now.tree, tree) if not int(one.old_mode))
-    in_the_way = [path for path in new if is_plainly_in(worktree.path, path) and (worktree.path / path).is_file()]
-    return worktree.snapshot(in_the_way) if in_the_way else now
+    top, changes = worktree.path, worktree.repository.changes(now.tree, tree)
+    new = [one.path for one in changes if not int(one.old_mode) and one.new_mode != GITLINK]
+    tracked = {one.path for one in changes if int(one.old_mode)}
+    places = {str(place) for path in new for place in (Path(path), *Path(path).parents)} - tracked - {"."}
+    there = sorted(name for name in places if is_plainly_in(top, name) and os.path.lexists(top / name))
+    folders = {name for name in there if (top / name).is_dir() and not (top / name).is_symlink()}
+    if doomed := sorted(folders.intersection(new)):
+        ignored = worktree.git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *doomed)
+        if lost := [name for name in ignored if not CACHES.search(name)]:
+            raise Refusal(
+                Code.DIRTY_WORKTREE,
+                "a file is to replace the folder of these ignored ones; move them aside",
+                shown(lost),
+            )
+    in_the_way = [name for name in there if name not in folders]
+    return conflicts.snapshot_of(worktree, in_the_way) if in_the_way else now
 
 
 def _is_gone(worktree: Worktree, path: str) -> bool:

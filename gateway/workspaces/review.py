@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Diff, FileChange, Rename, Snapshot, Span
+from gateway.workspaces import notes
 from gateway.workspaces.git import Git, Result, failed, shown
 from gateway.workspaces.worktree import Worktree
 
 _STATUS: dict[str, Literal["added", "deleted"]] = {"A": "added", "R": "added", "D": "deleted"}
+_SHORTEST_REVISION = 7
 _COMPARE = ("diff-tree", "-r", "--find-renames", "--ignore-submodules=none")
 
 
@@ -42,6 +44,19 @@ def fork_point(worktree: Worktree, snapshot: Snapshot) -> str:
 def revision_of(span: Span) -> str:
     """Names all that a merge would bring: the same files from another fork point can undo the base's work."""
     return hashlib.sha256(" ".join((*span.end.parents, span.start, span.end.tree)).encode()).hexdigest()[:40]
+
+
+def has_revision(span: Span, given: str) -> bool:
+    """Whole, or by its start, as with a commit."""
+    return len(given) >= _SHORTEST_REVISION and revision_of(span).startswith(given)
+
+
+def left_out(worktree: Worktree, files: list[str]) -> list[str]:
+    """Inner repositories with work that is not among the changed `files`."""
+    made = notes.made_in(worktree.path)
+    filled = [name for name in made if (worktree.path / name / ".git").is_file()]
+    edited = [name for name in filled if not notes.is_as_made(worktree.path, made, name)]
+    return [name for name in shown([*edited, *worktree.unborn_repositories()]) if name not in files]
 
 
 def changed_files(worktree: Worktree) -> list[str]:

@@ -14,7 +14,7 @@ from gateway.workspaces.worktree import Worktree
 def fill(worktree: Worktree, home: Repository, only: Collection[str] | None = None) -> None:
     if only is None or only:
         git = home.online.at(*worktree.git.where)
-        notes.note_made(worktree.path, _fill(worktree, git, worktree.path, home.checkout, only))
+        notes.note_made(worktree.path, _fill(git, worktree.path, home.checkout, only))
 
 
 def empty_if_untouched(worktree: Worktree, paths: list[str]) -> list[str]:
@@ -23,8 +23,7 @@ def empty_if_untouched(worktree: Worktree, paths: list[str]) -> list[str]:
     for path in paths:
         if not (is_plainly_in(worktree.path, path) and (link := worktree.path / path / ".git").exists()):
             continue
-        if link.is_file() and notes.is_as_made(worktree.path, made, path):
-            records = (link.parent / link.read_text().removeprefix("gitdir:").strip()).resolve()
+        if (records := notes.records_of(link)) and notes.is_as_made(worktree.path, made, path):
             link.parent.rename(trash := worktree.path.with_suffix(".trash"))  # half of one would look like work
             link.parent.mkdir()
             remove_tree(trash)
@@ -35,7 +34,7 @@ def empty_if_untouched(worktree: Worktree, paths: list[str]) -> list[str]:
     return in_use
 
 
-def _fill(worktree: Worktree, git: Git, folder: Path, users: Path | None, only: Collection[str] | None) -> list[str]:
+def _fill(git: Git, folder: Path, users: Path | None, only: Collection[str] | None) -> list[str]:
     if not (folder / ".gitmodules").is_file():
         return []
     links = (entry.split(None, 4) for entry in git.fields("ls-files", "-stz") if entry.startswith(f"H {GITLINK}"))
@@ -45,8 +44,6 @@ def _fill(worktree: Worktree, git: Git, folder: Path, users: Path | None, only: 
         if path in commits and (only is None or path in only):
             section, theirs = key.removesuffix(".path"), users and users / path
             try:
-                with worktree.records_lock:
-                    git("submodule", "--quiet", "init", "--", path)
                 _check_out(git, section, folder, path, theirs if _has(git, theirs, commits[path]) else None)
             except Refusal as refusal:
                 advice = f"to go without it, run `git config {section}.update none` in the project"
@@ -54,7 +51,7 @@ def _fill(worktree: Worktree, git: Git, folder: Path, users: Path | None, only: 
                     Code.SETUP_FAILED, f"the submodule {path} is empty ({advice}): {refusal.detail}"
                 ) from None
             if (folder / path / ".git").exists():
-                _fill(worktree, git.at("-C", folder / path), folder / path, theirs, None)
+                _fill(git.at("-C", folder / path), folder / path, theirs, None)
                 filled.append(path)
     return filled
 
@@ -65,7 +62,10 @@ def _has(git: Git, theirs: Path | None, commit: str) -> bool:
 
 def _check_out(git: Git, section: str, folder: Path, path: str, source: Path | None) -> None:
     """The user's copy needs no network or login, and has commits that are not pushed yet."""
+    if git.ask("config", f"{section}.active") is None:  # `submodule init` would write to the user's own config
+        git = git.with_setting(f"{section}.active", "true")
     local = git.with_setting("protocol.file.allow", "always").with_setting(f"{section}.url", str(source))
     (local if source else git)("submodule", "--quiet", "update", "--force", "--", path)
     if source and (folder / path / ".git").exists():
-        git.at("-C", folder / path)("config", "remote.origin.url", git("config", f"{section}.url"))
+        url = git.at("-C", source).ask("config", "remote.origin.url") or str(source)
+        git.at("-C", folder / path)("config", "remote.origin.url", url)

@@ -95,7 +95,7 @@ class Worktree:
         with self.staged() as git:
             if also:
                 git("update-index", "--add", "--replace", "-z", "--stdin", stdin=listing(also))
-            return Snapshot(self.head(), git("write-tree"), self.merging_in())
+            return Snapshot(self.head(), git("write-tree"), self.merging_in(), ignored=listing(also))
 
     @contextmanager
     def staged(self) -> Iterator[Git]:
@@ -112,8 +112,24 @@ class Worktree:
                 git("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin=b"\0".join(assumed))
             if inner := dict.fromkeys(_INNER.findall(listed.output)):
                 _seal(git, b"\0".join(inner))
-            git("add", "--all", "--sparse")
+            if (added := git.run("add", "--all", "--sparse")).status:
+                if not (unborn := self.unborn_repositories()):
+                    raise failed("add", added)
+                others = listing([".", *(f":(exclude,literal){path}" for path in unborn)])
+                options = ("--all", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul")
+                git.with_env(GIT_LITERAL_PATHSPECS="0")("add", *options, stdin=others)
             yield git
+
+    def unborn_repositories(self) -> list[str]:
+        """Inner ones that have no commit yet. No tree can hold them."""
+        inner = (
+            name for name in self.git.fields("ls-files", "-z", "--others", "--exclude-standard") if name[-1] == "/"
+        )
+        return [
+            name[:-1]
+            for name in inner
+            if not self.git.at("--git-dir", self.path / name / ".git").ask("rev-parse", "--verify", "HEAD")
+        ]
 
     def inner_repositories(self, tree: str) -> dict[str, str]:
         """The folders in use for which a tree holds only a commit's id, with that id."""
@@ -124,18 +140,32 @@ class Worktree:
         note = self.own_dir / "MERGE_HEAD"
         return tuple(re.findall(r"(?m)^[0-9a-f]{40,64}$", note.read_text(errors="replace")) if note.is_file() else ())
 
-    def set_merging(self, parents: Sequence[str]) -> None:
+    def set_merging(self, parents: Sequence[str], has_conflicts: bool = False) -> None:
+        """A conflict's file counts as untouched until it is newer than MERGE_MSG."""
         for name in ("MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD"):
             (self.own_dir / name).unlink(missing_ok=True)
         if parents:
             (self.own_dir / "MERGE_HEAD").write_text("".join(f"{one}\n" for one in parents))
+        if parents or has_conflicts:
+            title = f"Merge {self.record.base or 'its start'} into {self.record.branch}\n"
+            (self.own_dir / "MERGE_MSG").write_text(title)
+
+    def owns(self, branch: str) -> bool:
+        """Whether it is the session's, under any name, or one that was made in this worktree."""
+        if branch in (self.record.branch, self.record.base):
+            return branch == self.record.branch
+        log = (self.repository.ask("log", "-g", "--date=unix", "--format=%gd %gs", HEADS + branch, "--") or "").split(
+            "\n"
+        )
+        if any(f"renamed {self.branch_ref} to" in line for line in log):
+            return True
+        born = re.search(r"@\{(\d+)\} branch: Created from HEAD$", log[-1])
+        return born is not None and int(born[1]) > (self.own_dir / "commondir").stat().st_mtime
 
     def move_head(self, commit: str, why: str) -> None:
-        """If the agent has switched to the base, that stays where it is. Nor does another branch lose commits."""
+        """If the agent has switched to one of the user's branches, that stays where it is."""
         if (head := self.head()) != commit:
-            branch = self.current_branch()
-            may_move = branch == self.record.branch or (branch != self.record.base and self.git.contains(commit, head))
-            detach = () if may_move else ("--no-deref",)
+            detach = () if (branch := self.current_branch()) and self.owns(branch) else ("--no-deref",)
             self.git("update-ref", "-m", f"ldp-gateway: {why}", *detach, "HEAD", commit, head)
 
     def create(self, start: Snapshot) -> "Worktree":
@@ -150,7 +180,9 @@ class Worktree:
             with self.records_lock:  # last, so that a failure or a crash leaves no branch without a worktree
                 self.git("update-ref", HEADS + (branch := self._free_branch()), start.head, "")
                 self.git("symbolic-ref", "HEAD", HEADS + branch)
-            self.set_merging(start.merging)
+            if start.unmerged:
+                self.git("update-index", "-z", "--index-info", stdin=start.unmerged)
+            self.set_merging(start.merging, bool(start.unmerged))
         except Refusal:
             self.remove(with_branch=False)
             raise

@@ -73,6 +73,12 @@ ROUTES = {
     "POST /v1/sessions/{id}/continue": (HIDDEN, {"input": "say('on')"}),
     "POST /v1/sessions/{id}/resume": (HIDDEN, {}),
     "POST /v1/sessions/{id}/merge": (HIDDEN, {"commit": "Taken"}),
+    "GET /v1/sessions/{id}/patch": (HIDDEN, None),
+    "POST /v1/sessions/{id}/push": (HIDDEN, {"commit": "Taken"}),
+    "POST /v1/sessions/{id}/update": (HIDDEN, {}),
+    "POST /v1/sessions/{id}/revert": (HIDDEN, {"task": "t"}),
+    "GET /v1/leftovers": (OPERATORS, None),
+    "POST /v1/leftovers/remove": (OPERATORS, {"names": []}),
     "POST /v1/sessions/{id}/close": (HIDDEN, {"force": True}),
 }
 
@@ -163,7 +169,7 @@ async def test_the_tables_are_whole_and_every_route_keeps_its_rule(gateway, tmp_
 
     for method, path, body, _ in routes(gateway, OPERATORS):
         assert (await gateway.call(method, path, body, who="bob")).status == 403, path
-        assert (await gateway.call(method, path, body, who="root")).status == (200 if method == "GET" else 409), path
+        assert (await gateway.call(method, path, body, who="root")).status == (409 if "nodes/" in path else 200), path
 
     for method, path, body, _ in routes(gateway, PASSES):
         assert (await gateway.call(method, path, body, who="root")).status == 403, path

@@ -71,6 +71,7 @@ LIMITS = {
     "stall_secs": Wait(check.silent_agent),
     "client_secs": Wait(check.slow_client),
     "git_secs": Wait(check.slow_git),
+    "command_secs": "workspaces.test_setup.test_a_setup_leaves_no_process_however_it_ends",
     "task_secs": Wait(check.slow_task),
     "heartbeat_secs": Wait(check.silent_stream),
     "connect_secs": Wait(check.slow_handshake, retry_secs=0),

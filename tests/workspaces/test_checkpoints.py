@@ -1,10 +1,13 @@
 """Each turn's diff, reverting, forking from a turn, and updating."""
 
+import shutil
+import signal
 import subprocess
 
 import aiohttp
 import pytest
 
+from tests.support.repository import Repository
 from tests.support.sessions import done, kill_at, open_session, turn, writing
 from tests.support.waiting import until
 
@@ -147,3 +150,56 @@ async def test_a_revert_that_a_kill_cuts_short_is_finished_at_the_next_start(stu
     assert texts(repo.of(session)) == {"a": "1"}
     await done(studio.post(f"{path}/revert", {"task": event["data"]["id"]}))
     assert texts(repo.of(session)) == {"a": "2", "b": "b"}
+
+
+async def test_ignored_files_in_an_updates_way_are_kept_and_stay_ignored(studio, repo):
+    repo.write(".gitignore", ".env\ndata/\n").commit()
+    session, path = await open_session(studio)
+    tree = repo.of(session).write(".env", "private").write("data/results.db", "work")
+    repo.write(".env", "public").write("data", "a file").git("add", "--force", ".env")
+    repo.commit()
+    assert (await studio.post(f"{path}/update"))["files"] == ["data/results.db"]
+    shutil.rmtree(tree.path / "data")
+    updated = await done(studio.post(f"{path}/update"))
+    await done(studio.post(f"{path}/revert", {"task": updated["last_reset"]}))
+    assert (tree.read(".env"), (await studio.get(f"{path}/diff"))["files"]) == ("private", [])
+
+
+async def test_a_conflict_with_no_markers_outlasts_a_revert_and_a_fork(studio, repo):
+    session, path = await open_session(studio)
+    repo.of(session).write("logo.bin", b"\0theirs")
+    repo.write("logo.bin", b"\0ours").commit()
+    await done(studio.post(f"{path}/update"))
+    task = await turn(studio, session, writing(a="a"))
+    for verb, body in (("revert", {"task": task["id"]}), ("fork", {})):
+        assert (await studio.post(f"{path}/{verb}", body))["workspace"]["conflicts"] == ["logo.bin"]
+
+
+async def test_an_update_that_is_refused_at_its_last_step_changes_no_file(studio, repo):
+    session, path = await open_session(studio, id="fix")
+    repo.write("a.txt", "a").commit().write(".git/refs/heads/session/fix.lock", "")
+    (await studio.post(f"{path}/update")).refused(409, "WORKSPACE_FAILED")
+    assert (texts(repo.of(session)), repo.of(session).git("status", "--short")) == ({}, "")
+
+
+async def test_a_slow_checkpoint_does_not_cost_a_finished_turn_its_outcome(workshop, repo, tmp_path):
+    repo.git("config", "filter.slow.clean", f"touch {tmp_path}/begun; exec sleep 100")
+    repo.write(".gitattributes", "a.txt filter=slow\n").commit()
+    gateway = await workshop({"cancel_secs": 0.2})
+    task = await gateway.submit(writing(a="a"), session=(await open_session(gateway))[0]["id"])
+    await until((tmp_path / "begun").exists)
+    await gateway.restart(signal.SIGTERM)
+    ended = await gateway.ended(task)
+    assert (ended["state"], "not recorded" in ended["warnings"][0]) == ("completed", True)
+
+
+async def test_an_inner_repository_with_no_commit_blocks_only_the_merge(studio, repo):
+    session, path = await open_session(studio)
+    tree = repo.of(session).write("tool/w.txt", "w")
+    tree.git("init", "--quiet", "tool")
+    task = await turn(studio, session, writing(a="a"))
+    diff = await studio.get(f"{path}/diff")
+    assert (diff["files"], diff["left_out"]) == (["a.txt"], ["tool"])
+    assert (await studio.post(f"{path}/merge", {"commit": "m"}))["files"] == ["tool"]
+    await done(studio.post(f"{path}/revert", {"task": task["id"]}))
+    assert Repository((await studio.post(f"{path}/close", {"force": True}))["kept_folder"]).read("tool/w.txt") == "w"

@@ -84,7 +84,7 @@ async def test_a_session_starts_from_any_ref(studio, repo):
 async def test_only_an_operator_starts_from_somebody_elses_work(studio, repo):
     theirs, _ = await open_session(studio, "root")
     repo.write("README.md", "private").git("stash")
-    for ref in (theirs["workspace"]["branch"], "stash", "stash@{0}", ":/WIP"):
+    for ref in (theirs["workspace"]["branch"], "stash", "stash@{0}", ":/WIP", repo.git("rev-parse", "stash")[:8]):
         (await studio.post("/v1/sessions", {"project": "app", "base": ref})).refused(403, "FORBIDDEN")
     assert repo.of((await open_session(studio, "root", base="stash"))[0]).read("README.md") == "private"
 

@@ -30,7 +30,7 @@ async def test_prune_lists_what_is_left_and_removes_only_that(studio, repo):
         closed["recovery_ref"],
     )
     assert found["kept_folder"]["bytes"] > 5000 > found["worktree"]["bytes"] > 0 < found["recovery_ref"]["bytes"]
-    assert "nothing" in (await run_command("prune", "--remove", "--older-than", "1", **place))[2]
+    assert "none of" in (await run_command("prune", "--remove", "--older-than", "1", **place))[2]
     assert (await run_command("prune", "--remove", **place))[0] == 0
     assert list(repo.of(live).path.parent.iterdir()) == [repo.of(live).path]
     assert (repo.branches(), repo.git("for-each-ref", "refs/ldp-gateway")) == (
@@ -61,3 +61,13 @@ async def test_another_gateways_worktrees_are_left_to_it_until_it_is_gone(launch
     ]
     [ref] = (await other.get("/v1/leftovers", who="root"))["items"]
     assert (ref["name"] in removed["problem"], repo.git("show", f"{ref['name']}:a.txt")) == (True, "work")
+
+
+async def test_a_moved_workspace_dir_makes_no_orphans(studio, repo):
+    await open_session(studio)
+    await studio.post("/v1/sessions", {"preset": "planning"})
+    await studio.stop()
+    (studio.folder / "work").rename(studio.folder / "moved")
+    (studio.folder / "work").symlink_to("moved")
+    await studio.start()
+    assert (await studio.get("/v1/leftovers", who="root"))["items"] == []

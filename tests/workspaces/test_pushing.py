@@ -139,3 +139,31 @@ async def test_another_node_pushes_where_the_worktree_is(join, agent, repo):
     repo.of(session).write("c.txt", "c")
     await other.post(f"{path}/close", {"force": True})
     assert [one["node"] for one in (await other.get("/v1/leftovers", who="root"))["items"]] == ["a"]
+
+
+async def test_the_users_branches_are_not_pushed_to_or_moved_by_the_way(studio, repo):
+    repo.git("branch", "dev")
+    repo.git("branch", "release")
+    remote, (session, path) = repo.with_remote(), await open_session(studio, id="fix", base="dev")
+    repo.of(session).write("a.txt", "a").git("switch", "--quiet", "release")
+    (await studio.post(f"{path}/push", {"commit": "m", "branch": "main"})).refused(403, "FORBIDDEN")
+    assert (await done(studio.post(f"{path}/push", {"commit": "m"})))["pushed"]["branch"] == "session/fix"
+    assert repo.git("rev-parse", "release") == remote.git("rev-parse", "release") == repo.git("rev-parse", "main")
+
+
+async def test_a_push_that_fails_is_not_taken_for_one_that_the_remote_already_had(studio, repo):
+    remote, (session, path) = repo.with_remote(), await open_session(studio)
+    tree = repo.of(session).write("a.txt", "a").commit().write("b.txt", "b").commit()
+    first = (await done(studio.post(f"{path}/push", {"branch": "topic"})))["pushed"]
+    tree.git("reset", "--quiet", "--hard", "HEAD~1")
+    repo.git("config", "remote.origin.receivepack", "false")
+    (await studio.post(f"{path}/push")).refused(409, "PUSH_REFUSED")
+    assert ((await studio.get(path))["pushed"], remote.git("rev-parse", "topic")) == (first, first["commit"])
+
+
+async def test_a_push_warns_of_the_bases_own_unpushed_commits(studio, repo):
+    repo.with_remote()
+    repo.write("private.txt", "p").commit()
+    session, path = await open_session(studio)
+    await done(studio.post(f"{path}/push"))
+    assert "1 commit of main" in (await studio.events(session["id"], "warning"))[0]["data"]["message"]

@@ -2,11 +2,12 @@
 
 import shutil
 
+import aiohttp
 import pytest
 
 from tests.conftest import skip_for
 from tests.support.repository import Repository
-from tests.support.sessions import done, open_session, turn, writing
+from tests.support.sessions import done, kill_at, open_session, turn, writing
 
 CONTENT = "the real content\n"
 
@@ -145,3 +146,41 @@ async def test_a_branch_that_the_agent_has_renamed_is_followed(studio, repo):
     assert remote.git("show", "fix/flaky:a.txt") == "a"
     await done(studio.post(f"{path}/merge"))
     assert repo.read("a.txt") == "a"
+
+
+async def test_work_in_a_submodule_is_pointed_out_and_kept_as_a_repository(workshop, repo):
+    repo.with_submodule()
+    gateway, config = await workshop(), repo.read(".git/config")
+    session, path = await open_session(gateway)
+    await turn(gateway, session)
+    inner = Repository(repo.of(session).path / "lib")
+    inner.git("switch", "--quiet", "-c", "work")
+    inner.write("precious.txt", "p").commit().git("checkout", "--quiet", "-")
+    assert (await gateway.get(f"{path}/diff"))["left_out"] == ["lib"]
+    kept = Repository((await done(gateway.post(f"{path}/close")))["kept_folder"])
+    assert (kept.git("-C", "lib", "show", "work:precious.txt"), repo.read(".git/config")) == ("p", config)
+
+
+async def test_a_submodule_that_the_checkout_lacks_comes_from_its_url(workshop, repo):
+    repo.with_submodule()
+    clone = repo.clone("fresh")
+    gateway, config = (
+        await workshop(path=str(clone.path), env={"GIT_ALLOW_PROTOCOL": "file"}),
+        clone.read(".git/config"),
+    )
+    task = await turn(gateway, (await open_session(gateway))[0], "say(open('lib/lib.txt').read())")
+    assert (task["output"]["text"], clone.read(".git/config")) == ("library\n", config)
+
+
+async def test_what_the_user_does_after_a_crash_before_a_merge_is_left_alone(studio, repo):
+    session, path = await open_session(studio)
+    repo.of(session).write("README.md", "theirs\n").write("notes.txt", "theirs\n").write("new.txt", "a long text")
+    kill_at(studio, "*--ff-only*", after=False)
+    with pytest.raises(aiohttp.ClientError):
+        await studio.post(f"{path}/merge", {"commit": "m"})
+    repo.write("new.txt", "a long").git("rm", "--quiet", "notes.txt")
+    repo.write("README.md", "staged\n").git("add", "README.md")
+    before = repo.state()
+    await studio.restart()
+    await studio.get(f"{path}/diff")
+    assert (repo.state(), (await studio.get(path))["state"]) == (before, "open")

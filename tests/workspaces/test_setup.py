@@ -144,3 +144,32 @@ async def test_the_config_outranks_the_file_and_a_broken_one_is_only_warned_of(w
     gateway = await workshop(setup="true")
     warnings = (await turn(gateway, (await open_session(gateway))[0]))["warnings"]
     assert [warning in one for one in warnings] == [True] * bool(warning)
+
+
+async def test_a_copy_is_never_merged_and_an_agent_cannot_ask_for_more(workshop, repo):
+    repo.write(".gitignore", ".env\n*.key\n").commit().write(".env", "KEY=1").write("deploy.key", "k")
+    gateway = await workshop(copy=[".env"])
+    session, path = await open_session(gateway)
+    await turn(gateway, session, "open('.worktreeinclude', 'w').write('*'); say('ok')")
+    await turn(gateway, fork := await gateway.post(f"{path}/fork"))
+    assert not (repo.of(fork).path / "deploy.key").exists()
+    repo.of(session).write(".gitignore", "dist\n")
+    assert (await gateway.post(f"{path}/merge", {"commit": "m"}))["files"] == [".env"]
+
+
+async def test_a_setup_that_is_tried_again_does_not_claim_the_users_files(workshop, repo):
+    repo.write(".gitignore", "data/\n").commit()
+    gateway = await workshop(setup="cat data/seed.csv")
+    session, path = await open_session(gateway)
+    await gateway.run("say('ok')", session=session["id"])
+    repo.of(session).write("data/seed.csv", "by hand")
+    await turn(gateway, session)
+    assert (await gateway.post(f"{path}/close"))["kept_folder"]
+
+
+async def test_a_setup_holds_no_slot_of_the_delegate(workshop, agent):
+    gateway = await workshop(only=agent.settings(max_concurrent=1), setup="echo begun; sleep 100")
+    session, _ = await open_session(gateway)
+    await gateway.submit("say('ok')", session=session["id"])
+    await until(lambda: output_of(gateway, session))
+    assert (await gateway.run("say('ok')", who="bob"))["state"] == "completed"

@@ -1,9 +1,8 @@
 """Noting a worktree at the two ends of each turn. A task never fails for that."""
 
-import asyncio
-
 from msgspec.structs import replace
 
+from gateway.core.runner.waits import Waits
 from gateway.core.workspaces.workspaces import Workspaces
 from gateway.links.link import Sink
 from gateway.model.codes import Refusal
@@ -28,12 +27,12 @@ class Checkpoints:
             sink.warn("NO_CHECKPOINT", f"this turn has no diff of its own, and cannot be reverted: {refusal.detail}")
         return None
 
-    async def after(self, task: Task, workspace: WorkspaceRecord | None, sink: Sink, secs: float | None) -> Task:
+    async def after(self, task: Task, workspace: WorkspaceRecord | None, sink: Sink, waits: Waits) -> Task:
         """A task that was rejoined does not know its `workspace`."""
         if task.checkpoint is None:
             return task
         try:
-            async with asyncio.timeout(secs):
+            async with waits.with_grace():
                 if workspace is None and (session := await self._database.read(sessions.find, task.session)):
                     workspace = session.workspace
                 if workspace is None:

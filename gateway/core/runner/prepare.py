@@ -70,8 +70,24 @@ class Preparer:
             with current.get().waiting("summary"):
                 await change.wait()
 
+    async def make_ready(self, task: Task, delegate: Delegate, reporter: Asker) -> None:
+        """Its workspace. Raises `NotSent` or `Stopped`."""
+        session = await self._database.read(sessions.find, task.session)
+        if not (session and session.workspace and delegate.traits.uses_workspace):
+            return
+        try:
+            with current.get().waiting("git"):
+                warning = await self._workspaces.restore(session)
+        except Refusal as refusal:
+            raise NotSent(failure(refusal.code, refusal.detail)) from None
+        if warning:
+            reporter.warn("WORKSPACE_REBUILT", warning)
+            delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder
+        if session.workspace.git_dir:
+            with current.get().waiting("setup"):
+                await self._setup.ensure(session, self._workspaces.worktree(session.workspace), reporter)
+
     async def worksite(self, task: Task, delegate: Delegate, reporter: Asker) -> Worksite:
-        """Raises `NotSent` or `Stopped`."""
         await self._wait_for_summary(task)
         session = await self._database.read(sessions.find, task.session)
         assert session
@@ -84,18 +100,6 @@ class Preparer:
                     "WORKSPACE_UNUSED", f"{delegate.name} is an {kind} delegate, and cannot see this workspace"
                 )
             return Worksite(options=session.options, has_tried_options=session.has_tried_options)
-        if session.workspace:
-            try:
-                with current.get().waiting("git"):
-                    warning = await self._workspaces.restore(session)
-            except Refusal as refusal:
-                raise NotSent(failure(refusal.code, refusal.detail)) from None
-            if warning:
-                reporter.warn("WORKSPACE_REBUILT", warning)
-                delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder
-            if session.workspace.git_dir:
-                with current.get().waiting("setup"):
-                    await self._setup.ensure(session, self._workspaces.worktree(session.workspace), reporter)
         tools = tuple(dict.fromkeys((*session.tools, *delegate.tools)))
         servers = [self._grants.server_for(Grant(delegate.name, scope_of(task), tools))] if tools else []
         return Worksite(session.workspace, servers, session.mcp_servers, session.options, session.has_tried_options)

@@ -321,8 +321,7 @@ class Run:
         self._telemetry.attempt_ends(outcome.error)
         task, turn = task or self.task, self._journal.turn
         if task.checkpoint:
-            secs = self._needs.config.limits.cancel_secs if self._waits.stop else None
-            task = await self._needs.checkpoints.after(task, self._worksite.workspace, self.reporter, secs)
+            task = await self._needs.checkpoints.after(task, self._worksite.workspace, self.reporter, self._waits)
         self._telemetry.own_work_begins()
         if outcome.output is None:
             await self._payloads.make_room_for_result(turn.text_chars)
@@ -438,7 +437,9 @@ class Run:
     async def _wait_for_slot(self) -> Target | None:
         """Returns where to go, if another delegate has had a slot for it first."""
         await self._wait_for_turn()
-        with self._waiting_for("budget"):  # first, as a wait for budget must not take up a slot
+        if self.task.in_workspace:  # first, as a long setup must not take up a slot
+            await self._needs.preparer.make_ready(self.task, self._delegate, self.reporter)
+        with self._waiting_for("budget"):  # likewise
             await self._spending.enter(self._delegate)
         if not self._slot.try_take():
             others, switch = self._needs.failover.alternatives, self._needs.failover.switch

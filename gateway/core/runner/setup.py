@@ -11,6 +11,7 @@ from gateway.core.workspaces.workspaces import Workspaces
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.sessions import SessionRecord
 from gateway.workspaces import copying, disposal, notes, submodules
+from gateway.workspaces.git import shown
 from gateway.workspaces.worktree import Worktree
 
 
@@ -43,14 +44,12 @@ class Setup:
         for warning in await run(lambda: copying.copy_ignored(worktree, home, project.copy or ())):
             asker.warn("NOT_COPIED", warning)
         if project.setup:
-            await self._run_setup(project, project.setup, worktree, asker, was_ready)
+            await self._run_setup(project, project.setup, worktree, asker)
         await run(lambda: notes.amend(worktree.path, is_ready=True, went_without=went_without))
 
-    async def _run_setup(
-        self, project: Project, command: str, worktree: Worktree, asker: Asker, was_ready: bool
-    ) -> None:
+    async def _run_setup(self, project: Project, command: str, worktree: Worktree, asker: Asker) -> None:
         run = self._workspaces.stoppable
-        changed, ignored = await run(lambda: (worktree.status()[1], disposal.ignored_in(worktree) if was_ready else []))
+        changed, ignored = await run(lambda: (worktree.status()[1], _note_what_is_there(worktree)))
         try:
             result = await self._commands.run("setup", command, project, str(worktree.path), asker)
         finally:
@@ -62,9 +61,19 @@ class Setup:
             asker.warn("SETUP_CHANGED_FILES", f"{problem}: {', '.join(stray):.500}")
 
 
+def _note_what_is_there(worktree: Worktree) -> list[str]:
+    """The ignored files that are somebody's work. After a crash, those from before the try that it cut short."""
+    if (note := notes.read(worktree.path)) and note.not_setups is not None:
+        return note.not_setups
+    made, ignored = notes.made_in(worktree.path), disposal.ignored_in(worktree)
+    work = shown([name for name in ignored if not disposal.is_nobodys_work(worktree, made, name.rstrip("/"))])
+    notes.amend(worktree.path, not_setups=work)
+    return work
+
+
 def _note_what_it_made(worktree: Worktree, earlier: list[str]) -> None:
     made = notes.made_in(worktree.path)
-    new = [name for name in disposal.ignored_in(worktree) if name not in earlier]
+    new = [name for name in disposal.ignored_in(worktree) if shown([name])[0] not in earlier]
     whole = [name for name in new if name.endswith("/") and not any(one.startswith(name) for one in made)]
-    notes.amend(worktree.path, made=made | {name.rstrip("/"): notes.WHOLE for name in whole})
+    notes.amend(worktree.path, not_setups=None, made=made | {name.rstrip("/"): notes.WHOLE for name in whole})
     notes.note_made(worktree.path, [name.rstrip("/") for name in new if name not in whole])

@@ -30,7 +30,7 @@ class Trust:
         """The project with what its file adds, or else with that file's digest. It asks only if `keys` would differ."""
         project = home.project
         try:
-            file = await self._workspaces.look(lambda: project_file.read(home))
+            file = await self._workspaces.stoppable(lambda: project_file.read(home))
         except Refusal as refusal:
             asker.warn("PROJECT_FILE_UNUSED", refusal.detail)
             return project, None

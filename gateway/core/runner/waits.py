@@ -1,7 +1,9 @@
 """A run's waits, and what cuts them short: a stop, a shutdown or a deadline."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import NamedTuple, TypeVar
 
 from gateway.config.schema import Limits
@@ -39,6 +41,7 @@ class Waits:
         self._abandonment: Stop | None = None
         self._waiting: asyncio.Timeout | None = None
         self._waits_queued = False
+        self._grace_secs = 0.0
         self._is_inherited = not is_new  # then only the wall clock knows how long its present state has lasted
         self._state: object = None
         self._state_since = 0.0
@@ -113,6 +116,16 @@ class Waits:
         finally:
             self._waiting = None
 
+    @asynccontextmanager
+    async def with_grace(self) -> AsyncIterator[None]:
+        """A stop gives the block limits.cancel_secs, and then raises `TimeoutError`."""
+        self._grace_secs = self._limits.cancel_secs
+        try:
+            async with asyncio.timeout(self._grace_secs if self.stop else None) as self._waiting:
+                yield
+        finally:
+            self._waiting, self._grace_secs = None, 0
+
     async def insist(self, use_store: Callable[[], Awaitable[T]]) -> T:
         """What has happened must be stored, so wait for the store to come back. Raises `Abandoned`."""
         while True:
@@ -125,4 +138,5 @@ class Waits:
 
     def _interrupt(self) -> None:
         if self._waiting and not self._waiting.expired():
-            self._waiting.reschedule(0)
+            cut_at = asyncio.get_running_loop().time() + self._grace_secs if self._grace_secs else 0
+            self._waiting.reschedule(min(cut_at, math.inf if (when := self._waiting.when()) is None else when))

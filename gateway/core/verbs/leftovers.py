@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -40,6 +41,13 @@ class Leftovers:
             raise Refusal(Code.NOT_FOUND, "none of these is a leftover; `ldp-gateway prune` lists them")
         return Page(found)
 
+    async def claim_own(self) -> None:
+        """At a start, so that another gateway with the same `workspace_dir` takes none of them for a leftover."""
+        for session in await self._database.read(sessions.lasting, self._peers.name):
+            if session.workspace:
+                with suppress(Refusal):
+                    await self._workspaces.aside(partial(self._workspaces.claim, session.key, session.workspace))
+
     async def forget_removed(self) -> None:
         """Drop the checkpoints of the sessions that retention has removed."""
         workspaces = self._workspaces
@@ -62,13 +70,17 @@ class Leftovers:
         workspaces = self._workspaces
         folders = await workspaces.look(lambda: leftovers.folders_in(workspaces.folder, workspaces.owner))
         quiet = [(path, note) for path, note in folders if not self._is_changing(note)]
-        live = [one.workspace for one in await self._database.read(sessions.with_folders, self._peers.name)]
-        in_use = {one.path for one in live if one}
+        live = [one.workspace for one in await self._database.read(sessions.with_folders)]
+        in_use = {Path(one.path).name for one in live if one}  # by name, as `workspace_dir` can be moved or shared
         wanted = None if only is None else set(only)
 
         def describe() -> list[Leftover]:
-            unused = [(path, note) for path, note in quiet if str(path) not in in_use]
-            found = [leftovers.describe_folder(*one) for one in unused if wanted is None or str(one[0]) in wanted]
+            unused = [(path, note) for path, note in quiet if path.name not in in_use]
+            found = [
+                leftovers.describe_folder(*one, workspaces.owner)
+                for one in unused
+                if wanted is None or str(one[0]) in wanted
+            ]
             git_dirs = self._git_dirs([one.repository for one in found] + [one.git_dir for one in live if one])
             refs = leftovers.refs_in(workspaces.git, git_dirs, workspaces.folder, workspaces.owner)
             return [*found, *(one for one in refs if wanted is None or one.name in wanted)]

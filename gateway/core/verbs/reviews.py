@@ -84,14 +84,19 @@ class Reviews:
 
     async def _diff(self, caller: Caller, session_id: str, task: str | None, file: str | None) -> Diff:
         most = self._limits.diff_bytes if file is None else self._limits.output_bytes
-        found, warning = await self._compare(caller, session_id, task, partial(review.diff, file=file, most_bytes=most))
+
+        def read(worktree: Worktree, span: Span) -> Diff:
+            diff, is_whole = review.diff(worktree, span, file, most), task is None and file is None and worktree.exists
+            return replace(diff, left_out=review.left_out(worktree, diff.files)) if is_whole else diff
+
+        found, warning = await self._compare(caller, session_id, task, read)
         return replace(found, warning=warning)
 
     async def _patch(
         self, caller: Caller, session_id: str, task: str | None, file: str | None, revision: str | None
     ) -> bytes:
         def read(worktree: Worktree, span: Span) -> bytes:
-            if revision not in (None, review.revision_of(span)):
+            if revision is not None and not review.has_revision(span, revision):
                 raise Refusal(Code.STALE_REVISION, "the work has changed since that revision; ask again")
             return review.exact_patch(worktree, span, file, self._limits.output_bytes)
 

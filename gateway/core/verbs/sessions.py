@@ -99,8 +99,9 @@ class Sessions:
         """The node with its workspace, or the one that should make its next."""
         if session.workspace:
             return session.workspace.node
-        if session.former and session.project and self._projects.is_path(session.project):
-            return session.former.node
+        former, is_path = session.former, self._projects.is_path(session.project or "")
+        if former and (is_path or (former.pushes and self._peers.is_up(former.node))):
+            return former.node
         return self._peers.host_for(session.project, delegate or session.delegate) if session.project else None
 
     async def _create(self, caller: Caller, request: SessionRequest) -> Session:

@@ -74,7 +74,7 @@ class Settling:
             ref, folder = None, str(worktree.path)
         return await self._database.write(merges.finish, record, plan, ref, folder)
 
-    async def end_push(self, record: SessionRecord, push: Push, *, was_taken: bool) -> bool:
+    async def end_push(self, record: SessionRecord, push: Push, warnings: list[str], *, was_taken: bool) -> bool:
         """Whether it has arrived. Unless git has said that it `was_taken`, the remote is asked."""
         aside, worktree, write = self._workspaces.aside, self._worktree(record), self._database.write
         try:
@@ -86,7 +86,6 @@ class Settling:
             doubt = f"it is not known whether the push to {push.branch} has arrived; push again ({refusal.detail})"
             await write(steps.finish_push, record, replace(push, is_in_doubt=True), None, [doubt])
             return False
-        warnings = []
         try:
             await aside(lambda: pushing.follow(worktree, push))
         except Refusal as refusal:
@@ -119,7 +118,7 @@ class Settling:
         if cut_short := await self._database.read(merges.in_progress, record.id):
             await self.end_merge(*cut_short)
         elif isinstance(pending, Push):
-            await self.end_push(record, pending, was_taken=False)
+            await self.end_push(record, pending, [], was_taken=False)
         elif pending:
             await self.end_reset(record, pending, was_cut_short=True)
         elif record.pushed:

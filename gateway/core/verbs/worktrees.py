@@ -96,9 +96,10 @@ class Worktrees:
             plan = await self._aside(
                 lambda: pushing.plan(worktree, home, request.commit, request.revision, request.branch)
             )
-            if plan.branch == worktree.record.base and not caller.operator:
+            if not caller.operator and await self._aside(lambda: pushing.is_to_a_base(worktree, home, plan)):
                 raise Refusal(Code.FORBIDDEN, f"only an operator may push straight to {plan.branch}")
             push, replaceable = await self._aside(lambda: pushing.look_before(worktree, home, plan))
+            warnings = await self._aside(lambda: pushing.warnings_of(worktree, plan))
             await self._database.write(steps.begin, record.id, push := replace(push, by=caller.name))
             try:
                 await self._aside(lambda: pushing.send(worktree, home, push, replaceable))
@@ -106,10 +107,10 @@ class Worktrees:
                 await self._database.write(steps.amend_workspace, record.id, pending=None)
                 raise
             except Refusal:
-                if not await self._settling.end_push(record, push, was_taken=False):
+                if not await self._settling.end_push(record, push, warnings, was_taken=False):
                     raise
             else:
-                await self._settling.end_push(record, push, was_taken=True)
+                await self._settling.end_push(record, push, warnings, was_taken=True)
         return await self._sessions.view(record.key)
 
     async def _update(self, caller: Caller, session_id: str) -> Session:

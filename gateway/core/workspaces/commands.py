@@ -43,8 +43,9 @@ class Commands:
         own = variables.of_project(project, for_remote=for_remote)
         spec = LaunchSpec((*_SHELL, command), {**variables.of_user(), **own, **(env or {})}, Path(folder))
         await self._slots.acquire(caller := current.get().share.caller)
-        output = _Output(name, sink, secrets_in(own), self._limits.output_bytes)
-        sink.emit(Kind.COMMAND_STARTED, {"name": name, "command": redacted(command, secrets_in(own))})
+        secrets = secrets_in(variables.of_user() | own)
+        output = _Output(name, sink, secrets, self._limits.output_bytes)
+        sink.emit(Kind.COMMAND_STARTED, {"name": name, "command": redacted(command, secrets)})
         following = asyncio.ensure_future(self._follow(spec, output))
         try:
             await asyncio.shield(following)

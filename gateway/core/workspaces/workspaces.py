@@ -142,6 +142,11 @@ class Workspaces:
     async def status(self, record: WorkspaceRecord) -> Workspace:
         return await self.look(lambda: self._status(record))
 
+    def claim(self, session: SessionKey, record: WorkspaceRecord) -> None:
+        """Release 0.1.0 wrote no notes, and a state folder can be moved. This blocks."""
+        if (note := notes.read(record.path)) is None or note.owner != self.owner:
+            notes.write(replace(note, owner=self.owner) if note else Note(self.owner, session, record, is_ready=True))
+
     def _check_here(self, record: WorkspaceRecord) -> None:
         if not self._peers.is_here(record.node):
             raise Refusal(Code.NODE_AWAY, f"this needs node {record.node}, which has the workspace; try again later")
@@ -167,21 +172,25 @@ class Workspaces:
     ) -> tuple[WorkspaceRecord, Snapshot]:
         """A fork goes on from its parent, and a session that was pushed and closed from its last push."""
         if source:
-            return _building_on(new, source.workspace), source.at or self.worktree(source.workspace).snapshot()
+            return _building_on(new, source.workspace), source.at or conflicts.snapshot_of(
+                self.worktree(source.workspace)
+            )
         former = None if session.merged_commit else session.former
         if former and former.pushes and home.git.commit_of(commit := former.pushes[-1].commit):
             return replace(_building_on(new, former), pushes=former.pushes), Snapshot(commit, commit)
         start = home.start_at(session.base, self.folder)
         own = None if start.is_tip else start.commit
-        record = replace(new, base=start.base, start=own, start_ref=start.ref, warning=start.warning)
+        lost = (
+            f"this clone lacks what it had pushed to {former.pushes[-1].branch}" if former and former.pushes else None
+        )
+        record = replace(new, base=start.base, start=own, start_ref=start.ref, warning=lost or start.warning)
         return record, Snapshot(start.commit, start.commit)
 
     def _restore(self, session: SessionKey, record: WorkspaceRecord) -> str | None:
         if record.in_place:
             _check_exists(record)
             return None
-        if notes.read(record.path) is None:  # release 0.1.0 made it
-            notes.write(Note(self.owner, session, record, is_ready=True))
+        self.claim(session, record)
         if record.git_dir:
             lost = "rebuilt from its branch; uncommitted files are gone" if self.worktree(record).rebuild() else None
         else:

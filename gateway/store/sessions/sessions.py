@@ -238,10 +238,19 @@ async def count_lasting(sql: Sql, caller: str) -> int:
     return int(rows[0][0])
 
 
-async def with_folders(sql: Sql, node: str | None) -> list[SessionRecord]:
-    """All that have a workspace on the node. It reads every session."""
-    rows = await sql.rows("SELECT record FROM sessions WHERE coalesce(?, node) = node", node)
+async def lasting(sql: Sql, node: str | None) -> list[SessionRecord]:
+    """The open ones that have a folder of their own on the node."""
+    rows = await sql.rows(
+        """SELECT record FROM sessions INDEXED BY sessions_to_check
+           WHERE state = 'open' AND check_at >= ? AND coalesce(?, node) = node""",
+        *(NEVER_SECS, node),
+    )
     return [RECORD.decode(record) for (record,) in rows]
+
+
+async def with_folders(sql: Sql) -> list[SessionRecord]:
+    """All that have a workspace, on any node. It reads every session."""
+    return [RECORD.decode(record) for (record,) in await sql.rows("SELECT record FROM sessions WHERE node IS NOT NULL")]
 
 
 async def is_idle(sql: Sql, session: str) -> bool:

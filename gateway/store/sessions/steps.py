@@ -50,7 +50,7 @@ async def finish_reset(sql: Sql, record: SessionRecord, reset: Reset, warnings: 
     await amend_workspace(sql, record.id, pending=None, **fresh)
     await sessions.amend(sql, record.id, last_reset=reset.id)
     said = {"id": reset.id, "from" if is_update else "task": reset.subject, "by": reset.by, "message": reset.message}
-    done = event(Kind.UPDATED if is_update else Kind.REVERTED, said, jsontext.raw(replace(reset, unmerged=b"")))
+    done = event(Kind.UPDATED if is_update else Kind.REVERTED, said, jsontext.raw(reset))
     await events.append(sql, record.id, None, [done, *map(_warning, warnings)])
     entry = AuditEntry(clock.now(), reset.by, reset.action, record.caller, record.id, reset.subject, record.project)
     await audit.record(sql, entry)
@@ -61,7 +61,7 @@ async def finish_push(
 ) -> None:
     """One that is in doubt is remembered too, so that the next may replace it."""
     assert record.workspace
-    others = [one for one in record.workspace.pushes if (one.remote, one.branch) != (push.remote, push.branch)]
+    others = [one for one in record.workspace.pushes if not _supersedes(push, one)]
     await amend_workspace(sql, record.id, pending=None, pushes=(*others[-_BRANCHES:], push))
     said = list(map(_warning, warnings))
     if not push.is_in_doubt:
@@ -98,13 +98,13 @@ async def awaits_after_push(sql: Sql, record: SessionRecord) -> bool:
 
 
 async def unsettled(sql: Sql, node: str | None) -> list[str]:
-    rows = await sql.rows(
-        """SELECT record FROM sessions INDEXED BY sessions_to_check
-           WHERE state = 'open' AND check_at >= ? AND coalesce(?, node) = node""",
-        *(sessions.NEVER_SECS, node),
-    )
-    records = [sessions.RECORD.decode(record) for (record,) in rows]
+    records = await sessions.lasting(sql, node)
     return [one.id for one in records if one.workspace and (one.workspace.pending or await awaits_after_push(sql, one))]
+
+
+def _supersedes(push: Push, earlier: Push) -> bool:
+    is_same_branch = (earlier.remote, earlier.branch) == (push.remote, push.branch)
+    return is_same_branch and (earlier.is_in_doubt or not push.is_in_doubt)
 
 
 def _warning(message: str) -> NewEvent:

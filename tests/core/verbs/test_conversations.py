@@ -123,7 +123,7 @@ async def test_a_full_fork_has_the_past_and_leaves_its_parent_untouched(launch, 
     parent, path = await gateway.session(first), f"/v1/sessions/{first['session']}/fork"
     (await gateway.post(path, {"mode": "full"}, who="bob")).refused(404, "SESSION_NOT_FOUND")
     child = await gateway.post(path, {"mode": "full", "id": "child"})
-    assert child["parent"] == {"session": parent["id"], "seq": parent["head"], "mode": "full"}
+    assert child["parent"] == {"session": parent["id"], "seq": parent["head"], "mode": "full", "task": None}
     assert await gateway.post(path, {"mode": "full", "id": "child"}) == child
     (await gateway.post(path, {"mode": "summary", "id": "child"})).refused(409, "SESSION_ID_CONFLICT")
     other = await gateway.post(path, {"mode": "full", "delegate": "ldp"})

@@ -14,6 +14,8 @@ NEEDS_MORE = {
 async def test_every_described_route_answers_as_described(studio, repo):
     host = studio
     reviewed = await host.post("/v1/sessions", {"project": "app"})
+    repo.with_remote()
+    await host.run("say('a')", id="turn", session=reviewed["id"])
     repo.of(reviewed).write("openspec/changes/a/proposal.md", "# A")
     spec = await host.get("/v1/openapi.json", who=None)
     validate(spec)
@@ -24,6 +26,9 @@ async def test_every_described_route_answers_as_described(studio, repo):
     bodies = {
         "submit_task": {"skill": "work", "input": "say('b')", "contract": {"objective": "o"}},
         "merge_session": {"commit": "m"},
+        "push_session": {"commit": "m"},
+        "revert_session": {"task": "turn"},
+        "remove_leftovers": {"names": []},
         "steer_task": {"input": "say('d')"},
         "rate_task": {"score": 1},
         "answer_question": {"decision": "allow"},
@@ -35,9 +40,11 @@ async def test_every_described_route_answers_as_described(studio, repo):
 
     operations = [(path, *item) for path, methods in spec["paths"].items() for item in methods.items()]
     for path, method, operation in sorted(
-        operations, key=lambda item: item[0].endswith(("cancel", "close", "feedback"))
+        operations, key=lambda item: item[0].endswith(("cancel", "close", "feedback", "merge"))
     ):
-        reviews = any(word in path for word in ("diff", "changes", "artifacts", "merge"))
+        reviews = any(
+            word in path for word in ("diff", "changes", "artifacts", "merge", "patch", "push", "update", "revert")
+        )
         url, body = path.replace("{id}", reviewed["id"] if reviews else ids.get(path.split("/")[2], "")), None
         url = url.replace("{name}", "README.md")
         if "requestBody" in operation:
@@ -53,7 +60,9 @@ async def test_every_described_route_answers_as_described(studio, repo):
             continue
         if "{id}" in path:
             assert (await host.call(method, url, body, who="bob")).status == 404, path
-        answer = await host.call(method, url, body, who="root" if path == "/v1/nodes" else "alice")
+        answer = await host.call(
+            method, url, body, who="root" if path.startswith(("/v1/nodes", "/v1/leftovers")) else "alice"
+        )
         assert answer.status == 200, (path, answer)
         if content := operation["responses"]["200"]["content"][answer.headers["Content-Type"]]:
             check(answer, content)
