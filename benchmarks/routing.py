@@ -1,4 +1,4 @@
-"""The real router on ten simulated delegates, three of which inflate their claims, with noisy feedback."""
+"""The real router on ten simulated delegates, three of which inflate their claims, with noisy feedback or checks."""
 
 from random import Random
 from statistics import mean
@@ -10,7 +10,8 @@ from gateway.core.dispatch.router import Router
 from gateway.links.link import Delegate
 from protocol.ldp import Capability, Quality
 
-SEEDS, TASKS, WARM_UP, NOISE, SKILL = 20, 2000, 200, 0.1, "work"
+SEEDS, TASKS, NOISE, SKILL = 20, 2000, 0.1, "work"
+WARM_UP = {"feedback": 200, "checks": 300}
 
 
 class Simulated(Delegate):
@@ -23,7 +24,7 @@ class Simulated(Delegate):
         self.skills = {SKILL: Capability(SKILL, quality=Quality(claim))}
 
 
-def simulate(seed):
+def simulate(seed, evidence):
     """Shares of the best possible quality: the router's, random choice's, the claims', and the router's recovery."""
     random = Random(seed)
     qualities = sorted(random.uniform(0.4, 0.95) for _ in range(10))
@@ -38,25 +39,33 @@ def simulate(seed):
         for _ in range(TASKS):
             chosen, _ = router.choose(SKILL, router.able(SKILL, None, ()))
             router.observe(chosen.name, SKILL, True, random.lognormvariate(6, 0.2), None)
-            router.rate(chosen.name, SKILL, min(1, max(0, random.gauss(chosen.true_quality, NOISE))), None)
+            if evidence == "checks":
+                router.note_checks(chosen.name, SKILL, random.random() < chosen.true_quality, None)
+            else:
+                router.rate(chosen.name, SKILL, min(1, max(0, random.gauss(chosen.true_quality, NOISE))), None)
             shares.append(chosen.true_quality / best)
         return shares
 
     steady, by_claims = run(), max(delegates, key=lambda one: one.claim).true_quality / qualities[-1]
     max(delegates, key=lambda one: one.true_quality).true_quality = 0.3
     after = run()
-    recovered = next(n for n in range(TASKS) if mean(after[n : n + 20]) >= 0.95)
-    return mean(steady[WARM_UP:]), mean(qualities) / qualities[-1], by_claims, mean(after[WARM_UP:]), recovered
+    recovered = next((n for n in range(TASKS) if mean(after[n : n + 20]) >= 0.95), TASKS)
+    start = WARM_UP[evidence]
+    return mean(steady[start:]), mean(qualities) / qualities[-1], by_claims, mean(after[start:]), recovered
 
 
-def main():
-    *shares, recovery = zip(*map(simulate, range(SEEDS)), strict=True)
-    print("| Choice | Mean | Worst seed |\n|---|---|---|")
+def report(evidence):
+    *shares, recovery = zip(*(simulate(seed, evidence) for seed in range(SEEDS)), strict=True)
+    print(f"| Choice, by {evidence} | Mean | Worst seed |\n|---|---|---|")
     names = ("the router", "at random", "by claims", "the router, after the best has degraded")
     for name, figures in zip(names, shares, strict=True):
         print(f"| {name} | {mean(figures):.1%} | {min(figures):.1%} |")
     print(f"tasks until it is back at 95%: {mean(recovery):.0f} on average, {max(recovery)} at worst")
-    harness.judge(("percent below always picking the best, on the worst seed", 100 * (1 - min(shares[0])), 5))
+    return f"percent below always picking the best, on the worst seed, by {evidence}", 100 * (1 - min(shares[0])), 5
+
+
+def main():
+    harness.judge(*[report(evidence) for evidence in WARM_UP])
 
 
 if __name__ == "__main__":

@@ -162,9 +162,9 @@ async def studio(launch, agent, repo):
 def workshop(launch, agent, repo):
     """Start a gateway whose project "app" has these settings, and can run commands."""
 
-    async def start(limits=None, env=None, only=None, **project):
+    async def start(limits=None, env=None, only=None, delegates=None, **project):
         projects = {"app": {"path": str(repo.path), **project}}
-        gateway = await launch(only or agent.settings(), projects=projects, limits=limits, env=env)
+        gateway = await launch(only or agent.settings(), delegates, projects=projects, limits=limits, env=env)
         add_tools(gateway.folder)
         return gateway
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.cli import agent_flags, places, summary
+from gateway.cli import agent_flags, places, summary, verify_flags
 from gateway.cli.command import Console
 from gateway.cli.prefixes import IdOf
 from gateway.cli.sessions import Preset
@@ -32,6 +32,9 @@ async def chat(
     model: agent_flags.Model = None,
     mode: agent_flags.Mode = None,
     option: agent_flags.Option = None,
+    verify: verify_flags.Verify = False,
+    check: verify_flags.Checks = None,
+    repairs: verify_flags.Repairs = 0,
 ) -> None:
     """Talk with a delegate. Ctrl-C cancels the turn; Ctrl-D leaves, and keeps the session."""
     if (session and project) or ((session or latest) and (preset or here or base)):
@@ -52,7 +55,7 @@ async def chat(
         current = await client.create_session(delegate=delegate, preset=preset, **place)
     else:
         await places.note_if_unseen(client, skill, delegate)
-    talk = _Talk(console, skill, delegate, current, first)
+    talk = _Talk(console, skill, delegate, current, first, verify_flags.read_verify(verify, check, repairs, None))
     folder = f" in {current.workspace.path}" if current and current.workspace else ""
     note(f"chatting with {skill}{folder}; Ctrl-C cancels a turn, Ctrl-D leaves")
     try:
@@ -69,7 +72,13 @@ async def chat(
 
 class _Talk:
     def __init__(
-        self, console: Console, skill: str, delegate: str | None, session: "Session | None", first: dict[str, Any]
+        self,
+        console: Console,
+        skill: str,
+        delegate: str | None,
+        session: "Session | None",
+        first: dict[str, Any],
+        verify: dict[str, Any] | None,
     ) -> None:
         """`first` goes with the first turn that runs."""
         from gateway.cli.keyboard import Keyboard
@@ -83,6 +92,7 @@ class _Talk:
         self._keyboard = Keyboard()
         self._last_task: str | None = None
         self._next = first
+        self._verify = verify
 
     async def rejoin(self) -> None:
         if self.session:
@@ -121,7 +131,9 @@ class _Talk:
             return note(f"{key} will be set with your next message")
         wanted, self._next = self._next, {}
         try:
-            task = await self._client.submit(self._skill, line, session=self.session.id, after=after, **wanted)
+            task = await self._client.submit(
+                self._skill, line, session=self.session.id, after=after, verify=self._verify, **wanted
+            )
             task = await self._follow(task)
         except Refused as refusal:
             self._keep(wanted, refusal.code)
@@ -150,7 +162,12 @@ class _Talk:
             named = task.delegate if task.named else None
             await self._follow(
                 await self._client.submit(
-                    task.skill, task.input, session=task.session, delegate=named, contract=task.contract
+                    task.skill,
+                    task.input,
+                    session=task.session,
+                    delegate=named,
+                    contract=task.contract,
+                    verify=task.verify,
                 )
             )
         return task

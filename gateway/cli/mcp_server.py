@@ -43,9 +43,14 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool, attach_from
     async def standing(task: Task, after: int = 0) -> dict[str, Any]:
         facts = {name: getattr(task, name) for name in ("id", "session", "state", "delegate")}
         asked = (await client.questions(state="open", session=task.session)).items
+        for child in task.children if task.candidates and not task.ended else ():
+            asked += (await client.questions(state="open", session=child)).items
         if task.ended:
             error = task.error and replace(task.error, partial_output=_without_bytes(task.error.partial_output))
             facts |= {"output": _without_bytes(task.output), "error": error}
+            facts |= {
+                name: value for name in ("checks", "children", "winner_session") if (value := getattr(task, name))
+            }
             later = [question for question in asked if question.task == task.id]
             return (
                 facts | {"warnings": task.warnings, "usage": task.usage} | ({"open_questions": later} if later else {})
@@ -92,13 +97,17 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool, attach_from
         files: list[str] | None = None,
         attachments: list[dict[str, str]] | None = None,
         options: dict[str, str | bool] | None = None,
+        verify: dict[str, Any] | None = None,
+        candidates: dict[str, Any] | None = None,
         wait_secs: float = 20,
     ) -> object:
         """Hand over a task. `session` adds it to a conversation; `project` opens one in a git worktree of its own,
         and is a name from list_projects or a repository's absolute path.
         An `id` makes the call safe to repeat. If the task has not ended when this returns, use follow_task.
         `files` are absolute paths of files to attach, and `attachments` are `{name, media_type, data}` in base64.
-        `options`, such as a model, come from list_delegates."""
+        `options`, such as a model, come from list_delegates.
+        `verify` is `{checks?, schema?, repairs?}`, and `{}` runs all the project's checks after the turn.
+        `candidates` is `{delegates, run: "together" or "in_turn"}`; the first to pass wins."""
         attached = await asyncio.to_thread(lambda: [_file(path, attach_from) for path in files or ()])
         attached += map(_inline, attachments or ())
         if session and (project or preset):
@@ -107,6 +116,7 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool, attach_from
 
         async def submit(session: str | None) -> Task:
             more: dict[str, Any] = {"attachments": attached, "options": options, "wait": wait}
+            more |= {"verify": verify, "candidates": candidates}
             return await client.submit(skill, input, id=id, session=session, delegate=delegate, **more)
 
         if not (project or preset):

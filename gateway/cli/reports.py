@@ -33,7 +33,21 @@ async def delegates(console: Console) -> None:
             for one in found
             for skill in (*one.skills,) or (None,)
         ]
-        header = ("NAME", "KIND", "HEALTH", "SESSIONS", "SKILL", "TASKS", "SUCCESS", "QUALITY", "MS", "USD", "PROBLEM")
+        header = (
+            "NAME",
+            "KIND",
+            "HEALTH",
+            "SESSIONS",
+            "SKILL",
+            "TASKS",
+            "SUCCESS",
+            "QUALITY",
+            "MS",
+            "USD",
+            "PASSED",
+            "USD/PASS",
+            "PROBLEM",
+        )
         print_table(header, rows, "no delegates")
         note("figures are claimed / observed")
         for one in found:
@@ -48,10 +62,11 @@ async def delegates(console: Console) -> None:
 
 def _standing(standing: "SkillStanding | None") -> tuple[object, ...]:
     if standing is None:
-        return (None,) * 5
+        return (None,) * 7
     pairs = zip(astuple(standing.claimed), astuple(standing.observed), strict=True)
     figures = [" / ".join("-" if figure is None else f"{figure:g}" for figure in pair) for pair in pairs]
-    return standing.tasks, standing.success_rate, *figures
+    passed = None if standing.pass_rate is None else f"{standing.pass_rate:.0%} of {standing.checked}"
+    return standing.tasks, standing.success_rate, *figures, passed, standing.cost_per_pass_usd
 
 
 async def usage(

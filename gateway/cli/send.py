@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gateway.cli import agent_flags, places, summary
+from gateway.cli import agent_flags, places, summary, verify_flags
 from gateway.cli.command import Console
 from gateway.cli.prefixes import IdOf
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, safe
@@ -46,6 +46,12 @@ async def send(
     model: agent_flags.Model = None,
     mode: agent_flags.Mode = None,
     option: agent_flags.Option = None,
+    verify: verify_flags.Verify = False,
+    check: verify_flags.Checks = None,
+    repairs: verify_flags.Repairs = 0,
+    schema: verify_flags.Schema = None,
+    race: verify_flags.Race = None,
+    escalate: verify_flags.Escalate = None,
     on_question: Annotated[
         Literal["ask", "deny", "fail"] | None, typer.Option(help="If the agent asks: wait for a person, deny, or fail.")
     ] = None,
@@ -63,6 +69,8 @@ async def send(
     client = console.client
     if (place := await places.read_place(client, project, here, base)) and session:
         fail("a session keeps its own place, so --session goes without --project and --here", BAD_USAGE)
+    checked = verify_flags.read_verify(verify, check, repairs, schema)
+    candidates = verify_flags.read_candidates(race, escalate)
     options, reads_stdin = agent_flags.read_options(model, mode, option), text in (None, "-")
     if "-" in (attach or ()) and reads_stdin:
         fail("standard input cannot be both the input and an attachment; give TEXT", BAD_USAGE)
@@ -86,15 +94,18 @@ async def send(
             attachments=attachments,
             options=options,
             on_question=on_question,
+            verify=checked,
+            candidates=candidates,
         )
 
     if place:
         task = await submit_in_new_session(client, id, submit, **place)
-        summary.note_place(await client.session(task.session))
+        if not task.candidates:
+            summary.note_place(await client.session(task.session))
     else:
         task = await submit(session)
         if not session:
-            await places.note_if_unseen(client, skill, task.delegate)
+            await places.note_if_unseen(client, skill, None if task.candidates else task.delegate)
     if wait:
         await see_through(console, task)
     else:
@@ -116,8 +127,11 @@ async def see_through(console: Console, task: "Task") -> None:
         if task.error or not watcher.continued_as:
             break
         task = await console.client.task(watcher.continued_as, caller=task.caller)
-    if not console.printed_json(task) and task.in_workspace:
-        await summary.note_work(console.client, task.session)
+    if not console.printed_json(task):
+        if task.candidates:
+            await summary.note_candidates(console.client, task)
+        elif task.in_workspace:
+            await summary.note_work(console.client, task.session)
     exit_if_failed(task)
 
 

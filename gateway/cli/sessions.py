@@ -12,7 +12,7 @@ from gateway.cli.review import artifacts, changes, diff
 from gateway.cli.send import TaskId, Text, read_input, see_through
 from gateway.cli.terminal import local_time, note, one_line, print_json, print_table, safe
 from gateway.cli.transcript import events_after, export, print_transcript
-from gateway.cli.worktrees import merge, push, report, revert, update
+from gateway.cli.worktrees import check, merge, push, report, revert, update
 
 if TYPE_CHECKING:
     from gateway.client import Session
@@ -174,6 +174,7 @@ VERBS = (
     diff,
     changes,
     artifacts,
+    check,
     merge,
     push,
     update,

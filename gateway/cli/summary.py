@@ -1,13 +1,15 @@
 """What a worktree holds after a turn, and the commands that take it further."""
 
 import shlex
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from gateway.cli.reports import usage_line
 from gateway.cli.review import point_out
 from gateway.cli.terminal import note, one_line
 
 if TYPE_CHECKING:
-    from gateway.client import Client, Diff, Session
+    from gateway.client import Client, Diff, Session, Task
 
 _LISTED_FILES = 20
 
@@ -32,6 +34,12 @@ async def note_work(client: "Client", session_id: str) -> None:
         return
     id, has_work = shlex.quote(session.id), bool(diff.files or diff.commits)
     note("\n".join(["", *_changes(diff)]), dim=False)
+    if diff.checks:
+        states = (
+            f"{one.name} {'passed' if one.passed else 'failed'}{' on other files' * (not one.is_current)}"
+            for one in diff.checks
+        )
+        note(f"checks: {', '.join(states)}", dim=False)
     point_out([], diff.left_out)
     message = f" -m {shlex.quote(session.title or 'MESSAGE')}" if session.workspace.dirty else ""
     commands = {"go on": f"send {shlex.quote(session.skill or 'SKILL')} TEXT --session {id}"}
@@ -44,6 +52,31 @@ async def note_work(client: "Client", session_id: str) -> None:
         commands = {"review": f"sessions diff {id}", **ways_out, **commands}
     commands["discard" if has_work else "close"] = f"sessions close {id}{' --force' * has_work}"
     note("\n".join(f"{name + ':':9}ldp-gateway {command}" for name, command in commands.items()), dim=False)
+
+
+async def note_candidates(client: "Client", parent: "Task") -> None:
+    from gateway.client import GatewayError
+
+    with suppress(GatewayError):
+        found = [await client.task(id, caller=parent.caller) for id in parent.children]
+        note("")
+        for one in found:
+            ending = "won" if one.id == parent.winner else one.error.code if one.error else one.state
+            secs = (
+                f"{(one.ended_at - one.started_at).total_seconds():.0f} s" if one.started_at and one.ended_at else None
+            )
+            facts = (f"{one.delegate}: {ending}", secs, usage_line(one.usage), f"session {one.session}")
+            note("; ".join(filter(None, facts)), dim=False)
+        if parent.in_workspace and parent.winner_session:
+            await note_work(client, parent.winner_session)
+        elif parent.in_workspace:
+            note("compare them with: ldp-gateway sessions diff SESSION", dim=False)
+        else:
+            note("read one with: ldp-gateway sessions show SESSION")
+        others = [parent.session, *(one.session for one in found if one.id != parent.winner)]
+        if parent.in_workspace and parent.winner:
+            commands = (f"ldp-gateway sessions close {shlex.quote(id)} --force" for id in others)
+            note(f"when you are done with the others: {'; '.join(commands)}")
 
 
 def _changes(diff: "Diff") -> list[str]:

@@ -56,6 +56,10 @@ async def show(
         if text := result_text(task):
             print(safe(text).removesuffix("\n"))
         note_attachments(task)
+        for check in task.checks:
+            note(f"check {check.name} {check.problem or 'passed'}")
+        for child in task.children:
+            note(f"{'winner' if child == task.winner else 'child'}: {child}")
         for warning in task.warnings:
             note(f"warning: {warning}")
     exit_if_failed(task)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gateway.cli.asking import ask_inline, describe, how_far, how_to_answer
 from gateway.cli.keyboard import Keyboard
-from gateway.cli.terminal import note, one_line, safe
+from gateway.cli.terminal import note, one_line, print_json, safe
 from gateway.cli.transcript import tool_label
 from gateway.client import Client, Event, GatewayError, Task
 from gateway.model.events import Kind
@@ -29,6 +29,7 @@ class Watcher:
         self._keyboard = keyboard
         self._quiet = quiet
         self._turn = Turn()
+        self._wants_data = False  # in place of the text
         self._mid_line = False
         self._held: list[str] = []  # the end of the answer, while it may be retracted and a pipe could not unsay it
         self._subagents: dict[str, str] = {}  # what each has said since the last note of it
@@ -41,6 +42,7 @@ class Watcher:
         """Follow it to its end. Ctrl-C cancels the task, and a second one leaves at once."""
         loop, earlier = asyncio.get_running_loop(), signal.getsignal(signal.SIGINT)
         interrupted = asyncio.Event()
+        self._wants_data = task.verify is not None and task.verify.schema is not None
 
         def interrupt(*_: object) -> None:
             signal.signal(signal.SIGINT, earlier)
@@ -108,6 +110,17 @@ class Watcher:
                 self._note("the agent will hear the reason in its next turn")
             case _ if self._quiet:
                 pass
+            case Kind.TEXT | Kind.TEXT_RETRACTED if self._wants_data:
+                pass
+            case Kind.CHILD_TASK if data["tool"] == "candidate":
+                self._note(f"{data['delegate']} tries it, in session {data['session']}")
+            case Kind.TURN_ENDED:
+                self._release()
+            case Kind.CHECK_ENDED:
+                self._note(one_line(f"check {data['name']} {data.get('problem') or 'passed'}", 600), dim=False)
+            case Kind.REPAIR:
+                self._end_line()
+                self._note(f"repair {data['number']}: the failure goes back to the agent", dim=False)
             case Kind.TEXT:
                 self._held.append(data["text"])
                 if not data.get("draft") or sys.stdout.isatty():
@@ -142,7 +155,7 @@ class Watcher:
                 self._note(f"{data['name']}: {one_line(data['command'])}")
             case Kind.COMMAND_OUTPUT:
                 self._note("\n".join(f"  {line}" for line in data["text"].splitlines()))
-            case Kind.COMMAND_ENDED:
+            case Kind.COMMAND_ENDED if data["name"] == "setup":
                 self._note(f"{data['name']} {data['problem'] or 'succeeded'}")
             case Kind.TASK_WAITING if data["for"] != "setup":  # which speaks for itself
                 self._note(f"queued: {one_line(data['message'])}")
@@ -191,7 +204,13 @@ class Watcher:
                 self._note(how_to_answer(question))
 
     def _finish(self, task: Task) -> None:
-        if self._quiet:
+        if self._quiet or task.is_command:
+            return
+        if self._wants_data:
+            if not task.error:
+                print_json(task.data)
+            elif text := result_text(task):
+                note(f"the answer was: {one_line(text, 1000)}")
             return
         text, shown = result_text(task), self._turn.text.removesuffix("".join(self._held))
         if not text.startswith(shown):

@@ -1,4 +1,4 @@
-"""The verbs of `ldp-gateway sessions` that move its work: merge, push, update and revert."""
+"""The verbs of `ldp-gateway sessions` that move its work: merge, push, update and revert; and check."""
 
 import shlex
 import sys
@@ -9,7 +9,7 @@ import typer
 from gateway.cli.command import Console
 from gateway.cli.prefixes import IdOf, SessionArgument
 from gateway.cli.review import point_out
-from gateway.cli.send import exit_if_failed
+from gateway.cli.send import exit_if_failed, see_through
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line, safe
 
 if TYPE_CHECKING:
@@ -86,6 +86,15 @@ async def revert(
     session = await client.revert_session(id, task or (undo and before.last_reset) or await _last_turn(client, id))
     if not console.printed_json(session):
         await _note_reset(client, before, session, "reverted", "already has those files")
+
+
+async def check(
+    console: Console,
+    id: SessionArgument,
+    names: Annotated[list[str] | None, typer.Argument(help="Default: all that the project has.")] = None,
+) -> None:
+    """Run the project's checks on a session's files."""
+    await see_through(console, await console.client.check_session(id, names or None))
 
 
 def report(console: Console, session: "Session") -> None:

@@ -5,6 +5,7 @@ from gateway.client.client import Client
 from gateway.client.connection import GatewayError, Refused, Unreachable
 from gateway.model.api import CallerInfo, DelegateStatus, Page, PresetInfo, Proposals, SignInLink, Steered
 from gateway.model.attachments import Attachment, NewAttachment
+from gateway.model.checks import Candidates, Check, Verify
 from gateway.model.events import Event
 from gateway.model.history import Message
 from gateway.model.options import AgentOption
@@ -27,6 +28,8 @@ __all__ = [
     "AuditEntry",
     "BudgetStatus",
     "CallerInfo",
+    "Candidates",
+    "Check",
     "Client",
     "DelegateStatus",
     "Diff",
@@ -56,5 +59,6 @@ __all__ = [
     "Unreachable",
     "Usage",
     "UsageTotals",
+    "Verify",
     "Workspace",
 ]

@@ -115,6 +115,7 @@ class SyncClient:
     push_session = _blocking(Client.push_session)
     update_session = _blocking(Client.update_session)
     revert_session = _blocking(Client.revert_session)
+    check_session = _blocking(Client.check_session)
     leftovers = _blocking(Client.leftovers)
     remove_leftovers = _blocking(Client.remove_leftovers)
     question = _blocking(Client.question)

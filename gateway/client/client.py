@@ -14,6 +14,7 @@ from gateway.client.reports import Reports
 from gateway.client.worktrees import GIT_SECS, Worktrees
 from gateway.model.api import ForkRequest, Labels, Page, Seed, SessionRequest, Steered
 from gateway.model.attachments import NewAttachment
+from gateway.model.checks import Candidates, Verify
 from gateway.model.codes import Code
 from gateway.model.events import Event, Kind
 from gateway.model.history import Message
@@ -67,6 +68,8 @@ class Client(Reports, Worktrees):
         attachments: Sequence[NewAttachment] = (),
         options: Mapping[str, str | bool] | None = None,
         on_question: OnQuestion | None = None,
+        verify: Verify | Mapping[str, Any] | None = None,
+        candidates: Candidates | Mapping[str, Any] | None = None,
         wait: float = 0,
     ) -> Task:
         body: dict[str, object] = {
@@ -79,7 +82,12 @@ class Client(Reports, Worktrees):
         }
         newer = {"attachments": attachments, "options": options and dict(options), "on_question": on_question}
         # An older gateway refuses a field that it does not know.
-        body |= {name: value for name, value in newer.items() if value} | ({} if after is None else {"after": after})
+        body |= {name: value for name, value in newer.items() if value}
+        body |= {
+            name: value
+            for name, value in (("after", after), ("verify", verify), ("candidates", candidates))
+            if value is not None
+        }
         return await self._call("POST", ("tasks",), Task, body, wait)
 
     async def task(self, id: str, /, *, caller: str | None = None, wait: float = 0) -> Task:

@@ -7,6 +7,7 @@ from msgspec import UNSET
 from gateway.client.connection import ClientPart
 from gateway.model.api import MergeRequest, Page, Proposals, PushRequest
 from gateway.model.sessions import Session
+from gateway.model.tasks import Task
 from gateway.model.workspaces import Artifact, Diff, Leftover
 
 GIT_SECS = 600  # how long an answer that needs git may take
@@ -56,6 +57,12 @@ class Worktrees(ClientPart):
     async def revert_session(self, session: str, /, task: str) -> Session:
         """Put the files back as they were before a task. The session's `last_reset` in its place undoes that."""
         return await self._call("POST", ("sessions", session, "revert"), Session, {"task": task}, GIT_SECS)
+
+    async def check_session(
+        self, session: str, /, checks: Sequence[str] | None = None, *, id: str | None = None, wait: float = 0
+    ) -> Task:
+        """Run the project's checks, or some of them, as a task."""
+        return await self._call("POST", ("sessions", session, "check"), Task, {"checks": checks, "id": id}, wait)
 
     async def leftovers(self) -> list[Leftover]:
         return (await self._call("GET", ("leftovers",), Page[Leftover], wait=GIT_SECS)).items

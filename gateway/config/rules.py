@@ -58,6 +58,7 @@ def mistakes_in(config: Config) -> Iterator[Mistake]:
         for name in sorted(set(names) - {server.name for server in config.mcp_servers}):
             text = f"there is no such server as {name!r}; add [mcp_servers.{name}], or correct the name"
             yield Mistake(f"{where}.mcp_servers", text, ("mcp_servers", f"mcp_servers.{name}"))
+    yield from _verification(config)
     peers = [one for one in (*config.callers, *config.delegates) if isinstance(one, Peer)]
     if not config.gateway.private_key and any(peer.public_key for peer in peers):
         yield Mistake("gateway.private_key", '`signing = "full"` needs it; make one with `ldp-gateway keygen`')
@@ -76,6 +77,22 @@ def gateway_mistakes(gateway: GatewaySettings) -> Iterator[Mistake]:
         yield Mistake("gateway.workspace_dir", f"{gateway.workspace_dir} is a file; name a folder")
     if gateway.allow_anonymous and (exposed := [address for address in gateway.listen if not address.is_local]):
         yield Mistake("gateway.allow_anonymous", f"{exposed[0]} is not loopback; listen there or on a Unix socket only")
+
+
+def _verification(config: Config) -> Iterator[Mistake]:
+    for project in config.projects:
+        if project.require_checks and project.checks == {}:
+            yield Mistake(f"projects.{project.name}.checks", "`require_checks` needs one; add one, or remove that key")
+    limits, known = config.limits, {one.name for one in config.delegates}
+    for skill in config.routing.skills:
+        where, names = f"routing.skills.{skill.name}", skill.candidates.delegates if skill.candidates else []
+        if skill.verify and skill.verify.repairs > limits.repairs:
+            yield Mistake(f"{where}.verify.repairs", "it is more than limits.repairs; lower it, or raise that")
+        if len(names) > limits.candidates:
+            yield Mistake(f"{where}.candidates", "they are more than limits.candidates; name fewer, or raise that")
+        for name in sorted(set(names) - known) if known and not config.gateway.database else ():
+            text = f"there is no such delegate as {name!r}; correct the name"
+            yield Mistake(f"{where}.candidates.delegates", text, ("delegates", f"delegates.{name}"))
 
 
 def _peer(where: str, peer: Peer) -> Iterator[Mistake]:

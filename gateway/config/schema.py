@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -41,6 +42,7 @@ from gateway.config.fields import (
     table,
 )
 from gateway.config.presets import BUILT_IN, Preset, ToolName
+from gateway.model.checks import SCHEMA, Candidates, Verify
 from gateway.model.codes import Code, Refusal
 from gateway.model.routes import Strategy
 from gateway.model.sessions import Context
@@ -146,6 +148,9 @@ class Limits(Table):
     delegation_depth: int = key(
         "The most gateways and delegating agents that a task may come through.", default=8, ge=0
     )
+    candidates: Size = key("The most candidates for one task.", default=5)
+    repairs: int = key("The most repairs that a task may ask for.", default=10, ge=0)
+    schema_secs: Secs = key("Seconds for checking a schema, or an answer against one.", default=10)
     continuations: int = key("The most uses of `continue_as` in a row.", default=50, ge=0)
     tool_wait_secs: Secs = key("Seconds that an agent's tool waits before it says it is pending.", default=50)
     cool_down_secs: Secs = key("Seconds that an agent rests at its usage limit or without a login.", default=300)
@@ -412,6 +417,18 @@ _Copied = Annotated[
 ]
 
 
+def check_mistake(name: str, command: str) -> str | None:
+    if not re.fullmatch(r"\w[\w.:-]{0,63}", name) or name == SCHEMA:
+        return f"a check cannot be named {name!r:.80}; use letters, digits and _ . : -, and not the name `{SCHEMA}`"
+    return None if command.strip() else f"the check {name} has no command; give it one"
+
+
+def _checked(checks: dict[str, str], _: Reading) -> dict[str, str]:
+    if mistake := next(filter(None, starmap(check_mistake, checks.items())), None):
+        raise ValueError(mistake)
+    return checks
+
+
 @table(frozen=True)
 class Project(Table):
     """A git repository. Each session on it gets a worktree."""
@@ -424,11 +441,48 @@ class Project(Table):
     )
     setup: str | None = key("A shell command that makes a new worktree ready.", default=None)
     copy: Many[_Copied] | None = key("Ignored files to bring into a new worktree, as patterns.", default=None)
+    checks: Annotated[dict[str, str], Then(_checked)] | None = key(
+        "Shell commands that judge the work, by name. Each passes by exiting with 0.", default=None
+    )
+    require_checks: bool | None = key("Merge and push only files that have passed them all.", default=None)
     remote: Name | None = key("Where sessions are pushed. Without it, the base's remote, or `origin`.", default=None)
     fetch: bool = key("Fetch the base before a session starts from it or brings it in.", default=False)
     after_push: str | None = key("A shell command to run in the worktree after each push.", default=None)
     env: dict[str, GivenSecret] = key("Variables for its commands, fetches and pushes. Each is a secret.", factory=dict)
     pass_env: Many[Name] = key("Variables to pass on to those. `*` matches any text.", default=())
+
+
+def _usable(schema: dict[str, Any], _: Reading) -> dict[str, Any]:
+    from gateway import schemas  # its library is slow to import
+
+    if problem := schemas.flaw_in(schema):
+        raise ValueError(f"{problem}; correct it")
+    return schema
+
+
+@table(frozen=True)
+class VerifySettings(Table):
+    """What is checked after each turn."""
+
+    checks: list[Name] | None = key("Which of the project's checks. Without it, all.", default=None)
+    schema: Annotated[dict[str, Any], Then(_usable)] | None = key("A JSON Schema for the answer.", default=None)
+    repairs: int = key("How often a failure goes back to the delegate.", default=0, ge=0)
+
+
+@table(frozen=True)
+class CandidateSettings(Table):
+    """Who tries each task."""
+
+    delegates: Annotated[list[Name], must(len, "it is empty; name a delegate")] = key("Their names, in order.")
+    run: Literal["together", "in_turn"] = key("All at once, or each only if those before it fail.", default="together")
+
+
+_Verify = Annotated[
+    Verify, WrittenAs(lambda: VerifySettings), Then(lambda one, _: Verify(one.checks, one.schema, one.repairs))
+]
+_Candidates = Annotated[
+    Candidates, WrittenAs(lambda: CandidateSettings), Then(lambda one, _: Candidates(one.delegates, one.run))
+]
 
 
 @table(frozen=True)
@@ -438,6 +492,8 @@ class SkillRouting(Table):
     name: FilledIn[str] = ""
     strategy: Strategy | None = key("The strategy for this skill, in place of the general one.", default=None)
     hand_off: bool = key("Let another agent take over from one that is at its limit.", default=False)
+    verify: _Verify | None = key("For a task that gives no `verify` of its own.", default=None)
+    candidates: _Candidates | None = key("For a task that names no candidates and no delegate.", default=None)
 
 
 @table(frozen=True)

@@ -16,7 +16,9 @@ from gateway.core.access.sign_in import SignIns
 from gateway.core.access.tool_grants import ToolGrants
 from gateway.core.cluster.cluster import Cluster, SingleNode
 from gateway.core.cluster.shared import SharedCluster
+from gateway.core.dispatch.after_push import AfterPush
 from gateway.core.dispatch.delegates import Delegates
+from gateway.core.dispatch.own import CANDIDATES, OwnWork
 from gateway.core.feeds import Feeds
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.runner.checkpoints import Checkpoints
@@ -29,11 +31,12 @@ from gateway.core.runner.run import Dependencies
 from gateway.core.runner.setup import Setup
 from gateway.core.runner.slots import Lanes
 from gateway.core.runner.tally import Tally
-from gateway.core.runner.trust import Trust
+from gateway.core.runner.verifying import Verifier
 from gateway.core.upkeep.indexer import Indexer
 from gateway.core.upkeep.retention import Retention
 from gateway.core.upkeep.webhooks import Webhooks
 from gateway.core.verbs.agent_tools import AgentTools
+from gateway.core.verbs.candidates import CandidateRuns
 from gateway.core.verbs.forks import Forks
 from gateway.core.verbs.leftovers import Leftovers
 from gateway.core.verbs.lifecycle import Lifecycle
@@ -45,17 +48,20 @@ from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.settling import Settling
 from gateway.core.verbs.steers import Steers
 from gateway.core.verbs.tasks import Tasks
+from gateway.core.verbs.verification import Verification
 from gateway.core.verbs.worktrees import Worktrees
-from gateway.core.workspaces import after_push
+from gateway.core.workspaces.checks import ProjectChecks
 from gateway.core.workspaces.commands import Commands
+from gateway.core.workspaces.trust import Trust
 from gateway.core.workspaces.workspaces import Workspaces
 from gateway.fairness.shares import Shares
 from gateway.links.acp.pool import ProcessPool
 from gateway.model import clock
 from gateway.model.nodes import NodeRecord
 from gateway.model.states import TaskState
-from gateway.model.tasks import AFTER_PUSH
+from gateway.model.tasks import AFTER_PUSH, CHECK
 from gateway.processes.keepers import Keepers
+from gateway.processes.validators import Validators
 from gateway.store import settings
 from gateway.store.engine.database import Database, SharedDatabase, StoreUnavailable
 from protocol.ids import new_id
@@ -102,8 +108,9 @@ class Gateway:
         pool, commands = ProcessPool(config, keepers, is_daemon=is_daemon), Commands(config, keepers)
         self.delegates = delegates = Delegates(config, gateway_id, database, cluster.peers, pool)
         self._workspaces = workspaces = Workspaces(config, cluster.peers, lease)
-        delegates.itself.work[AFTER_PUSH] = partial(after_push.run, database, workspaces.projects, commands)
-        setup = Setup(workspaces, commands, Trust(database, workspaces))
+        trust = Trust(database, workspaces)
+        setup, checks = Setup(workspaces, commands, trust), ProjectChecks(remote_calls, workspaces, commands, trust)
+        self._validators = validators = Validators(lambda: limits.schema_secs)
         self._webhooks = Webhooks(config, database, feeds)
 
         self._tally = Tally(database)
@@ -119,7 +126,8 @@ class Gateway:
                 shares=shares,
                 lanes=Lanes(),
                 prerequisites=Prerequisites(database, feeds),
-                preparer=Preparer(database, limits, feeds, workspaces, setup, self.grants),
+                preparer=Preparer(database, limits, feeds, workspaces, setup, checks, self.grants),
+                verifier=Verifier(gateway_id, database, workspaces, checks, validators),
                 checkpoints=Checkpoints(database, workspaces),
                 failover=Failover(database, limits, delegates.router, cluster),
                 questions=desk,
@@ -130,17 +138,32 @@ class Gateway:
 
         self._indexer = Indexer(database)
         self.sessions = sessions = Sessions(config, database, cluster, workspaces, delegates, runs, self._indexer)
-        self.tasks = tasks = Tasks(gateway_id, limits, database, cluster, self.quotas, delegates, sessions, runs)
+        self.tasks = tasks = Tasks(
+            gateway_id,
+            limits,
+            database,
+            cluster,
+            self.quotas,
+            delegates,
+            sessions,
+            runs,
+            Verification(config, checks, validators),
+        )
         links = SessionLinks(database, cluster, delegates, runs)
         self._settling = settling = Settling(database, cluster.peers, workspaces, sessions, links, tasks)
         self.forks = Forks(limits, database, remote_calls, workspaces, delegates, sessions, tasks, settling)
         self.lifecycle = Lifecycle(database, cluster, workspaces, delegates, sessions, runs, links, settling)
         self.reviews = Reviews(limits, remote_calls, workspaces, sessions, tasks, settling)
-        self.worktrees = Worktrees(database, remote_calls, workspaces, sessions, tasks, settling)
+        self.worktrees = Worktrees(database, remote_calls, workspaces, sessions, tasks, settling, checks)
         self.leftovers = Leftovers(config, database, cluster, workspaces)
         self.agent_tools = AgentTools(config, database, desk, delegates, sessions, tasks, self.forks, runs)
         self.steers = Steers(config, feeds, tasks)
         desk.pass_on_reason = self.steers.pass_on_reason
+        delegates.itself.work = {
+            AFTER_PUSH: AfterPush(database, workspaces.projects, commands),
+            CHECK: OwnWork(),
+            CANDIDATES: CandidateRuns(config, gateway_id, database, feeds, runs, tasks, self.forks),
+        }
         self.questions = Questions(database, sessions)
         self.reports = Reports(database, self._tally, workspaces)
 
@@ -225,6 +248,7 @@ class Gateway:
         await self._webhooks.close()
         await self._background.finish(within_secs=1)
         await self.cluster.close()
+        await self._validators.close()
         await self._workspaces.close()
 
     # What its cluster needs of it: `Member`.

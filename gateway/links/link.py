@@ -73,6 +73,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     stop_reason: str | None = None
     meta: dict[str, Any] | None = None
     stopped: bool | None = None  # after `abort`: whether the work is known to have ended
+    winner: Task | None = None  # the child whose outcome this is
 
 
 class Sink(Protocol):
@@ -145,6 +146,8 @@ class Reporter(Sink, Protocol):
     async def files(self) -> Sequence[File]:
         """Its attachments, likewise."""
 
+    def note_child(self, child: Task) -> None: ...
+
     async def acknowledge(self, handle: Handle) -> None:
         """The delegate has the task. After a restart, `Delegate.rejoin` is given this handle."""
 
@@ -178,6 +181,8 @@ class Job(Struct, frozen=True):
 
 class Link(ABC):
     """One upstream session. A delegate lends it out for each task, until `release`."""
+
+    takes_follow_ups = False  # any text is an input for it, whatever the shape of the task's own
 
     def __init__(self, caller: str, conversation: Conversation, remembers: bool) -> None:
         self.caller = caller
@@ -327,7 +332,7 @@ class Delegate(ABC):
 
     def lane(self, task: Task) -> str | None:
         """Tasks in one lane run one at a time, in order. Agents take turns in a workspace."""
-        if not self.traits.takes_turns:
+        if not (self.traits.takes_turns or (task.in_workspace and task.verify)):
             return None
         return f"workspace:{task.session}" if task.in_workspace else f"{self.name}/{scope_of(task)}"
 

@@ -6,6 +6,7 @@ from typing import Generic, Literal, TypeVar
 from msgspec import UNSET, Raw, Struct, UnsetType, field
 
 from gateway.model.attachments import NewAttachment
+from gateway.model.checks import Candidates, Verify
 from gateway.model.delegates import DelegateKind
 from gateway.model.options import AgentOption, Options
 from gateway.model.routes import SkillStanding
@@ -46,6 +47,8 @@ class TaskRequest(Struct, forbid_unknown_fields=True):
     attachments: list[NewAttachment] | None = None
     options: Options | None = None
     on_question: OnQuestion | None = None
+    verify: Verify | None = None
+    candidates: Candidates | None = None
 
 
 class SteerRequest(Struct, forbid_unknown_fields=True):
@@ -143,6 +146,11 @@ class UpdateRequest(Struct, forbid_unknown_fields=True):
 
 class RevertRequest(Struct, forbid_unknown_fields=True):
     task: str  # or the id of a revert or an update
+
+
+class CheckRequest(Struct, forbid_unknown_fields=True):
+    checks: list[str] | None = None
+    id: str | None = None
 
 
 class RemovalRequest(Struct, forbid_unknown_fields=True):

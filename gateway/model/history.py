@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
+from gateway.model.answers import is_agents
 from gateway.model.attachments import Attachment, named_in_words
 from gateway.model.sessions import Said
 from gateway.model.states import TaskState
@@ -48,6 +49,7 @@ class History(Struct):
     handed_on: list[str] = field(default_factory=list)  # from agents that began this very task
     steers: list[str] = field(default_factory=list)  # that joined earlier attempts at it
     resets: list[str] = field(default_factory=list)  # what has been done to its files between turns
+    verifying: list[str] = field(default_factory=list)  # what its answer must fit, and how earlier ones have failed
     heard: int = 0  # what `Conversation.heard` becomes once this has been taken in
     still_running: bool = False  # an earlier turn is left out, as it has not ended
 
@@ -66,7 +68,7 @@ class History(Struct):
         ]
         parts += [f"<workspace>\n{message}\n</workspace>" for message in self.resets]
         parts += [f"The user has added this to the task below:\n<added>\n{text}\n</added>" for text in self.steers]
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, *self.verifying])
 
 
 def transcript(said: Sequence[Said]) -> str:
@@ -97,8 +99,7 @@ def output_text(output: Raw | None) -> str:
     """An agent's text, a string as it is, and other JSON indented."""
     if output is None:
         return ""
-    members = jsontext.fields(output)
-    return jsontext.readable(members["text"] if {"text", "stop_reason"} <= members.keys() else output)
+    return jsontext.readable(jsontext.fields(output)["text"] if is_agents(output) else output)
 
 
 def said_in(task: Task) -> list[Said]:

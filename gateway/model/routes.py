@@ -26,3 +26,6 @@ class SkillStanding(Struct, frozen=True, kw_only=True):
     success_rate: float | None
     tasks: int
     ratings: int
+    checked: int = 0  # tasks
+    pass_rate: float | None = None
+    cost_per_pass_usd: float | None = None  # with that of the tasks that failed their checks

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.model.attachments import Attachment
+from gateway.model.checks import SCHEMA, Candidates, Check, Verify
 from gateway.model.options import Options
 from gateway.model.routes import Route
 from gateway.model.sessions import Context, SessionKey
@@ -18,7 +19,7 @@ from gateway.model.vocabulary import Contract, Failure, Provenance
 from gateway.model.workspaces import Checkpoint
 
 GATEWAY = "(gateway)"  # the delegate of the tasks that the gateway does itself
-AFTER_PUSH = "after_push"  # the skill of one of those
+AFTER_PUSH, CHECK = "after_push", "check"  # the skills of those that run a project's commands
 _FINAL = frozenset(filter(is_final, TaskState))
 WaitReason = Literal["turn", "prerequisite", "summary", "budget", "slot", "process", "git", "setup", "memory", "node"]
 
@@ -51,10 +52,10 @@ class Handle(Struct, frozen=True):
 
 
 class Origin(Struct, frozen=True):
-    """The task whose agent made this one."""
+    """The task that made this one, by its agent's tool or as a candidate."""
 
     task: str
-    tool: Literal["delegate", "continue_as"]
+    tool: Literal["delegate", "continue_as", "candidate"]
     depth: int  # of delegation
     continuations: int = 0  # in a row
 
@@ -95,8 +96,16 @@ class Task(Struct, frozen=True, kw_only=True):
     steering: Steering | None = None
     attachments: tuple[Attachment, ...] = ()
     checkpoint: Checkpoint | None = None
+    verify: Verify | None = None
+    checks: tuple[Check, ...] = ()  # of its last answer
+    repairs: int = 0  # so far
+    candidates: Candidates | None = None
+    children: tuple[str, ...] = ()
+    winner: str | None = None  # the child whose result this is
+    winner_session: str | None = None
     input: Any = None
     output: Any = None
+    data: Any = None  # the answer as JSON, if it fits `verify.schema`. It is not stored apart from the output
     error: Failure | None = None
     provenance: Provenance | None = None
     usage: Usage | None = None
@@ -113,8 +122,21 @@ class Task(Struct, frozen=True, kw_only=True):
 
     @property
     def is_own(self) -> bool:
-        """It is no turn of any conversation."""
         return self.delegate == GATEWAY
+
+    @property
+    def is_command(self) -> bool:
+        """It only runs a project's commands, and is no turn of any conversation."""
+        return self.is_own and self.candidates is None
+
+    @property
+    def is_being_checked(self) -> bool:
+        """Its delegate's answer is stored."""
+        return self.state == TaskState.RUNNING and self.open_attempt is None
+
+    @property
+    def has_data(self) -> bool:
+        return self.state == TaskState.COMPLETED and any(one.name == SCHEMA for one in self.checks)
 
     @property
     def session_key(self) -> SessionKey:

@@ -44,6 +44,11 @@ class Steer(Struct, frozen=True):
     at_char: int  # of the answer
 
 
+class Repair(Struct, frozen=True):
+    answer: str  # that failed its checks
+    message: str  # what its delegate was told of that
+
+
 class Digest(Struct, omit_defaults=True):
     """What a transcript shows of a turn beside its answer. It is stored, so that a page need not read every chunk."""
 
@@ -52,6 +57,7 @@ class Digest(Struct, omit_defaults=True):
     plan: list[dict[str, Any]] | None = None
     subagents: dict[str, str] = field(default_factory=dict)
     steers: list[Steer] = field(default_factory=list)
+    repairs: list[Repair] = field(default_factory=list)
 
 
 class Turn:
@@ -68,7 +74,8 @@ class Turn:
         self.questions: set[str] = set()  # the ids of those that it has opened
         self.denied = False  # it was refused something that it asked for
         self.decided = Counter[str]()  # how many permissions were settled, by tool call
-        self.children: set[str] = set()
+        self.children: dict[str, str] = {}  # with what made each
+        self.repairs: list[Repair] = []
         self.events = 0
         self.upstream_seq = 0  # of the last event that was taken over from another gateway
         self.usage: Usage | None = None
@@ -105,13 +112,21 @@ class Turn:
             case Kind.PERMISSION:
                 self.decided[data["tool_call"]] += 1
             case Kind.CHILD_TASK:
-                self.children.add(data["id"])
+                self.children[data["id"]] = data["tool"]
             case Kind.TOOL_CALL | Kind.TOOL_CALL_UPDATE:
                 self.tool_calls.setdefault(data["id"], ToolCall(data["id"])).update(data)
             case Kind.WARNING:
                 self.denied |= data.get("code") == "PERMISSION_DENIED"
                 if data["message"] not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
                     self.warnings.append(data["message"])
+            case Kind.TURN_ENDED:  # its usage is the task's now
+                self.usage, self.upstream_seq = None, 0
+            case Kind.REPAIR:
+                self.repairs.append(Repair(data["answer"], data["message"]))
+                self.steers = [Steer(one.id, one.text, 0) for one in self.steers]
+                self._text.clear()
+                self.attachments.clear()
+                self.denied = False
             case Kind.TASK_REQUEUED:
                 self.usage, self.upstream_seq = None, 0
                 self._text.clear()
@@ -142,7 +157,7 @@ class Turn:
     @property
     def digest(self) -> Digest:
         subagents = {name: "".join(pieces) for name, pieces in self._subagents.items()}
-        return Digest(self.thoughts, list(self.tool_calls.values()), self.plan, subagents, self.steers)
+        return Digest(self.thoughts, list(self.tool_calls.values()), self.plan, subagents, self.steers, self.repairs)
 
     def open_tool_calls(self) -> list[ToolCall]:
         return [call for call in self.tool_calls.values() if call.is_open]

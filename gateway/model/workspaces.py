@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from gateway.model.checks import CheckState, Verdict
+
 
 class Snapshot(Struct, frozen=True, omit_defaults=True):
     """A worktree at one moment, as git's ids."""
@@ -77,6 +79,7 @@ class WorkspaceRecord(Struct, frozen=True, kw_only=True):
     warning: str | None = None  # about how fresh its base is
     pending: Reset | Push | None = None
     pushes: tuple[Push, ...] = ()  # the last to each branch, oldest first
+    verdicts: tuple[Verdict, ...] = ()
 
 
 class Workspace(Struct, frozen=True, kw_only=True):
@@ -157,6 +160,7 @@ class Diff(Struct, frozen=True, kw_only=True):
     renames: list[Rename] = field(default_factory=list)  # both names are in `files`, and the lines count for the new
     outside_files: list[str]
     left_out: list[str] = field(default_factory=list)  # inner repositories with changes that it cannot show
+    checks: list[CheckState] = field(default_factory=list)
     patch: str
     truncated: bool
     warning: str | None = None

@@ -72,3 +72,12 @@ def _pairs(budget: Budget, used: Usage) -> list[tuple[float, float | None, str]]
 def left_after(contract: Contract, used: Usage) -> Contract:
     """For a task that goes on with the same work, and so is no deeper."""
     return replace(contract, policy=replace(contract.policy, budget=remainder(contract, used).policy.budget))
+
+
+def used_up(contract: Contract | None, now: datetime, used: Usage) -> Failure | None:
+    """Why no repair or further candidate may start, under either policy."""
+    if contract and contract.deadline and contract.deadline <= now:
+        return failure(Code.DEADLINE_EXCEEDED, "the contract's deadline has passed")
+    if contract and contract.policy.budget and (limit := reached(contract.policy.budget, used)):
+        return failure(Code.BUDGET_EXCEEDED, f"the contract's budget of {limit} is spent")
+    return None

@@ -7,6 +7,10 @@ from msgspec import Struct, field
 
 _WINDOW = 50  # the most observations that an estimate rests on
 _FADE = 0.9995  # for each task of the skill, whoever runs it
+_PASSES_WINDOW = 400
+_FALL, _ALARM = 0.5, 11.0  # to this share of its rate, and at these log odds, a delegate is taken to have fallen
+_HOPE, _DOUBT = 0.9, 1.5  # so that a good delegate is not given up for an unlucky start
+_DEVIATIONS = 1.8
 
 
 class Prior(Struct, frozen=True):
@@ -35,6 +39,36 @@ class Estimate(Struct):
         return random.gauss(self.expected(prior), math.sqrt(variance / (prior.weight + self.weight)))
 
 
+class Passes(Struct):
+    """A pass or a failure says little, so many are kept. A sharp fall is noticed by the last few."""
+
+    weight: float = 0
+    rate: float = 0
+    surprise: float = 0  # the log odds that the rate has fallen of late
+    since: float = 0  # how many results those odds rest on
+    passed_since: float = 0
+
+    def add(self, passed: bool) -> None:
+        rate = (self.rate * self.weight + 1) / (self.weight + 2)
+        self.surprise += math.log(_FALL if passed else (1 - _FALL * rate) / (1 - rate))
+        self.since, self.passed_since = self.since + 1, self.passed_since + passed
+        self.weight = min(self.weight + 1, _PASSES_WINDOW)
+        self.rate += (passed - self.rate) / self.weight
+        if self.surprise > _ALARM:
+            self.weight, self.rate = min(self.since, 5), self.passed_since / self.since
+        if not 0 < self.surprise <= _ALARM:
+            self.surprise = self.since = self.passed_since = 0
+
+    def hoped_for(self, prior: Prior, unchecked: float) -> float:
+        """An upper bound of the true rate, which wastes fewer tasks than a draw would.
+
+        Tasks that were `unchecked` narrow it too, or it would win them all and never learn.
+        """
+        weight = self.weight + prior.weight + _DOUBT
+        mean = (self.rate * self.weight + prior.mean * prior.weight + _HOPE * _DOUBT) / weight
+        return mean + _DEVIATIONS * math.sqrt(max(0, mean * (1 - mean)) / (weight + unchecked + 1))
+
+
 class Evidence(Struct):
     """Latency and cost are kept as logarithms, as they differ by factors."""
 
@@ -44,6 +78,9 @@ class Evidence(Struct):
     quality: Estimate = field(default_factory=Estimate)
     latency: Estimate = field(default_factory=Estimate)
     cost: Estimate = field(default_factory=Estimate)
+    checked: int = 0
+    passes: Passes = field(default_factory=Passes)
+    checked_cost: Estimate = field(default_factory=Estimate)  # in dollars, of whole tasks
 
     def observe(self, succeeded: bool, millis: float | None, cost_usd: float | None) -> None:
         self.tasks += 1
@@ -52,6 +89,12 @@ class Evidence(Struct):
             self.latency.add(log_millis(millis))
         if cost_usd is not None:
             self.cost.add(log_cost(cost_usd))
+
+    def note_checks(self, passed: bool, cost_usd: float | None) -> None:
+        self.checked += 1
+        self.passes.add(passed)
+        if cost_usd is not None:
+            self.checked_cost.add(cost_usd)
 
     def rate(self, score: float, earlier: float | None) -> None:
         """A task counts once, so a second rating only corrects its first."""
@@ -62,7 +105,7 @@ class Evidence(Struct):
             self.quality.mean = min(1, max(0, self.quality.mean + (score - earlier) / max(1, self.quality.weight)))
 
     def fade(self) -> None:
-        for estimate in (self.success, self.quality, self.latency, self.cost):
+        for estimate in (self.success, self.quality, self.latency, self.cost, self.passes):
             estimate.weight *= _FADE
 
 

@@ -18,7 +18,7 @@ _WEIGHTS: dict[Strategy, tuple[float, float, float]] = {
     "balanced": (1, 0.15, 0.15),
 }
 _WORKS = Prior(1, 1, 0.1)
-_CLAIM_WEIGHT, _OPERATOR_WEIGHT = 0.3, 4
+_CLAIM_WEIGHT, _OPERATOR_WEIGHT, _CHECKS_WEIGHT = 0.3, 4, 2
 
 
 class Contender(Struct, frozen=True):
@@ -32,6 +32,7 @@ def scores(contenders: Sequence[Contender], strategy: Strategy, random: Random) 
     quality_weight, cost_weight, latency_weight = _WEIGHTS[strategy]
     # Where nobody gives feedback, trying the others teaches nothing about quality.
     rated = any(one.evidence.ratings for one in contenders)
+    checked = any(one.evidence.checked for one in contenders)
     costs = [_draw(one.evidence.cost, one.claim.cost_per_call_usd, log_cost, random) for one in contenders]
     latencies = [_draw(one.evidence.latency, one.claim.latency_p50_ms, log_millis, random) for one in contenders]
     # An unknown cost must not count as free. An unknown latency counts as good, so that the delegate is tried.
@@ -41,7 +42,11 @@ def scores(contenders: Sequence[Contender], strategy: Strategy, random: Random) 
     results = []
     for one, cost, latency in zip(contenders, costs, latencies, strict=True):
         prior, seen = _quality_prior(one), one.evidence
-        quality = seen.quality.sample(prior, random) if rated else seen.quality.expected(prior)
+        if checked:  # all its checks together are only a start for its feedback
+            unchecked = min(seen.success.weight, max(0, seen.tasks - seen.checked))
+            prior = Prior(seen.passes.hoped_for(prior, unchecked), _CHECKS_WEIGHT, 0.1)
+        explores = seen.ratings if checked else rated
+        quality = seen.quality.sample(prior, random) if explores else seen.quality.expected(prior)
         dearer = (max(known_costs) if cost is None else cost) - min(known_costs)
         slower = 0 if latency is None else latency - min(known_latencies)
         works = max(seen.success.sample(_WORKS, random), 0.001) ** 2

@@ -5,6 +5,7 @@ import os
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
+from gateway.model.checks import CheckState
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Diff, FileChange, Rename, Snapshot, Span
 from gateway.workspaces import notes
@@ -92,6 +93,9 @@ def diff(worktree: Worktree, span: Span, file: str | None, most_bytes: int) -> D
         changes=changes,
         renames=[Rename(*shown(entry.paths)) for entry in entries if entry.letter == "R"],
         outside_files=outside(worktree, files),
+        checks=[
+            CheckState(one.name, one.passed, one.task, one.tree == span.end.tree) for one in worktree.record.verdicts
+        ],
         patch=text,
         truncated=patch.cut,
     )

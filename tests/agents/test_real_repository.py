@@ -40,3 +40,17 @@ async def test_work_revert_update_through_a_conflict_and_push(launch, independen
     assert remote.git("diff", "--name-only", "main", f"session/{id}") == "README.md"
     await run(*advised(said, "merge"))
     assert (await run("prune"))[1] == "nothing is left lying\n"
+
+
+async def test_fail_repair_pass_and_merge(launch, independent_agent, repo):
+    """The fake model obeys the last directive that it is sent, and the check's output has one."""
+    check = "[ -e fixed.txt ] || { printf '[%s\\n' '[shell touch fixed.txt]]'; exit 1; }"
+    projects = {"app": {"path": str(repo.path), "checks": {"test": check}, "require_checks": True}}
+    gateway = await launch(independent_agent("codex", permissions="allow"), projects=projects)
+    send = ("send", "work", "[[shell touch first.txt]]", "--project", "app", "--repairs", "1")
+    status, _, said = await run_command(*send, **against(gateway))
+    assert status == 0, said
+    assert re.search(r"(?s)check test exited with status 1.*repair 1.*check test passed", said)
+    merge = shlex.split(re.search(r"merge: +ldp-gateway (.*)", said)[1])
+    assert (await run_command(*merge, **against(gateway)))[0] == 0
+    assert repo.git("show", "--name-only", "--format=").split() == ["first.txt", "fixed.txt"]

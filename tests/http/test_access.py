@@ -77,6 +77,7 @@ ROUTES = {
     "POST /v1/sessions/{id}/push": (HIDDEN, {"commit": "Taken"}),
     "POST /v1/sessions/{id}/update": (HIDDEN, {}),
     "POST /v1/sessions/{id}/revert": (HIDDEN, {"task": "t"}),
+    "POST /v1/sessions/{id}/check": (HIDDEN, {}),
     "GET /v1/leftovers": (OPERATORS, None),
     "POST /v1/leftovers/remove": (OPERATORS, {"names": []}),
     "POST /v1/sessions/{id}/close": (HIDDEN, {"force": True}),

@@ -242,3 +242,18 @@ async def test_an_agent_at_its_limit_cools_down_and_may_hand_off(launch, agent, 
         assert [(attempt["delegate"], attempt["sent"]) for attempt in task["attempts"]] == [("a", True), ("b", True)]
         assert all(part in task["output"]["text"] for part in ("half", "EARLIER", "HALFWAY"))
         assert (await gateway.run("say('c')", session=session))["delegate"] == "b"
+
+
+def test_checks_teach_the_router_and_feedback_outranks_them():
+    passing, failing = Evidence(), Evidence()
+    for _ in range(50):
+        passing.note_checks(True, None)
+        failing.note_checks(False, None)
+    failing.note_checks(True, None)
+    contenders = [Contender(str(n), Quality(), None, seen) for n, seen in enumerate((passing, failing))]
+    by_checks = scores(contenders, "quality", Random(1))
+    for _ in range(5):
+        passing.rate(0.1, None)
+        failing.rate(0.9, None)
+    by_feedback = scores(contenders, "quality", Random(1))
+    assert (by_checks[0] > by_checks[1], by_feedback[0] < by_feedback[1]) == (True, True)

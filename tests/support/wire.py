@@ -62,6 +62,8 @@ def assert_rust_can_parse(message):
     if "provenance" in body:
         lists = dict.fromkeys(("contract_violations", "evidence", "lineage"), list)
         _assert_shape(body["provenance"], {"produced_by": str, "model_version": str, "verified": bool, **lists})
+        for evidence in body["provenance"].get("evidence", ()):
+            assert {type(evidence[key]) for key in ("source", "kind")} == {str}
         assert body["provenance"]["payload_mode_used"] in ("text", "semantic_frame")
         assert isinstance(body["provenance"].get("verification_status", ""), str)
     if body.get("contract"):

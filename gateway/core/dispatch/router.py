@@ -109,9 +109,12 @@ class Router:
     def rate(self, delegate: str, skill: str, score: float, earlier: float | None) -> None:
         self._take(skill, lambda by_delegate: by_delegate[delegate].rate(score, earlier))
 
+    def note_checks(self, delegate: str, skill: str, passed: bool, cost: float | None) -> None:
+        self._take(skill, lambda by_delegate: by_delegate[delegate].note_checks(passed, cost))
+
     def standing(self, delegate: Delegate, skill: str) -> SkillStanding:
         one = self._contender(delegate, skill)
-        seen, claim = one.evidence, one.claim
+        seen, claim, rate, cost = one.evidence, one.claim, one.evidence.passes.rate, one.evidence.checked_cost
         return SkillStanding(
             claimed=Figures(claim.quality_score, claim.latency_p50_ms, claim.cost_per_call_usd),
             observed=Figures(_shown(seen.quality), _shown(seen.latency, log=True), _shown(seen.cost, log=True)),
@@ -119,6 +122,9 @@ class Router:
             success_rate=_shown(seen.success),
             tasks=seen.tasks,
             ratings=seen.ratings,
+            checked=seen.checked,
+            pass_rate=round(rate, 2) if seen.checked else None,
+            cost_per_pass_usd=float(f"{cost.mean / rate:.3g}") if rate and cost.weight else None,
         )
 
     def _take(self, skill: str, lesson: _Lesson) -> None:

@@ -57,7 +57,7 @@ class ActiveRuns:
             raise Refusal(Code.UNAVAILABLE, "the gateway is shutting down")
         size, held = _weight_of(task), self._contract_bytes[task.caller]
         if size and held and held + size > self._limits.bytes_in_flight // 16:
-            problem = "this caller's unfinished tasks have too many large contracts (limits.bytes_in_flight)"
+            problem = "this caller's unfinished tasks have too many large contracts or schemas (limits.bytes_in_flight)"
             raise Refusal(Code.RATE_LIMITED, problem)
         if self._needs.cluster.must_be_claimed(task, delegate):
             step = writes.Step(
@@ -159,8 +159,9 @@ class ActiveRuns:
 
 
 def _weight_of(task: Task) -> int:
-    return max(0, len(jsontext.encode(task.contract)) - _USUAL_CONTRACT_BYTES) if task.contract else 0
+    terms = task.contract, task.verify
+    return max(0, len(jsontext.encode(terms)) - _USUAL_CONTRACT_BYTES) if any(terms) else 0
 
 
 def _can_rejoin(task: Task) -> bool:
-    return task.open_attempt is not None and task.open_attempt.acknowledged
+    return task.open_attempt.acknowledged if task.open_attempt else task.is_being_checked

@@ -48,6 +48,10 @@ class Failover:
         self._router.observe(task.delegate, task.skill, succeeded, millis, cost)
         delegate.breaker.answered(secs)
 
+    def note_checks(self, task: Task, passed: bool) -> None:
+        if not task.is_own and task.checks:
+            self._router.note_checks(task.delegate, task.skill, passed, task.usage.cost_usd if task.usage else None)
+
     def note_fault(self, delegate: Delegate, task: Task, fault: Fault) -> None:
         if task.is_own or not is_delegates_fault(fault, task):
             return
@@ -68,7 +72,7 @@ class Failover:
         """None if no other delegate can take the task, or if moving it would lose its conversation."""
         able = self._router.able(task.skill, None, task.hops)
         others = [one for one in able if self._can_take(one, task, move.tries.delegates, move.hands_off)]
-        if task.named or not others:
+        if task.named or not others or (task.repairs and not move.hands_off):
             return None
         read = self._database.read
         session = await read(sessions.find, task.session)
@@ -93,7 +97,7 @@ class Failover:
     def alternatives(self, task: Task) -> list[Delegate]:
         """This node's other delegates that could take a queued task, once they have a slot."""
         tried = {task.delegate, *(attempt.delegate for attempt in task.attempts)}
-        able = () if task.named else self._router.able(task.skill, None, task.hops)
+        able = () if task.named or task.repairs else self._router.able(task.skill, None, task.hops)
         return [
             one
             for one in able

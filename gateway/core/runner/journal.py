@@ -17,6 +17,7 @@ from gateway.core.runner.notices import notices_of
 from gateway.fairness.memory import Stage
 from gateway.fairness.shares import Share
 from gateway.model.attachments import File
+from gateway.model.checks import Verdict
 from gateway.model.codes import Code
 from gateway.model.events import Kind, NewEvent
 from gateway.model.options import TakenOptions
@@ -144,16 +145,17 @@ class Journal:
         lane_keys: writes.LaneKeys | None = None,
         handle: Handle | None = None,
         options: TakenOptions | None = None,
+        verdict: Verdict | None = None,
     ) -> None:
         """Commit the task's next state together with every event so far. One that moves has new `lane_keys`."""
         lane_keys = lane_keys or self._lane_keys
-        if self.handle and task.state == TaskState.QUEUED:
+        if self.handle and not (task.open_attempt or task.ended):
             handle = writes.NO_HANDLE
         async with self._writing:
             pending, is_over = self._pending.peek(), task.ended or (self.task.open_attempt and not task.open_attempt)
             # A queued task's question may be an earlier holder's, which `turn` does not have.
             withdraw = bool(is_over and (self.turn.questions or task.in_workspace))
-            batch = [*pending, *last]
+            task, batch = self._with_children(task), [*pending, *last]
             is_long = task.ended and task.result is not None and self.turn.events >= _DIGEST_FROM_EVENTS
             digest = jsontext.encode(self.turn.digest) if is_long else None
             notices = notices_of(self._config, task, batch)
@@ -171,6 +173,7 @@ class Journal:
                 handle,
                 digest,
                 options=options,
+                verdict=verdict,
             )
             await self._database.write_together(writes.advance, (self.task, step))
             self.task, self._lane_keys = task, lane_keys
@@ -198,6 +201,15 @@ class Journal:
                     await self._database.write_together(writes.advance, (self.task, step))
                     self.task = step.task
 
+    async def note_children(self) -> None:
+        """Best effort, as its next state has them anyway."""
+        async with self._writing:
+            if not self.task.ended and (task := self._with_children(self.task)) is not self.task:
+                with suppress(StoreUnavailable, writes.FenceLost):
+                    step = writes.Step(self._holder, task, (), self._lane_keys)
+                    await self._database.write_together(writes.advance, (self.task, step))
+                    self.task = task
+
     async def acknowledge(self, handle: Handle) -> None:
         # Shielded, so that a stop cannot come between the commit and our knowing of it.
         await asyncio.shield(self._background.start(self._acknowledge(handle)))
@@ -206,11 +218,17 @@ class Journal:
         """Commit the events so far. False if the store is failing."""
         return await asyncio.shield(self._background.start(self._checkpoint())) if self._pending else True
 
+    def _with_children(self, task: Task) -> Task:
+        new = [id for id, tool in self.turn.children.items() if tool != "continue_as" and id not in task.children]
+        return replace(task, children=(*task.children, *new)) if new else task
+
     def _append(self, kind: Kind, data: dict[str, Any] | Question) -> None:
         self._pending.add(kind, data)
         self._pending.drain(self._background, self._checkpoint)
 
     async def _acknowledge(self, handle: Handle) -> None:
+        if not self.task.open_attempt:
+            return
         *earlier, attempt = self.task.attempts
         task = replace(self.task, attempts=(*earlier, replace(attempt, acknowledged=True)))
         try:

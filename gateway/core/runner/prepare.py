@@ -9,10 +9,12 @@ from gateway.core.access.tool_grants import Grant, ToolGrants
 from gateway.core.feeds import Feeds
 from gateway.core.runner.asker import Asker
 from gateway.core.runner.setup import Setup
+from gateway.core.runner.stops import Stop, Stopped, StopReason
+from gateway.core.workspaces.checks import ProjectChecks
 from gateway.core.workspaces.workspaces import Workspaces
 from gateway.fairness.shares import current
 from gateway.links.link import Delegate, Link, NotSent, Worksite
-from gateway.model.codes import Refusal, failure
+from gateway.model.codes import Code, Refusal, failure
 from gateway.model.history import History
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
@@ -22,8 +24,16 @@ from gateway.store.sessions import conversations, events, history, sessions
 
 class Preparer:
     def __init__(
-        self, database: Database, limits: Limits, feeds: Feeds, workspaces: Workspaces, setup: Setup, grants: ToolGrants
+        self,
+        database: Database,
+        limits: Limits,
+        feeds: Feeds,
+        workspaces: Workspaces,
+        setup: Setup,
+        checks: ProjectChecks,
+        grants: ToolGrants,
     ) -> None:
+        self._checks = checks
         self._setup = setup
         self._database = database
         self._limits = limits
@@ -35,7 +45,7 @@ class Preparer:
         """A link that is ready now, if the delegate has one and the new task needs no briefing."""
         session = entry.session
         has_history = entry.frame or (session.is_one_conversation if task.context == "session" else session.own_context)
-        needs_more = session.options or task.tried_options or task.attachments or task.steering
+        needs_more = session.options or task.tried_options or task.attachments or task.steering or task.verify
         return None if has_history or needs_more else delegate.ready_link(task)
 
     async def open_link(self, task: Task, delegate: Delegate, worksite: Worksite) -> Link:
@@ -55,7 +65,7 @@ class Preparer:
         if not task.is_own and (task.context != "caller" or link.remembers):  # a plain relay is never added to
             told = await self._database.read(history.for_task, task, link.conversation, link.blank, budget)
             told.handed_on = [one.handed_on for one in task.attempts if one.handed_on is not None]
-        if any(one.sent for one in task.attempts):
+        if any(one.sent for one in task.attempts) and not goes_on(task, link):
             told.steers = [
                 one.text for one in (await self._database.read(events.turn_of, task.session, task.id)).steers
             ]
@@ -73,7 +83,8 @@ class Preparer:
     async def make_ready(self, task: Task, delegate: Delegate, reporter: Asker) -> None:
         """Its workspace. Raises `NotSent` or `Stopped`."""
         session = await self._database.read(sessions.find, task.session)
-        if not (session and session.workspace and delegate.traits.uses_workspace):
+        runs_checks = task.verify is not None and task.verify.may_run_commands
+        if not (session and session.workspace and (delegate.traits.uses_workspace or runs_checks)):
             return
         try:
             with current.get().waiting("git"):
@@ -83,9 +94,15 @@ class Preparer:
         if warning:
             reporter.warn("WORKSPACE_REBUILT", warning)
             delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder
-        if session.workspace.git_dir:
-            with current.get().waiting("setup"):
-                await self._setup.ensure(session, self._workspaces.worktree(session.workspace), reporter)
+        if not session.workspace.git_dir or task.candidates:  # whose forks are made ready instead
+            return
+        with current.get().waiting("setup"):
+            await self._setup.ensure(session, self._workspaces.worktree(session.workspace), reporter)
+            try:
+                if task.verify and runs_checks:  # so that no turn is spent on work that cannot be checked
+                    await self._checks.chosen(session, task.verify.checks, reporter)
+            except Refusal as refusal:
+                raise Stopped(Stop(StopReason.PREREQUISITE, failure(Code.CHECKS_FAILED, refusal.detail))) from None
 
     async def worksite(self, task: Task, delegate: Delegate, reporter: Asker) -> Worksite:
         await self._wait_for_summary(task)
@@ -103,3 +120,9 @@ class Preparer:
         tools = tuple(dict.fromkeys((*session.tools, *delegate.tools)))
         servers = [self._grants.server_for(Grant(delegate.name, scope_of(task), tools))] if tools else []
         return Worksite(session.workspace, servers, session.mcp_servers, session.options, session.has_tried_options)
+
+
+def goes_on(task: Task, link: Link) -> bool:
+    """Whether this is a repair by an agent that still has the task in its conversation."""
+    answered = [one.upstream_session for one in task.attempts if one.sent and one.ended_at and not one.error]
+    return link.takes_follow_ups and not link.blank and answered[-1:] == [link.conversation.upstream_id]

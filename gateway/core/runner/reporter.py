@@ -47,6 +47,7 @@ class Reporter(Asker):
         self._payloads = payloads
         self._spending = spending
         self._run_waits = waits
+        self.follow_up: Raw | None = None  # what this attempt sends in place of the task's input
 
     @property
     def turn(self) -> Turn:
@@ -58,6 +59,8 @@ class Reporter(Asker):
             self._spending.check()
 
     async def input(self) -> Raw:
+        if self.follow_up:
+            return self.follow_up
         try:
             return await self._payloads.load_input(self._journal.task)
         except StoreUnavailable as error:
@@ -65,7 +68,7 @@ class Reporter(Asker):
 
     async def files(self) -> Sequence[File]:
         await self.input()
-        return self._payloads.files
+        return () if self.follow_up else self._payloads.files
 
     def refuse_to_ask(self, ask: Ask) -> str | None:
         if self._journal.task.on_question != "fail":
@@ -92,7 +95,11 @@ class Reporter(Asker):
     def note_child(self, child: Task) -> None:
         if child.id not in self.turn.children:
             tool = child.origin and child.origin.tool
-            self.emit(Kind.CHILD_TASK, {"id": child.id, "session": child.session, "tool": tool})
+            self.emit(
+                Kind.CHILD_TASK, {"id": child.id, "session": child.session, "tool": tool, "delegate": child.delegate}
+            )
+            self._background.start(self._journal.note_children())
+            self._spending.follow_children()
 
     @property
     def _stored_questions(self) -> Collection[str]:

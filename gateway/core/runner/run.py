@@ -3,6 +3,8 @@
 A run is a chain of phases. Each is a method here, which does its work and returns the next:
 
     accept, recover -> queue -> send -> end
+                                send -> answer -> verify -> end       under `verify`
+                                                  verify -> repair -> queue
                        queue -> join -> end, queue         a steer tries the turn that it is meant for
                        queue -> inherit -> queue           or takes over what that turn has left of their contract
                        queue -> switch -> queue            another delegate has come free first
@@ -11,15 +13,16 @@ A run is a chain of phases. Each is a method here, which does its work and retur
                                       fail, abort -> end
                                       leave                for the next holder
 
-`accept` goes straight to `send` if a link is ready, and `recover` does if a running attempt can be rejoined. A phase
-that cannot go on raises a fault, and `faults.decide` says what follows. A stop interrupts waits, and never a commit.
-The task is running from the commit in `_start_attempt` to the one in `_requeue` or `_end`.
+`accept` goes straight to `send` if a link is ready. `recover` does if a running attempt can be rejoined, and goes to
+`verify` if its answer is stored. A phase that cannot go on raises a fault, and `faults.decide` says what follows. A
+stop interrupts waits, and never a commit. The task is running from the commit in `_start_attempt` to the one in
+`_requeue`, `_repair` or `_end`.
 """
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 
 import structlog
@@ -31,7 +34,7 @@ from gateway.config.schema import Config
 from gateway.core.access.quotas import Quotas
 from gateway.core.cluster import placement
 from gateway.core.cluster.cluster import Cluster
-from gateway.core.runner import briefing, faults, transitions
+from gateway.core.runner import briefing, faults, prepare, transitions, verifying
 from gateway.core.runner.checkpoints import Checkpoints
 from gateway.core.runner.failover import Failover, Target
 from gateway.core.runner.faults import End, Leave, Lost, Move, Retry, Stranded
@@ -47,13 +50,17 @@ from gateway.core.runner.spending import Spending
 from gateway.core.runner.stops import RESTART, SHUTDOWN, Stop, Stopped, StopReason
 from gateway.core.runner.tally import Tally
 from gateway.core.runner.telemetry import Telemetry
+from gateway.core.runner.verifying import Verifier
 from gateway.core.runner.wait_notice import WaitNotice
 from gateway.core.runner.waits import Abandoned, Waits
 from gateway.fairness.shares import Shares, Work, current
+from gateway.fairness.threads import parse_aside
 from gateway.links.link import Delegate, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome, Worksite
-from gateway.model.codes import Code, failure
-from gateway.model.events import NewEvent
-from gateway.model.history import History
+from gateway.model import clock
+from gateway.model.checks import Verdict
+from gateway.model.codes import Code, Refusal, failure
+from gateway.model.events import Kind, NewEvent
+from gateway.model.history import History, output_text
 from gateway.model.options import TakenOptions, merged
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Handle, Task, scope_of
@@ -64,6 +71,7 @@ from gateway.routing import contracts
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
 from gateway.store.sessions.sessions import Entry
 from gateway.store.tasks import writes
+from protocol import jsontext
 from protocol.ids import new_id
 
 log = structlog.get_logger()
@@ -90,6 +98,7 @@ class Dependencies(Struct, frozen=True):
     prerequisites: Prerequisites
     preparer: Preparer
     checkpoints: Checkpoints
+    verifier: Verifier
     failover: Failover
     questions: QuestionDesk
     tally: Tally
@@ -101,6 +110,7 @@ class Run:
         self._find = find
         self._worksite = _NO_WORKSITE
         self._checkpoint: Checkpoint | None = None
+        self._answer: Outcome | None = None  # while it is being checked
         self.decided, self.finished = Signal(), Signal()  # `decided`: the task is stored or refused
         self.under_way = Signal()  # it is queued, with its delegate, or finished
         self.refusal: Exception | None = None
@@ -124,7 +134,7 @@ class Run:
         self._waiting_for = WaitNotice(self._journal, needs.background).around
         self._work = Work(share, self._payloads.input_room, self._waiting_for)
         account = None if task.is_own else needs.quotas.accounts.get(task.caller)
-        self._spending = Spending(self._journal, account, self._waits)
+        self._spending = Spending(self._journal, account, self._waits, needs.database, needs.background)
         self.reporter = Reporter(
             self._journal, self._payloads, self._spending, self._waits, needs.questions, needs.background
         )
@@ -149,8 +159,8 @@ class Run:
     def small_input(self) -> Raw | None:
         return self._payloads.small_input
 
-    @property
-    def contract_left(self) -> Contract | None:
+    async def contract_left(self) -> Contract | None:
+        await self._spending.count_children()
         return self._spending.remainder()
 
     @property
@@ -198,6 +208,7 @@ class Run:
             self._work.end()
             self._journal.close()
             self.reporter.close()
+            self._spending.close()
             self._slot.leave()
             self._spending.settle(None, ran=False)
             self.under_way.set()
@@ -235,7 +246,9 @@ class Run:
     async def _recover(self) -> Phase:
         """Take up a task that an earlier holder left."""
         if (attempt := self.task.open_attempt) is None:
-            return self._queue
+            if self.task.is_being_checked or self.task.repairs:
+                await self._waits.insist(self._journal.read_back)
+            return self._recover_answer if self.task.is_being_checked else self._queue
         if self.task.steering and self.task.steering.delivery is None:  # even an idempotent turn must not hear it twice
             return partial(self._end, Outcome(error=RESTART.error))
         await self._slot.take_what_is_free()  # it is running already, so there is nothing to wait for
@@ -248,12 +261,21 @@ class Run:
                 for question in asked:
                     self.reporter.adopt(question)
                 self._spending.check()
+                self._spending.follow_children()
                 return partial(self._send, rejoined=True)
             is_reachable_elsewhere = not (self._delegate.configured or self._runs_here or self._waits.stop)
             if is_reachable_elsewhere and (elsewhere := await self._waits.insist(self._placement)).nodes:
                 raise Stranded(elsewhere.problem)
         stored = await self._waits.insist(partial(self._needs.preparer.recall, self.task, self._delegate))
         raise Lost(self._journal.turn.usage, stored)
+
+    async def _recover_answer(self) -> Phase:
+        self._answer = await self._waits.insist(partial(self._needs.verifier.stored_answer, self.task))
+        is_elsewhere = self.task.in_workspace and not (self._delegate.configured or self._waits.stop)
+        if is_elsewhere and (elsewhere := await self._waits.insist(self._placement)).nodes:
+            raise Stranded(elsewhere.problem)
+        await self._slot.take_what_is_free()
+        return self._verify
 
     async def _queue(self) -> Phase:
         """Wait for the task's turn and for a link, then start an attempt. Without the store, start nothing."""
@@ -315,7 +337,57 @@ class Run:
         if not self._waits.stop:  # a task that we stopped says nothing of its delegate
             secs, has_asked = self._waits.secs_in_state(self.task), bool(self._journal.turn.questions)
             self._needs.failover.note_outcome(self._delegate, self.task, outcome, secs, has_asked)
-        return partial(self._end, outcome)
+        return self._after_turn(outcome)
+
+    async def _store_answer(self, outcome: Outcome) -> Phase:
+        """So that a crash from here on repeats at most a check."""
+        self._telemetry.attempt_ends(None)
+        turn = self._journal.turn
+        outcome = replace(outcome, usage=outcome.usage or turn.usage)
+        task, events = transitions.answered(self.task, outcome, turn)
+        turn.add(Kind.TURN_ENDED, {})
+        used, options = transitions.used(task, outcome.usage, outcome.provenance), self._options_to_keep(task, outcome)
+        await self._waits.insist(partial(self._commit, task, events, self._conversation(), used, options=options))
+        self._release_link()
+        self._spending.settle(outcome.usage, ran=True)
+        self._answer = replace(outcome, usage=None)
+        return self._verify
+
+    async def _verify(self) -> Phase:
+        """It keeps its lane, and needs no slot."""
+        self.under_way.set()
+        self._slot.give_back()
+        answer, turn, verifier = self._answer, self._journal.turn, self._needs.verifier
+        assert answer
+        assert self.task.verify
+        output = verifying.output_of(self.task, answer, turn)
+        try:
+            async with aclosing(verifier.results(self.task, output, self.reporter)) as results:
+                while found := await self._waits.while_running(self.task, partial(anext, results, None)):
+                    await self._waits.insist(
+                        partial(self._commit, *transitions.checked(self.task, found[0]), verdict=found[1])
+                    )
+        except StoreUnavailable:
+            await self._waits.while_running(self.task, partial(asyncio.sleep, RETRY_SECS))
+            return self._verify
+        except Refusal as refusal:
+            return partial(self._abort, failure(Code.CHECKS_FAILED, f"the checks could not run: {refusal.detail}"))
+        passed, hindrance = verifying.has_passed(self.task), None
+        if self.task.checks and not passed and self.task.repairs < self.task.verify.repairs:
+            await self._spending.count_children()
+            if not (hindrance := contracts.used_up(self.task.contract, clock.now(), self._spending.spent)):
+                return partial(self._repair, output)
+        self._needs.failover.note_checks(self.task, passed)
+        return partial(
+            self._end, await verifier.outcome(self.task, answer, turn, hindrance.message if hindrance else None)
+        )
+
+    async def _repair(self, output: Raw) -> Phase:
+        answer = await parse_aside(len(output), partial(output_text, output))
+        step = transitions.repairing(self.task, answer, verifying.repair_message(self.task), self._journal.turn)
+        await self._waits.insist(partial(self._commit, *step))
+        self._answer, self._tries = None, faults.NO_TRIES
+        return self._queue
 
     async def _end(self, outcome: Outcome, task: Task | None = None, conversation: Conversation | None = None) -> None:
         self._telemetry.attempt_ends(outcome.error)
@@ -327,7 +399,15 @@ class Run:
             await self._payloads.make_room_for_result(turn.text_chars)
         if outcome.usage is None and turn.usage:
             outcome = replace(outcome, usage=turn.usage)
-        outcome = transitions.with_hop(self._spending.judge(task, outcome), self._needs.gateway_id)
+        await self._spending.count_children()
+        if task.candidates:  # its winner's result has been through this gateway already
+            outcome = self._spending.judge(task, replace(outcome, usage=self._spending.of_children or None))
+        else:
+            outcome, has_verified = (
+                self._spending.judge(task, outcome),
+                not outcome.error and verifying.has_passed(task),
+            )
+            outcome = transitions.with_hop(outcome, self._needs.gateway_id, has_verified=has_verified)
         task, last = transitions.ended(task, outcome, turn)
         used = transitions.used(task, outcome.usage, outcome.provenance)
         conversation, options = conversation or self._conversation(), self._options_to_keep(task, outcome)
@@ -387,7 +467,12 @@ class Run:
     async def _abort(self, error: Failure) -> Phase:
         """Stop the delegate's work, if it has any. It may turn out to have just finished."""
         if self._link and self.task.open_attempt:
-            return partial(self._end, await self._link.abort(self._job(None), error))
+            outcome = await self._link.abort(self._job(None), error)
+            if outcome.error or not self._is_to_be_checked:
+                return partial(self._end, outcome)
+            self._answer = outcome
+        if answer := self._answer:  # which is kept, though it has not been checked
+            return partial(self._end, replace(answer, output=None, error=replace(error, partial_output=answer.output)))
         return partial(self._end, Outcome(error=error))
 
     async def _leave(self, warning: str | None = None) -> None:
@@ -406,6 +491,9 @@ class Run:
             await self._waits.insist(partial(self._needs.cluster.release, self.task, self._holder, secs_left))
 
     # Helpers of the phases.
+
+    def _after_turn(self, outcome: Outcome) -> Phase:
+        return partial(self._store_answer if self._is_to_be_checked and not outcome.error else self._end, outcome)
 
     def _go_to(self, target: Target) -> Phase:
         if self._needs.cluster.must_be_claimed(self.task, target.delegate) and not self.task.in_workspace:
@@ -474,6 +562,11 @@ class Run:
         with self._waiting_for("memory"):
             told = await self._needs.preparer.history(self.task, link)
             await self._payloads.load_input(self.task)
+        if self._is_to_be_checked:
+            turn, goes_on = self._journal.turn, prepare.goes_on(self.task, link)
+            self.reporter.follow_up = jsontext.raw(turn.repairs[-1].message) if goes_on else None
+            is_an_agent = bool(self._delegate.takes.get(self.task.skill))
+            told.verifying = verifying.briefing_for(self.task, turn, is_an_agent=is_an_agent, remembers=goes_on)
         self._telemetry.own_work_begins()
         return told
 
@@ -509,6 +602,7 @@ class Run:
         lane_keys: writes.LaneKeys | None = None,
         handle: Handle | None = None,
         options: TakenOptions | None = None,
+        verdict: Verdict | None = None,
     ) -> None:
         """Store the task's next state. The first commit of a new task is its acceptance."""
         entry, self._entry = self._entry, None
@@ -519,7 +613,7 @@ class Run:
         else:
             facts = self._link.facts if self._link and not lane_keys else None  # not of the delegate that it leaves
             await self._journal.advance(
-                task, events, conversation, facts, used, self._spending.is_budgeted, lane_keys, handle, options
+                task, events, conversation, facts, used, self._spending.is_budgeted, lane_keys, handle, options, verdict
             )
 
     def _job(self, traceparent: str | None) -> Job:
@@ -571,6 +665,10 @@ class Run:
         link, self._link = self._link, None
         if link:
             link.release()
+
+    @property
+    def _is_to_be_checked(self) -> bool:
+        return self.task.verify is not None and self.task.candidates is None
 
     @property
     def _steered(self) -> "Run | None":

@@ -5,8 +5,8 @@ import asyncio
 from gateway.config.schema import Project
 from gateway.core.runner.asker import Asker
 from gateway.core.runner.stops import Stop, Stopped, StopReason
-from gateway.core.runner.trust import Trust
 from gateway.core.workspaces.commands import Commands
+from gateway.core.workspaces.trust import Trust
 from gateway.core.workspaces.workspaces import Workspaces
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.sessions import SessionRecord

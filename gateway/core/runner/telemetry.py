@@ -43,7 +43,7 @@ class Telemetry:
     def ended(self, task: Task) -> None:
         assert task.ended_at
         code, state = task.error.code if task.error else None, str(task.state)
-        delegate, usage = task.delegate, task.usage
+        delegate, usage = task.delegate, None if task.is_own else task.usage
         facts = {"task": task.id, "session": task.session, "caller": task.caller, "delegate": delegate, "state": state}
         log.info("task_ended", **facts, code=code)
         self.span.end(code, {**facts, "skill": task.skill, "attempts": len(task.attempts)})

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from msgspec import Raw
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gateway import __version__
 from gateway.links.link import Outcome
 from gateway.model import clock
 from gateway.model.attachments import File
+from gateway.model.checks import Check
 from gateway.model.codes import Code
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.sessions import Conversation
@@ -70,10 +71,10 @@ def handed_on(task: Task, turn: Turn) -> Task:
     return replace(task, attempts=(*task.attempts[:-1], attempt))
 
 
-def with_hop(outcome: Outcome, gateway: str) -> Outcome:
+def with_hop(outcome: Outcome, gateway: str, *, has_verified: bool) -> Outcome:
     if not (provenance := outcome.provenance):
         return outcome
-    hop = Hop(gateway, __version__, "relay", clock.now().isoformat())
+    hop = Hop(gateway, __version__, "relay", clock.now().isoformat(), "tool_verified" if has_verified else "unverified")
     return replace(outcome, provenance=replace(provenance, lineage=(hop, *provenance.lineage)))
 
 
@@ -96,13 +97,28 @@ def requeued(task: Task, turn: Turn, usage: Usage | None) -> Transition:
     return replace(task, state=TaskState.QUEUED, usage=_sum(task.usage, usage)), events
 
 
+def answered(task: Task, outcome: Outcome, turn: Turn) -> Transition:
+    """Its turn is over, and its checks are to come."""
+    events = _close_turn(outcome, turn)
+    said = {"stop_reason": outcome.stop_reason, "provenance": outcome.provenance}
+    events.append(event(Kind.TURN_ENDED, said, outcome.output))
+    return replace(_close_attempt(task, None, sent=True), usage=_sum(task.usage, outcome.usage), checks=()), events
+
+
+def checked(task: Task, check: Check) -> Transition:
+    others = (one for one in task.checks if one.name != check.name)
+    said = {name: value for name, value in asdict(check).items() if name != "output"}
+    return replace(task, checks=(*others, check)), [event(Kind.CHECK_ENDED, said)]
+
+
+def repairing(task: Task, answer: str, message: str, turn: Turn) -> Transition:
+    said = {"number": task.repairs + 1, "answer": answer[-_HANDED_ON_CHARS:], "message": message}
+    turn.add(Kind.REPAIR, said)
+    return replace(task, state=TaskState.QUEUED, repairs=task.repairs + 1), [event(Kind.REPAIR, said)]
+
+
 def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
-    events = _fail_open_tool_calls(turn)
-    if events and not outcome.error and outcome.output is None:
-        warning = {"code": "TOOL_CALL_UNFINISHED", "message": "the turn ended with a tool call unfinished"}
-        turn.add(Kind.WARNING, warning)
-        events.append(event(Kind.WARNING, warning))
-    error, output = outcome.error, outcome.output
+    events, error, output = _close_turn(outcome, turn), outcome.error, outcome.output
     if error is None:
         output = jsontext.raw(turn.output(outcome.stop_reason)) if output is None else output
     elif error.partial_output is None and (outcome.stop_reason or outcome.meta or not turn.is_empty):
@@ -114,14 +130,12 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
         TaskState.COMPLETED if not error else TaskState.CANCELLED if error.code == Code.CANCELLED else TaskState.FAILED
     )
     usage = _sum(task.usage, outcome.usage)
-    if outcome.usage and outcome.usage != turn.usage:
-        events.append(event(Kind.USAGE, outcome.usage))
     result = error.partial_output if error else output
     payload = result if result is None or isinstance(result, Raw) else jsontext.raw(result)
     joined = {"joined": task.steering.task} if task.steering and task.has_joined else {}
     events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error), **joined}, payload))
     provenance = outcome.provenance
-    if usage and task.usage and provenance:  # a calling gateway must see the usage of all attempts
+    if usage and (task.usage or task.is_own) and provenance:  # a calling gateway must see the usage of all attempts
         provenance = replace(provenance, tokens_used=usage.total_tokens, cost_usd=usage.cost_usd)
     ending = replace(
         task,
@@ -131,6 +145,7 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
         output=output,
         error=error,
         provenance=provenance,
+        **_of_winner(outcome.winner),
         usage=usage,
         warnings=tuple(turn.warnings),
         ended_at=events[-1].at,
@@ -139,10 +154,21 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
 
 
 def used(task: Task, usage: Usage | None, provenance: Provenance | None) -> LedgerLine | None:
-    if not usage:
+    if not usage or task.is_own:  # whose children have lines of their own
         return None
     source, model = (provenance.produced_by, provenance.model_version) if provenance else (task.delegate, None)
     return LedgerLine(task.caller, task.delegate, source[:256], model and model[:256], usage)
+
+
+def _close_turn(outcome: Outcome, turn: Turn) -> list[NewEvent]:
+    events = _fail_open_tool_calls(turn)
+    if events and not outcome.error and outcome.output is None:
+        warning = {"code": "TOOL_CALL_UNFINISHED", "message": "the turn ended with a tool call unfinished"}
+        turn.add(Kind.WARNING, warning)
+        events.append(event(Kind.WARNING, warning))
+    if outcome.usage and outcome.usage != turn.usage:
+        events.append(event(Kind.USAGE, outcome.usage))
+    return events
 
 
 def _close_attempt(task: Task, error: Failure | None, sent: bool, stopped: bool | None = None) -> Task:
@@ -156,6 +182,10 @@ def _fail_open_tool_calls(turn: Turn) -> list[NewEvent]:
         turn.add(Kind.TOOL_CALL_UPDATE, update := {"id": call.id, "status": "failed"})
         events.append(event(Kind.TOOL_CALL_UPDATE, update))
     return events
+
+
+def _of_winner(winner: Task | None) -> dict[str, object]:
+    return {"winner": winner.id, "winner_session": winner.session, "checks": winner.checks} if winner else {}
 
 
 def _brief(error: Failure | None) -> Failure | None:

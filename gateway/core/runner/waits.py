@@ -71,12 +71,13 @@ class Waits:
     def deadline(self, task: Task) -> Deadline:
         """The earlier of the contract's deadline and limits.queue_secs or limits.task_secs, whichever applies."""
         running = task.state == TaskState.RUNNING
-        limit = self._limits.task_secs if running else self._limits.queue_secs
+        works = task.open_attempt and not task.is_own  # commands and children have limits of their own
+        limit = self._limits.task_secs if works else self._limits.queue_secs
         secs = limit - self.secs_in_state(task)
         contract_secs = contracts.secs_left(task.contract, clock.now(), running=running) if task.contract else None
         if contract_secs is not None and contract_secs <= secs:
             return Deadline(contract_secs, StopReason.TERMS, "the contract's deadline passed")
-        message = "it ran for {:g} s (limits.task_secs)" if running else "it waited {:g} s (limits.queue_secs)"
+        message = "it ran for {:g} s (limits.task_secs)" if works else "it waited {:g} s (limits.queue_secs)"
         return Deadline(secs, StopReason.TIMEOUT, message, limit)
 
     def secs_in_state(self, task: Task) -> float:

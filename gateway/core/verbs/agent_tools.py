@@ -149,7 +149,7 @@ class AgentTools:
             order.input,
             order.id,
             delegate=chosen.name,
-            contract=run.contract_left,
+            contract=await run.contract_left(),
             on_question=parent.on_question,
         )
         arrival = Arrival(origin=Origin(parent.id, "delegate", depth), hops=parent.hops, traceparent=run.traceparent)

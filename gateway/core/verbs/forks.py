@@ -1,5 +1,7 @@
 """Starting a fresh context: in a new session, or within the same one."""
 
+from msgspec.structs import replace
+
 from gateway.config.schema import Caller, Limits
 from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.dispatch.delegates import Delegates
@@ -58,25 +60,55 @@ class Forks:
     async def _fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
         record = await self._sessions.visible(caller, parent_id)
         key = record.key
-        parent = await self._sessions.view(key)
         at, snapshot = await self._point(record, request.at) if isinstance(request.at, str) else (None, None)
+        child, seed = await self._draft(caller, record, request, at)
+
+        async def store(ready: SessionRecord) -> bool:
+            if request.mode == "summary" and seed:
+                await self._summarise(caller, ready, seed, (await self._sessions.view(key)).skill)
+                return True
+            return await self._database.write(sessions.create, ready, Frame(0, seed))
+
+        # A merge must not remove its files while they are copied.
+        async with self._settling.held(caller, key.id) as record:
+            if record.key != key:
+                raise fence.not_found(key.id)
+            source = Source(record.last_workspace, snapshot) if snapshot and record.last_workspace else None
+            if record.workspace and not source:
+                source = Source((await self._sessions.restored(record))[0])
+            return await self._sessions.open(child, source, store)
+
+    async def for_candidate(self, caller: Caller, parent: Task, id: str, delegate: str) -> None:
+        """The parent holds its session's lane, so no merge can remove the files meanwhile."""
+        record = await self._sessions.owned(caller, parent.session)
+        child, seed = await self._draft(caller, record, ForkRequest("full", id, delegate), parent)
+        child = replace(child, has_tried_options=False)
+        before = parent.checkpoint.before if parent.checkpoint else None
+        frame = Frame(0, seed) if seed and record.is_one_conversation else None
+        source = Source(record.workspace, before) if record.workspace else None
+        await self._sessions.open(child, source, lambda ready: self._database.write(sessions.create, ready, frame))
+
+    async def _draft(
+        self, caller: Caller, record: SessionRecord, request: ForkRequest, at: Task | None
+    ) -> tuple[SessionRecord, list[Said]]:
+        """The fork, and its seed."""
         told, head = await self._database.read(
-            fence.reading(key, history.for_fork), parent.id, at, self._limits.context_bytes
+            fence.reading(record.key, history.for_fork), record.id, at, self._limits.context_bytes
         )
         child = self._sessions.draft(
             caller,
             request.id,
-            parent=Parent(parent.id, head, request.mode, at.id if at else None),
-            project=parent.project,
-            base=parent.base,
-            cwd=parent.cwd,
-            preset=parent.preset,
-            delegate=request.delegate or parent.delegate,
-            title=parent.title,
-            labels=parent.labels,
-            options=parent.options,
+            parent=Parent(record.id, head, request.mode, at.id if at else None),
+            project=record.project,
+            base=record.base,
+            cwd=record.cwd,
+            preset=record.preset,
+            delegate=request.delegate or (await self._sessions.view(record.key, known_clean=True)).delegate,
+            title=record.title,
+            labels=record.labels,
+            options=record.options,
             has_tried_options=record.has_tried_options,
-            instructions=parent.instructions,
+            instructions=record.instructions,
             own_context=True,
         )
         seed = [*told.seed, *told.turns, *(Said("system", message) for message in told.resets)]
@@ -84,21 +116,7 @@ class Forks:
             seed.insert(0, Said("system", "The oldest part of this conversation is left out (limits.context_bytes)."))
         if told.still_running:
             seed.append(Said("system", "A turn had not ended when this conversation was forked, and is left out."))
-
-        async def store(ready: SessionRecord) -> bool:
-            if request.mode == "summary" and seed:
-                await self._summarise(caller, ready, seed, parent.skill)
-                return True
-            return await self._database.write(sessions.create, ready, Frame(0, seed))
-
-        # A merge must not remove its files while they are copied.
-        async with self._settling.held(caller, parent.id) as record:
-            if record.key != key:
-                raise fence.not_found(parent.id)
-            source = Source(record.last_workspace, snapshot) if snapshot and record.last_workspace else None
-            if record.workspace and not source:
-                source = Source((await self._sessions.restored(record))[0])
-            return await self._sessions.open(child, source, store)
+        return child, seed
 
     async def _point(self, session: SessionRecord, task_id: str) -> tuple[Task, Snapshot | None]:
         """The turn after which to fork, and its worktree as that left it."""
@@ -128,13 +146,15 @@ class Forks:
         skill = request.skill or self._skill(caller, session.delegate, session.skill)
         order = TaskRequest(skill, request.input, request.id, session.id, delegate)
         if before:
-            order.contract, order.on_question = before.contract, before.on_question
+            order.contract, order.on_question, order.verify = before.contract, before.on_question, before.verify
 
         async def enter(cached: bool) -> sessions.Entry:
             record = await self._sessions.owned(caller, session.id)
             return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
 
-        task = await self._tasks.submit(caller, order, Arrival(origin=origin, traceparent=traceparent), enter)
+        task = await self._tasks.submit(
+            caller, order, Arrival(origin=origin, traceparent=traceparent, is_settled=bool(before)), enter
+        )
         if not task.frame or (await self._database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task.id!r} exists, and did not start a frame with this seed")
         return task
@@ -149,7 +169,7 @@ class Forks:
                 raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {child.id!r} belongs to another session")
             return sessions.Entry(child, new=True, frame=Frame(1, seed, order.id))
 
-        await self._tasks.submit(caller, order, Arrival(), enter)
+        await self._tasks.submit(caller, order, Arrival(is_settled=True), enter)
 
     def _skill(self, caller: Caller, delegate: str | None, last: str | None) -> str:
         """The last skill used, unless the session has moved to a delegate without it."""

@@ -28,7 +28,9 @@ class Questions:
         return await self._database.read(questions.page, caller.narrow(filters), cursor, limit)
 
     async def open_for(self, task: Task) -> list[Question]:
-        return await self._database.read(questions.oldest_open, task.session, task.id)
+        """With those of its candidates, each of which has its session's id."""
+        places = [(task.session, task.id), *((child, child) for child in task.children if task.candidates)]
+        return [one for place in places for one in await self._database.read(questions.oldest_open, *place)]
 
     async def approvals(self, caller: Caller, session_id: str, cursor: int | None, limit: int) -> Page[Approval]:
         session = await self._sessions.visible(caller, session_id)

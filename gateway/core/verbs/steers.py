@@ -29,7 +29,9 @@ class Steers:
         if steered.steering and steered.has_joined:  # it has no turn but that of the task which it joined
             steered = await self._tasks.get(caller, steered.steering.task)
         if steered.is_own:
-            raise Refusal(Code.INVALID_MESSAGE, "this task is the gateway's own work, and has no agent to steer")
+            raise Refusal(
+                Code.INVALID_MESSAGE, "this task has no agent of its own; steer one of its `children`, if any"
+            )
         steer = await self._deliver(caller, steered, request, Steering(steered.id, only_joins=only_joins))
         if steer.has_joined:
             return Steered("joined", await self._tasks.get(caller, steered.id))
@@ -51,9 +53,13 @@ class Steers:
             steered.delegate,
             None if steered.ended else steered.contract,
             on_question=steered.on_question,
+            verify=steered.verify,
         )
         arrival = Arrival(
-            steering=replace(steering, inherits=not steered.ended), hops=steered.hops, origin=steered.origin
+            steering=replace(steering, inherits=not steered.ended),
+            hops=steered.hops,
+            origin=steered.origin,
+            is_settled=True,
         )
         steer = await self._tasks.submit(caller, order, arrival)
 

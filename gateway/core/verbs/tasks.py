@@ -16,15 +16,18 @@ from gateway.core.dispatch.delegates import Delegates
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.ids import check_ids
 from gateway.core.verbs.sessions import Sessions
+from gateway.core.verbs.verification import Verification
 from gateway.fairness.memory import FREE_BYTES
 from gateway.fairness.shares import current
 from gateway.fairness.threads import parse_aside
 from gateway.links.link import Delegate
-from gateway.model import attachments, clock
+from gateway.model import answers, attachments, clock
 from gateway.model.api import Page, TaskRequest
 from gateway.model.attachments import File
+from gateway.model.checks import Verify
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.options import MODE, Options
+from gateway.model.routes import Route
 from gateway.model.sessions import Purpose, SessionRecord
 from gateway.model.states import TaskState
 from gateway.model.tasks import GATEWAY, Origin, Steering, Task
@@ -34,7 +37,7 @@ from gateway.model.workspaces import Checkpoint
 from gateway.store import nonces
 from gateway.store.engine.database import Database, StoreUnavailable, end_of
 from gateway.store.nonces import Nonce
-from gateway.store.sessions import fence
+from gateway.store.sessions import fence, sessions
 from gateway.store.sessions.sessions import Entry, Stale
 from gateway.store.tasks import attachments as stored_attachments
 from gateway.store.tasks import stop_requests, tasks, writes
@@ -61,6 +64,7 @@ class Arrival(Struct, frozen=True, kw_only=True):
     traceparent: str | None = None
     steering: Steering | None = None
     tried_options: Options | None = None
+    is_settled: bool = False  # the gateway made it, so it takes no default and its `verify` has been looked at
 
 
 class Tasks:
@@ -74,7 +78,9 @@ class Tasks:
         delegates: Delegates,
         sessions: Sessions,
         runs: ActiveRuns,
+        verification: Verification,
     ) -> None:
+        self._verification = verification
         self._gateway_id = gateway_id
         self._limits = limits
         self._database = database
@@ -123,12 +129,17 @@ class Tasks:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another `after`")
         if known.given != [file.about for file in files] or (known.options or None) != (request.options or None):
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with other attachments or options")
+        if request.verify not in (None, known.verify) or request.candidates not in (None, known.candidates):
+            raise Refusal(Code.TASK_ID_CONFLICT, f"task {task_id!r} exists with another `verify` or other candidates")
         if (known.steering and known.steering.task) != (arrival.steering and arrival.steering.task):
             raise Refusal(Code.TASK_ID_CONFLICT, f"the id {task_id!r} is that of another task or steer")
         return known
 
-    async def submit_own(self, session: SessionRecord, skill: str, input: object, id: str | None) -> Task:
+    async def submit_own(
+        self, session: SessionRecord, skill: str, input: object, id: str | None, verify: Verify | None = None
+    ) -> Task:
         """Work of the gateway's own, in the name of the session's caller."""
+        check_ids(self._limits.id_chars, id=id)
         task = Task(
             id=id or new_id(),
             caller=session.caller,
@@ -142,13 +153,24 @@ class Tasks:
             in_workspace=True,
             named=True,
             payload_mode=SEMANTIC_FRAME,
+            verify=verify,
             input=jsontext.raw(input),
             created_at=clock.now(),
         )
-        try:
-            return await self._runs.accept(task, self._delegates.itself, Entry(session))
-        except Stale:
-            raise Refusal(Code.SESSION_BUSY, "the session has just changed; try again") from None
+        while True:
+            try:
+                if self._runs.get(task.caller, task.id):
+                    raise writes.AlreadyStored
+                return await self._runs.accept(task, self._delegates.itself, Entry(session))
+            except Stale:
+                found = await self._database.read(sessions.find, session.id)
+                if found is None or found.key != session.key:
+                    raise fence.not_found(session.id) from None
+                session = found
+            except writes.AlreadyStored:
+                raise Refusal(
+                    Code.TASK_ID_CONFLICT, f"task {task.id!r} has just been sent; ask for it by its id"
+                ) from None
 
     async def of_session(self, session: SessionRecord, task_id: str) -> Task:
         if (task := await self.find(session.caller, task_id)) is None or task.session_key != session.key:
@@ -175,6 +197,12 @@ class Tasks:
 
     async def whole(self, task: Task) -> Task:
         """With its input and its result, as soon as there is room for them."""
+        task = await self._with_payloads(task)
+        if not (task.verify and task.has_data and (output := task.output)):
+            return task
+        return replace(task, data=await parse_aside(len(output), partial(answers.data_in, output, task.verify.schema)))
+
+    async def _with_payloads(self, task: Task) -> Task:
         if task.input is not None and not _has_made_files(task):
             return task
         try:
@@ -189,7 +217,9 @@ class Tasks:
         return found
 
     async def with_result(self, task: Task) -> Task:
-        return await self.whole(task) if task.ended and (task.result is None or _has_made_files(task)) else task
+        return (
+            await self._with_payloads(task) if task.ended and (task.result is None or _has_made_files(task)) else task
+        )
 
     async def attachment(self, caller: Caller, task_id: str, owner: str | None, name: str) -> bytes:
         task = await self.get(caller, task_id, owner)
@@ -238,6 +268,10 @@ class Tasks:
 
     async def rate(self, caller: Caller, task_id: str, owner: str | None, score: float) -> Task:
         task = await self.get(caller, task_id, owner)
+        if task.winner:
+            await self.rate(caller, task.winner, owner, score)
+            await self._database.write(tasks.rate, task, score)
+            return replace(task, feedback=score)
         if task.is_own or not (task.ended and any(attempt.sent for attempt in task.attempts)):
             raise Refusal(Code.TASK_NOT_ENDED, "feedback is for a task that a delegate has run, and that has ended")
         self._delegates.router.rate(
@@ -282,9 +316,17 @@ class Tasks:
             return delegate.objection(request.skill, kept | (request.options or {}), bool(entry.files))
 
         is_choosy = entry.files or request.options or session.options
-        delegate, route = await self._delegates.choose(
-            request.skill, request.delegate, session, hops, objection if is_choosy else None
-        )
+        verify, candidates = request.verify, request.candidates
+        if not arrival.is_settled:
+            candidates = self._verification.candidates_for(request, session)
+            verify = await self._verification.verify_for(request, session)
+        route: Route | None
+        for name in candidates.delegates if candidates else [request.delegate]:
+            delegate, route = await self._delegates.choose(
+                request.skill, name, session, hops, objection if is_choosy else None
+            )
+        if candidates:
+            delegate, route = self._delegates.itself, None
         if session.title is None and session.purpose is Purpose.CONVERSATION:
             entry = replace(entry, title=title_of(request.input))
         task = Task(
@@ -301,7 +343,7 @@ class Tasks:
             origin=origin,
             after=request.after,
             route=route,
-            named=request.delegate is not None,
+            named=request.delegate is not None or candidates is not None,
             hops=hops,
             traceparent=traces.read_parent(arrival.traceparent),
             payload_mode=arrival.payload_mode or (TEXT if jsontext.is_string(request.input) else SEMANTIC_FRAME),
@@ -310,6 +352,8 @@ class Tasks:
             tried_options=arrival.tried_options,
             on_question=request.on_question or "ask",
             steering=arrival.steering,
+            verify=verify,
+            candidates=candidates,
             attachments=tuple([file.about for file in entry.files]),
             input=request.input,
             created_at=clock.now(),
@@ -318,13 +362,15 @@ class Tasks:
             await twin.decided.wait()
             if not twin.refusal:
                 raise writes.AlreadyStored
-        self._quotas.admit(caller)
+        if is_counted := not (origin and origin.tool == "candidate"):  # its parent was
+            self._quotas.admit(caller)
         try:
             task = await self._runs.accept(
                 task, delegate, replace(entry, nonce=arrival.nonce) if arrival.nonce else entry
             )
         except Exception:
-            self._quotas.refund(caller)
+            if is_counted:
+                self._quotas.refund(caller)
             raise
         return replace(task, input=request.input) if len(request.input) <= FREE_BYTES else task
 

@@ -1,4 +1,4 @@
-"""The verbs that move a worktree's work: merge, push, update and revert."""
+"""The verbs that move a worktree's work: merge, push, update and revert; and the one that checks it."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,10 +11,13 @@ from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.settling import Settling
 from gateway.core.verbs.tasks import Tasks
+from gateway.core.workspaces.checks import ProjectChecks, refuse_unknown
 from gateway.core.workspaces.workspaces import Workspaces
-from gateway.model.api import MergeRequest, PushRequest
+from gateway.model.api import CheckRequest, MergeRequest, PushRequest
+from gateway.model.checks import Verify
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import Session, SessionRecord
+from gateway.model.tasks import CHECK, Task
 from gateway.model.words import title_of
 from gateway.model.workspaces import Reset, Snapshot
 from gateway.store.engine.database import Database
@@ -36,7 +39,9 @@ class Worktrees:
         sessions: Sessions,
         tasks: Tasks,
         settling: Settling,
+        checks: ProjectChecks,
     ) -> None:
+        self._checks = checks
         self._database = database
         self._workspaces = workspaces
         self._sessions = sessions
@@ -68,6 +73,19 @@ class Worktrees:
         """`subject` is the id of a task, or of a revert or an update."""
         return await self._revert_on(await self._host(caller, session_id), caller, session_id, subject)
 
+    async def check(self, caller: Caller, session_id: str, request: CheckRequest) -> Task:
+        """Run the project's checks, as a task that takes its turn in the worktree."""
+        session = await self._sessions.visible(caller, session_id)
+        self._workspaces.projects.check_session(caller, session)
+        if known := request.id and await self._tasks.find(session.caller, request.id):
+            if known.is_command and (known.skill, known.session) == (CHECK, session.id):
+                return known
+            raise Refusal(Code.TASK_ID_CONFLICT, f"the id {request.id!r} is that of another task")
+        if not (session.project and session.workspace):
+            raise Refusal(Code.NO_WORKSPACE, "this session has no worktree, and so nothing to check")
+        refuse_unknown(wanted := request.checks or None, await self._checks.names(session), has_project=True)
+        return await self._tasks.submit_own(session, CHECK, {"checks": wanted}, request.id, Verify(wanted))
+
     async def _host(self, caller: Caller, session_id: str) -> str | None:
         return (await self._sessions.visible(caller, session_id)).workspace_node
 
@@ -83,6 +101,7 @@ class Worktrees:
                         made = await self._aside(
                             lambda: merging.plan(worktree, home, request.commit, request.revision, squash)
                         )
+                        await self._checks.guard(record, home, made.tree)
                         await self._database.write(merges.note_plan, record.id, plan := replace(made, by=caller.name))
                         await self._aside(lambda: merging.land(worktree, made))
                     finally:
@@ -98,6 +117,7 @@ class Worktrees:
             )
             if not caller.operator and await self._aside(lambda: pushing.is_to_a_base(worktree, home, plan)):
                 raise Refusal(Code.FORBIDDEN, f"only an operator may push straight to {plan.branch}")
+            await self._checks.guard(record, home, plan.reviewed.end.tree)
             push, replaceable = await self._aside(lambda: pushing.look_before(worktree, home, plan))
             warnings = await self._aside(lambda: pushing.warnings_of(worktree, plan))
             await self._database.write(steps.begin, record.id, push := replace(push, by=caller.name))

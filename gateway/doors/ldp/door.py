@@ -21,6 +21,7 @@ from gateway.http.streams import stream
 from gateway.model import clock
 from gateway.model.api import SteerRequest, TaskRequest
 from gateway.model.attachments import NewAttachment
+from gateway.model.checks import Candidates, Verify
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Event, Kind
 from gateway.model.options import Options
@@ -32,7 +33,14 @@ from protocol import jsontext, ldp, sse
 from protocol.ldp import extension, handshake
 
 _CANCEL_CHECK_SECS = 0.5
-_TASK_FIELDS = {"after": str | None, "attachments": list[NewAttachment], "options": Options, "on_question": OnQuestion}
+_TASK_FIELDS = {
+    "after": str | None,
+    "attachments": list[NewAttachment],
+    "options": Options,
+    "on_question": OnQuestion,
+    "verify": Verify,
+    "candidates": Candidates,
+}
 
 
 _STEER = msgspec.json.Decoder(SteerRequest)

@@ -7,9 +7,19 @@ from gateway.doors.v1 import downloads
 from gateway.doors.v1.route import Call, Listing, NoQuery, Routes
 from gateway.fairness.memory import NoRoom
 from gateway.http import bodies
-from gateway.model.api import MergeRequest, Page, Proposals, PushRequest, RemovalRequest, RevertRequest, UpdateRequest
+from gateway.model.api import (
+    CheckRequest,
+    MergeRequest,
+    Page,
+    Proposals,
+    PushRequest,
+    RemovalRequest,
+    RevertRequest,
+    UpdateRequest,
+)
 from gateway.model.codes import Refusal
 from gateway.model.sessions import Session
+from gateway.model.tasks import Task
 from gateway.model.workspaces import Artifact, Diff, Leftover
 from gateway.store.engine.database import StoreUnavailable
 
@@ -92,6 +102,12 @@ async def update_session(call: Call[NoQuery, UpdateRequest]) -> Session:
 async def revert_session(call: Call[NoQuery, RevertRequest]) -> Session:
     """Put a session's files back as they were before a task, a revert or an update."""
     return await call.gateway.worktrees.revert(call.caller, call.id, call.body.task)
+
+
+@routes("POST", "/v1/sessions/{id}/check")
+async def check_session(call: Call[NoQuery, CheckRequest]) -> Task:
+    """Run the project's checks on a session's files, as a task."""
+    return await call.gateway.worktrees.check(call.caller, call.id, call.body)
 
 
 @routes("GET", "/v1/leftovers")

@@ -43,6 +43,8 @@ _COMMAND = re.compile(r"/([\w:.-]+)(?:\s|$)")
 
 
 class AcpSession(Link):
+    takes_follow_ups = True
+
     def __init__(
         self,
         settings: AcpDelegateSettings,

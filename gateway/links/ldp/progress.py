@@ -29,6 +29,7 @@ _RELAYED: dict[str, tuple[str, type]] = {
     Kind.TOOL_CALL: ("id", str),
     Kind.TOOL_CALL_UPDATE: ("id", str),
     Kind.WARNING: ("message", str),
+    Kind.CHECK_ENDED: ("name", str),
 }
 _EVENT_OVERHEAD_BYTES = 100
 
@@ -92,6 +93,8 @@ class Progress:
                     )
                 ),
             )
+        elif kind == Kind.REPAIR:  # the answer so far is void, and the task is not over
+            self._reporter.emit(Kind.TEXT_RETRACTED, {"text": self._reporter.turn.text, "upstream_seq": self.after})
         elif kind in (Kind.PROGRESS, Kind.TASK_WAITING):
             self._reporter.emit(
                 Kind.PROGRESS, {"progress": None, "message": None} | data | {"upstream_seq": self.after}

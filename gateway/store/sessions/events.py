@@ -119,6 +119,15 @@ async def turn_of(sql: Sql, session: str, task: str) -> Turn:
     )[0]
 
 
+async def answer_of(sql: Sql, session: str, task: str) -> tuple[bytes, bytes | None]:
+    """The data and the payload of its last `turn_ended`."""
+    select = "FROM events WHERE session = ? AND task = ? AND kind = 'turn_ended' ORDER BY seq DESC LIMIT 1"
+    [(size,)] = await sql.rows(f"SELECT coalesce(length(payload), 0) {select}", session, task)
+    sql.will_load(size)
+    [(data, payload)] = await sql.rows(f"SELECT data, payload {select}", session, task)
+    return data, payload
+
+
 async def fold(sql: Sql, source: str, which: str, session: str, seq: int, *values: object) -> tuple[Turn, float]:
     """The events after `seq` as a turn, and the time of the last. Its steps can be paced and dropped."""
     select, turn, at = f"FROM {source} WHERE session = ? AND seq > ? AND {which} ORDER BY seq LIMIT ?", Turn(), 0.0

@@ -115,7 +115,7 @@ async def _turns(
         before, task = found
         if before <= numbers.start:
             break
-        if any(attempt.sent for attempt in task.attempts) and not (task.is_own or has_heard(task)):
+        if any(attempt.sent for attempt in task.attempts) and _is_a_turn(task) and not has_heard(task):
             said = said_in(task)
             turns[:0], size = said, size + size_of(said)
     return turns
@@ -123,6 +123,11 @@ async def _turns(
 
 async def _number_of(sql: Sql, task: Task) -> int:
     return int((await sql.rows("SELECT number FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id))[0][0])
+
+
+def _is_a_turn(task: Task) -> bool:
+    """What candidates did in their own copies of a workspace has not happened in this one."""
+    return not (task.is_own and task.in_workspace)
 
 
 def _took_part(conversation: Conversation, task: Task) -> bool:
@@ -179,10 +184,14 @@ async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list
         digest, text, warnings = turn.digest, turn.text if task.result is None else text, turn.warnings
     about = partial(Message, frame=task.frame, task=task.id)
     error = task.error and replace(task.error, partial_output=None)
-    if task.is_own:
+    if task.is_command:
         at = task.ended_at or task.created_at
         return [about(role=task.skill, text=text, at=at, warnings=warnings, state=task.state, error=error)]
     said, begin = [about(role="user", text=as_text(task.input), at=task.created_at, attachments=task.given)], 0
+    for repair in digest.repairs:
+        at = task.started_at or task.created_at
+        said.append(about(role="assistant", text=repair.answer, at=at, delegate=task.delegate))
+        said.append(about(role="repair", text=repair.message, at=at))
     for steer in digest.steers:
         at = task.started_at or task.created_at
         if before := text[begin : steer.at_char]:
@@ -215,4 +224,4 @@ async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list
 
 
 def _shown(digest: Digest) -> dict[str, Any]:
-    return {name: value for name, value in asdict(digest).items() if name != "steers"}
+    return {name: value for name, value in asdict(digest).items() if name not in ("steers", "repairs")}

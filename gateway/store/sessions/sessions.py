@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gateway.model import clock
 from gateway.model.attachments import File
+from gateway.model.checks import Verdict
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind, NewEvent, event
 from gateway.model.options import TakenOptions, merged
@@ -31,7 +32,7 @@ FACTS = Decoder(AgentFacts)
 BUSY = "EXISTS (SELECT 1 FROM tasks WHERE tasks.session = sessions.id AND holder IS NOT NULL)"
 NEVER_SECS = 1e12  # the idle time of a session that has a folder of its own
 _FRAME = Decoder(Frame)
-_SWEEP_BATCH = 200
+_SWEEP_BATCH, _VERDICTS = 200, 200
 
 
 class Stale(Exception):
@@ -122,6 +123,12 @@ async def keep_options(sql: Sql, session: str, taken: TakenOptions) -> None:
     is_news = not record.has_tried_options or list(options.items()) != list(record.options.items())
     if is_news and taken.of_session in (None, record.options):
         await amend(sql, session, options=options, has_tried_options=True)
+
+
+async def note_verdict(sql: Sql, session: str, verdict: Verdict) -> None:
+    if (record := await find(sql, session)) and (workspace := record.workspace):
+        others = [one for one in workspace.verdicts if one.name != verdict.name][-_VERDICTS:]
+        await amend(sql, session, workspace=replace(workspace, verdicts=(*others, verdict)))
 
 
 async def start_frame(sql: Sql, session: str, frame: Frame) -> None:

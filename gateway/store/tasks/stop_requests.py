@@ -5,6 +5,7 @@ from msgspec.json import Decoder
 from gateway.model import clock
 from gateway.model.codes import Code, failure
 from gateway.model.reports import AuditEntry
+from gateway.model.states import TaskState
 from gateway.model.tasks import Task
 from gateway.model.vocabulary import Failure
 from gateway.store.accounting import audit
@@ -13,6 +14,7 @@ from protocol import jsontext
 
 REASON = Decoder(Failure)
 SESSION_CLOSED = failure(Code.CANCELLED, "its session was closed")
+PARENT_ENDED = failure(Code.CANCELLED, "the task that made it has ended")
 PARENT_CANCELLED = failure(Code.CANCELLED, "the task that made it was cancelled")
 
 
@@ -25,8 +27,18 @@ async def cancel(sql: Sql, task: Task, reason: Failure, by: str) -> None:
         await audit.record(sql, AuditEntry(clock.now(), by, "cancel", task.caller, task.session, task.id))
 
 
-async def cancel_children(sql: Sql, parent: Task) -> None:
-    await request(sql, PARENT_CANCELLED, "caller = ? AND parent = ?", parent.caller, parent.id)
+async def end_children(sql: Sql, parent: Task) -> None:
+    """A task that goes on with its work, in its own session, is stopped only by a cancel."""
+    which, values = "caller = ? AND parent = ?", (parent.caller, parent.id)
+    if parent.state == TaskState.CANCELLED:
+        await request(sql, PARENT_CANCELLED, which, *values)
+    else:
+        await request(sql, PARENT_ENDED, f"{which} AND session != ?", *values, parent.session)
+
+
+async def stop_children(sql: Sql, parent: Task, reason: Failure) -> None:
+    await sql.lock(parent.session)
+    await request(sql, reason, "caller = ? AND parent = ?", parent.caller, parent.id)
 
 
 async def request(sql: Sql, reason: Failure, which: str, *values: object) -> int:

@@ -158,7 +158,9 @@ async def page(sql: Sql, filters: dict[str, str], before: int | None, limit: int
 
 
 def without_payloads(task: Task) -> Task:
-    return replace(task, input=None, output=None, error=task.error and replace(task.error, partial_output=None))
+    return replace(
+        task, input=None, output=None, data=None, error=task.error and replace(task.error, partial_output=None)
+    )
 
 
 def record_of(task: Task) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.model.checks import Verdict
 from gateway.model.events import NewEvent
 from gateway.model.options import TakenOptions
 from gateway.model.sessions import AgentFacts, Conversation
@@ -18,7 +19,7 @@ from gateway.store.outbox import Notice
 from gateway.store.sessions import conversations, sessions
 from gateway.store.sessions import events as log
 from gateway.store.sessions.sessions import Entry
-from gateway.store.tasks import questions, stop_requests
+from gateway.store.tasks import children, questions, stop_requests
 from gateway.store.tasks.tasks import is_alone, record_of
 
 CLAIM_SECS = 2.0  # for this long, only a node that can run an unheld task may claim it
@@ -80,6 +81,7 @@ class Step(Struct, frozen=True):
     digest: bytes | None = None  # of its turn, as it ends
     cursor: int = 0  # the link's, at these events
     options: TakenOptions | None = None  # that stick to its session
+    verdict: Verdict | None = None  # for its worktree
     takes_session: bool = False  # to another delegate, which it may only if no other task has gone to the first
 
 
@@ -220,7 +222,7 @@ async def _enter(sql: Sql, entry: Entry, steps: list[Step]) -> int:
         await sessions.claim(sql, entry, 0, first.created_at)
         await sessions.start_frame(sql, session.id, entry.frame)
         entry = Entry(replace(session, revision=session.revision + 1), reopen=True)
-    turns = sum(not step.task.is_own for step in steps)
+    turns = sum(not step.task.is_command for step in steps)
     return await sessions.claim(sql, entry, count, steps[-1].events[-1].at, turns) - count
 
 
@@ -271,13 +273,19 @@ async def _follow_up(sql: Sql, step: Step) -> None:
         await sessions.note_agent(sql, task.session, step.facts)
     if step.used:
         await usage.record(sql, task, step.used, step.events[-1].at)
-    if step.budgeted and task.state != TaskState.RUNNING:
+    if step.verdict:
+        await sessions.note_verdict(sql, task.session, step.verdict)
+    if step.budgeted and not task.open_attempt:
+        if task.is_being_checked:
+            await sql.change("UPDATE tasks SET reserved = NULL WHERE caller = ? AND id = ?", task.caller, task.id)
         spent = step.used.usage if step.used else None
         await budgets.settle(sql, task.caller, spent, task.state == TaskState.COMPLETED)
     if step.notices:
         await outbox.add(sql, step.notices)
-    if task.state == TaskState.CANCELLED:
-        await stop_requests.cancel_children(sql, task)
+    if task.state == TaskState.CANCELLED or (task.ended and (step.lane_keys.lane or task.is_own)):
+        await stop_requests.end_children(sql, task)
+    if task.ended and task.origin:
+        sql.announce(children.topic_for(task.caller, task.origin.task))
     if task.steering:  # whose sender waits to hear how it is delivered
         sql.announce(task.session)
     if task.ended:

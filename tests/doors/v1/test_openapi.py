@@ -3,11 +3,12 @@ from openapi_spec_validator import validate
 
 from tests.support.samples import attached
 
-# A pass, a cluster, and an approval.
+# A pass, a cluster, an approval, and checks.
 NEEDS_MORE = {
     "/v1/sign-out": (403, "FORBIDDEN"),
     "/v1/nodes/{id}/remove": (409, "NODE_ALIVE"),
     "/v1/sessions/{id}/approvals/{name}/withdraw": (404, "NOT_FOUND"),
+    "/v1/sessions/{id}/check": (409, "NO_WORKSPACE"),
 }
 
 
