@@ -156,6 +156,11 @@ class _Talk:
         self.last_failed = task.state == "failed"
         if not self._console.printed_json(task) and task.error:
             note(f"{task.state}: {task.error.code}: {task.error.message}")
+        if task.candidates and not self._console.json:
+            await summary.note_candidates(self._client, task)
+        if task.in_workspace and task.winner_session:
+            self.session = await self._client.session(task.winner_session)
+            note(f"this chat goes on in the winner's session, {task.winner_session}")
         if watcher.continued_as:
             await self._follow(await self._client.task(watcher.continued_as, caller=task.caller))
         elif task.error and task.error.code == Code.PREREQUISITE_FAILED and await self._wants_again(task):

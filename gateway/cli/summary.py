@@ -74,9 +74,9 @@ async def note_candidates(client: "Client", parent: "Task") -> None:
         else:
             note("read one with: ldp-gateway sessions show SESSION")
         others = [parent.session, *(one.session for one in found if one.id != parent.winner)]
-        if parent.in_workspace and parent.winner:
+        if parent.in_workspace:
             commands = (f"ldp-gateway sessions close {shlex.quote(id)} --force" for id in others)
-            note(f"when you are done with the others: {'; '.join(commands)}")
+            note(f"when you are done with {'the others' if parent.winner else 'them'}: {'; '.join(commands)}")
 
 
 def _changes(diff: "Diff") -> list[str]:

@@ -162,7 +162,7 @@ class Gateway:
         delegates.itself.work = {
             AFTER_PUSH: AfterPush(database, workspaces.projects, commands),
             CHECK: OwnWork(),
-            CANDIDATES: CandidateRuns(config, gateway_id, database, feeds, runs, tasks, self.forks),
+            CANDIDATES: CandidateRuns(config, gateway_id, database, feeds, runs, tasks, self.forks, self.lifecycle),
         }
         self.questions = Questions(database, sessions)
         self.reports = Reports(database, self._tally, workspaces)

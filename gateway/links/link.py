@@ -332,7 +332,7 @@ class Delegate(ABC):
 
     def lane(self, task: Task) -> str | None:
         """Tasks in one lane run one at a time, in order. Agents take turns in a workspace."""
-        if not (self.traits.takes_turns or (task.in_workspace and task.verify)):
+        if not self.traits.takes_turns:
             return None
         return f"workspace:{task.session}" if task.in_workspace else f"{self.name}/{scope_of(task)}"
 

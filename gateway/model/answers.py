@@ -9,7 +9,7 @@ from msgspec import Raw
 from gateway.model.checks import JsonSchema
 from protocol import jsontext
 
-_FENCE = re.compile(r"(?m)^ {0,3}```.*\n?")
+_FENCE = re.compile(r"(?m)^ {0,3}```(.*)\n?")
 _OPENING = re.compile(r"(?m)^[\[{]")
 _TRIES = 5
 
@@ -29,13 +29,18 @@ def data_in(output: Raw, schema: JsonSchema | None) -> Raw | None:
 
 
 def _json_in(text: str) -> Raw | None:
-    """The whole text, else its last fenced block, else its end from a line that opens an object or an array."""
-    fences = deque(_FENCE.finditer(text), maxlen=2)
-    places = [
-        slice(None),
-        *([slice(fences[0].end(), fences[1].start())] if fences and fences[0] is not fences[-1] else []),
-    ]
-    places += [slice(found.start(), None) for found in deque(_OPENING.finditer(text), maxlen=_TRIES)]
+    """The whole text, else its end from a line that opens an object or an array, else its last block of JSON.
+
+    A last answer that is flawed must not give way to an earlier draft.
+    """
+    block, after = None, 0
+    for opening, closing in zip(fences := _FENCE.finditer(text), fences, strict=False):
+        if opening[1].strip().lower() in ("", "json"):
+            block, after = slice(opening.end(), closing.start()), closing.end()
+    openings = deque(_OPENING.finditer(text, after), maxlen=_TRIES)
+    places = [slice(None), *(slice(found.start(), None) for found in openings)]
+    if block and not any(found[0] == "{" for found in openings):
+        places.append(block)
     for place in places:
         with suppress(jsontext.JsonError):
             return jsontext.validated(text[place].strip().removeprefix("\ufeff").encode())

@@ -130,6 +130,10 @@ class Task(Struct, frozen=True, kw_only=True):
         return self.is_own and self.candidates is None
 
     @property
+    def is_candidate(self) -> bool:
+        return self.origin is not None and self.origin.tool == "candidate"
+
+    @property
     def is_being_checked(self) -> bool:
         """Its delegate's answer is stored."""
         return self.state == TaskState.RUNNING and self.open_attempt is None

@@ -15,6 +15,7 @@ from msgspec import Raw
 
 from gateway.fairness.semaphore import FairSemaphore
 from gateway.fairness.shares import current
+from gateway.model.codes import Code, Refusal
 from protocol import jsontext
 
 _PROGRAM = "import sys; sys.path[:0] = sys.argv[1:]; from gateway.schemas import main; main()"
@@ -60,10 +61,9 @@ class Validators:
             self._idle[process] = asyncio.get_running_loop().call_later(_IDLE_SECS, self._retire, process)
             return problem
         except (OSError, ValueError, RuntimeError) as error:
-            cause = (
-                f"in {secs:g} s (limits.schema_secs), or with the memory that it may take" if process else f": {error}"
-            )
-            return f"it could not be judged {cause}"
+            if process is None:
+                raise Refusal(Code.UNAVAILABLE, f"no process could be started to judge a schema: {error}") from None
+            return f"it could not be judged in {secs:g} s (limits.schema_secs), or with the memory that it may take"
         finally:
             self._slots.release(caller)
             if process and process not in self._idle:

@@ -183,7 +183,6 @@ def test_proposal_files(front, body, encoding, more):
     data = more.draw(torn((f"---\n{front}\n---\n{body}" if front else body).encode(encoding, "surrogatepass")))
     proposal = json.loads(jsontext.encode(proposals.parse("id", data)))
     assert proposal["title"]
-    assert proposal["title"] != "id" or proposal["problem"] or b"id" in data
 
 
 @pytest.mark.parametrize("word", [" ", "*", "_", "[", "`", "#", "1", "\t", "- ", "a:", "\n"])

@@ -49,7 +49,7 @@ class Failover:
         delegate.breaker.answered(secs)
 
     def note_checks(self, task: Task, passed: bool) -> None:
-        if not task.is_own and task.checks:
+        if not task.is_own:
             self._router.note_checks(task.delegate, task.skill, passed, task.usage.cost_usd if task.usage else None)
 
     def note_fault(self, delegate: Delegate, task: Task, fault: Fault) -> None:

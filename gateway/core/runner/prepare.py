@@ -20,6 +20,7 @@ from gateway.model.sessions import Conversation
 from gateway.model.tasks import Task, scope_of
 from gateway.store.engine.database import Database
 from gateway.store.sessions import conversations, events, history, sessions
+from gateway.store.tasks import tasks
 
 
 class Preparer:
@@ -83,9 +84,11 @@ class Preparer:
     async def make_ready(self, task: Task, delegate: Delegate, reporter: Asker) -> None:
         """Its workspace. Raises `NotSent` or `Stopped`."""
         session = await self._database.read(sessions.find, task.session)
-        runs_checks = task.verify is not None and task.verify.may_run_commands
-        if not (session and session.workspace and (delegate.traits.uses_workspace or runs_checks)):
+        if not (session and session.workspace and delegate.traits.uses_workspace):
             return
+        if not task.is_command and (last := await self._database.read(tasks.previous, task)) and last.winner_session:
+            where = f"the work of task {last.id} is in session {last.winner_session}, and not in this one"
+            reporter.warn("WINNER_ELSEWHERE", f"{where}; to build on it, go on there")
         try:
             with current.get().waiting("git"):
                 warning = await self._workspaces.restore(session)
@@ -99,7 +102,9 @@ class Preparer:
         with current.get().waiting("setup"):
             await self._setup.ensure(session, self._workspaces.worktree(session.workspace), reporter)
             try:
-                if task.verify and runs_checks:  # so that no turn is spent on work that cannot be checked
+                if (
+                    task.verify and task.verify.may_run_commands
+                ):  # so that no turn is spent on work that cannot be checked
                     await self._checks.chosen(session, task.verify.checks, reporter)
             except Refusal as refusal:
                 raise Stopped(Stop(StopReason.PREREQUISITE, failure(Code.CHECKS_FAILED, refusal.detail))) from None

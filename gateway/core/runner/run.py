@@ -372,12 +372,11 @@ class Run:
             return self._verify
         except Refusal as refusal:
             return partial(self._abort, failure(Code.CHECKS_FAILED, f"the checks could not run: {refusal.detail}"))
-        passed, hindrance = verifying.has_passed(self.task), None
-        if self.task.checks and not passed and self.task.repairs < self.task.verify.repairs:
-            await self._spending.count_children()
+        hindrance = None
+        if not all(one.passed for one in self.task.checks) and self.task.repairs < self.task.verify.repairs:
+            await self._waits.insist(self._spending.count_children)
             if not (hindrance := contracts.used_up(self.task.contract, clock.now(), self._spending.spent)):
                 return partial(self._repair, output)
-        self._needs.failover.note_checks(self.task, passed)
         return partial(
             self._end, await verifier.outcome(self.task, answer, turn, hindrance.message if hindrance else None)
         )
@@ -399,14 +398,14 @@ class Run:
             await self._payloads.make_room_for_result(turn.text_chars)
         if outcome.usage is None and turn.usage:
             outcome = replace(outcome, usage=turn.usage)
-        await self._spending.count_children()
+        await self._waits.insist(self._spending.count_children)
+        if self._is_to_be_checked and (passed := verifying.verdict_on(task, outcome)) is not None:
+            self._needs.failover.note_checks(task, passed)
         if task.candidates:  # its winner's result has been through this gateway already
             outcome = self._spending.judge(task, replace(outcome, usage=self._spending.of_children or None))
         else:
-            outcome, has_verified = (
-                self._spending.judge(task, outcome),
-                not outcome.error and verifying.has_passed(task),
-            )
+            has_verified = not outcome.error and verifying.has_passed(task)
+            outcome = self._spending.judge(task, outcome)
             outcome = transitions.with_hop(outcome, self._needs.gateway_id, has_verified=has_verified)
         task, last = transitions.ended(task, outcome, turn)
         used = transitions.used(task, outcome.usage, outcome.provenance)

@@ -54,7 +54,7 @@ class Spending:
             error = contracts.before_start(self._contract, clock.now(), used, delegate.traits.may_delegate)
         if self._account and not error:
             # A child does not wait for budget that its own parent holds back.
-            error = await self._account.enter(task.id, waits=not task.origin or task.origin.tool == "candidate")
+            error = await self._account.enter(task.id, waits=not task.origin or task.is_candidate)
         if error:
             raise Stopped(Stop(StopReason.TERMS, error))
 
@@ -69,8 +69,7 @@ class Spending:
 
     async def count_children(self) -> None:
         if self._journal.task.candidates or (self._journal.turn.children and self._contract):
-            with suppress(StoreUnavailable):
-                self.of_children = await self._database.read(children.spent_by, self._journal.task)
+            self.of_children = await self._database.read(children.spent_by, self._journal.task)
 
     def follow_children(self) -> None:
         """They share its budget, and may run on other nodes."""
@@ -84,7 +83,8 @@ class Spending:
     async def _follow(self) -> None:
         while True:
             await asyncio.sleep(_COUNT_SECS)
-            await self.count_children()
+            with suppress(StoreUnavailable):
+                await self.count_children()
             if self._contract and (error := contracts.exhausted(self._contract, self.spent)):
                 return self._waits.request_stop(Stop(StopReason.TERMS, error))
 
@@ -107,9 +107,8 @@ class Spending:
             self._journal.warn("BUDGET_NOT_CHECKED", f"the budget could not be checked: no {missing} were reported")
         if contract is None:
             return outcome
-        broken = tuple(
-            dict.fromkeys([*provenance.contract_violations, *contracts.violations(contract, clock.now(), used)])
-        )
+        done_at = (outcome.winner and outcome.winner.ended_at) or clock.now()
+        broken = tuple(dict.fromkeys([*provenance.contract_violations, *contracts.violations(contract, done_at, used)]))
         satisfied = (
             False if broken or outcome.error or provenance.contract_satisfied is False else None if unchecked else True
         )

@@ -121,6 +121,9 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
     events, error, output = _close_turn(outcome, turn), outcome.error, outcome.output
     if error is None:
         output = jsontext.raw(turn.output(outcome.stop_reason)) if output is None else output
+    elif error.partial_output is None and turn.repairs and not turn.text:  # the repair has said nothing
+        partial = turn.output(outcome.stop_reason) | {"text": turn.repairs[-1].answer}
+        error = replace(error, partial_output=jsontext.raw(partial))
     elif error.partial_output is None and (outcome.stop_reason or outcome.meta or not turn.is_empty):
         partial = turn.output(outcome.stop_reason) | ({"_meta": outcome.meta} if outcome.meta else {})
         error = replace(error, partial_output=jsontext.raw(partial))

@@ -57,7 +57,11 @@ class Verifier:
         done, schema = {one.name: one.revision for one in task.checks}, task.verify.schema
         if schema is not None and SCHEMA not in done:
             data = await parse_aside(len(output), lambda: answers.data_in(output, schema))
-            found = "there is no JSON in it" if data is None else await self._validators.misfits(schema, data)
+            found = (
+                "it does not end with valid JSON, or with a block of it"
+                if data is None
+                else await self._validators.misfits(schema, data)
+            )
             yield (
                 Check(name=SCHEMA, passed=not found, output=found or "", problem=found and "does not fit the answer"),
                 None,
@@ -107,6 +111,14 @@ class Verifier:
 
 def has_passed(task: Task) -> bool:
     return bool(task.checks) and all(one.passed for one in task.checks)
+
+
+def verdict_on(task: Task, outcome: Outcome) -> bool | None:
+    """What its end says of its delegate's work, if anything."""
+    if outcome.error is None:
+        return has_passed(task) or None
+    has_failed = outcome.error.code != Code.CANCELLED and not all(one.passed for one in task.checks)
+    return False if has_failed else None
 
 
 def output_of(task: Task, answer: Outcome, turn: Turn) -> Raw:

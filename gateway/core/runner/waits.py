@@ -71,19 +71,23 @@ class Waits:
     def deadline(self, task: Task) -> Deadline:
         """The earlier of the contract's deadline and limits.queue_secs or limits.task_secs, whichever applies."""
         running = task.state == TaskState.RUNNING
-        works = task.open_attempt and not task.is_own  # commands and children have limits of their own
-        limit = self._limits.task_secs if works else self._limits.queue_secs
+        if not running:
+            limit, message = self._limits.queue_secs, "it waited {:g} s (limits.queue_secs)"
+        elif task.open_attempt and not task.is_own:
+            limit, message = self._limits.task_secs, "it ran for {:g} s (limits.task_secs)"
+        else:  # its commands or its children both wait and run
+            limit = self._limits.queue_secs + self._limits.task_secs
+            message = "it took {:g} s (limits.queue_secs and limits.task_secs together)"
         secs = limit - self.secs_in_state(task)
         contract_secs = contracts.secs_left(task.contract, clock.now(), running=running) if task.contract else None
         if contract_secs is not None and contract_secs <= secs:
             return Deadline(contract_secs, StopReason.TERMS, "the contract's deadline passed")
-        message = "it ran for {:g} s (limits.task_secs)" if works else "it waited {:g} s (limits.queue_secs)"
         return Deadline(secs, StopReason.TIMEOUT, message, limit)
 
     def secs_in_state(self, task: Task) -> float:
         """How long it has been queued, or its attempt has run, by the loop's clock."""
         now = asyncio.get_running_loop().time()
-        if self._state != (state := (task.state, len(task.attempts))):
+        if self._state != (state := (task.state, len(task.attempts), task.open_attempt is None)):
             self._state, self._state_since = state, now
             if self._is_inherited:
                 last, self._is_inherited = task.attempts[-1] if task.attempts else None, False

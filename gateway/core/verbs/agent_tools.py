@@ -74,7 +74,8 @@ class AgentTools:
         return {"status": "unanswered", "question_id": question.id, "reason": f"it was {how_closed(question)}"}
 
     async def continue_as(self, run: Run, seed: str, prompt: str) -> dict[str, Any]:
-        task = run.task
+        if (task := run.task).is_candidate:
+            raise Refusal(Code.FORBIDDEN, "this turn's result is compared with others', so finish the work in it")
         depth, count = (task.origin.depth, task.origin.continuations + 1) if task.origin else (0, 1)
         if count > self._limits.continuations:
             raise Refusal(Code.LOOP_DETECTED, f"this work has continued {count - 1} times (limits.continuations)")

@@ -13,6 +13,7 @@ from gateway.core.dispatch.own import OwnWork
 from gateway.core.feeds import Feeds
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.forks import Forks
+from gateway.core.verbs.lifecycle import Lifecycle
 from gateway.core.verbs.tasks import Arrival, Tasks
 from gateway.links.link import Job, NotSent, Outcome
 from gateway.model import clock
@@ -29,6 +30,8 @@ from gateway.store.tasks import attachments, children, questions, stop_requests,
 from protocol import jsontext
 
 _LOOK_SECS = 0.5  # for its children's questions
+_PASSING = (Code.UNAVAILABLE, Code.NODE_AWAY)
+_OF_TERMS = (Code.BUDGET_EXCEEDED, Code.DEADLINE_EXCEEDED, Code.CONTRACT_VIOLATED)
 _BEATEN = failure(Code.CANCELLED, "another candidate has won")
 
 
@@ -42,6 +45,7 @@ class CandidateRuns(OwnWork):
         runs: ActiveRuns,
         tasks: Tasks,
         forks: Forks,
+        lifecycle: Lifecycle,
     ) -> None:
         self._config = config
         self._gateway_id = gateway_id
@@ -50,6 +54,7 @@ class CandidateRuns(OwnWork):
         self._runs = runs
         self._tasks = tasks
         self._forks = forks
+        self._lifecycle = lifecycle
 
     async def run(self, job: Job) -> Outcome:
         unstarted, asked = dict[str, Failure](), set[str]()
@@ -65,7 +70,10 @@ class CandidateRuns(OwnWork):
     async def stop(self, job: Job, reason: Failure) -> Outcome:
         self._runs.cancel_descendants(job.task, reason)
         with suppress(StoreUnavailable):  # its end asks them again
+            winner = _winner(job.task, await self._database.read(children.of, job.task))
             await self._stop_children(job.task, reason)
+            if winner:  # only the others were still being waited for
+                return await self._result_of(job, winner)
         return Outcome(error=reason, stopped=True)
 
     async def _step(self, job: Job, unstarted: dict[str, Failure], asked: set[str]) -> Outcome | None:
@@ -78,8 +86,7 @@ class CandidateRuns(OwnWork):
             job.reporter.note_child(child)
         await self._pass_on_questions(job, found, asked)
         in_turn, is_running = parent.candidates.run == "in_turn", not all(one.ended for one in found)
-        if (done := [one for one in found if one.state == TaskState.COMPLETED]) and (parent.verify or in_turn):
-            winner = min(done, key=lambda one: one.ended_at or one.created_at)
+        if winner := _winner(parent, found):
             await self._stop_children(parent, _BEATEN)
             return await self._result_of(job, winner)
         waiting = [id for id in planned if id not in unstarted and all(one.id != id for one in found)]
@@ -93,11 +100,16 @@ class CandidateRuns(OwnWork):
                 contract = parent.contract and contracts.left_after(parent.contract, spent)
                 job.reporter.note_child(await to_the_end(self._start(job, id, planned[id], contract)))
             except Refusal as refusal:
-                if refusal.code in (Code.UNAVAILABLE, Code.NODE_AWAY):
+                if refusal.code in _PASSING:
                     return None
                 unstarted[id] = failure(refusal.code, f"{planned[id]} could not be tried: {refusal.detail}")
                 job.reporter.warn("CANDIDATE_NOT_TRIED", unstarted[id].message)
-        return None if waiting or is_running else self._without_a_winner(found, list(unstarted.values()))
+        if waiting or is_running:
+            return None
+        was_cut_short = any(one.error and one.error.code in _OF_TERMS for one in found)
+        spent = await self._database.read(children.spent_by, parent)
+        cause = contracts.used_up(parent.contract, clock.now(), spent) if was_cut_short else None
+        return self._without_a_winner(found, list(unstarted.values()), cause)
 
     async def _start(self, job: Job, id: str, delegate: str, contract: Contract | None) -> Task:
         parent = job.task
@@ -127,6 +139,11 @@ class CandidateRuns(OwnWork):
         )
         try:
             return await self._tasks.submit(caller, request, arrival)
+        except Refusal as refusal:
+            if refusal.code not in _PASSING:
+                with suppress(Refusal):
+                    await self._lifecycle.close(caller, id, force=True)
+            raise
         finally:
             job.reporter.input_sent()
 
@@ -164,7 +181,7 @@ class CandidateRuns(OwnWork):
             job.reporter.warn("CANDIDATE_WARNED", warning)
         return Outcome(output=whole.output, provenance=winner.provenance, winner=winner)
 
-    def _without_a_winner(self, found: list[Task], unstarted: list[Failure]) -> Outcome:
+    def _without_a_winner(self, found: list[Task], unstarted: list[Failure], cause: Failure | None) -> Outcome:
         said = "\n".join(filter(None, [_in_words(found), *(one.message for one in unstarted)]))
         if any(one.state == TaskState.COMPLETED for one in found):  # there was nothing to verify
             listed = [
@@ -174,10 +191,18 @@ class CandidateRuns(OwnWork):
             provenance = Provenance(self._gateway_id, payload_mode_used=TEXT, timestamp=clock.now().isoformat())
             return Outcome(output=output, provenance=provenance)
         errors = [*unstarted, *(one.error for one in found if one.error)]
-        error = next((one for one in errors if one.code == Code.CHECKS_FAILED), errors[-1])
+        error = cause or next((one for one in errors if one.code == Code.CHECKS_FAILED), errors[-1])
         if error.code in (Code.CANCELLED, *NEVER_STARTED):  # neither is true of the parent
             error = failure(Code.DELEGATE_FAILED, "")
-        return Outcome(error=replace(error, message=f"no candidate succeeded:\n{said}", retryable=False))
+        message = f"no candidate succeeded{f', and {cause.message}' if cause else ''}:\n{said}"
+        return Outcome(error=replace(error, message=message, retryable=False))
+
+
+def _winner(parent: Task, found: list[Task]) -> Task | None:
+    assert parent.candidates
+    done = [one for one in found if one.state == TaskState.COMPLETED]
+    is_a_contest = parent.verify or parent.candidates.run == "in_turn"
+    return min(done, key=lambda one: one.ended_at or one.created_at) if done and is_a_contest else None
 
 
 def _child_id(parent: Task, number: int) -> str:
@@ -188,7 +213,8 @@ def _child_id(parent: Task, number: int) -> str:
 
 def _in_words(found: list[Task]) -> str:
     def ending(child: Task) -> str:
-        return f"{child.error.code}: {child.error.message.partition(chr(10))[0]:.300}" if child.error else child.state
+        said = " ".join(child.error.message[:300].split()) if child.error else ""
+        return f"{child.error.code}: {said}" if child.error else child.state
 
     return "\n".join(f"{one.delegate}, in session {one.session}: {ending(one)}" for one in found)
 

@@ -58,7 +58,7 @@ class Steers:
         arrival = Arrival(
             steering=replace(steering, inherits=not steered.ended),
             hops=steered.hops,
-            origin=steered.origin,
+            origin=None if steered.is_candidate else steered.origin,
             is_settled=True,
         )
         steer = await self._tasks.submit(caller, order, arrival)

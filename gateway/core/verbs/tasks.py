@@ -308,18 +308,23 @@ class Tasks:
         if len(hops) + (origin.depth if origin else 0) > (depth := self._limits.delegation_depth):
             raise Refusal(Code.LOOP_DETECTED, f"tasks may be delegated {depth} deep (limits.delegation_depth)")
 
+        verify, candidates = request.verify, request.candidates
+        if not arrival.is_settled:
+            candidates = self._verification.candidates_for(request, session)
+            verify = await self._verification.verify_for(request, session)
+        runs_checks = session.project and verify and verify.may_run_commands
+
         def objection(delegate: Delegate) -> Refusal | None:
+            if runs_checks and not delegate.traits.uses_workspace:
+                problem = f"delegate {delegate.name} cannot see the worktree, so checks would not judge its work"
+                return Refusal(Code.NO_WORKSPACE, f"{problem}; choose an agent, or verify only a schema")
             # Once an agent has taken the session's options, only its mode still rules a delegate out.
             kept = {
                 key: value for key, value in session.options.items() if key == MODE or not session.has_tried_options
             }
             return delegate.objection(request.skill, kept | (request.options or {}), bool(entry.files))
 
-        is_choosy = entry.files or request.options or session.options
-        verify, candidates = request.verify, request.candidates
-        if not arrival.is_settled:
-            candidates = self._verification.candidates_for(request, session)
-            verify = await self._verification.verify_for(request, session)
+        is_choosy = entry.files or request.options or session.options or runs_checks
         route: Route | None
         for name in candidates.delegates if candidates else [request.delegate]:
             delegate, route = await self._delegates.choose(
@@ -362,7 +367,7 @@ class Tasks:
             await twin.decided.wait()
             if not twin.refusal:
                 raise writes.AlreadyStored
-        if is_counted := not (origin and origin.tool == "candidate"):  # its parent was
+        if is_counted := not task.is_candidate:  # its parent was
             self._quotas.admit(caller)
         try:
             task = await self._runs.accept(

@@ -15,6 +15,7 @@ from gateway.model.sessions import SessionRecord
 from gateway.model.workspaces import Span
 from gateway.workspaces import review
 from gateway.workspaces.git import shown
+from gateway.workspaces.project_file import ProjectFile
 from gateway.workspaces.repository import Repository
 from gateway.workspaces.worktree import Worktree
 
@@ -39,9 +40,12 @@ class ProjectChecks:
     ) -> tuple[Project, dict[str, str]]:
         """Each one's command. This may ask an operator. Raises `Refusal` if one that is named cannot run."""
         home = await self._workspaces.stoppable(lambda: self._workspaces.home(session))
-        project, unallowed = await self._trust.settings(home, asker, _KEYS)
+        await self._trust.settings(home, asker, _KEYS)
+        project, unallowed, problem = await self._trust.standing(home)
         known = project.checks or {}
-        if (missing := [name for name in wanted or () if name not in known]) or (unallowed and not known):
+        if problem and not wanted and home.project.checks is None:
+            raise Refusal(Code.CHECKS_FAILED, f"the project's checks are not known: {problem}")
+        if missing := [name for name in wanted or _proposed(home, unallowed) if name not in known]:
             cause = "no operator has allowed its .ldp-gateway.toml" if unallowed else "it no longer has them"
             raise Refusal(Code.CHECKS_FAILED, f"the project's checks cannot run, as {cause}", missing)
         return project, {name: known[name] for name in wanted or known}
@@ -73,7 +77,11 @@ class ProjectChecks:
 
     async def guard(self, session: SessionRecord, home: Repository, tree: str) -> None:
         """Refuses files that have not passed, if the project requires that."""
-        project = (await self._trust.standing(home)).project
+        project, unallowed, _ = await self._trust.standing(home)
+        if unallowed and unallowed.under(home.project).require_checks and not project.require_checks:
+            problem = "the project's .ldp-gateway.toml requires checks, and no operator has allowed it yet"
+            how = f"run `ldp-gateway sessions check {session.id}`, or set `require_checks = false` in the config"
+            raise Refusal(Code.CHECKS_FAILED, f"{problem}; {how}")
         if not (project.require_checks and session.workspace):
             return
         if not project.checks:
@@ -90,8 +98,11 @@ class ProjectChecks:
     async def _names(self, session: SessionRecord) -> list[str]:
         home = await self._workspaces.stoppable(lambda: self._workspaces.home(session))
         project, unallowed, _ = await self._trust.standing(home)
-        proposed: Mapping[str, str] = (unallowed.under(home.project).checks if unallowed else None) or {}
-        return list({**(project.checks or {}), **proposed})
+        return list({**(project.checks or {}), **_proposed(home, unallowed)})
+
+
+def _proposed(home: Repository, unallowed: ProjectFile | None) -> Mapping[str, str]:
+    return (unallowed.under(home.project).checks if unallowed else None) or {}
 
 
 def refuse_unknown(wanted: list[str] | None, known: list[str], has_project: bool) -> None:

@@ -50,12 +50,11 @@ class Trust:
             file = await self._workspaces.stoppable(lambda: project_file.read(home))
         except Refusal as refusal:
             problem = refusal.detail
-        if file and await self.is_allowed(file.digest):
+        if file and await self._is_in_force(home, file):
             return Standing(file.under(home.project))
-        text = await self._database.read(settings.get, _last_of(home))
-        if not (text and (last := project_file.parse(home, text.encode()).under(home.project)).require_checks):
+        if (gate := await self._gate_of(home)) is None:
             return Standing(home.project, file, problem)
-        gated = replace(home.project, checks=last.checks, require_checks=True)
+        gated = replace(home.project, checks=gate.under(home.project).checks, require_checks=True)
         return Standing(gated, None if problem else file or project_file.parse(home, b""), problem)
 
     async def settings(self, home: Repository, asker: Asker, keys: Collection[str]) -> tuple[Project, str | None]:
@@ -70,6 +69,22 @@ class Trust:
         asker.warn("PROJECT_FILE_UNUSED", f"the project's {NAME} was not used, as no operator has allowed it")
         return project, file.digest
 
+    async def _gate_of(self, home: Repository) -> ProjectFile | None:
+        """The text that was last in force, if that requires checks."""
+        text = await self._database.read(settings.get, _last_of(home))
+        last = project_file.parse(home, text.encode()) if text else None
+        return last if last and last.under(home.project).require_checks else None
+
+    async def _is_in_force(self, home: Repository, file: ProjectFile) -> bool:
+        """Under a gate no earlier text counts, as that may be weaker."""
+        if not await self.is_allowed(file.digest):
+            return False
+        if gate := await self._gate_of(home):
+            return gate.text == file.text
+        if file.under(home.project).require_checks:
+            await self._database.write(settings.put, _last_of(home), file.text)
+        return True
+
     async def _ask(self, home: Repository, file: ProjectFile, asker: Asker) -> bool:
         name = home.project.name
         text = f"Use this {NAME} of {name}? Its commands will run as the gateway's user.\n\n{file.text}"
@@ -78,7 +93,7 @@ class Trust:
         asking = asyncio.ensure_future(asker.ask_operator(ask, file.digest))
         try:
             while not (await asyncio.wait([asking], timeout=_LOOK_SECS))[0]:
-                if file.text and await self.is_allowed(file.digest):
+                if file.text and await self._is_in_force(home, file):
                     await asker.withdraw_own()
                     return True
         finally:

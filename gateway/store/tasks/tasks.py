@@ -119,6 +119,16 @@ async def latest(sql: Sql, session: str) -> Task | None:
     return RECORD.decode(rows[0][0]) if rows else None
 
 
+async def previous(sql: Sql, task: Task) -> Task | None:
+    """The one before it in its session, without its payloads."""
+    rows = await sql.rows(
+        """SELECT record FROM tasks WHERE session = ?
+           AND number < (SELECT number FROM tasks WHERE caller = ? AND id = ?) ORDER BY number DESC LIMIT 1""",
+        *(task.session, task.caller, task.id),
+    )
+    return RECORD.decode(rows[0][0]) if rows else None
+
+
 async def is_alone(sql: Sql, task: Task) -> bool:
     """Whether no other task of its session is unfinished."""
     others = "SELECT 1 FROM tasks WHERE session = ? AND holder IS NOT NULL AND id != ? LIMIT 1"

@@ -150,6 +150,46 @@ async def test_a_merged_change_cannot_lift_a_repositorys_own_gate(workshop, repo
     await done(gateway.post(f"{path}/merge"))
 
 
+async def test_an_older_text_cannot_lift_a_gate_and_a_new_one_cannot_be_skipped(workshop, repo):
+    loose, gated = 'checks.a = "true"\n', 'checks.a = "true"\nrequire_checks = true\n'
+    gateway = await workshop()
+    session, path = await open_session(gateway)
+    for text in (loose, gated):
+        repo.write(".ldp-gateway.toml", text).commit()
+        if text == gated:
+            (await gateway.post(f"{path}/merge")).refused(409, "CHECKS_FAILED")
+        task = await gateway.post(f"{path}/check")
+        await gateway.answer(await gateway.question(), decision="allow")
+        assert (await gateway.ended(task))["state"] == "completed"
+    repo.of(session).write("unchecked.txt", "x")
+    repo.write(".ldp-gateway.toml", loose).commit()
+    (await gateway.post(f"{path}/merge", {"commit": "m"})).refused(409, "CHECKS_FAILED")
+    for text in (f'{gated}checks.b = "false"', f"{gated}chekcs = 1"):
+        repo.write(".ldp-gateway.toml", text).commit()
+        task = await gateway.run("say('1')", session=session["id"], verify={}, on_question="deny")
+        assert (task["error"]["code"], task["attempts"]) == ("CHECKS_FAILED", [])
+
+
+async def test_a_delegate_that_cannot_see_the_worktree_earns_no_pass(workshop, delegate):
+    gateway = await workshop(delegates={"far": delegate.settings()}, checks={"test": "true"})
+    session, _ = await open_session(gateway)
+    (await gateway.submit("Fix it", session=session["id"], verify={})).refused(409, "NO_WORKSPACE")
+
+
+async def test_a_repair_that_dies_keeps_the_answer_and_counts_as_a_failure(workshop, agent):
+    gateway = await workshop(only=mending(agent, "os._exit(1)"), checks={"test": "false"})
+    session, _ = await open_session(gateway)
+    error = (await gateway.run("say('first')", session=session["id"], verify={"repairs": 1}))["error"]
+    assert (error["code"], error["partial_output"]["text"]) == ("AGENT_EXITED", "first")
+    assert (await gateway.delegate())["standing"]["work"]["pass_rate"] == 0
+
+
+async def test_a_check_is_not_held_to_the_time_for_queueing(workshop):
+    gateway = await workshop({"queue_secs": 3}, checks={"test": "sleep 3.1"})
+    session, _ = await open_session(gateway)
+    assert (await gateway.run("say('ok')", session=session["id"], verify={}))["state"] == "completed"
+
+
 async def test_what_cannot_be_verified_is_refused_before_anything_runs(workshop, agent, listener):
     gateway = await workshop({"repairs": 2, "candidates": 2}, checks={"test": "true"})
     session, _ = await open_session(gateway)
@@ -182,6 +222,9 @@ async def test_what_cannot_be_verified_is_refused_before_anything_runs(workshop,
         ("\ufeff [1]\r\n", "[1]"),
         ('Look:\n```py\nx\n```\nSo:\r\n```json\r\n{"n": 1}\r\n```\r\nDone.', '{"n": 1}'),
         ('[a link] first\n{\n"n": [\n{"m": 2}]}', '{\n"n": [\n{"m": 2}]}'),
+        ('```json\n{"draft": 1}\n```\nFinal:\n{"n": 1}', '{"n": 1}'),
+        ('```json\n{"draft": 1}\n```\nFinal:\n{"n": ', None),
+        ('```json\n{"n": 1}\n```\nRun:\n```sh\nls\n```\n[1] a note', '{"n": 1}'),
         ('It is {"n": 1}, I think', None),
         ('{"n": NaN}', None),
     ],
@@ -200,7 +243,7 @@ async def test_an_answer_is_held_to_its_schema_and_given_as_data(launch, agent, 
     send = ("send", "work", "--schema", tmp_path / "schema.json")
     assert (await run_command(*send, "say('So:\\n{\"n\": 3}')", **against(gateway)))[:2] == (0, '{"n":3}\n')
     status, out, said = await run_command(*send, "say('three')", **against(gateway))
-    assert (status, out, "no JSON" in said) == (1, "", True)
+    assert (status, out, "valid JSON" in said) == (1, "", True)
 
 
 async def test_an_ldp_delegates_output_is_checked_and_stays_as_it_is(relay):

@@ -45,6 +45,7 @@ async def test_the_first_to_pass_wins_and_the_others_work_stays_readable(worksho
     assert parent["usage"]["cost_usd"] == (await gateway.get("/v1/usage"))["cost_usd"] == 3
     assert "+half" in (await gateway.get(f"/v1/sessions/{slow['session']}/diff"))["patch"]
     assert (await gateway.get(f"{path}/diff"))["files"] == ["mine.txt"]
+    assert good["session"] in (await turn(gateway, session, delegate="bad"))["warnings"][0]
     await done(gateway.post("/v1/tasks/race/feedback", {"score": 1}))
     assert (await gateway.delegate(2))["standing"]["work"]["ratings"] == 1
     await done(gateway.post(f"/v1/sessions/{parent['winner_session']}/merge", {"commit": "m"}))
@@ -126,6 +127,40 @@ async def test_the_delegate_tools_children_share_the_budget_and_end_with_their_p
     assert [bool((await gateway.ended(child))["error"]) for child in await children_of(gateway, parent)] == [True] * (
         1 + spends
     )
+
+
+async def test_a_winner_stands_if_the_end_comes_while_the_others_are_being_stopped(launch, agent, tmp_path):
+    begun, told = tmp_path / "begun", tmp_path / "told"
+    slow = f"open({str(begun)!r}, 'w'); cancelled.wait(); open({str(told)!r}, 'w'); wait_for({str(tmp_path / 'go')!r})"
+    delegates = doing(agent, good=f"wait_for({str(begun)!r}); say('1')", slow=slow)
+    gateway = await launch(delegates=delegates, limits={"cancel_secs": 2})
+    parent = await gateway.submit("x", verify={"schema": True}, candidates={"delegates": [*delegates]})
+    await until(told.exists)
+    await gateway.post(f"/v1/tasks/{parent['id']}/cancel")
+    parent = await gateway.ended(parent)
+    assert (parent["state"], parent["winner"]) == ("completed", parent["children"][0])
+
+
+async def test_a_winners_queued_steer_runs_and_a_candidate_cannot_put_its_work_off(launch, agent, tmp_path):
+    gateway = await launch(agent.settings(tools=["continue_as"]))
+    script = f"wait_for({str(tmp_path / 'go')!r}); say(str(tool('continue_as', seed='s', input='pass')))"
+    parent = await gateway.submit(script, candidates={"delegates": ["worker"], "run": "in_turn"})
+    await until(agent.prompts)
+    [child] = (await gateway.get(f"/v1/tasks/{parent['id']}"))["children"]
+    steer = await gateway.post(f"/v1/tasks/{child}/steer", {"input": f"wait_for({str(tmp_path / 'on')!r}); say('2')"})
+    (tmp_path / "go").touch()
+    assert "finish the work" in (await gateway.ended(parent))["output"]["text"]
+    (tmp_path / "on").touch()
+    assert (await gateway.ended(steer["task"]))["output"]["text"] == "2"
+
+
+async def test_a_chat_goes_on_from_the_winner(launch, agent, repo):
+    routing = {"skills": {"work": {"candidates": {"delegates": ["worker"], "run": "in_turn"}}}}
+    gateway = await launch(agent.settings(), projects={"app": {"path": str(repo.path)}}, routing=routing)
+    add_tools(gateway.folder)
+    lines = f"{writing(a='first')}\nsay(open('a.txt').read())\n"
+    status, out, _ = await run_command("chat", "work", "--project", "app", stdin=lines.encode(), **against(gateway))
+    assert (status, out.split()) == (0, ["ok", "first"])
 
 
 STAGES = ["child_task", "task_started", "command_started", "check_ended", "task_ended"]
