@@ -6,8 +6,9 @@ import pytest
 from aiohttp import web
 from hypothesis import settings
 
+from tests.support import a2a_peers, real_agents
 from tests.support import postgres as postgres_support
-from tests.support import real_agents
+from tests.support.a2a_agent import FakeAgent
 from tests.support.agents import ScriptedAgent, sdk_agent
 from tests.support.delegate import FakeDelegate
 from tests.support.gateway import GatewayProcess
@@ -33,7 +34,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 def is_slow(item):
-    return item.get_closest_marker("slow") or {"independent_agent", "postgres"} & set(item.fixturenames)
+    return item.get_closest_marker("slow") or {"independent_agent", "postgres", "peers"} & set(item.fixturenames)
 
 
 def skip_for(reason):
@@ -77,6 +78,11 @@ async def listener(aiohttp_raw_server):
 
 
 @pytest.fixture
+async def a2a_agent(aiohttp_raw_server):
+    return await FakeAgent().start(aiohttp_raw_server)
+
+
+@pytest.fixture
 def agent(tmp_path):
     return ScriptedAgent(tmp_path)
 
@@ -92,6 +98,12 @@ def independent_agent(tmp_path):
         return real_agents.real_agent(name, tmp_path / "agent-home", **more)
 
     return settings_for
+
+
+@pytest.fixture
+def peers():
+    skip_for(a2a_peers.why_unavailable())
+    return a2a_peers
 
 
 @pytest.fixture

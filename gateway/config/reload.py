@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from gateway.config.fields import Table
 from gateway.config.keys import client_context, server_context
 from gateway.config.rules import gateway_mistakes
-from gateway.config.schema import Config, LdpDelegateSettings
+from gateway.config.schema import Config, UrlDelegateSettings
 from gateway.model.codes import SetupError
 
 _NEED_RESTART = ("listen", "socket_mode", "id", "state_dir", "workspace_dir", "database", "node", "otlp_url")
@@ -17,7 +17,7 @@ def check_certificates(config: Config) -> None:
         if gateway.tls_cert:
             server_context(gateway.tls_cert, gateway.tls_key, gateway.tls_client_ca)
         for one in config.delegates:
-            if isinstance(one, LdpDelegateSettings):
+            if isinstance(one, UrlDelegateSettings):
                 where = f"delegates.{one.name}"
                 client_context(one.tls_ca, one.tls_cert, one.tls_key)
     except ValueError as error:

@@ -15,6 +15,7 @@ from gateway.config.schema import (
     LdpDelegateSettings,
     McpServer,
     Peer,
+    UrlDelegateSettings,
     is_url,
 )
 from gateway.config.secrets import UNREADABLE
@@ -42,8 +43,8 @@ def mistakes_in(config: Config) -> Iterator[Mistake]:
         yield from _caller(f"callers.{caller.name}", caller, config.callers[:index])
     for delegate in config.delegates:
         where = f"delegates.{delegate.name}"
-        if isinstance(delegate, LdpDelegateSettings):
-            yield from _ldp_delegate(where, delegate)
+        if isinstance(delegate, UrlDelegateSettings):
+            yield from _url_delegate(where, delegate)
         elif not (delegate.command or delegate.agent):
             yield Mistake(where, f"it names nothing to reach or run; {EITHER_KIND}", _in(where, "url command agent"))
     for server in config.mcp_servers:
@@ -125,9 +126,14 @@ def _caller(where: str, caller: Caller, earlier: tuple[Caller, ...]) -> Iterator
             yield Mistake(f"{where}.token", f"{shared}; give each its own")
 
 
-def _ldp_delegate(where: str, delegate: LdpDelegateSettings) -> Iterator[Mistake]:
-    yield from _peer(where, delegate)
-    parts = urlsplit(delegate.url) if is_url(delegate.url, "http", "https", "ldp") else None
+def _url_delegate(where: str, delegate: UrlDelegateSettings) -> Iterator[Mistake]:
+    schemes = ["http", "https"]
+    if isinstance(delegate, LdpDelegateSettings):
+        yield from _peer(where, delegate)
+        schemes.append("ldp")
+    elif not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in delegate.headers):
+        yield Mistake(f"{where}.headers", "one is no header's name; use letters, digits and '-'")
+    parts = urlsplit(delegate.url) if is_url(delegate.url, *schemes) else None
     if not parts or parts.query or parts.fragment or parts.username:
         text = 'it is not a base URL; write one with no login or query, such as "http://127.0.0.1:8091"'
         yield Mistake(f"{where}.url", text)

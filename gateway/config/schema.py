@@ -109,6 +109,13 @@ _Token = Annotated[
         "it cannot be sent in a header; use one line of printable ASCII",
     ),
 ]
+_PushHost = Annotated[
+    str,
+    must(
+        lambda host: re.fullmatch(r"([\w.*-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?", host, re.ASCII),
+        'it is not a host; write one with no scheme or path, such as "hooks.example" or "127.0.0.1:9000"',
+    ),
+]
 _KnownAgent = Annotated[str, WrittenAs(lambda: Literal[*KNOWN_AGENTS])]
 _ToolKind = Annotated[str, WrittenAs(lambda: Literal[*TOOL_KINDS])]
 _Permissions = Annotated[Permission | dict[_ToolKind, Permission], one_of(lambda value: int(isinstance(value, dict)))]
@@ -213,6 +220,10 @@ class GatewaySettings(Table):
     metrics: Literal["open", "operator", "off"] = key("Who may read /metrics.", default="open")
     otlp_url: _Url | None = key("The collector of traces.", default=None)
     proxy: _ProxyUrl | None = key("A secret: the http:// URL of a proxy for delegates and webhooks.", default=None)
+    push_hosts: Many[_PushHost] = key(
+        'The hosts that A2A callers may have pushes sent to, as "HOST" or "HOST:PORT". `*` matches any text.',
+        default=(),
+    )
     database: _DatabaseUrl | None = key(
         "A secret: the URL of a PostgreSQL that gateways can share. Without it, the store is SQLite.", default=None
     )
@@ -307,6 +318,7 @@ class Caller(Peer):
         return filters if self.operator else {**filters, "caller": self.name}
 
 
+_PROTOCOL = "What it speaks."
 _CONTEXT = 'Who shares one upstream conversation: each "caller", each "session", or each "task" alone.'
 _IDEMPOTENT = "Running a task twice does no harm, so one that was cut short is sent again."
 _QUALITY = "Your own estimate, from 0 to 1, as a start for routing."
@@ -318,6 +330,7 @@ class LdpDelegateSettings(Peer):
     """An LDP delegate. Its skills come from its identity card."""
 
     url: str = key("Its base URL: http://, https:// or ldp://.")
+    protocol: Literal["ldp", "a2a"] = key(_PROTOCOL, default="ldp")
     context: Context | None = key(_CONTEXT, default=None)
     ttl_secs: Annotated[int, Gt(0), Le(TEN_YEARS)] = key(
         "Idle seconds after which a cached session ends.", default=3600
@@ -327,6 +340,25 @@ class LdpDelegateSettings(Peer):
     quality: Share | None = key(_QUALITY, default=None)
     max_concurrent: Size | None = key(_MAX_CONCURRENT, default=None)
     never_started_codes: Many[Name] = key("Its own error codes that prove that no work began.", default=())
+    tls_ca: GivenPath | None = key("The PEM file of the authority to trust, in place of the system's.", default=None)
+    tls_cert: GivenPath | None = key("The PEM file of the gateway's client certificate.", default=None)
+    tls_key: GivenPath | None = key("The PEM file of that certificate's key.", default=None)
+
+
+@table(frozen=True)
+class A2aDelegateSettings(Table):
+    """An A2A agent. Its skills come from its card."""
+
+    name: FilledIn[str] = ""
+    url: str = key("Its base URL, below which its card lies; or the card's own, if that ends in .json.")
+    protocol: Literal["a2a"] = key(_PROTOCOL)
+    token: _Token | None = key("A secret: the bearer token to send it.", default=None)
+    headers: dict[str, _Token] = key("Other headers to send it. Each value is a secret.", factory=dict)
+    origins: Many[_Url] = key("Other origins to which its card may send tasks and credentials.", default=())
+    context: Context = key(_CONTEXT, default="session")
+    idempotent: bool = key(_IDEMPOTENT, default=False)
+    quality: Share | None = key(_QUALITY, default=None)
+    max_concurrent: Size | None = key(_MAX_CONCURRENT, default=None)
     tls_ca: GivenPath | None = key("The PEM file of the authority to trust, in place of the system's.", default=None)
     tls_cert: GivenPath | None = key("The PEM file of the gateway's client certificate.", default=None)
     tls_key: GivenPath | None = key("The PEM file of that certificate's key.", default=None)
@@ -395,7 +427,8 @@ class AcpDelegateSettings(Table):
         return self.permissions.get(tool_kind, "ask") if isinstance(self.permissions, dict) else self.permissions
 
 
-DelegateSettings = LdpDelegateSettings | AcpDelegateSettings
+UrlDelegateSettings = LdpDelegateSettings | A2aDelegateSettings
+DelegateSettings = LdpDelegateSettings | AcpDelegateSettings | A2aDelegateSettings
 
 
 def _is_agent(written: Any) -> bool:
@@ -405,7 +438,11 @@ def _is_agent(written: Any) -> bool:
     return "url" not in keys and bool(keys & {"command", "agent"} or not keys & ldp_only)
 
 
-_Delegate = Annotated[DelegateSettings, one_of(lambda written: int(_is_agent(written)))]
+def _kind_of(written: Any) -> int:
+    return 2 if isinstance(written, dict) and written.get("protocol") == "a2a" else int(_is_agent(written))
+
+
+_Delegate = Annotated[DelegateSettings, one_of(_kind_of)]
 
 
 def stays_inside(pattern: str) -> bool:

@@ -72,11 +72,16 @@ def _keys(table: Rule) -> list[str]:
     return list(table.get("properties") or table.get("propertyNames", {}).get("enum", ()))
 
 
+def _is_for_a_url(key: str, found: _Location) -> bool:
+    return any({"url", key} <= set(_keys(kind)) for kind in found.kinds)
+
+
 def _unknown(found: _Location) -> Fault:
     *table, key = found.path
     own, of_any_kind = _keys(found.table), [one for kind in found.kinds for one in _keys(kind)]
     if key in of_any_kind:
-        return Fault(found.path, f"it is a key of the other kind of delegate; remove it, or {EITHER_KIND}")
+        fix = "change `protocol`" if "url" in own and _is_for_a_url(key, found) else EITHER_KIND
+        return Fault(found.path, f"it is a key of the other kind of delegate; remove it, or {fix}")
     if len(table) == 2 and table[0] == "delegates" and (advice := _ADVICE.get(key.lower())):
         return Fault(found.path, f"unknown key; {advice if 'command' in own else 'set that in the delegate itself'}")
     for keys in (own, of_any_kind):

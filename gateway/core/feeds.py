@@ -1,6 +1,7 @@
 """Following a session's log. A watcher holds only a cursor, and reads what it has missed from the store."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
@@ -102,7 +103,9 @@ class Feeds:
                         return found
         return []
 
-    async def follow(self, session: SessionKey, after: int, task: str | None) -> AsyncGenerator[list[Event]]:
+    async def follow(
+        self, session: SessionKey, after: int, task: str | None, most_quiet_secs: float = math.inf
+    ) -> AsyncGenerator[list[Event]]:
         """Yield events as they are committed, and an empty list when it is time for a heartbeat."""
         room = current.get().room
         while True:
@@ -122,7 +125,7 @@ class Feeds:
                 room.release()
             if ended or final or (closing and caught_up):
                 return
-            while caught_up and not await change.wait(self._limits.heartbeat_secs):
+            while caught_up and not await change.wait(min(self._limits.heartbeat_secs, most_quiet_secs)):
                 yield []
 
     async def _read_for_all(self, session: SessionKey, after: int) -> events.Stretch | None:

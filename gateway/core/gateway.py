@@ -32,15 +32,16 @@ from gateway.core.runner.setup import Setup
 from gateway.core.runner.slots import Lanes
 from gateway.core.runner.tally import Tally
 from gateway.core.runner.verifying import Verifier
+from gateway.core.upkeep.deliveries import Deliveries, Webhooks
 from gateway.core.upkeep.indexer import Indexer
 from gateway.core.upkeep.retention import Retention
-from gateway.core.upkeep.webhooks import Webhooks
 from gateway.core.verbs.agent_tools import AgentTools
 from gateway.core.verbs.candidates import CandidateRuns
 from gateway.core.verbs.forks import Forks
 from gateway.core.verbs.leftovers import Leftovers
 from gateway.core.verbs.lifecycle import Lifecycle
 from gateway.core.verbs.links import SessionLinks
+from gateway.core.verbs.pushes import Pushes
 from gateway.core.verbs.questions import Questions
 from gateway.core.verbs.reports import Reports
 from gateway.core.verbs.reviews import Reviews
@@ -111,7 +112,8 @@ class Gateway:
         trust = Trust(database, workspaces)
         setup, checks = Setup(workspaces, commands, trust), ProjectChecks(remote_calls, workspaces, commands, trust)
         self._validators = validators = Validators(lambda: limits.schema_secs)
-        self._webhooks = Webhooks(config, database, feeds)
+        self.deliveries = Deliveries(limits, database, feeds)
+        self.deliveries.couriers.append(Webhooks(config))
 
         self._tally = Tally(database)
         self._desk = desk = QuestionDesk(database, feeds, limits)
@@ -165,6 +167,7 @@ class Gateway:
             CANDIDATES: CandidateRuns(config, gateway_id, database, feeds, runs, tasks, self.forks, self.lifecycle),
         }
         self.questions = Questions(database, sessions)
+        self.pushes = Pushes(config, database)
         self.reports = Reports(database, self._tally, workspaces)
 
     @property
@@ -200,11 +203,11 @@ class Gateway:
         self._chores.keep(self._intake.run)
         self.cluster.serve(self._chores, self._background)
         self._chores.keep(Retention(self.config, self._database, self.leftovers.forget_removed).run)
-        self._webhooks.configure()
+        self.deliveries.configure()
 
     async def reloaded(self) -> None:
         self.shares.resized()
-        self._webhooks.configure()
+        self.deliveries.configure()
         await self.delegates.configure()
         await self.cluster.publish()
         await self.quotas.configure()
@@ -245,7 +248,7 @@ class Gateway:
         with suppress(StoreUnavailable):
             await self._save_what_was_learnt()
         await self.delegates.close()
-        await self._webhooks.close()
+        await self.deliveries.close()
         await self._background.finish(within_secs=1)
         await self.cluster.close()
         await self._validators.close()

@@ -129,10 +129,7 @@ class Connection(asyncio.BufferedProtocol):
     async def serve(self, caller: Caller, urgency: Urgency, *, watching: bool) -> None:
         """From here until `rest`, the request is that caller's work."""
         everyone = self._all
-        most = min(self._limits.requests_per_caller, everyone.most // 2)
-        if everyone.requests[caller.name] >= most + urgency * max(1, min(_SPARE_REQUESTS, everyone.most // 16)):
-            limits = "limits.requests_per_caller, or half of limits.connections"
-            raise Refusal(Code.RATE_LIMITED, f"this caller has {most} requests open ({limits})")
+        self._check_count(everyone.requests[caller.name], urgency)
         everyone.requests[caller.name] += 1
         self.caller, self.watching = caller, watching
         everyone.idle.pop(self, None)
@@ -144,6 +141,18 @@ class Connection(asyncio.BufferedProtocol):
         current.set(Work(share, self.response_room))
         self._drop_if_unwanted()
         await share.pace.enter(self)
+
+    def turns_out(self, urgency: Urgency, *, watching: bool) -> None:
+        """For a request that was served as the most urgent, until its body showed what it is."""
+        assert self.caller
+        self._check_count(self._all.requests[self.caller.name] - 1, urgency)
+        self.watching = watching
+
+    def _check_count(self, others: int, urgency: Urgency) -> None:
+        most = min(self._limits.requests_per_caller, self._all.most // 2)
+        if others >= most + urgency * max(1, min(_SPARE_REQUESTS, self._all.most // 16)):
+            limits = "limits.requests_per_caller, or half of limits.connections"
+            raise Refusal(Code.RATE_LIMITED, f"this caller has {most} requests open ({limits})")
 
     def room_for_body(self, claim: Claim) -> Room:
         name, is_proven = (self.caller.name, True) if self.caller else claim

@@ -14,7 +14,7 @@ from msgspec import UNSET, Meta
 from msgspec.json import Decoder
 
 from gateway import metrics
-from gateway.config.schema import Config, Limits
+from gateway.config.schema import Config, GatewaySettings, Limits
 from gateway.fairness.memory import FREE_BYTES, NoRoom
 from gateway.fairness.threads import parse_aside
 from gateway.http import bodies
@@ -109,8 +109,8 @@ async def _sent(request: web.Request, whole: web.StreamResponse, connection: Con
     return response
 
 
-def _problem(error: Exception, request: web.Request) -> web.Response:
-    """Every failure becomes an RFC 9457 problem."""
+def refusal_for(error: Exception, request: web.Request) -> tuple[Refusal, dict[str, str] | None]:
+    """Count and log a failure, and give its refusal with the headers that go with that."""
     refusal = _as_refusal(error, request)
     headers = {"Allow": error.headers["Allow"]} if isinstance(error, web.HTTPMethodNotAllowed) else None
     code = refusal.code
@@ -119,15 +119,25 @@ def _problem(error: Exception, request: web.Request) -> web.Response:
         # LDP clients show only the status, so the cause is logged, unless it can quote a payload.
         cause = None if code in (Code.INVALID_MESSAGE, Code.INVALID_ANSWER) else refusal.detail
         log.info("refused", path=request.path[:200], peer=request.remote, code=code.value, cause=cause)
+    return refusal, headers or (
+        {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else _HEADERS.get(code)
+    )
+
+
+def base_url(request: web.Request, settings: GatewaySettings) -> str:
+    """Where its sender reaches the gateway."""
+    return settings.public_url or f"{request.scheme}://{request.host.encode(errors='replace').decode()}"
+
+
+def _problem(error: Exception, request: web.Request) -> web.Response:
+    """A failure that its door has not answered becomes an RFC 9457 problem."""
+    refusal, headers = refusal_for(error, request)
+    status = refusal.code.status
     problem = Problem(
-        HTTPStatus(code.status).phrase, code.status, code.value, refusal.detail, files=refusal.files or UNSET
+        HTTPStatus(status).phrase, status, refusal.code.value, refusal.detail, files=refusal.files or UNSET
     )
-    return web.Response(
-        status=code.status,
-        body=jsontext.encode(problem),
-        content_type="application/problem+json",
-        headers=headers or ({"Retry-After": str(refusal.retry_after)} if refusal.retry_after else _HEADERS.get(code)),
-    )
+    body = jsontext.encode(problem)
+    return web.Response(status=status, body=body, content_type="application/problem+json", headers=headers)
 
 
 def _as_refusal(error: Exception, request: web.Request) -> Refusal:

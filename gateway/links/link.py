@@ -336,8 +336,8 @@ class Delegate(ABC):
             return None
         return f"workspace:{task.session}" if task.in_workspace else f"{self.name}/{scope_of(task)}"
 
-    def ready_link(self, task: Task) -> Link | None:
-        """Lend a link that needs no waiting, if there is one."""
+    def ready_link(self, task: Task, is_first: bool) -> Link | None:
+        """Lend a link that needs no waiting, if there is one. `is_first` says that the task opens its session."""
         return None
 
     @abstractmethod

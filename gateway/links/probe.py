@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-from gateway.config.schema import AcpDelegateSettings, Config, DelegateSettings, LdpDelegateSettings
+from gateway.config.schema import (
+    A2aDelegateSettings,
+    AcpDelegateSettings,
+    Config,
+    DelegateSettings,
+    LdpDelegateSettings,
+)
+from gateway.links.a2a.delegate import A2aDelegate
 from gateway.links.acp.delegate import AcpDelegate
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import MODE_FIX, AcpSession
@@ -25,7 +32,30 @@ async def try_delegate(
 ) -> list[Finding]:
     if isinstance(settings, LdpDelegateSettings):
         return await _try_ldp_delegate(settings, config, sender)
+    if isinstance(settings, A2aDelegateSettings):
+        return [await _try_card(settings, config, sender)]
     return await _try_agent(settings, config, pool, scratch)
+
+
+async def _try_card(settings: A2aDelegateSettings, config: Config, sender: str) -> Finding:
+    subject = f"delegates.{settings.name}"
+    try:
+        delegate = A2aDelegate(settings, config, sender)
+    except SetupError as error:
+        return Finding.failure(subject, "tls", str(error), "correct its `tls_` keys")
+    await delegate.refresh()
+    await delegate.close()
+    if (peer := delegate.peer) is None:
+        problem = delegate.breaker.problem or ""
+        fix = "add that origin to `origins`, if you trust it" if "`origins`" in problem else _CARD_FIX
+        return Finding.failure(subject, "card", problem, fix)
+    offer = (
+        f"{peer.card.name:.100} speaks A2A {peer.endpoint.interface.version}, and offers {', '.join(delegate.skills)}"
+    )
+    if needed := [one.uri for one in peer.card.extensions if one.required]:
+        problem = f"{offer}, but requires the extension {needed[0]:.200}"
+        return Finding(subject, "card", "warning", problem, "name it as A2A-Extensions in `headers`")
+    return Finding(subject, "card", "ok", offer)
 
 
 async def _try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender: str) -> list[Finding]:

@@ -1,9 +1,10 @@
-"""Posting to a webhook, signed as Standard Webhooks describes."""
+"""Posting to a webhook."""
 
 import asyncio
 import base64
 import hmac
 import time
+from collections.abc import Mapping
 
 from yarl import URL
 
@@ -24,18 +25,11 @@ class WebhookSender:
         if self._client:
             self._client.close()
 
-    async def post(self, webhook: Webhook, id: str, body: bytes) -> str | None:
+    async def post(self, address: str, headers: Mapping[str, str], body: bytes) -> str | None:
         """What went wrong, if anything. It never quotes the URL, which may hold a key."""
-        now, secs = str(int(time.time())), self._config.limits.connect_secs
-        signature = hmac.digest(webhook.key, f"{id}.{now}.".encode() + body, "sha256")
-        headers = {
-            "Content-Type": "application/json",
-            "webhook-id": id,
-            "webhook-timestamp": now,
-            "webhook-signature": "v1," + base64.b64encode(signature).decode(),
-        }
+        secs = self._config.limits.connect_secs
         try:
-            url = URL(webhook.url.value)
+            url = URL(address)
             async with asyncio.timeout(secs):
                 with await self._client_for(url, secs).request("POST", url.raw_path_qs, headers, body) as response:
                     return None if response.status < 300 else f"it answered HTTP {response.status}"
@@ -55,3 +49,15 @@ class WebhookSender:
             self._client = HttpClient(url, basic_login("Authorization", url), secs, proxy=proxy)
             self._made_from = (url, secs, proxy)
         return self._client
+
+
+def signed(webhook: Webhook, id: str, body: bytes) -> dict[str, str]:
+    """The headers that Standard Webhooks describes."""
+    now = str(int(time.time()))
+    signature = hmac.digest(webhook.key, f"{id}.{now}.".encode() + body, "sha256")
+    return {
+        "Content-Type": "application/json",
+        "webhook-id": id,
+        "webhook-timestamp": now,
+        "webhook-signature": "v1," + base64.b64encode(signature).decode(),
+    }

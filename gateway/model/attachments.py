@@ -4,12 +4,14 @@ import base64
 import hashlib
 import mimetypes
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.model.codes import Code, Refusal
+from gateway.model.parts import Part
 
 FOLDER = ".ldp-attachments"  # in an agent's working folder, for those that it is given as files
 ANY_BYTES = "application/octet-stream"
@@ -17,6 +19,7 @@ _MOST, _NAME_BYTES = 64, 200
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,100}/[a-z0-9][\w.+-]{0,100}", re.ASCII)
 _NOT_IN_A_NAME = re.compile("[/\\\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _TYPES = mimetypes.MimeTypes()  # Python's own table, the same on every machine
+_FROM_URL_SAFE = str.maketrans("-_", "+/")
 _IMAGES = {rb"\x89PNG\r\n": "png", rb"\xff\xd8\xff": "jpeg", rb"GIF8[79]a": "gif", rb"(?s)RIFF....WEBP": "webp"}
 
 
@@ -58,6 +61,32 @@ def unpack(given: Sequence[NewAttachment]) -> list[File]:
     if len({one.name for one in given}) < len(given):
         raise Refusal(Code.INVALID_MESSAGE, "attachments: two have the same name")
     return list(map(_unpacked, given))
+
+
+def take_from(parts: Iterable[Part], taken: Iterable[str] = ()) -> list[NewAttachment]:
+    """Empty the files' parts. A part may have any name or none, so each is given a fit one that is not `taken`."""
+    names, found = set(taken), list[NewAttachment]()
+    for part in parts:
+        if part.raw is not None:
+            kind = (part.media_type or "").partition(";")[0].strip().lower()
+            last = re.split(r"[/\\]", part.filename or "")[-1]
+            name = stem = _NOT_IN_A_NAME.sub("_", last).encode()[-150:].decode(errors="ignore")
+            if name in ("", ".", ".."):
+                name = stem = f"file{extension_for(kind)}"
+            while name in names:
+                name = f"{len(names)}-{name if name != stem and len(name) < 180 else stem}"
+            names.add(name)
+            data = "".join(part.raw.split()).translate(_FROM_URL_SAFE).rstrip("=")
+            found.append(
+                NewAttachment(name, data + "=" * (-len(data) % 4), kind if _MEDIA_TYPE.fullmatch(kind) else None)
+            )
+            part.raw = ""
+    return found
+
+
+def as_output(given: NewAttachment) -> File:
+    about, content = _unpacked(given)
+    return File(replace(about, direction="output"), content)
 
 
 def decode(data: str) -> bytes:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-DelegateKind = Literal["ldp", "acp"]
+DelegateKind = Literal["ldp", "acp", "a2a"]
 
 
 # What a skill may take beside its input.
@@ -23,5 +23,6 @@ class Traits(Struct, frozen=True, kw_only=True):
 
 TRAITS: dict[DelegateKind, Traits] = {
     "ldp": Traits(discovers_skills=True, may_delegate=True),
+    "a2a": Traits(discovers_skills=True, may_delegate=True, takes_turns=True, remembers_caller=True),
     "acp": Traits(uses_workspace=True, takes_process=True, takes_turns=True, remembers_caller=True, has_account=True),
 }

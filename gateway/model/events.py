@@ -25,6 +25,7 @@ class Kind(StrEnum):
     THOUGHT = "thought"
     SUBAGENT_TEXT = "subagent_text"
     ATTACHMENT = "attachment"
+    ARTIFACT = "artifact"
     PLAN = "plan"
     TOOL_CALL = "tool_call"
     TOOL_CALL_UPDATE = "tool_call_update"

@@ -40,6 +40,7 @@ class Answer(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     text: str | None = None
     values: dict[str, Any] | None = None
     remember: Literal["session"] | None = None
+    original: str | None = None  # the A2A message that it came as, in JSON
 
 
 class Settled(NamedTuple):
@@ -53,6 +54,7 @@ class Ask(Struct, frozen=True, kw_only=True):
     tool_call: dict[str, Any] | None = None
     options: list[Option] = field(default_factory=list)
     schema: dict[str, Any] | None = None
+    original: str | None = None  # the A2A message that it came as, in JSON
 
     def option_of_kind(self, *kinds: str) -> str | None:
         """An option of the first kind on offer. Ids and order differ between agents; kinds do not."""

@@ -159,3 +159,4 @@ class Conversation(Struct, frozen=True):
     payload_mode: str = "text"
     heard: int = 0  # the store's number of the last task up to which it knows every turn
     totals: Usage = Usage()  # an agent's running totals, as it last reported them
+    context: str | None = None  # the delegate's own id for it, if that comes only with its first answer

@@ -4,10 +4,14 @@
 door and link, may import that package.
 """
 
+from msgspec import Raw
+
+from gateway.model.parts import flat
+from protocol.ldp import negotiation
 from protocol.ldp.contract import Budget, Contract, Moment, Policy
 from protocol.ldp.errors import Category, LdpError
 from protocol.ldp.identity import Capability, Quality, Score
-from protocol.ldp.negotiation import SEMANTIC_FRAME, TEXT, as_text
+from protocol.ldp.negotiation import SEMANTIC_FRAME, TEXT
 from protocol.ldp.provenance import Hop, Provenance
 
 Failure = LdpError
@@ -28,3 +32,8 @@ __all__ = [
     "Score",
     "as_text",
 ]
+
+
+def as_text(input: Raw) -> str:
+    """Any input, for a reader."""
+    return negotiation.as_text(flat(input))

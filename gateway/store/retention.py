@@ -47,7 +47,8 @@ async def trim(sql: Sql, key: SessionKey, cutoff: float) -> bool | None:
         ended_at = max(task.ended_at.timestamp() for _, task in batch.tasks if task.ended_at)
         last = batch.tasks[-1][0]
         going = "SELECT id FROM tasks WHERE session = ? AND number <= ?"
-        await sql.change(f"DELETE FROM attachments WHERE session = ? AND task IN ({going})", session, session, last)
+        for table in ("attachments", "push_targets"):
+            await sql.change(f"DELETE FROM {table} WHERE session = ? AND task IN ({going})", session, session, last)
         await sql.change("DELETE FROM tasks WHERE session = ? AND number <= ?", session, last)
         if not batch.whole:
             await sql.change(f"DELETE FROM words WHERE {_ITS_WORDS} AND task <= ?", session, last)

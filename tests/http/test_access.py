@@ -1,5 +1,6 @@
 """Each route as another caller and as nobody. All that alice owns is marked, and the mark must never get out."""
 
+import itertools
 import json
 import re
 from typing import get_args
@@ -7,7 +8,8 @@ from typing import get_args
 import pytest
 
 from protocol import ldp
-from tests.support import wire
+from protocol.a2a.requests import CARD_PATH, Operation
+from tests.support import a2a_peers, wire
 from tests.support.gateway import CALLERS
 from tests.support.samples import attached
 from tests.support.waiting import until
@@ -21,6 +23,9 @@ HIDDEN = "another caller is told the same as if the thing did not exist"
 OPERATORS = "only an operator is answered"
 PASSES = "only a pass is answered"
 BY_MESSAGE = "see MESSAGES"
+BY_OPERATION = "each of A2A's operations is HIDDEN if it is about a task, and otherwise OWN"
+
+A2A_BASES = ("/a2a", "/a2a/{skill}")
 
 # The rule, and a body that alice could send.
 ROUTES = {
@@ -36,6 +41,11 @@ ROUTES = {
     "GET /ldp/capabilities": (PUBLIC, None),
     "POST /ldp/messages": (BY_MESSAGE, None),
     "POST /ldp/stream": (BY_MESSAGE, None),
+    **{f"GET {base}{CARD_PATH}": (PUBLIC, None) for base in ("", *A2A_BASES)},
+    **{f"{one.verb} {base}{one.path}": (BY_OPERATION, None) for base in A2A_BASES for one in Operation},
+    **{f"GET {base}{Operation.SUBSCRIBE.path}": (BY_OPERATION, None) for base in A2A_BASES},
+    **{f"POST {base}{end}": (BY_OPERATION, None) for base in A2A_BASES for end in ("", "/")},
+    "* /a2a{rest}": ("nothing is there", None),
     "GET /v1/whoami": (OWN, None),
     "GET /v1/delegates": (OWN, None),
     "GET /v1/usage": (OWN, None),
@@ -119,7 +129,9 @@ async def gateway(launch, agent, repo, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(_ROUTE_LISTER.format(path=str(tmp_path / "routes")))
     callers = CALLERS | {"alice": CALLERS["alice"] | {"budget": {"max_cost_usd": 5}}}
     env = {"PYTHONPATH": str(tmp_path)}
-    gateway = await launch(agent.settings(), projects=repo.as_project, callers=callers, env=env)
+    gateway = await launch(
+        agent.settings(), projects=repo.as_project, callers=callers, env=env, gateway={"push_hosts": ["127.0.0.1:9"]}
+    )
     audited = await gateway.post("/v1/sessions", {"project": "app"})  # closing one with no workspace leaves no entry
     await gateway.post(f"/v1/sessions/{audited['id']}/close")
     await gateway.post("/v1/sessions", {"id": IDS["sessions"], "project": "app", "title": MARK})
@@ -147,7 +159,7 @@ def routes(gateway, *rules):
         method, path = route.split()
         if rule in rules:
             id = gateway.ids[path.split("/")[2]] if "{id}" in path else None
-            yield method, path.format(id=id, name="file" if id else "main.js"), body, id
+            yield method, path.format(id=id, skill="work", name="file" if id else "main.js"), body, id
 
 
 async def test_the_tables_are_whole_and_every_route_keeps_its_rule(gateway, tmp_path):
@@ -192,6 +204,28 @@ async def test_the_tables_are_whole_and_every_route_keeps_its_rule(gateway, tmp_
             assert not shows_alices({**reply, "detail": None}), path + query
         if method == "GET":  # which shows that there was something to leak
             assert shows_alices(await gateway.get(path)), path
+
+
+async def test_a2a_shows_nobody_and_another_caller_nothing(gateway):
+    async def ask(operation, task, who, way):
+        said = a2a_peers.message("yes", **{"taskId": task} if task else {})
+        about = {"id": task, "message": said}
+        if "pushNotificationConfigs" in operation.path:
+            about = {"taskId": task, "url": "http://127.0.0.1:9/"}
+        if way in A2A_BASES:
+            path = (way + operation.path).format(skill="work", task=task, config="c")
+            return await gateway.call(operation.verb, path, about, who=who)
+        return await a2a_peers.A2aCaller(gateway, who).call(operation.methods[way] or "ListTasks", **about)
+
+    assert shows_alices(await ask(Operation.GET, IDS["tasks"], "alice", "1.0"))
+    assert shows_alices(await ask(Operation.LIST, None, "alice", "1.0"))
+    for operation, way in itertools.product(Operation, ("1.0", "0.3", *A2A_BASES)):
+        assert (await ask(operation, IDS["tasks"], None, way)).status == 401
+        for who in ("bob", "root"):
+            real, unreal = [await ask(operation, task, who, way) for task in (IDS["tasks"], "unreal")]
+            assert str(real).replace(IDS["tasks"], "unreal") == str(unreal), (operation, way)
+            assert ("TASK_NOT_FOUND" in str(real)) == (operation not in (Operation.LIST, Operation.CARD))
+            assert not shows_alices(unreal)
 
 
 async def test_a_pass_has_only_its_callers_reach(gateway):

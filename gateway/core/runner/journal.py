@@ -13,7 +13,7 @@ from gateway.config.schema import Config
 from gateway.core.runner import transitions
 from gateway.core.runner.afterwork import AfterworkLog
 from gateway.core.runner.backlog import Backlog
-from gateway.core.runner.notices import notices_of
+from gateway.core.runner.notices import is_worth_a_push, notices_of
 from gateway.fairness.memory import Stage
 from gateway.fairness.shares import Share
 from gateway.model.attachments import File
@@ -174,6 +174,7 @@ class Journal:
                 digest,
                 options=options,
                 verdict=verdict,
+                pushes=is_worth_a_push(self._config, batch),
             )
             await self._database.write_together(writes.advance, (self.task, step))
             self.task, self._lane_keys = task, lane_keys
@@ -243,8 +244,8 @@ class Journal:
             task, batch = self.task, self._pending.peek()
             try:
                 if batch and not task.ended:
-                    notices = notices_of(self._config, task, batch)
-                    step = writes.Step(self._holder, task, batch, notices=notices, cursor=self.cursor)
+                    notices, pushes = notices_of(self._config, task, batch), is_worth_a_push(self._config, batch)
+                    step = writes.Step(self._holder, task, batch, notices=notices, cursor=self.cursor, pushes=pushes)
                     await self._database.write(writes.checkpoint, step)
             except StoreUnavailable as error:
                 if not self._is_failing:

@@ -26,6 +26,12 @@ def notices_of(config: Config, task: Task, events: Sequence[NewEvent]) -> list[N
     ]
 
 
+def is_worth_a_push(config: Config, events: Sequence[NewEvent]) -> bool:
+    return bool(config.gateway.push_hosts) and any(
+        one.kind in (Kind.QUESTION_OPENED, Kind.TASK_ENDED) for one in events
+    )
+
+
 def _news(config: Config, task: Task, events: Sequence[NewEvent]) -> Iterator[tuple[NewEvent, dict[str, Any]]]:
     """Enough to act on, and no input or output."""
     base = config.gateway.public_url or config.served_at

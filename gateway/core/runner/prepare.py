@@ -45,9 +45,10 @@ class Preparer:
     def ready_link(self, task: Task, entry: sessions.Entry, delegate: Delegate) -> Link | None:
         """A link that is ready now, if the delegate has one and the new task needs no briefing."""
         session = entry.session
-        has_history = entry.frame or (session.is_one_conversation if task.context == "session" else session.own_context)
+        builds_on_others = task.context == "session" and session.is_one_conversation and not entry.new
+        has_history = entry.frame or session.own_context or builds_on_others
         needs_more = session.options or task.tried_options or task.attachments or task.steering or task.verify
-        return None if has_history or needs_more else delegate.ready_link(task)
+        return None if has_history or needs_more else delegate.ready_link(task, entry.new)
 
     async def open_link(self, task: Task, delegate: Delegate, worksite: Worksite) -> Link:
         """Raises `NotSent`."""

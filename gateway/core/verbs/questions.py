@@ -1,5 +1,7 @@
 """The verbs on questions. An answer reaches the runner that waits for it only through the store."""
 
+from msgspec.structs import replace
+
 from gateway.config.schema import Caller
 from gateway.core.runner.questions import how_closed
 from gateway.core.verbs.sessions import Sessions
@@ -11,6 +13,8 @@ from gateway.model.tasks import Task
 from gateway.store.engine.database import Database
 from gateway.store.sessions import approvals, fence
 from gateway.store.tasks import questions
+
+_LATEST = 100
 
 
 class Questions:
@@ -28,9 +32,13 @@ class Questions:
         return await self._database.read(questions.page, caller.narrow(filters), cursor, limit)
 
     async def open_for(self, task: Task) -> list[Question]:
-        """With those of its candidates, each of which has its session's id."""
-        places = [(task.session, task.id), *((child, child) for child in task.children if task.candidates)]
-        return [one for place in places for one in await self._database.read(questions.oldest_open, *place)]
+        return [one for place in _places(task) for one in await self._database.read(questions.oldest_open, *place)]
+
+    async def latest_of(self, task: Task) -> list[Question]:
+        """A page of them, open or not, oldest first."""
+        filters = [{"session": session, "task": id} for session, id in _places(task)]
+        pages = [await self._database.read(questions.page, one, None, _LATEST) for one in filters]
+        return sorted((one for page in pages for one in reversed(page.items)), key=lambda one: one.created_at)
 
     async def approvals(self, caller: Caller, session_id: str, cursor: int | None, limit: int) -> Page[Approval]:
         session = await self._sessions.visible(caller, session_id)
@@ -46,7 +54,7 @@ class Questions:
     async def answer(self, caller: Caller, question_id: str, answer: Answer) -> Question:
         question = await self.get(caller, question_id)
         if question.state == QuestionState.OPEN:
-            resolved = question.resolve(answer)
+            resolved = replace(question.resolve(answer), original=answer.original)
             if question.for_operator and resolved.decision == "allow" and not caller.operator:
                 raise Refusal(Code.FORBIDDEN, "only an operator may allow this; ask one, or deny it to go on without")
             closed, won = await self._database.write(
@@ -62,3 +70,8 @@ class Questions:
                 return closed
             question = closed
         raise Refusal(Code.QUESTION_CLOSED, f"this question was already {how_closed(question)}")
+
+
+def _places(task: Task) -> list[tuple[str, str]]:
+    """The sessions and ids of a task and of its candidates, each of which has its session's id."""
+    return [(task.session, task.id), *((child, child) for child in task.children if task.candidates)]

@@ -185,6 +185,19 @@ class Sessions:
         self._projects.check_session(caller, session)
         return session
 
+    async def entry_for(self, caller: Caller, session_id: str, cached: bool) -> sessions.Entry:
+        """For a task whose caller names its session, which is made with that task if there is none."""
+        check_ids(self._limits.id_chars, session=session_id)
+        known = self._records.get(session_id) if cached else None
+        if not (known and known.caller == caller.name):
+            if (known := await self._database.read(sessions.find, session_id)) is None:
+                return sessions.Entry(self.draft(caller, session_id), new=True)
+            if known.caller != caller.name:
+                raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {session_id!r} is taken; choose another")
+            self._records[session_id] = known
+        self._projects.check_session(caller, known)
+        return sessions.Entry(known, reopen=True)
+
     async def get(self, caller: Caller, session_id: str) -> Session:
         return await self.view((await self.visible(caller, session_id)).key)
 

@@ -27,6 +27,7 @@ from gateway.model.attachments import File
 from gateway.model.checks import Verify
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.options import MODE, Options
+from gateway.model.parts import essence
 from gateway.model.routes import Route
 from gateway.model.sessions import Purpose, SessionRecord
 from gateway.model.states import TaskState
@@ -40,7 +41,7 @@ from gateway.store.nonces import Nonce
 from gateway.store.sessions import fence, sessions
 from gateway.store.sessions.sessions import Entry, Stale
 from gateway.store.tasks import attachments as stored_attachments
-from gateway.store.tasks import stop_requests, tasks, writes
+from gateway.store.tasks import changes, stop_requests, tasks, writes
 from protocol import jsontext
 from protocol.ids import new_id
 
@@ -283,6 +284,10 @@ class Tasks:
     async def page(self, caller: Caller, filters: dict[str, str], cursor: int | None, limit: int) -> Page[Task]:
         return await self._database.read(tasks.page, caller.narrow(filters), cursor, limit)
 
+    async def by_last_change(self, caller: Caller, wanted: changes.Wanted) -> changes.Found:
+        """Its own, also for an operator."""
+        return await self._database.read(changes.page, caller.name, wanted)
+
     async def _check_prerequisite(self, caller: Caller, task_id: str, after: str) -> None:
         """It must be stored already, so tasks can never wait for each other in a circle."""
         if after == task_id:
@@ -384,7 +389,7 @@ class Tasks:
             stored = known.input or await self._database.read(tasks.input_of, known)
         except StoreUnavailable as error:  # UNAVAILABLE would say that it never started
             raise Refusal(Code.INTERNAL, f"the task is stored, but cannot be read now: {error}") from None
-        is_same = await parse_aside(len(stored) + len(given), lambda: jsontext.same(stored, given))
+        is_same = await parse_aside(len(stored) + len(given), lambda: jsontext.same(essence(stored), essence(given)))
         if room := current.get().room:
             room.release()
         return is_same

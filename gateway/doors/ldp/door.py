@@ -16,7 +16,7 @@ from gateway.doors.ldp.senders import NO_SIGNING, Sender, Senders
 from gateway.fairness.threads import parse_aside
 from gateway.http.bodies import read_body
 from gateway.http.connections import Urgency, connection_of
-from gateway.http.exchange import Position, convert, reply, wait_secs
+from gateway.http.exchange import Position, base_url, convert, reply, wait_secs
 from gateway.http.streams import stream
 from gateway.model import clock
 from gateway.model.api import SteerRequest, TaskRequest
@@ -62,8 +62,7 @@ class LdpDoor:
         ]
 
     def _card(self, request: web.Request) -> ldp.IdentityCard:
-        host = request.host.encode(errors="replace").decode()
-        return card_of(self._gateway, self._gateway.config.gateway.public_url or f"{request.scheme}://{host}")
+        return card_of(self._gateway, base_url(request, self._gateway.config.gateway))
 
     async def _identity(self, request: web.Request) -> web.Response:
         return reply(self._card(request))

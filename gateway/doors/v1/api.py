@@ -1,4 +1,4 @@
-"""Everything that is served besides LDP."""
+"""Everything that is served besides LDP and A2A."""
 
 from functools import cache
 

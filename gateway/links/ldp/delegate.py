@@ -10,9 +10,10 @@ from msgspec import Raw
 from gateway import metrics
 from gateway.background import Background, SingleFlight
 from gateway.config.schema import Config, LdpDelegateSettings
+from gateway.links.http_transport import HttpFault
 from gateway.links.ldp.cache import SessionCache
 from gateway.links.ldp.session import LdpSession, Peer, RejoinedSession
-from gateway.links.ldp.transport import HttpFault, Transport
+from gateway.links.ldp.transport import Transport
 from gateway.links.link import DOUBT_SECS, Delegate, Link, MaybeSent, NotSent, Recall, Worksite
 from gateway.model.codes import Code, failure
 from gateway.model.sessions import Conversation
@@ -57,7 +58,7 @@ class LdpDelegate(Delegate):
     def links(self) -> list[LdpSession]:
         return self._cache.sessions()
 
-    def ready_link(self, task: Task) -> Link | None:
+    def ready_link(self, task: Task, is_first: bool) -> Link | None:
         session = self._cache.peek(scope_of(task))
         if link := None if session is None or session.lost else self._lend(task):
             metrics.count(metrics.LINKS, self.name, "hit")

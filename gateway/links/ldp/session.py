@@ -14,13 +14,15 @@ from gateway.config.schema import Limits
 from gateway.fairness.memory import Room, Stage
 from gateway.fairness.shares import current
 from gateway.fairness.threads import parse_aside
+from gateway.links.http_transport import HttpFault, HttpRefusal
 from gateway.links.ldp import extras
 from gateway.links.ldp.progress import Progress
-from gateway.links.ldp.transport import HttpFault, HttpRefusal, Message, Transport
+from gateway.links.ldp.transport import Message, Transport
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model.codes import NEVER_STARTED, Code, failure
 from gateway.model.delegates import STEERING
 from gateway.model.history import with_context
+from gateway.model.parts import flat
 from gateway.model.questions import Answer
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Handle, Task
@@ -307,7 +309,7 @@ def _has_stopped(reply: ldp.TaskFailed) -> bool:
 
 
 def _payload(given: Raw, job: Job) -> Raw:
-    payload = convert(given, job.task.payload_mode, job.payload_mode)
+    payload = convert(flat(given), job.task.payload_mode, job.payload_mode)
     return with_context(payload, job.briefing) if job.briefing else payload
 
 

@@ -1,51 +1,31 @@
-"""HTTP to one LDP delegate. Every message passes its gate here, and every fault becomes never or maybe sent."""
+"""HTTP to one LDP delegate. Every message passes its gate here."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import aclosing
 from datetime import datetime
-from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from yarl import URL
 
-from gateway.config.keys import PrivateKey, client_context
+from gateway.config.keys import PrivateKey
 from gateway.config.schema import LdpDelegateSettings, Limits
 from gateway.config.secrets import Secret
-from gateway.fairness.memory import FREE_BYTES, Room
-from gateway.fairness.shares import current
+from gateway.fairness.memory import Room
 from gateway.fairness.threads import parse_aside
-from gateway.links.http_client import HttpClient, NotConnected, ProxyRefusal
-from gateway.links.http_connection import HeadersTooLarge, HttpError, NotHttp, Response, Upload
-from gateway.links.link import MaybeSent, NotSent
+from gateway.links.http_client import ProxyRefusal
+from gateway.links.http_connection import HttpError, Response, Upload
+from gateway.links.http_transport import CARD_BYTES, HttpFault, HttpRefusal, HttpTransport, is_a_stream
+from gateway.links.link import MaybeSent
 from gateway.model import clock
-from gateway.model.codes import NEVER_STARTED, Code, SetupError, failure
-from protocol import jsontext, ldp, sse
+from gateway.model.codes import NEVER_STARTED, Code, failure
+from protocol import ldp, sse
 from protocol.ldp.identity import http_url
-from protocol.lines import LineTooLong
 
 if TYPE_CHECKING:
     from protocol.whole_message import Signer, Verifier
 
 _CARD_PATHS = ("/.well-known/ldp-identity", "/ldp/identity")
-_CARD_BYTES = 2**20  # and any other reply that is not about a task
-_PROBLEM_BYTES = 2**16
-_FLOOD_SECS = 0.002  # about what the events in one full read take
-
-
-class HttpRefusal(NotSent):
-    def __init__(self, error: ldp.LdpError, retry_after: float | None, status: int) -> None:
-        super().__init__(error, retry_after)
-        self.status = status
-
-
-class HttpFault(MaybeSent):
-    """A server error or a broken connection, as opposed to a reply that makes no sense."""
-
-    def __init__(self, error: ldp.LdpError, status: int | None = None) -> None:
-        super().__init__(error)
-        self.status = status
 
 
 class Message(Struct, frozen=True):
@@ -55,7 +35,7 @@ class Message(Struct, frozen=True):
     sealed_at: datetime
 
 
-class Transport:
+class Transport(HttpTransport):
     def __init__(
         self,
         settings: LdpDelegateSettings,
@@ -67,12 +47,10 @@ class Transport:
         before: "Transport | None" = None,
     ) -> None:
         """It knows the messages that the one `before` it has seen, whose requests go on."""
-        self._on_unreachable = on_unreachable
         self.url = http_url(settings.url)
+        super().__init__(settings, URL(self.url), {}, limits, proxy, on_unreachable)
         self.sender = sender
         self.never_started = NEVER_STARTED | set(settings.never_started_codes)
-        self._name = f"delegate {settings.name}"
-        self._limits = limits
         self.signs_whole = bool(settings.public_key)
         self._gate: ldp.Gate = ldp.Gate(
             settings.signing_key,
@@ -87,19 +65,7 @@ class Transport:
 
             self._signer = whole_message.Signer([one.key for one in keys])
             self._verifier = whole_message.Verifier([one.key for one in settings.public_key], limits.clock_skew_secs)
-        try:
-            tls = client_context(settings.tls_ca, settings.tls_cert, settings.tls_key)
-        except ValueError as error:
-            raise SetupError(f"delegates.{settings.name}: {error}") from None
-        headers = {"Content-Type": "application/json"}
-        if settings.token:
-            headers["Authorization"] = f"Bearer {settings.token.value}"
-        url = URL(self.url)
-        self._prefix = url.raw_path.rstrip("/")
-        self._http = HttpClient(url, headers, limits.connect_secs, tls, proxy)
-
-    async def close(self) -> None:
-        self._http.close()
+        self._prefix = URL(self.url).raw_path.rstrip("/")
 
     async def fetch_card(self) -> ldp.IdentityCard:
         try:
@@ -124,7 +90,7 @@ class Transport:
         return await self.send(self.seal(body, to, session), {}, None)
 
     async def send(self, message: Message, headers: Mapping[str, str], room: Room | None) -> ldp.Body:
-        limit = self._limits.output_bytes if room else min(_CARD_BYTES, self._limits.output_bytes)
+        limit = self._limits.output_bytes if room else min(CARD_BYTES, self._limits.output_bytes)
         try:
             data = await self._request("POST", "/ldp/messages", limit, message.upload, headers, room)
         except HttpRefusal as refusal:
@@ -138,29 +104,15 @@ class Transport:
             with await self._http.request(
                 "POST", path, {**headers, "Accept": sse.MEDIA_TYPE}, message.upload
             ) as response:
-                media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-                if response.status >= 300 or media_type != sse.MEDIA_TYPE:
+                if not is_a_stream(response):
                     yield await self._admit(await self._body(response, limit, headers, room), message)
                     return
-                reader, pace = sse.Reader(limit), current.get().share.pace
-                with response.watched(room, lambda: reader.held_bytes) as moved:
-                    async for chunk in response:
-                        for data in reader.feed(chunk):
-                            if data != b"[DONE]":
-                                room.count(len(data))
-                                yield await self._admit(data, message)
-                            response.give_back(room)
-                            del data
-                        if reader.held_bytes > FREE_BYTES:
-                            await response.make_room(room, reader.held_bytes, is_whole_body=False)
-                            moved(len(chunk))
-                        elif len(chunk) >= FREE_BYTES:  # a flood of small events
-                            pace.charge(_FLOOD_SECS)
-                            await pace.rest()
+                async with aclosing(self._events(response, room)) as events:
+                    async for data, _ in events:
+                        yield await self._admit(data, message)
+                        del data
         except HttpRefusal as refusal:
             raise self._if_stale(refusal, message) from None
-        except LineTooLong:
-            raise self._too_large(limit) from None
         except HttpError as error:
             raise self._fault(error) from None
 
@@ -183,11 +135,8 @@ class Transport:
             raise self.bad_reply(str(error)) from None
         return reply.body
 
-    def bad_reply(self, cause: str) -> MaybeSent:
-        return MaybeSent(failure(Code.BAD_REPLY, f"{self._name} sent a reply that cannot be used: {cause}"))
-
     async def _card_at(self, path: str) -> ldp.IdentityCard:
-        data = await self._request("GET", path, _CARD_BYTES, Upload(b""), {}, None)
+        data = await self._request("GET", path, CARD_BYTES, Upload(b""), {}, None)
         try:
             return await parse_aside(len(data), lambda: ldp.read_card(data, self._limits.json_depth))
         except ldp.InvalidMessage as error:
@@ -206,12 +155,7 @@ class Transport:
             raise self._fault(error) from None
 
     async def _body(self, response: Response, limit: int, asked: Mapping[str, str], room: Room | None) -> bytes:
-        status = response.status
-        if 300 <= status < 400:
-            raise self.bad_reply(f"HTTP {status} is a redirect, which is never followed; set `url` to its target")
-        body = await (response.read(limit, room) if status < 300 else self._read_problem(response))
-        if body is None:
-            raise self._too_large(limit)
+        status, body = response.status, await self._read(response, limit, room)
         if verifier := self._verifier:
             try:
                 await parse_aside(len(body), lambda: verifier.reply(status, response.headers, body, asked))
@@ -220,61 +164,10 @@ class Transport:
                 message = f"{self._name} answered HTTP {status}, but {error}"
                 raise (HttpFault if status >= 500 else MaybeSent)(failure(Code.UNAUTHENTICATED, message)) from None
         if status >= 400:
-            raise self._refusal(response, jsontext.loose(Raw(body or b"null")))
+            raise self._refusal(response, body)
         return body
-
-    async def _read_problem(self, response: Response) -> bytes:
-        with suppress(HttpError, TimeoutError):
-            async with asyncio.timeout(self._limits.connect_secs):
-                return await response.read(_PROBLEM_BYTES) or b""
-        return b""
-
-    def _too_large(self, limit: int) -> MaybeSent:
-        name = " (limits.output_bytes)" if limit == self._limits.output_bytes else ""
-        return MaybeSent(failure(Code.TOO_LARGE, f"{self._name} sent more than {limit} bytes{name}"))
 
     def _fault(self, error: HttpError) -> Exception:
         if isinstance(error, ProxyRefusal) and self.signs_whole:  # it is unsigned, so it may be forged
             return MaybeSent(failure(Code.UNAUTHENTICATED, f"{self._name} sent no signed reply: {error}"))
-        if isinstance(error, NotConnected):
-            self._on_unreachable(problem := f"cannot connect to {self._name}: {error}")
-            return NotSent(failure(Code.UNAVAILABLE, problem), 0)
-        if isinstance(error, NotHttp):
-            return self.bad_reply("it is not HTTP")
-        if isinstance(error, HeadersTooLarge):
-            return MaybeSent(failure(Code.BAD_REPLY, f"{self._name} answered, but {error}"))
-        message = f"the connection to {self._name} broke ({error!s:.200}); it may have done the work"
-        return HttpFault(failure(Code.INTERRUPTED, message))
-
-    def _refusal(self, response: Response, problem: object) -> Exception:
-        status = response.status
-        code, detail = _cause(problem)
-        who = f"{self._name} or the proxy (gateway.proxy)" if self._http.proxy_can_answer else self._name
-        message = f"{who} answered HTTP {status}" + (f": {detail:.500}" if detail else "")
-        if status >= 500 and code not in self.never_started:
-            return HttpFault(failure(Code.DELEGATE_FAILED, message), status)
-        ours = {401: Code.UNAUTHENTICATED, 403: Code.FORBIDDEN, 413: Code.TOO_LARGE, 429: Code.RATE_LIMITED}
-        error = failure(ours.get(status, Code.DELEGATE_FAILED), message)
-        if code:
-            error = ldp.LdpError(code, error.category, message, "error", code in self.never_started)
-        retry_after = _seconds_in(response.headers.get("Retry-After", ""))
-        return HttpRefusal(error, retry_after if error.retryable or status in (408, 429) else None, status)
-
-
-def _seconds_in(retry_after: str) -> float:
-    with suppress(ValueError, TypeError, OverflowError):
-        return (
-            float(retry_after)
-            if retry_after.isdecimal()
-            else max(0, (parsedate_to_datetime(retry_after) - clock.now()).total_seconds())
-        )
-    return 0
-
-
-def _cause(problem: object) -> tuple[str | None, str | None]:
-    """The code and text of a problem document, of `{"error": ...}`, or of an envelope with an error."""
-    error = jsontext.dig(problem, "body", "error") or jsontext.dig(problem, "error")
-    holder = error if isinstance(error, dict) else problem
-    code = jsontext.dig(holder, "code")
-    texts = (jsontext.dig(holder, "detail"), jsontext.dig(holder, "message"), error)
-    return code[:80] if isinstance(code, str) else None, next((text for text in texts if isinstance(text, str)), None)
+        return super()._fault(error)

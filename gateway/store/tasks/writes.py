@@ -19,7 +19,7 @@ from gateway.store.outbox import Notice
 from gateway.store.sessions import conversations, sessions
 from gateway.store.sessions import events as log
 from gateway.store.sessions.sessions import Entry
-from gateway.store.tasks import children, questions, stop_requests
+from gateway.store.tasks import children, push_targets, questions, stop_requests
 from gateway.store.tasks.tasks import is_alone, record_of
 
 CLAIM_SECS = 2.0  # for this long, only a node that can run an unheld task may claim it
@@ -82,6 +82,7 @@ class Step(Struct, frozen=True):
     cursor: int = 0  # the link's, at these events
     options: TakenOptions | None = None  # that stick to its session
     verdict: Verdict | None = None  # for its worktree
+    pushes: bool = False  # its push targets are to be told
     takes_session: bool = False  # to another delegate, which it may only if no other task has gone to the first
 
 
@@ -197,8 +198,7 @@ async def checkpoint(sql: Sql, step: Step) -> None:
     ):
         raise FenceLost
     await _append(sql, [step])
-    if step.notices:
-        await outbox.add(sql, step.notices)
+    await _tell(sql, step)
 
 
 async def release(sql: Sql, task: Task, holder: str, secs: float) -> None:
@@ -280,8 +280,8 @@ async def _follow_up(sql: Sql, step: Step) -> None:
             await sql.change("UPDATE tasks SET reserved = NULL WHERE caller = ? AND id = ?", task.caller, task.id)
         spent = step.used.usage if step.used else None
         await budgets.settle(sql, task.caller, spent, task.state == TaskState.COMPLETED)
-    if step.notices:
-        await outbox.add(sql, step.notices)
+    if step.notices or step.pushes:
+        await _tell(sql, step)
     if task.state == TaskState.CANCELLED or (task.ended and (step.lane_keys.lane or task.is_own)):
         await stop_requests.end_children(sql, task)
     if task.ended and task.origin:
@@ -290,6 +290,13 @@ async def _follow_up(sql: Sql, step: Step) -> None:
         sql.announce(task.session)
     if task.ended:
         sql.announce(end_of(task.session, task.id))
+
+
+async def _tell(sql: Sql, step: Step) -> None:
+    if step.notices:
+        await outbox.add(sql, step.notices)
+    if step.pushes:
+        await push_targets.notify_all(sql, step.task)
 
 
 async def _holds(sql: Sql, task: Task, holder: str) -> bool:

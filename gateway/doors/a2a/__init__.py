@@ -1,0 +1,1 @@
+"""The gateway as an A2A agent."""

@@ -1,0 +1,61 @@
+"""Push configs, and sending the pushes that the outbox holds."""
+
+from contextlib import closing
+from uuid import NAMESPACE_URL, uuid5
+
+from gateway.core.gateway import Gateway
+from gateway.doors.a2a.views import View
+from gateway.links.webhook import WebhookSender
+from gateway.model.pushes import PushTarget, queue_for
+from gateway.store.outbox import Notice
+from protocol import jsontext
+from protocol.a2a import legacy
+from protocol.a2a.requests import MEDIA_TYPE, Authentication, PushConfig, Version
+
+
+def target_for(config: PushConfig, version: Version) -> PushTarget:
+    """One with no id is named after its URL, so that a repeated request adds none."""
+    login = config.authentication or Authentication()
+    return PushTarget(
+        id=config.id or str(uuid5(NAMESPACE_URL, config.url)),
+        url=config.url,
+        token=config.token or None,
+        scheme=login.scheme,
+        credentials=login.credentials or None,
+        form=version,
+    )
+
+
+def config_for(target: PushTarget, task: str) -> PushConfig:
+    login = Authentication(target.scheme, target.credentials) if target.scheme else None
+    return PushConfig(target.id, task, target.url, target.token, login)
+
+
+class Pusher:
+    """A courier of the outbox."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    def queues(self) -> list[str]:
+        return list(map(queue_for, self._gateway.config.gateway.push_hosts))
+
+    async def deliver(self, queue: str, notice: Notice) -> str | None:
+        if (due := await self._gateway.pushes.due(notice)) is None:
+            return None
+        task, target = due
+        view = View(task, [] if task.ended else await self._gateway.questions.latest_of(task))
+        has_files = any(one.direction == "output" for one in task.attachments)
+        is_whole = task.result is not None and not has_files
+        told = view.task([*view.answer(), *view.findings(None)] if is_whole else None, None)
+        is_legacy = target.form == "0.3"
+        headers = {"Content-Type": "application/json" if is_legacy else MEDIA_TYPE}
+        if target.credentials:
+            headers["Authorization"] = f"{target.scheme or 'Bearer'} {target.credentials}"
+        if target.token:
+            headers["X-A2A-Notification-Token"] = target.token
+        body = jsontext.encode(legacy.written(told) if is_legacy else {"task": told})
+        with closing(WebhookSender(self._gateway.config)) as sender:
+            return await sender.post(target.url, headers, body)
+
+    def close(self) -> None: ...

@@ -1,0 +1,37 @@
+import pytest
+
+from tests.support.a2a_peers import SDKS
+from tests.support.waiting import until
+
+WAYS = [*((sdk, "streamed") for sdk in SDKS), ("python-1", "rest"), ("python-0.3", "polled"), ("js-1", "polled")]
+
+
+@pytest.mark.parametrize(("sdk", "how"), WAYS)
+async def test_an_sdks_agent_converses_asks_fails_is_cancelled_and_is_rejoined(peers, launch, tmp_path, sdk, how):
+    async with peers.serving(sdk, how) as agent:
+        gateway = await launch(agent.settings)
+        first = await gateway.run("hello")
+        assert (first["output"]["text"], first["provenance"]["produced_by"]) == ("got hello", "peer")
+        session = first["session"]
+        asking = await gateway.submit("ask", session=session)
+        assert (await gateway.question())["text"] == "Which?"
+        await gateway.restart()
+        await gateway.answer(await gateway.question(), text="blue")
+        assert (await gateway.ended(asking))["output"]["text"] == "got blue"
+        assert "It broke" in (await gateway.run("fail", session=session))["error"]["message"]
+        assert len({one["context"] for one in agent.got}) == 1
+
+        long = await gateway.submit(go := str(tmp_path / "go"))
+        await until(lambda: gateway.said(long["session"], "got "))
+        await gateway.restart()
+        (tmp_path / "go").touch()
+        assert (await gateway.ended(long))["output"]["text"] == f"got {go}"
+        assert await gateway.said(long["session"], f"got {go}")
+
+        hung = await gateway.submit(never := str(tmp_path / "never"))
+        await until(lambda: gateway.said(hung["session"], "got "))
+        cancelled = await gateway.post(f"/v1/tasks/{hung['id']}/cancel")
+        assert (cancelled["state"], cancelled["attempts"][0]["stopped"]) == ("cancelled", True)
+        assert (await (await gateway.ldp().open()).submit("by LDP", wait=60))["output"]["text"] == "got by LDP"
+        await until(lambda: len(agent.got) >= 7)
+        assert [one["text"] for one in agent.got] == ["hello", "ask", "blue", "fail", go, never, "by LDP"]
