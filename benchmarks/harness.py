@@ -54,8 +54,8 @@ def server(command_for_port, folder, python=sys.executable):
             process.terminate()
 
 
-def peer(kind, folder, *arguments):
-    return server(lambda port: [Path(__file__).with_name("peers.py"), kind, port, *arguments], folder)
+def peer(kind, folder, *arguments, python=sys.executable):
+    return server(lambda port: [Path(__file__).with_name("peers.py"), kind, port, *arguments], folder, python)
 
 
 def gateway(folder, tables, settings="", caller="", python=sys.executable):

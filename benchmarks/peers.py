@@ -1,4 +1,4 @@
-"""The servers that the benchmarks start: `peers.py delegate|echo|proxy|sdk PORT [ARGUMENTS]`.
+"""The servers that the benchmarks start: `peers.py KIND PORT [ARGUMENTS]`.
 
 Each imports only what it needs, because their start times are compared.
 """
@@ -88,10 +88,10 @@ def proxy(port, upstream, other_upstream=None):
         if not clients:
             clients.append(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
         url = other_upstream if other_upstream and "Authorization" in request.headers else upstream
-        async with clients[0].post(url + "/ldp/messages", data=await request.read()) as response:
+        async with clients[0].post(url + request.path, data=await request.read()) as response:
             return web.Response(body=await response.read(), content_type="application/json")
 
-    serve([web.post("/ldp/messages", forward)], port)
+    serve([web.post(path, forward) for path in ("/ldp/messages", "/a2a")], port)
 
 
 def sdk(port, upstream):
@@ -108,5 +108,63 @@ def sdk(port, upstream):
     relay.run(host="127.0.0.1", port=port)
 
 
+def a2a_agent(port):
+    """Ends each task at once, with the parts that it was sent."""
+    from uuid import uuid4
+
+    import msgspec
+    from aiohttp import web
+
+    interface = {"url": f"http://127.0.0.1:{port}/a2a", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+
+    async def card(request):
+        return web.json_response({"name": "Echo", "supportedInterfaces": [interface], "skills": [{"id": SKILL}]})
+
+    async def send(request):
+        call = msgspec.json.decode(await request.read())
+        message = call["params"]["message"]
+        task = {
+            "id": str(uuid4()),
+            "contextId": message.get("contextId") or str(uuid4()),
+            "status": {"state": "TASK_STATE_COMPLETED"},
+            "artifacts": [{"artifactId": "echo", "parts": message["parts"]}],
+        }
+        reply = {"jsonrpc": "2.0", "id": call["id"], "result": {"task": task}}
+        return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
+
+    serve([web.get("/.well-known/agent-card.json", card), web.post("/a2a", send)], port)
+
+
+def a2a_sdk(port, upstream):
+    """The relay that the A2A SDK gives, with its tasks in memory. It runs in that SDK's own environment."""
+    import uvicorn
+    from a2a import types
+    from a2a.client import ClientConfig, create_client
+    from a2a.server.agent_execution import AgentExecutor
+    from a2a.server.request_handlers import DefaultRequestHandler
+    from a2a.server.routes import create_jsonrpc_routes
+    from a2a.server.tasks import InMemoryTaskStore
+    from starlette.applications import Starlette
+
+    class Relay(AgentExecutor):
+        client = None
+
+        async def execute(self, context, queue):
+            self.client = self.client or await create_client(upstream, ClientConfig(streaming=False))
+            message = types.Message(message_id=context.task_id, role="ROLE_USER", parts=context.message.parts)
+            async for reply in self.client.send_message(types.SendMessageRequest(message=message)):
+                reply.task.id, reply.task.context_id = context.task_id, context.context_id
+                await queue.enqueue_event(reply.task)
+
+        async def cancel(self, context, queue):
+            raise NotImplementedError
+
+    handler = DefaultRequestHandler(Relay(), InMemoryTaskStore(), types.AgentCard(name="Relay"))
+    uvicorn.run(
+        Starlette(routes=create_jsonrpc_routes(handler, "/a2a")), host="127.0.0.1", port=port, log_level="error"
+    )
+
+
 if __name__ == "__main__":
-    {"delegate": delegate, "echo": echo, "proxy": proxy, "sdk": sdk}[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:])
+    kinds = {kind.__name__: kind for kind in (delegate, echo, proxy, sdk, a2a_agent, a2a_sdk)}
+    kinds[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:])

@@ -33,6 +33,7 @@ COMMANDS = {
     "restore": ("data", "Replace the store with a backup."),
     "move-store": ("data", "Copy the SQLite store into PostgreSQL."),
     "keygen": ("keygen", "Make a key for whole-message signatures."),
+    "acp": ("acp", "Be an editor's agent, over stdio."),
     "mcp": ("mcp", "Serve the gateway to an MCP host, over stdio."),
 }
 

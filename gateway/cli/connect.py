@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -35,6 +36,7 @@ _USAGE_FAULTS = (
     Code.INVALID_OPTION,
 )
 is_own_gateway = ContextVar("is_own_gateway", default=False)
+is_on_this_host = ContextVar("is_on_this_host", default=False)
 
 
 class Target(NamedTuple):
@@ -99,11 +101,17 @@ async def _client(target: Target) -> AsyncIterator[Client]:
             client = Client(url, token, tls=tls, on_outage=lambda _: note("\nthe gateway is away; reconnecting"))
         except ValueError as error:
             raise SetupError(str(error)) from None
+        is_on_this_host.set(not named_url or _is_local(url))
         yield await stack.enter_async_context(client)
 
 
 def _configured_url(config: Config) -> str:
     return announced_url(config.gateway.state_dir) or config.gateway.listen[0].url(config.gateway.tls_cert is not None)
+
+
+def _is_local(url: str) -> bool:
+    host = urlsplit(url if "://" in url else f"//{url}").hostname or ""
+    return url.startswith("unix:") or host in ("localhost", "::1") or bool(re.fullmatch(r"127(\.\d+){3}", host))
 
 
 def _same_place(one: str, other: str) -> bool:

@@ -30,7 +30,7 @@ class Keyboard:
             return edited.strip()
         print(prompt, end="", file=sys.stderr, flush=True)
         while b"\n" not in self._ahead:
-            if not (data := await self._read()) and not self._ahead:
+            if not (data := await self.read()) and not self._ahead:
                 print(file=sys.stderr)
                 raise EOFError
             self._ahead += data or b"\n"
@@ -57,7 +57,7 @@ class Keyboard:
 
     async def rest(self) -> bytes:
         pieces = [self._ahead]
-        while data := await self._read():
+        while data := await self.read():
             pieces.append(data)
         return b"".join(pieces)
 
@@ -78,7 +78,7 @@ class Keyboard:
     def _editor(self) -> "PromptSession[str]":
         return _new_editor()
 
-    async def _read(self) -> bytes:
+    async def read(self) -> bytes:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
         with suppress(PermissionError):  # a regular file cannot be watched, and is always ready
             loop.add_reader(0, ready.set)

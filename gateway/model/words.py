@@ -34,7 +34,8 @@ def label_word(label: str) -> str:
 
 
 def title_from(text: str) -> str | None:
-    flat = "".join(filter(str.isprintable, " ".join(text[: 20 * _TITLE_CHARS].split())))
+    flat = " ".join(text[: 20 * _TITLE_CHARS].split())
+    flat = flat if flat.isprintable() else "".join(filter(str.isprintable, flat))
     return (flat if len(flat) <= _TITLE_CHARS else flat[: _TITLE_CHARS - 1].rstrip() + "…") or None
 
 

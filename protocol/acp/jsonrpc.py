@@ -10,7 +10,7 @@ from protocol.lines import LineSplitter
 
 Waiter = TypeVar("Waiter")
 
-METHOD_NOT_FOUND = -32601
+PARSE_ERROR, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32601, -32602
 _MAX_DEPTH = 200  # far beyond real messages, and well within what can be encoded again
 
 
@@ -89,8 +89,12 @@ def result(call: Call, value: object) -> bytes:
     return _line(id=call.id, result=value)
 
 
+def error(call: Call | None, code: int, message: str, **more: object) -> bytes:
+    return _line(id=call.id if call else None, error={"code": code, "message": message, **more})
+
+
 def method_not_found(call: Call) -> bytes:
-    return _line(id=call.id, error={"code": METHOD_NOT_FOUND, "message": "Method not found"})
+    return error(call, METHOD_NOT_FOUND, "Method not found")
 
 
 def _line(**members: object) -> bytes:

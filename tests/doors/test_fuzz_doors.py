@@ -192,3 +192,79 @@ raise Answered
         assert_readable(gateway, task)
 
     await fuzz(gateway, test)
+
+
+PARTS = [
+    {"text": "t", "metadata": {"a": 1}},
+    {"data": {"n": 1}},
+    {"raw": "AA==", "filename": "f", "mediaType": "a/b"},
+    {"kind": "file", "file": {"uri": "u", "name": "n", "mimeType": "a/b"}},
+]
+A2A_MESSAGE = {"messageId": "@new", "role": "user", "parts": PARTS, "metadata": {"ldp-gateway": {"delegate": "worker"}}}
+PUSH = {"url": "http://127.0.0.1:9/", "token": "t", "authentication": {"schemes": ["Bearer"], "credentials": "c"}}
+A2A_CALLS = [
+    ("SendMessage", {"message": A2A_MESSAGE | {"contextId": "c"}, "configuration": {"historyLength": 1}}),
+    ("message/stream", {"message": A2A_MESSAGE, "metadata": {"skill": "work"}}),
+    ("message/send", {"message": A2A_MESSAGE | {"taskId": "known"}}),
+    ("GetTask", {"id": "known", "historyLength": 1}),
+    ("SubscribeToTask", {"id": "known"}),
+    (
+        "ListTasks",
+        {"contextId": "c", "pageSize": 1, "pageToken": "1e10_5", "statusTimestampAfter": "2020-01-01T00:00:00Z"},
+    ),
+    ("tasks/pushNotificationConfig/set", {"taskId": "unreal", "pushNotificationConfig": PUSH}),
+    ("DeleteTaskPushNotificationConfig", {"taskId": "known", "id": "p"}),
+]
+
+
+def ask_a2a(gateway, body, headers=None):
+    with closing(http.client.HTTPConnection(gateway.url.removeprefix("http://"), timeout=30)) as connection:
+        connection.request("POST", "/a2a", body, {"Authorization": "Bearer root-token", **(headers or {})})
+        data = connection.getresponse().read()
+    events = [line.removeprefix(b"data: ") for line in data.splitlines() if line.startswith((b"data: ", b"{"))]
+    answers = [json.loads(one, parse_int=float) for one in events]
+    assert answers
+    assert all("result" in one or one.get("code") or one["error"]["code"] != -32603 for one in answers), data
+    assert b'"INTERNAL"' not in data, data
+    return answers[-1]
+
+
+async def test_a2a(launch, a2a_agent):
+    gateway = await launch(a2a_agent.settings(), gateway={"push_hosts": ["127.0.0.1:9"]})
+    await gateway.run("x", id="known", who="root")
+    calls = [{"jsonrpc": "2.0", "id": 1, "method": method, "params": params} for method, params in A2A_CALLS]
+
+    @examples(400)
+    @given(damaged(*calls), HEADERS)
+    def test(body, headers):
+        ask_a2a(gateway, body.replace(b"@new", uuid4().hex.encode()), headers)
+
+    await fuzz(gateway, test)
+
+
+async def test_what_an_a2a_agent_answers(launch, a2a_agent):
+    said, artifact = (
+        {"messageId": "m", "role": "agent", "parts": PARTS},
+        {"artifactId": "a", "parts": PARTS, "name": "n"},
+    )
+    ended = {"id": "t", "contextId": "c", "status": {"state": "completed", "message": said}, "artifacts": [artifact]}
+    stream = [
+        {"statusUpdate": {"taskId": "t", "status": {"state": "working", "message": said}, "metadata": {"a": 1}}},
+        {"artifactUpdate": {"taskId": "t", "artifact": artifact, "append": True}},
+    ]
+    a2a_agent.card["capabilities"] = {"streaming": True}
+    a2a_agent.on = dict.fromkeys(("GetTask", "CancelTask"), lambda _: ended)
+    gateway = await launch(a2a_agent.settings())
+
+    @examples(120)
+    @given(st.sampled_from([stream, [{"task": ended}], [{"message": said}]]).flatmap(changed))
+    def test(events):
+        body = b"".join(b'data: {"result": %s}\n\n' % encode(one) for one in events)
+        a2a_agent.on["SendStreamingMessage"] = lambda _: web.Response(body=body, content_type="text/event-stream")
+        message = {"messageId": uuid4().hex, "role": "user", "parts": PARTS[:1]}
+        last = ask_a2a(
+            gateway, encode({"jsonrpc": "2.0", "id": 1, "method": "message/stream", "params": {"message": message}})
+        )
+        assert_readable(gateway, ask(gateway, "GET", f"/v1/tasks/{last['result']['taskId']}"))
+
+    await fuzz(gateway, test)

@@ -9,10 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.cli.editor.connection import EditorError
+from gateway.cli.editor.prompts import read_prompt
 from gateway.config.load import load_config
 from gateway.model.codes import SetupError
 from gateway.workspaces import proposals
 from protocol import jsontext, ldp, sse
+from protocol.a2a import cards
 from protocol.acp import jsonrpc
 from protocol.ldp import extension, handshake
 from protocol.ldp.negotiation import convert
@@ -232,3 +235,38 @@ def test_config_files(config_path, document, more):
         load_config(config_path)
     except SetupError as error:
         assert str(error).startswith(str(config_path))
+
+
+@examples(200)
+@given(
+    damaged(
+        {
+            "name": "n",
+            "url": "u",
+            "protocolVersion": "0.3.0",
+            "supportedInterfaces": [{"url": "u"}],
+            "capabilities": {"extensions": [{"uri": cards.GATEWAY_EXTENSION, "params": {"id": "g"}}]},
+        }
+    )
+)
+def test_a2a_cards(data):
+    with suppress(jsontext.JsonError):
+        card = cards.read_card(data, 64)
+        assert all(one.url and one.version in ("1.0", "0.3") for one in card.interfaces)
+        assert isinstance(card.gateway_id, str | None)
+
+
+@examples(200)
+@given(
+    hostile.changed(
+        [
+            {"type": "text", "text": "t"},
+            {"type": "resource", "resource": {"uri": "file:///a", "blob": "AA==", "mimeType": "a/b"}},
+            {"type": "resource_link", "uri": "u"},
+        ]
+    )
+)
+def test_an_editors_prompts(blocks):
+    with suppress(EditorError, jsontext.JsonError):
+        text, files = read_prompt(jsontext.loads(hostile.encode(blocks)))
+        assert (bool(text.encode()), all(one.name and "/" not in one.name for one in files)) == (True, True)

@@ -227,11 +227,12 @@ class Run:
         """Store a new task. With a link ready and nothing to wait for, one commit says both accepted and running."""
         assert self._entry
         try:
-            must_wait = not self._slot.is_free or self._spending.is_bounded or self._awaits_prerequisite
+            is_free = self._slot.is_free(is_first=self._entry.new)
+            must_wait = not is_free or self._spending.is_bounded or self._awaits_prerequisite
             if not must_wait and self._payloads.try_keep_input():
                 self._link = self._needs.preparer.ready_link(self.task, self._entry, self._delegate)
             if self._link:
-                self._slot.try_take()
+                await self._slot.take_what_is_free()
                 await self._start_attempt(self._link)
             else:
                 await self._commit(self.task, [])

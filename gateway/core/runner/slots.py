@@ -18,7 +18,9 @@ Lanes = WeakValueDictionary[str, asyncio.Lock]  # a Lock serves its waiters in o
 
 
 def lane_keys_of(task: Task, delegate: Delegate) -> LaneKeys:
-    return LaneKeys(delegate.lane(task), scope_of(task) if delegate.remembers(task) else None)
+    return LaneKeys(
+        delegate.lane(task), scope_of(task) if delegate.remembers(task) else None, delegate.traits.uses_workspace
+    )
 
 
 class Slot:
@@ -29,10 +31,10 @@ class Slot:
         self._taken_of: Delegate | None = None
         self._join(task, delegate)
 
-    @property
-    def is_free(self) -> bool:
-        """Whether nothing has to be waited for, and no order kept."""
-        return not (self._lane or self.delegate.breaker.paused_secs or self.delegate.slots.is_full)
+    def is_free(self, *, is_first: bool) -> bool:
+        """Whether nothing has to be waited for, and no order kept. `is_first` says that its session is new."""
+        must_queue = self._lane and (self._lane.locked() or not is_first)
+        return not (must_queue or self.delegate.breaker.paused_secs or self.delegate.slots.is_full)
 
     async def take_turn(self) -> None:
         if self._lane and not self._has_turn:

@@ -84,7 +84,7 @@ class Operations:
             raise A2aError(Reason.UNSUPPORTED_OPERATION, "this task has ended; get it, or resume with Last-Event-ID")
         history = View(task).history(self._base_url(asked), most)
         ending = partial(self._ending, asked.caller, task.id)
-        updates = Updates(self._gateway, replace(task, input=None, output=None, error=None), ending)
+        updates = Updates(self._gateway, replace(task, input=None, output=None, error=None), asked.version, ending)
         return updates.follow(after, history, ends_at_a_question=is_a_send)
 
     async def _take(self, asked: Asked) -> Task:

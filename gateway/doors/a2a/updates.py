@@ -16,6 +16,7 @@ from gateway.model.events import Event, Kind
 from gateway.model.tasks import Task
 from protocol.a2a import messages
 from protocol.a2a.messages import Artifact, ArtifactUpdate, Json, Message, Part, State, StatusUpdate
+from protocol.a2a.requests import Version
 
 _HEARTBEAT_SECS = 2  # Python's clients give up after 5 s of silence
 _PAGE = 500
@@ -90,9 +91,15 @@ class SoFar:
 
 class Updates:
     def __init__(
-        self, gateway: Gateway, task: Task, ending: Callable[[], Awaitable[tuple[View, list[Artifact]]]]
+        self,
+        gateway: Gateway,
+        task: Task,
+        version: Version,
+        ending: Callable[[], Awaitable[tuple[View, list[Artifact]]]],
     ) -> None:
         """`ending` gives the ended task, with the gateway's findings."""
+        # The frameworks on 0.3 add up all that they are sent, so chunks and then the whole would be said twice.
+        self._in_metadata = (*_IN_METADATA, Kind.TEXT, Kind.TEXT_RETRACTED) if version == "0.3" else _IN_METADATA
         self._gateway = gateway
         self._task = task
         self._ending = ending
@@ -141,7 +148,7 @@ class Updates:
         task, kind, seq = self._task, event.kind, event.seq
         if kind == Kind.TASK_ENDED:
             return await self._end(seq)
-        if kind in _IN_METADATA or kind == Kind.TASK_STARTED:
+        if kind in self._in_metadata or kind == Kind.TASK_STARTED:
             told = UNSET if kind == Kind.TASK_STARTED else ours(event=kind, data=event.data)
             status = status_at(event.at, State.SUBMITTED if kind == Kind.TASK_WAITING else State.WORKING)
             return [] if self._shown else [Update(StatusUpdate(task.id, status, task.session, told), seq)]

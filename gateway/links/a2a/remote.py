@@ -67,7 +67,8 @@ class RemoteTask:
             self._artifacts = {one.artifact_id or str(n): one for n, one in enumerate(event.artifacts or ())}
             self._last_said = next((one for one in (event.history or ())[-1:] if one.role == messages.AGENT), None)
             self._metadata, self._news = event.metadata, [one for one in self._news if isinstance(one, Message)]
-            self._news += self._differences(with_changes=self.has_ended or self.is_asking)
+            if self._has_told or not self.has_ended:
+                self._news += self._differences(with_changes=self.has_ended or self.is_asking)
         elif event.metadata is not UNSET:
             self._spend(event.metadata)
             self._metadata = jsontext.raw(messages.members_of(self._metadata) | messages.members_of(event.metadata))

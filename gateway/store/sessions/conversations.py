@@ -15,10 +15,12 @@ async def in_scope(sql: Sql, scope: str) -> dict[str, Conversation]:
     return {delegate: _RECORD.decode(record) for delegate, record in rows}
 
 
-async def save(sql: Sql, delegate: str, conversation: Conversation) -> None:
-    await sql.change(
+async def save(sql: Sql, *changed: tuple[str, Conversation]) -> None:
+    """Each with its delegate."""
+    latest = {(one.scope, delegate): one for delegate, one in sorted(changed, key=lambda pair: pair[1].frame)}
+    await sql.change_many(
         """INSERT INTO conversations VALUES (?, ?, ?, ?)
            ON CONFLICT (scope, delegate) DO UPDATE SET frame = excluded.frame, record = excluded.record
            WHERE excluded.frame >= conversations.frame""",
-        *(conversation.scope, delegate, conversation.frame, jsontext.encode(conversation)),
+        [(*key, one.frame, jsontext.encode(one)) for key, one in latest.items()],
     )

@@ -1,6 +1,6 @@
 """The log of each session."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Raw, Struct
@@ -30,15 +30,23 @@ class Stretch(Struct, frozen=True):
 
 async def append(sql: Sql, session: str, task: str | None, events: Sequence[NewEvent]) -> int:
     await sql.lock(session)
-    head = await make_room(sql, session, len(events), events[-1].at)
+    head = (await make_room(sql, {session: (len(events), events[-1].at)}))[session]
     await insert(sql, numbered(session, task, events, head - len(events)))
     return head
 
 
-async def make_room(sql: Sql, session: str, count: int, at: datetime) -> int:
-    """Move the head on, and return it."""
-    move = "UPDATE sessions SET head = head + ?, active_at = ? WHERE id = ? RETURNING head"
-    return int((await sql.rows(move, count, at.timestamp(), session))[0][0])
+async def make_room(sql: Sql, needs: Mapping[str, tuple[int, datetime]]) -> dict[str, int]:
+    """Move each session's head on by a count of events, the last of which has that time. Gives the new heads."""
+    rows = [(count, at.timestamp(), session) for session, (count, at) in needs.items()]
+    if len(rows) == 1:
+        move = "UPDATE sessions SET head = head + ?, active_at = ? WHERE id = ? RETURNING id, head"
+        return dict(await sql.rows(move, *rows[0]))
+    await sql.change_many(
+        """UPDATE sessions SET head = head + column1, active_at = column2
+           FROM (VALUES (CAST(? AS BIGINT), CAST(? AS DOUBLE PRECISION), ?)) AS moved WHERE id = column3""",
+        rows,
+    )
+    return await heads(sql, list(needs))
 
 
 def numbered(session: str, task: str | None, events: Sequence[NewEvent], after: int) -> list[Row]:

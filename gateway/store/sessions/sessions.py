@@ -19,7 +19,7 @@ from gateway.model.sessions import AgentFacts, CloseReason, Frame, SessionKey, S
 from gateway.model.states import SessionState, check_move
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.store.accounting import audit
-from gateway.store.engine.database import Sql
+from gateway.store.engine.database import Row, Sql
 from gateway.store.nonces import Nonce
 from gateway.store.sessions import events as log
 from gateway.store.sessions import words
@@ -33,6 +33,10 @@ BUSY = "EXISTS (SELECT 1 FROM tasks WHERE tasks.session = sessions.id AND holder
 NEVER_SECS = 1e12  # the idle time of a session that has a folder of its own
 _FRAME = Decoder(Frame)
 _SWEEP_BATCH, _VERDICTS = 200, 200
+_CREATE = """
+    INSERT INTO sessions (id, incarnation, caller, project, state, idle_secs, active_at, check_at,
+        revision, lineage, node, head, iterations, facts, record)
+    VALUES (?, ?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
 
 class Stale(Exception):
@@ -50,6 +54,12 @@ class Entry(Struct, frozen=True):
     files: Sequence[File] = ()  # its attachments
     title: str | None = None  # for a session that has none
 
+    @property
+    def is_bare(self) -> bool:
+        """It is new, and has nothing but this task."""
+        session = self.session
+        return self.new and not (self.frame or session.parent or session.title or session.labels)
+
 
 async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None, title: str | None = None) -> bool:
     """False if the id is taken. A fork with its parent's delegate and no workspace keeps its lineage.
@@ -57,38 +67,31 @@ async def create(sql: Sql, session: SessionRecord, frame: Frame | None = None, t
     `title` is one made from its first input, whose words are indexed later.
     """
     await sql.lock(session.id)
-    at, lineage, facts = session.created_at.timestamp(), session.id, None
+    lineage, facts = session.id, None
     if session.parent and not session.workspace:
         for inherited in await sql.rows("SELECT lineage, facts FROM sessions WHERE id = ?", session.parent.session):
             if inherited[1] and FACTS.decode(inherited[1]).delegate == session.delegate:
                 lineage, facts = inherited
-    created = await sql.change(
-        """INSERT INTO sessions
-               (id, incarnation, caller, project, state, idle_secs, active_at, check_at,
-                revision, lineage, facts, record, node)
-           VALUES (?, ?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
-        *(
-            session.id,
-            session.incarnation,
-            session.caller,
-            session.project,
-            session.idle_secs,
-            at,
-            at + session.idle_secs,
-        ),
-        *(
-            session.revision,
-            lineage,
-            facts,
-            jsontext.encode(replace(session, title=title) if title else session),
-            _node_of(session),
-        ),
-    )
+    created = await sql.change(_CREATE, *_row_of(session, title, lineage, facts, 0))
     if created and (session.title or session.labels):
         await words.describe(sql, session)
     if created and frame:
         await start_frame(sql, session.id, frame)
     return created == 1
+
+
+async def create_bare(sql: Sql, opening: Sequence[tuple[Entry, int]]) -> bool:
+    """Each with room for that many events of its task. False if an id is taken."""
+    rows = [_row_of(one.session, one.title, one.session.id, None, count) for one, count in opening]
+    return await sql.change_many(_CREATE, rows) == len(rows)
+
+
+def _row_of(session: SessionRecord, title: str | None, lineage: str, facts: bytes | None, head: int) -> Row:
+    at, record = session.created_at.timestamp(), jsontext.encode(replace(session, title=title) if title else session)
+    return (
+        *(session.id, session.incarnation, session.caller, session.project, session.idle_secs, at),
+        *(at + session.idle_secs, session.revision, lineage, _node_of(session), head, min(head, 1), facts, record),
+    )
 
 
 async def find(sql: Sql, session: str) -> SessionRecord | None:

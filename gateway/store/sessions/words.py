@@ -18,8 +18,10 @@ class Search(NamedTuple):
     by_activity: bool = False
 
 
-async def add(sql: Sql, session: int, task: int, words: Iterable[str]) -> None:
-    await sql.change_many(_UPSERT, [(session, word, task) for word in words])
+async def add(sql: Sql, found: Iterable[tuple[int, str, int]]) -> None:
+    """Each is a session, a word and a task."""
+    last = {(session, word): task for session, word, task in sorted(found)}
+    await sql.change_many(_UPSERT, [(*key, task) for key, task in last.items()])
 
 
 async def describe(sql: Sql, record: SessionRecord) -> None:
@@ -27,7 +29,8 @@ async def describe(sql: Sql, record: SessionRecord) -> None:
     for (number,) in await sql.rows("SELECT number FROM sessions WHERE id = ?", record.id):
         await sql.change("DELETE FROM words WHERE session = ? AND word >= '#' AND word < '$'", number)
         pairs = [f"{key}={value}" for key, value in record.labels.items()] if isinstance(record.labels, dict) else []
-        await add(sql, number, DESCRIPTION, {*words_in(record.title or ""), *map(label_word, [*record.labels, *pairs])})
+        described = (*words_in(record.title or ""), *map(label_word, [*record.labels, *pairs]))
+        await add(sql, [(number, word, DESCRIPTION) for word in described])
 
 
 async def rarest_first(sql: Sql, words: Sequence[str]) -> list[str]:

@@ -28,7 +28,8 @@ async def append(sql: Sql, task: Task, holder: str, new: Sequence[NewEvent], not
     kept = await sql.rows("SELECT 1 FROM tasks WHERE caller = ? AND id = ?", task.caller, task.id)
     if not (kept and await fence.exists(sql, task.session_key)):
         return  # retention has removed it
-    seq, rows = await events.make_room(sql, task.session, len(new), new[-1].at) - len(new), []
+    heads = await events.make_room(sql, {task.session: (len(new), new[-1].at)})
+    seq, rows = heads[task.session] - len(new), []
     for offset, one in enumerate(new):
         rows += events.numbered(task.session, task.id if one.kind == Kind.BACKGROUND else None, [one], seq + offset)
     await events.insert(sql, rows)
@@ -44,7 +45,7 @@ async def spend(sql: Sql, task: Task, spent: Spent) -> None:
     if await fence.exists(sql, task.session_key):
         await usage.record(sql, task, spent.line, clock.now())
         if spent.conversation:
-            await conversations.save(sql, task.delegate, spent.conversation)
+            await conversations.save(sql, (task.delegate, spent.conversation))
     if spent.budgeted:
         await budgets.settle(sql, task.caller, spent.line.usage, False)
 

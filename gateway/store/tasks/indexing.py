@@ -7,7 +7,7 @@ from gateway.model.history import output_text
 from gateway.model.vocabulary import as_text
 from gateway.model.words import rough_text, words_in
 from gateway.store import settings
-from gateway.store.engine.database import Sql, fit_page
+from gateway.store.engine.database import Sql, fit_page, placeholders
 from gateway.store.sessions import sessions, words
 from gateway.store.tasks import tasks
 
@@ -25,30 +25,33 @@ class Found(NamedTuple):
 
 async def next_found(sql: Sql) -> list[Found]:
     sized = await sql.rows(
-        f"""SELECT number, caller, id, (SELECT number FROM sessions WHERE id = tasks.session), {tasks.SIZE}
+        f"""SELECT number, (SELECT number FROM sessions WHERE id = tasks.session), {tasks.SIZE}
             FROM tasks INDEXED BY tasks_unindexed
             WHERE unindexed IS NOT NULL AND (unindexed = 1 OR holder IS NULL) ORDER BY 1 DESC LIMIT ?""",
         _TASKS,
     )
-    found = []
-    for number, caller, id, session, _ in fit_page(sized, _TASKS, _BYTES)[0]:
-        if task := await tasks.find(sql, caller, id, _READ_BYTES):
-            said = [" ".join(one.name for one in task.attachments)]
-            if task.input is None:
-                said += map(rough_text, await tasks.starts_of(sql, number, _READ_BYTES))
-            else:
-                said += as_text(task.input), output_text(task.result)
-            found.append(Found(session, number, [*{word for text in said for word in words_in(text)}], task.ended))
+    session_of, found = {number: session for number, session, _ in fit_page(sized, _TASKS, _BYTES)[0]}, []
+    for number, task in await tasks.numbered(sql, list(session_of), _READ_BYTES):
+        said = [" ".join(one.name for one in task.attachments)]
+        if task.input is None:
+            said += map(rough_text, await tasks.starts_of(sql, number, _READ_BYTES))
+        else:
+            said += as_text(task.input), output_text(task.result)
+        found.append(
+            Found(session_of[number], number, [*{word for text in said for word in words_in(text)}], task.ended)
+        )
     return found
 
 
 async def note(sql: Sql, found: Sequence[Found]) -> None:
     await sql.lock("\nwords")
-    for one in found:
-        # Retention may have removed it since, or another node have been quicker.
-        mark = "UPDATE tasks SET unindexed = ? WHERE number = ? AND unindexed IS NOT NULL"
-        if await sql.change(mark, None if one.is_all else 2, one.task):
-            await words.add(sql, one.session, one.task, one.words)
+    marked = set[int]()
+    for is_all in {one.is_all for one in found}:
+        # Retention may have removed one since, or another node have been quicker.
+        numbers = [one.task for one in found if one.is_all == is_all]
+        mark = f"UPDATE tasks SET unindexed = ? WHERE number IN ({placeholders(numbers)}) AND unindexed IS NOT NULL"
+        marked.update(row[0] for row in await sql.rows(f"{mark} RETURNING number", None if is_all else 2, *numbers))
+    await words.add(sql, [(one.session, word, one.task) for one in found if one.task in marked for word in one.words])
 
 
 async def has_backlog(sql: Sql) -> bool:

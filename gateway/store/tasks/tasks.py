@@ -50,6 +50,14 @@ async def find(sql: Sql, caller: str, task: str, most_bytes: float = math.inf) -
     return None
 
 
+async def numbered(sql: Sql, numbers: Sequence[int], most_bytes: int) -> list[tuple[int, Task]]:
+    """As `find`, by the store's numbers."""
+    payloads = ", ".join(f"CASE WHEN {SIZE} <= {most_bytes:d} THEN {one} END" for one in (_INPUT, _OUTPUT))
+    select = f"SELECT number, record, {payloads} FROM tasks WHERE number IN ({placeholders(numbers)})"
+    rows = await sql.rows(select, *numbers) if numbers else []
+    return [(number, RECORD.decode(row[0]) if row[1] is None else _task(*row)) for number, *row in rows]
+
+
 async def starts_of(sql: Sql, number: int, most_bytes: int) -> list[bytes]:
     """Of its input and, if it has one, its result."""
     start = f"substr(payload, 1, {most_bytes:d})"

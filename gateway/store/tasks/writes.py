@@ -62,6 +62,7 @@ class LaneKeys(Struct, frozen=True):
 
     lane: str | None = None  # in which tasks run one at a time
     scope: str | None = None  # of its conversation, if its delegate remembers one
+    may_have_children: bool = False
 
 
 class Step(Struct, frozen=True):
@@ -94,8 +95,11 @@ async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
         key = id(step) if entry.new or entry.frame else (entry.session.key, entry.session.revision, entry.reopen)
         alike.setdefault(key, (entry, []))[1].append(step)
     rows, events = list[Row](), list[Row]()
+    opening = [(entry, len(steps[0].events)) for entry, steps in alike.values() if entry.is_bare]
+    if opening and not await sessions.create_bare(sql, opening):
+        raise sessions.Stale
     for entry, steps in alike.values():
-        seq = await _enter(sql, entry, steps)
+        seq = 0 if entry.is_bare else await _enter(sql, entry, steps)
         for step in steps:
             task, lane_keys = step.task, step.lane_keys
             rows.append(
@@ -129,10 +133,9 @@ async def accept(sql: Sql, arrivals: Sequence[tuple[Step, Entry]]) -> None:
             and not record.title
         ):
             await sessions.amend(sql, record.id, title=entry.title)
-        if step.conversation:
-            await conversations.save(sql, step.task.delegate, step.conversation)
         if entry.frame and entry.frame.frame > step.task.frame:
             await sessions.start_frame(sql, entry.session.id, entry.frame)
+    await _save_conversations(sql, [step for step, _ in arrivals])
 
 
 async def accept_unheld(sql: Sql, step: Step, entry: Entry, check_room: Callable[[int, int], None]) -> None:
@@ -186,6 +189,7 @@ async def advance(sql: Sql, moves: Sequence[tuple[Task, Step]]) -> None:
             raise FenceLost
         return
     await _append(sql, steps)
+    await _save_conversations(sql, steps)
     for step in steps:
         await _follow_up(sql, step)
 
@@ -241,9 +245,10 @@ async def _append(sql: Sql, steps: list[Step]) -> None:
     for step in steps:
         if step.events:
             by_session.setdefault(step.task.session, []).append(step)
+    needs = {id: (sum(len(step.events) for step in its), its[-1].events[-1].at) for id, its in by_session.items()}
+    heads = await log.make_room(sql, needs)
     for session, its_steps in by_session.items():
-        count = sum(len(step.events) for step in its_steps)
-        seq = await log.make_room(sql, session, count, its_steps[-1].events[-1].at) - count
+        seq = heads[session] - needs[session][0]
         for step in its_steps:
             rows += log.numbered(session, step.task.id, step.events, seq)
             seq += len(step.events)
@@ -255,10 +260,13 @@ async def _append(sql: Sql, steps: list[Step]) -> None:
         await questions.insert(sql, question)
 
 
+async def _save_conversations(sql: Sql, steps: list[Step]) -> None:
+    if changed := [(step.task.delegate, step.conversation) for step in steps if step.conversation]:
+        await conversations.save(sql, *changed)
+
+
 async def _follow_up(sql: Sql, step: Step) -> None:
     task = step.task
-    if step.conversation:
-        await conversations.save(sql, task.delegate, step.conversation)
     if handle := step.handle:
         kept_by = stand_in_for(task.attempts[-1].node or "") if handle.kept_secs else None
         await sql.change(
@@ -282,7 +290,7 @@ async def _follow_up(sql: Sql, step: Step) -> None:
         await budgets.settle(sql, task.caller, spent, task.state == TaskState.COMPLETED)
     if step.notices or step.pushes:
         await _tell(sql, step)
-    if task.state == TaskState.CANCELLED or (task.ended and (step.lane_keys.lane or task.is_own)):
+    if task.state == TaskState.CANCELLED or (task.ended and step.lane_keys.may_have_children):
         await stop_requests.end_children(sql, task)
     if task.ended and task.origin:
         sql.announce(children.topic_for(task.caller, task.origin.task))

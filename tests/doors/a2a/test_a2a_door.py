@@ -77,6 +77,14 @@ async def test_a_retry_across_a_kill_runs_once_and_a_resumed_stream_misses_nothi
     assert len(agent.prompts()) == 1
 
 
+async def test_a_stream_in_0_3_has_the_answer_once(host):
+    seen = [
+        result async for result, _ in A2aCaller(host).stream("message/stream", message=message("say('a'); say('b')"))
+    ]
+    assert [one["artifact"]["parts"] for one in seen if "artifact" in one] == [[{"kind": "text", "text": "ab"}]]
+    assert [one["final"] for one in seen if "final" in one][-2:] == [False, True]
+
+
 async def test_an_answer_that_failed_its_check_is_taken_back_in_a_stream(launch, agent):
     script = "say('1' if 'did not pass' in prompt else 'wrong')"
     alice = A2aCaller(await launch(agent.settings({"ON_PROMPT": script})))
