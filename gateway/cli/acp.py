@@ -19,5 +19,5 @@ async def acp(
     from gateway.cli.editor.agent import Agent
 
     if is_own_gateway.get():
-        note("no daemon runs, so a turn may end with the editor; start `ldp-gateway serve` to keep it going")
-    await Agent(console.client, skill, project, is_on_this_host.get()).serve()
+        note("no daemon runs, so turns end with the editor, and other commands wait for it; start `ldp-gateway serve`")
+    await Agent(console.client, skill, project, is_on_this_host.get()).serve(turns_go_on=not is_own_gateway.get())

@@ -148,8 +148,8 @@ class Reporter(Sink, Protocol):
 
     def note_child(self, child: Task) -> None: ...
 
-    async def acknowledge(self, handle: Handle) -> None:
-        """The delegate has the task. After a restart, `Delegate.rejoin` is given this handle."""
+    async def acknowledge(self, handle: Handle) -> bool:
+        """The delegate has the task. If this is stored, `Delegate.rejoin` is given the handle after a restart."""
 
     def reached(self, cursor: int) -> None:
         """How far the link has read. It is committed with the events, and `Delegate.rejoin` is given it back."""

@@ -23,7 +23,7 @@ from gateway.model.tasks import Task
 from gateway.model.vocabulary import TEXT
 from protocol.ids import new_id
 
-_CARD_FIX = "start the delegate, or correct its `url`, `token` or `tls_` keys"
+_CARD_FIX = "start the delegate, or correct its `url`, `protocol`, `token` or `tls_` keys"
 _START_FIX = "run its `command` by hand, as the gateway's user: it must speak ACP on stdio"
 
 
@@ -55,7 +55,9 @@ async def _try_card(settings: A2aDelegateSettings, config: Config, sender: str) 
     if needed := [one.uri for one in peer.card.extensions if one.required]:
         problem = f"{offer}, but requires the extension {needed[0]:.200}"
         return Finding(subject, "card", "warning", problem, "name it as A2A-Extensions in `headers`")
-    return Finding(subject, "card", "ok", offer)
+    return Finding(
+        subject, "card", "ok", f"{offer} at {peer.endpoint.interface.url:.200}; only a task proves its token"
+    )
 
 
 async def _try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sender: str) -> list[Finding]:

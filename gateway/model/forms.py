@@ -36,6 +36,13 @@ def choices_of(rule: dict[str, Any]) -> list[Any]:
     return [choice["const"] for choice in objects(rule.get("oneOf") or rule.get("anyOf")) if "const" in choice]
 
 
+def choices_in_words(rule: dict[str, Any]) -> str:
+    """Of a field or of its items, each with any title."""
+    rule = rule["items"] if isinstance(rule.get("items"), dict) else rule
+    titles = {str(one.get("const")): one.get("title") for one in objects(rule.get("oneOf") or rule.get("anyOf"))}
+    return ", ".join(f"{one} ({titles[one]})" if titles.get(one) else one for one in map(str, choices_of(rule)))
+
+
 def parse_field(rule: dict[str, Any], text: str) -> Any:
     """Typed text as the field's type, where it can be read so."""
     if rule.get("type") == "array":

@@ -15,13 +15,13 @@ from protocol import jsontext
 from protocol.a2a.messages import Artifact, Json, Message, Wire
 from protocol.a2a.messages import Part as Part
 
-_MARK = re.compile(rb'\{\s*"\$parts"')
+_MARK = re.compile(rb'\{"\$a2a_parts":')
 
 
 class Parted(Wire):
     """An input. It is known by its first member."""
 
-    parts: list[Part] = field(name="$parts")
+    parts: list[Part] = field(name="$a2a_parts")
     message_id: str = ""
     metadata: Json = UNSET
     extensions: list[str] | None = None

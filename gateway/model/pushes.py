@@ -12,6 +12,6 @@ class PushTarget(Struct, frozen=True, kw_only=True):
     form: str  # in which its door writes a push
 
 
-def queue_for(host: str) -> str:
-    """In the outbox, for an entry of gateway.push_hosts. No webhook has such a name."""
-    return f"push to {host}"
+def queue_for(caller: str) -> str:
+    """In the outbox. Each has its own, so that a slow receiver holds up no other's. No webhook has such a name."""
+    return f"(pushes)\n{caller}"

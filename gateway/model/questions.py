@@ -1,6 +1,7 @@
 """A running task's request to a person, and which answers fit it."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -111,6 +112,20 @@ class Question(Ask, frozen=True, kw_only=True):
     created_at: datetime
     expires_at: datetime
     closed_at: datetime | None = None
+
+
+class Latest(NamedTuple):
+    """A page of a task's questions, open or not, oldest first."""
+
+    questions: Sequence[Question] = ()
+    is_all: bool = True
+
+    @property
+    def first_open(self) -> Question | None:
+        return next((one for one in self.questions if one.state == QuestionState.OPEN), None)
+
+
+NO_QUESTIONS = Latest()
 
 
 class Approval(Struct, frozen=True, kw_only=True):

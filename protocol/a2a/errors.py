@@ -19,6 +19,7 @@ _STATUS_NAMES = {
 class Reason(Enum):
     """With its JSON-RPC code, and its status in REST."""
 
+    REFUSED = -32000, 400  # A2A leaves a bad token, a right and a rate limit to the server's own code
     TASK_NOT_FOUND = -32001, 404
     TASK_NOT_CANCELABLE = -32002, 400
     PUSH_NOTIFICATION_NOT_SUPPORTED = -32003, 400

@@ -81,6 +81,9 @@ async def test_closing_the_editor_leaves_the_turn_and_loading_rejoins_its_questi
         assert (await editor.answer(outcome=ALLOW))["toolCall"]["title"] == "Write notes.txt"
         await until(lambda: editor.text() == "before allow_once")
         prompt = editor.start_prompt(session, FORM)
+        await editor.answer(action="accept", content={"n": "two"})
+        await until(lambda: editor.requests)
+        await editor.call("session/resume", sessionId=session, cwd=str(tmp_path))
         await editor.answer(action="accept", content={"n": 2})
         assert (await editor.reply_to(prompt), editor.text()[-8:], len(agent.prompts())) == (ENDED, "{'n': 2}", 2)
     async with editing(host, forms=False) as editor:
@@ -103,11 +106,16 @@ async def test_the_delegate_and_its_options_are_config_options(launch, agent, de
         await editor.prompt(session, "say('x')")
         assert (await choose("model", "large"))["model"] == "large"
         assert (await choose("model", "huge"))["code"] == (await choose("delegate", "unreal"))["code"] == -32602
-        await choose("fast", "true")
-        await editor.call("session/set_mode", sessionId=session, modeId="plan")
+        await asyncio.gather(choose("fast", "true"), editor.call("session/set_mode", sessionId=session, modeId="plan"))
         assert editor.got("current_mode_update")[-1]["currentModeId"] == "plan"
         await editor.prompt(session, "say(str([chosen[one] for one in ('model', 'fast', 'mode')]))")
         assert editor.text() == "['large', True, 'plan']"
+        await choose("effort", "high")
+        await choose("model", "small")
+        assert "effort has been unset" in (await editor.prompt(session, "say('x')"))["error"]["message"]
+        assert await editor.prompt(session, "say('x')") == ENDED
+        fresh = await editor.call("session/new", cwd=str(tmp_path), mcpServers=[])
+        assert {one["id"]: one["currentValue"] for one in fresh["configOptions"]}["fast"] == "false"
         assert await choose("delegate", "far") == {"delegate": "far"}
         assert (await editor.prompt(session, "hello"), "hello" in editor.text()) == (ENDED, True)
 

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 from gateway import __version__
@@ -51,8 +52,8 @@ class Agent:
             "session/set_mode": self._set_mode,
         }
 
-    async def serve(self) -> None:
-        """When the editor goes, its turns are left running."""
+    async def serve(self, *, turns_go_on: bool) -> None:
+        """Until the editor goes."""
         answering = Background()
         try:
             async for call in self._editor.calls():
@@ -61,6 +62,8 @@ class Agent:
             await answering.finish(_LAST_SECS)
             for thread in self._threads.values():
                 await thread.close()
+                if not turns_go_on:
+                    await thread.cancel()
         for thread in self._opened:  # an editor opens a session for each empty thread, and worktrees are limited
             with suppress(GatewayError):
                 if thread.session.project and not (await self._client.session(thread.session.id)).iterations:
@@ -131,9 +134,9 @@ class Agent:
         return (await self._open(await self._client.session(_text(params, "sessionId")), params, replays=False))[1]
 
     async def _open(self, session: Session, params: Params, *, replays: bool) -> tuple[Thread, Params]:
-        if earlier := self._threads.pop(session.id, None):
-            await earlier.close()
-        thread = Thread(self._editor, self._client, session, self._skill)
+        thread = self._threads.get(session.id) or Thread(self._editor, self._client, session, self._skill)
+        if session.cwd and PurePath(str(params.get("cwd", session.cwd))) != PurePath(session.cwd):
+            thread.notes.append(f"the agent works in {session.cwd}, and not in the editor's folder")
         if names := [str(one.get("name")) for one in messages.objects(params.get("mcpServers"))]:
             unused = f"the editor's MCP servers are not passed on ({', '.join(names)})"
             thread.notes.append(f"{unused}; name them under `mcp_servers` in the gateway's config")
@@ -156,7 +159,9 @@ class Agent:
         return {"sessions": found, "nextCursor": page.next}
 
     async def _prompt(self, params: Params) -> Params:
-        return {"stopReason": await self._thread(params).prompt(*read_prompt(params.get("prompt")))}
+        thread = self._thread(params)
+        copied = dig(thread.session.labels, _FOLDER) if thread.session.project else None
+        return {"stopReason": await thread.prompt(*read_prompt(params.get("prompt"), copied))}
 
     async def _cancel(self, params: Params) -> Params:
         await self._thread(params).cancel()
@@ -164,14 +169,15 @@ class Agent:
 
     async def _set_option(self, params: Params) -> Params:
         thread, id, value = self._thread(params), _text(params, "configId"), _text(params, "value")
-        offered, session = await thread.choices(), thread.session.id
-        if id != choices.DELEGATE:
-            await self._client.change_session(session, options=offered.with_option(id, value))
-        elif value != (offered.delegate.name if offered.delegate else choices.ROUTED):
-            offered.check_delegate(value)
-            await self._client.resume_session(session, delegate=value)
-            await self._client.change_session(session, options={})  # they were another agent's
-        return {"configOptions": (await thread.announce()).config_options}
+        async with thread.changing:
+            offered, session = await thread.choices(), thread.session.id
+            if id != choices.DELEGATE:
+                await self._client.change_session(session, options=offered.with_option(id, value))
+            elif value != (offered.delegate.name if offered.delegate else choices.ROUTED):
+                offered.check_delegate(value)
+                await self._client.resume_session(session, delegate=value)
+                await self._client.change_session(session, options={})  # they were another agent's
+            return {"configOptions": (await thread.announce()).config_options}
 
     async def _set_mode(self, params: Params) -> Params:
         await self._set_option({**params, "configId": MODE, "value": _text(params, "modeId")})

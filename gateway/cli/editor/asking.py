@@ -60,8 +60,8 @@ def in_words(question: Question) -> str:
         how += f", as a JSON object with: {', '.join(needed)}"
     elif not needed:
         how += ", with yes or no"
-    elif choices := forms.choices_of(fields[needed[0]]):
-        how += f", with one of: {', '.join(map(str, choices))}"
+    elif choices := forms.choices_in_words(fields[needed[0]]):
+        how += f", with one of: {choices}"
     return f"\n\n{question.text}\n\n*({how}.)*\n"
 
 

@@ -62,6 +62,14 @@ class Choices:
         chosen = value == "true" if option and isinstance(option.value, bool) else value
         return others | {MODE if MODE in names else names[0] or id: chosen}
 
+    def doubtful(self) -> list[str]:
+        """Of the session's options, those to drop after the agent has refused one."""
+        keys = list(self._session.options)
+        gone = [key for key in keys if self._options and not self._option(key)]
+        return (
+            gone or [key for key in keys if key not in (MODE, "model")] or [key for key in keys if key != MODE] or keys
+        )
+
     def _option(self, name: str) -> AgentOption | None:
         return next((one for key in ("id", "category") for one in self._options if getattr(one, key) == name), None)
 

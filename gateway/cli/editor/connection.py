@@ -43,11 +43,15 @@ class Editor:
                     yield message
                 elif isinstance(message, jsonrpc.Noise):
                     self.write(jsonrpc.error(None, jsonrpc.PARSE_ERROR, "that line is no JSON-RPC message"))
-                elif not message.waiter.done():
+                elif message.waiter.done():
+                    pass
+                elif message.error:
+                    message.waiter.set_exception(EditorError(FAILED, f"the editor could not ask it: {message.error}"))
+                else:
                     message.waiter.set_result(message.result)
 
     async def ask(self, method: str, params: object) -> dict[str, Any]:
-        """An error gives an empty result."""
+        """Raises `EditorError` if it answers with an error."""
         answer: asyncio.Future[dict[str, Any]] = asyncio.get_running_loop().create_future()
         self.write(self._peer.request(method, params, answer))
         return await answer

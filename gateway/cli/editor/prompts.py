@@ -11,8 +11,11 @@ from protocol.acp.jsonrpc import INVALID_PARAMS
 from protocol.acp.messages import objects
 
 
-def read_prompt(blocks: object) -> tuple[str, list[NewAttachment]]:
-    """An editor cuts a sentence into blocks where it mentions a file. That file's text may be an unsaved one."""
+def read_prompt(blocks: object, copied: str | None = None) -> tuple[str, list[NewAttachment]]:
+    """An editor cuts a sentence into blocks where it mentions a file. That file's text may be an unsaved one.
+
+    `copied` is the editor's folder, if the agent works in a copy of it. Files in it are named from there.
+    """
     text, files, contexts = "", list[Part](), list[str]()
     for block in objects(blocks):
         holder: dict[str, Any] = block["resource"] if isinstance(block.get("resource"), dict) else block
@@ -23,6 +26,8 @@ def read_prompt(blocks: object) -> tuple[str, list[NewAttachment]]:
             name = unquote(uri) if isinstance(uri, str) else None
             files.append(Part(raw=data, filename=name, media_type=str(holder.get("mimeType") or "")))
         elif isinstance(uri, str):
+            if copied and unquote(uri).startswith(top := f"file://{copied.rstrip('/')}/"):
+                uri = unquote(uri).removeprefix(top)
             text += f" {uri} " if text[-1:].strip() else f"{uri} "
             contexts += [f'\n\n<context ref="{uri}">\n{content}\n</context>'] * isinstance(content, str)
         else:

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _STOP_REASONS = ("max_tokens", "max_turn_requests", "refusal")
 _RETRY_SECS, _RETRIES = 0.5, 120
+_CANCEL_SECS = 10
 _PATCH_CHARS = 100_000
 
 
@@ -30,6 +31,7 @@ class Thread:
     def __init__(self, editor: Editor, client: Client, session: Session, skill: str | None) -> None:
         self.session = session
         self.notes: list[str] = []  # for its next turn
+        self.changing = asyncio.Lock()  # settings, prompts and cancels take effect in their order
         self._editor = editor
         self._client = client
         self._skill = skill
@@ -42,7 +44,7 @@ class Thread:
         self._next: dict[str, str] = {}  # the task in which one of those goes on
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._typed_for: Question | None = None  # which the next prompt answers
-        self._cancels = 0
+        self._cancelled = asyncio.Event()  # for the prompts so far
         self._change = asyncio.Event()
         self._told: dict[str, Update] = {}
 
@@ -51,12 +53,15 @@ class Thread:
         return Choices(self.session, await self._client.delegates(), self._skill)
 
     async def replay(self) -> None:
-        after: str | None = "0"
-        while after is not None:
+        """Up to where it is being followed."""
+        past = Thread(self._editor, self._client, self.session, self._skill)
+        after, until = "0", self._cursor
+        while after:
             page = await self._client.event_page(self.session.id, after=int(after), limit=500)
-            for event in page.items:
-                await self._show(event, is_live=False)
-            after = page.next
+            for event in (one for one in page.items if one.seq <= until):
+                await past._show(event, is_live=False)
+            after = page.next or ""
+        self._turns = past._turns | self._turns
 
     def attach(self) -> None:
         if self._following is None or self._following.done():
@@ -88,62 +93,83 @@ class Thread:
 
     async def prompt(self, text: str, files: list[NewAttachment]) -> str:
         """Gives the stop reason."""
-        cancels, id = self._cancels, new_id()
         while self.notes:
             self._send(updates.aside(self.notes.pop(0)))
+        cancelled = self._cancelled
+        turn, stop = asyncio.ensure_future(self._turn(text, files, cancelled)), asyncio.ensure_future(cancelled.wait())
         try:
-            if question := self._typed_for:
-                self._own.add(id := question.task)
-                await _insist(partial(self._client.answer, question.id, **asking.typed(question, text)))
-                self._typed_for = None if self._typed_for is question else self._typed_for
-            else:
-                self._own.add(id)
-                await self._submit(id, text, files)
-            if cancels != self._cancels:  # which came before the task was there
-                await _insist(partial(self._client.cancel, id))
+            await asyncio.wait([turn, stop], return_when=asyncio.FIRST_COMPLETED)
+            if not cancelled.is_set():
+                return turn.result()
+            if not (await asyncio.wait([turn], timeout=_CANCEL_SECS))[0] or turn.exception():
+                self._send(updates.said("\n\n*(The gateway has not confirmed the cancel, so the turn may go on.)*"))
+            return "cancelled"
+        finally:
+            turn.cancel()
+            stop.cancel()
+
+    async def cancel(self) -> None:
+        """All of the session's unfinished tasks, as one may have begun before the editor came."""
+        self._cancelled.set()
+        self._cancelled = asyncio.Event()
+        async with self.changing:
+            self._typed_for = None
+            for state in ("queued", "running"):
+                for task in (await _insist(partial(self._client.tasks, session=self.session.id, state=state))).items:
+                    await _insist(partial(self._client.cancel, task.id, caller=task.caller))
+
+    async def _turn(self, text: str, files: list[NewAttachment], cancelled: asyncio.Event) -> str:
+        id = new_id()
+        try:
+            async with self.changing:
+                offered = await _insist(self.choices)
+                if cancelled.is_set():
+                    return "cancelled"
+                if question := await self._awaiting_a_message():
+                    self._own.add(id := question.task)
+                    await _insist(partial(self._client.answer, question.id, **asking.typed(question, text)))
+                    self._typed_for = None if self._typed_for and self._typed_for.id == question.id else self._typed_for
+                else:
+                    self._own.add(id)
+                    await self._submit(id, text, files, offered)
             self.attach()
             while (task := await self._end_of(id)) and (following := self._next.pop(id, None)):
                 self._own.discard(id)
                 id = following
-        except (GatewayError, EditorError):
-            if cancels == self._cancels:
-                raise
-            return "cancelled"
         finally:
             self._own.discard(id)
-        return "cancelled" if cancels != self._cancels else _stop_reason(task) if task else "end_turn"
+        if task and task.error and task.error.code == Code.INVALID_OPTION:
+            await self._drop_options(task.error.message)
+        return _stop_reason(task) if task else "end_turn"
 
-    async def cancel(self) -> None:
-        """All of the session's unfinished tasks, as one may have begun before the editor came."""
-        self._cancels += 1
-        try:
-            for state in ("queued", "running"):
-                for task in (await _insist(partial(self._client.tasks, session=self.session.id, state=state))).items:
-                    await _insist(partial(self._client.cancel, task.id, caller=task.caller))
-        except GatewayError as error:
-            self._send(updates.said(f"\n\n*(The turn could not be cancelled, and may still be running: {error})*"))
+    async def _awaiting_a_message(self) -> Question | None:
+        """From the gateway, as it may have been asked before the editor came."""
+        if self._editor.takes_forms or not self.session.open_questions:
+            return None
+        found = (await _insist(partial(self._client.questions, state="open", session=self.session.id))).items
+        return next((one for one in reversed(found) if one.kind == "input"), None)
 
-    async def _submit(self, id: str, text: str, files: list[NewAttachment]) -> None:
-        offered = await _insist(self.choices)
-        chosen = offered.delegate.name if offered.delegate and self.session.delegate else None
-        if self.session.state == "closed":
-            await _insist(partial(self._client.resume_session, self.session.id))
+    async def _drop_options(self, problem: str) -> None:
+        """An editor cannot unset one, so each later turn would fail for it."""
+        async with self.changing:
+            if dropped := (await self.choices()).doubtful():
+                kept = {key: value for key, value in self.session.options.items() if key not in dropped}
+                await self._client.change_session(self.session.id, options=kept)
+                await self.announce()
+                now = f"Nothing ran. {', '.join(dropped)} has been unset; check the settings, and send it again"
+                raise EditorError(FAILED, f"{problem}. {now}", reason=Code.INVALID_OPTION)
+
+    async def _submit(self, id: str, text: str, files: list[NewAttachment], offered: Choices) -> None:
+        session = self.session
+        chosen = offered.delegate.name if offered.delegate and session.delegate else None
+        if session.state == "closed":
+            await _insist(partial(self._client.resume_session, session.id))
+        submit = partial(self._client.submit, offered.skill, text, id=id, session=session.id, delegate=chosen)
         try:
-            await _insist(
-                partial(
-                    self._client.submit,
-                    offered.skill,
-                    text,
-                    id=id,
-                    session=self.session.id,
-                    delegate=chosen,
-                    attachments=files,
-                )
-            )
+            await _insist(partial(submit, attachments=files))
         except Unreachable as error:
-            raise EditorError(
-                FAILED, f"{error}. The prompt may have arrived; load this session to see", task=id
-            ) from None
+            problem = f"{error}. The prompt may have arrived; load this session to see"
+            raise EditorError(FAILED, problem, task=id) from None
 
     async def _end_of(self, id: str) -> Task | None:
         """None if the user's next message is needed first."""
@@ -211,10 +237,10 @@ class Thread:
             self._send(updates.said(text))
         if task.error and not (is_live and task.id in self._own):
             self._send(updates.said(f"\n\n*({task.error.code}: {task.error.message})*\n"))
-        if is_live:
-            with suppress(GatewayError, EditorError):  # the turn's outcome does not depend on these
+        with suppress(GatewayError, EditorError):  # the turn's outcome does not depend on these
+            if is_live:
                 await self.announce()
-                await self._show_changes(task)
+            await self._show_changes(task)
         if task.id in self._own:
             self._ended[task.id] = task
             self._change.set()
@@ -232,7 +258,7 @@ class Thread:
         if id not in self._asking:
             self._asking[id] = self._background.start(self._settle(id))
 
-    async def _settle(self, id: str) -> None:
+    async def _settle(self, id: str, tries: int = 3) -> None:
         try:
             if (question := await _insist(partial(self._client.question, id))).state != "open":
                 self._asking.pop(id, None)
@@ -244,10 +270,13 @@ class Thread:
             elif answer := await asking.ask(self._editor, self.session.id, question):
                 self._asking.pop(id, None)
                 await _insist(partial(self._client.answer, id, **answer))
-        except GatewayError as error:
-            self._send(updates.aside(f"the answer was not taken: {error}"))
-            if isinstance(error, Refused) and error.code in (Code.INVALID_ANSWER, Code.FORBIDDEN):
-                self._send(updates.aside(f"answer it with `ldp-gateway questions answer {id}`, or cancel the turn"))
+        except (GatewayError, EditorError) as error:
+            if isinstance(error, Refused) and error.code == Code.INVALID_ANSWER and tries > 1:
+                self._send(updates.aside(f"the answer was not taken: {error}"))
+                self._asking[id] = self._background.start(self._settle(id, tries - 1))
+            elif not (isinstance(error, Refused) and error.code == Code.QUESTION_CLOSED):
+                how = f"Answer with `ldp-gateway questions answer {id}`, or cancel the turn"
+                self._send(updates.said(f"\n\n*(A question is still open: {error}. {how}.)*\n"))
 
     def _send(self, update: Update) -> None:
         self._editor.update(self.session.id, update)

@@ -211,9 +211,9 @@ class Journal:
                     await self._database.write_together(writes.advance, (self.task, step))
                     self.task = task
 
-    async def acknowledge(self, handle: Handle) -> None:
+    async def acknowledge(self, handle: Handle) -> bool:
         # Shielded, so that a stop cannot come between the commit and our knowing of it.
-        await asyncio.shield(self._background.start(self._acknowledge(handle)))
+        return await asyncio.shield(self._background.start(self._acknowledge(handle)))
 
     async def flush(self) -> bool:
         """Commit the events so far. False if the store is failing."""
@@ -227,17 +227,19 @@ class Journal:
         self._pending.add(kind, data)
         self._pending.drain(self._background, self._checkpoint)
 
-    async def _acknowledge(self, handle: Handle) -> None:
+    async def _acknowledge(self, handle: Handle) -> bool:
         if not self.task.open_attempt:
-            return
+            return False
         *earlier, attempt = self.task.attempts
         task = replace(self.task, attempts=(*earlier, replace(attempt, acknowledged=True)))
         try:
             await self.advance(task, (), handle=handle)
         except StoreUnavailable:
-            pass  # a restart would then interrupt the task instead of rejoining it
+            return False  # a restart would then interrupt the task instead of rejoining it
         except writes.FenceLost:
             self._on_fence_lost()
+            return False
+        return True
 
     async def _checkpoint(self) -> bool:
         async with self._writing:

@@ -83,8 +83,8 @@ class Reporter(Asker):
         if self._journal.task.on_question == "fail":
             await asyncio.Future()
 
-    async def acknowledge(self, handle: Handle) -> None:
-        await self._journal.acknowledge(handle)
+    async def acknowledge(self, handle: Handle) -> bool:
+        return await self._journal.acknowledge(handle)
 
     def reached(self, cursor: int) -> None:
         self._journal.reached(cursor)

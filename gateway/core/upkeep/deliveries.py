@@ -78,7 +78,7 @@ class Deliveries:
 
     async def _deliver(self, courier: Courier, queue: str, number: int, tries: int, notice: Notice) -> str | None:
         problem = await courier.deliver(queue, notice)
-        metrics.count(metrics.DELIVERIES, queue, "failed" if problem else "ok")
+        metrics.count(metrics.DELIVERIES, queue.partition("\n")[0], "failed" if problem else "ok")
         retry_secs = backoff_secs(tries, 1, _LONGEST_RETRY_SECS) if problem else None
         with suppress(StoreUnavailable):  # it is then sent again
             await self._database.write(outbox.settle, number, retry_secs)

@@ -8,7 +8,7 @@ from yarl import URL
 from gateway.config.schema import Config
 from gateway.core.verbs.ids import check_ids
 from gateway.model.codes import Code, Refusal
-from gateway.model.pushes import PushTarget, queue_for
+from gateway.model.pushes import PushTarget
 from gateway.model.tasks import Task
 from gateway.store.engine.database import Database
 from gateway.store.outbox import Notice
@@ -23,20 +23,18 @@ class Pushes:
         self._config = config
         self._database = database
 
-    def check(self, target: PushTarget) -> str:
-        """Gives the entry of gateway.push_hosts that admits it."""
+    def check(self, target: PushTarget) -> None:
         check_ids(self._config.limits.id_chars, id=target.id)
         for text in (target.url, target.token or "", target.scheme or "", target.credentials or ""):
             if not (text.isascii() and text.isprintable()) or len(text) > _MOST_CHARS:
                 raise Refusal(Code.INVALID_MESSAGE, f"a push config's texts are printable ASCII, up to {_MOST_CHARS}")
-        if (host := admitting(self._config.gateway.push_hosts, target.url)) is None:
+        if not admits(self._config.gateway.push_hosts, target.url):
             problem = "a push URL is http or https, has no login, and is on a host that gateway.push_hosts lists"
             raise Refusal(Code.INVALID_MESSAGE, problem)
-        return host
 
     async def put(self, task: Task, target: PushTarget) -> None:
-        queue = queue_for(self.check(target))
-        await self._database.write(fence.writing(task.session_key, push_targets.put), task, target, queue)
+        self.check(target)
+        await self._database.write(fence.writing(task.session_key, push_targets.put), task, target)
 
     async def of(self, task: Task) -> list[PushTarget]:
         return await self._database.read(fence.reading(task.session_key, push_targets.of), task.session, task.id)
@@ -49,13 +47,13 @@ class Pushes:
         """None if it is no longer to be sent. A large task comes without its payloads."""
         due, read = push_targets.DUE.decode(notice.body), self._database.read
         target = next((one for one in await read(push_targets.of, due.session, due.task) if one.id == notice.id), None)
-        if not (target and self._config.caller(due.caller) and admitting(self._config.gateway.push_hosts, target.url)):
+        if not (target and self._config.caller(due.caller) and admits(self._config.gateway.push_hosts, target.url)):
             return None
         task = await read(tasks.find, due.caller, due.task, _PUSHED_BYTES)
         return (task, target) if task and task.session == due.session else None
 
 
-def admitting(hosts: tuple[str, ...], text: str) -> str | None:
+def admits(hosts: tuple[str, ...], text: str) -> bool:
     """An entry with no port admits only its scheme's own."""
     with suppress(ValueError):
         url = URL(text)
@@ -65,5 +63,5 @@ def admitting(hosts: tuple[str, ...], text: str) -> str | None:
                 if not (colon and port.isdecimal()):
                     name, port = entry.lower(), "443" if url.scheme == "https" else "80"
                 if int(port) == url.port and fnmatchcase(url.raw_host, name.strip("[]")):
-                    return entry
-    return None
+                    return True
+    return False

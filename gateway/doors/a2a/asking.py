@@ -1,7 +1,6 @@
 """A question as `input-required`, and a message as its answer."""
 
 import re
-from collections.abc import Sequence
 
 import msgspec
 from msgspec import UNSET
@@ -10,8 +9,7 @@ from msgspec.structs import asdict, replace
 from gateway.config.schema import APP
 from gateway.model import forms, parts
 from gateway.model.codes import Code, Refusal
-from gateway.model.questions import Answer, Question
-from gateway.model.states import QuestionState
+from gateway.model.questions import Answer, Latest, Question
 from gateway.model.tasks import Task
 from protocol import jsontext
 from protocol.a2a.messages import AGENT, USER, Message, Part
@@ -23,21 +21,17 @@ _SHOWN = ("id", "kind", "options", "schema", "tool_call", "expires_at")
 _ANSWER_BYTES = 256 * 1024
 
 
-def first_open(questions: Sequence[Question]) -> Question | None:
-    return next((one for one in questions if one.state == QuestionState.OPEN), None)
-
-
-def message_for(task: Task, question: Question, others: Sequence[Question]) -> Message:
+def message_for(task: Task, question: Question, others: Latest) -> Message:
     if (theirs := parts.message_in(question.original)) and theirs.parts:
         return replace(theirs, message_id=question.id, role=AGENT, context_id=task.session, task_id=task.id)
-    how = ""
-    if question.kind == "permission":
+    how, fields = "", forms.fields_of(schema := question.schema or {})
+    if not fields:
         yes = f"yes {_tag(question)}" if _may_mean_another(others) else "yes"
         how = f'\n\nAnswer "{yes}" to allow this once, or "no".'
-    elif len(needed := forms.required_of(schema := question.schema or {}) or [*forms.fields_of(schema)]) > 1:
+    elif len(needed := forms.required_of(schema) or [*fields]) > 1:
         how = f"\n\nAnswer with a JSON object that has: {', '.join(needed)}."
-    elif needed and (choices := forms.choices_of(forms.fields_of(schema)[needed[0]])):
-        how = f"\n\nAnswer with one of: {', '.join(map(str, choices))}."
+    elif choices := forms.choices_in_words(fields[needed[0]]):
+        how = f"\n\nThe choices are: {choices}."
     shown = {name: value for name, value in asdict(question).items() if name in _SHOWN and value}
     metadata = jsontext.raw({APP: {"question": shown}})
     return Message(question.id, AGENT, [Part(text=question.text + how)], task.session, task.id, metadata=metadata)
@@ -53,17 +47,19 @@ def is_yes_or_no(message: Message) -> bool:
     return " ".join(_words_of(message)) in _YES | _NO
 
 
-def read_answer(message: Message, question: Question, others: Sequence[Question]) -> Answer | None:
+def read_answer(message: Message, question: Question, others: Latest) -> Answer | None:
     """None if it would allow something, and may have been meant for another question."""
-    if len(original := jsontext.encode(message)) > _ANSWER_BYTES:
-        raise Refusal(Code.TOO_LARGE, f"an answer may take {_ANSWER_BYTES} bytes")
     if not question.original and any(one.raw is not None for one in message.parts):
         raise Refusal(Code.UNSUPPORTED_INPUT, "this question takes no file; answer it with text or data")
     answer, is_named = _meaning_of(message, question)
-    allows = question.kind == "permission" and question.resolve(answer).decision == "allow"
-    return (
-        None if allows and _may_mean_another(others) and not is_named else replace(answer, original=original.decode())
-    )
+    allows = not forms.fields_of(question.schema or {}) and question.resolve(answer).decision == "allow"
+    return None if allows and _may_mean_another(others) and not is_named else answer
+
+
+def as_original(message: Message) -> str:
+    if len(original := jsontext.encode(message)) > _ANSWER_BYTES:
+        raise Refusal(Code.TOO_LARGE, f"an answer may take {_ANSWER_BYTES} bytes; send a larger file by its URL")
+    return original.decode()
 
 
 def _meaning_of(message: Message, question: Question) -> tuple[Answer, bool]:
@@ -73,26 +69,33 @@ def _meaning_of(message: Message, question: Question) -> tuple[Answer, bool]:
         return Answer(text=text), False
     if len(data) == 1 == len(message.parts):
         return _in_data(jsontext.loose(data[0]), question)
-    words = _words_of(message)
-    if question.kind == "permission":
+    words, fields = _words_of(message), forms.fields_of(question.schema or {})
+    is_a_no = " ".join(words) in _NO
+    if not fields:
         if words[:1] and words[0] in _YES and (not words[1:] or (not words[2:] and _TAG.fullmatch(words[1]))):
             if words[1:] not in ([], [_tag(question)]):
                 raise _not_open()
             return Answer("allow"), bool(words[1:])
-        return Answer("deny", text=None if " ".join(words) in _NO else text), False
-    if not (fields := forms.fields_of(question.schema or {})):
-        return Answer("allow" if " ".join(words) in _YES else "deny"), False
+        return Answer("deny", text=None if is_a_no else text), False
     if len(fields) > 1 and text.lstrip().startswith("{"):
         return _in_data(jsontext.loads(text.encode()), question)
-    return Answer(text=text.strip()), False
+    try:
+        question.resolve(answer := Answer(text=text.strip()))
+    except Refusal:
+        if not is_a_no:
+            raise
+        answer = Answer("deny")
+    return answer, False
 
 
 def _in_data(given: object, question: Question) -> tuple[Answer, bool]:
-    """An answer of /v1, or else a form's values."""
+    """A form's values, or else an answer of /v1. Python's SDK sends 1 as 1.0."""
     if not isinstance(given, dict):
         raise Refusal(Code.INVALID_ANSWER, 'as data, an answer is an object such as {"decision": "allow"}')
-    if question.kind == "input" and given.keys() <= forms.fields_of(question.schema or {}).keys():
-        return Answer(values=given), False
+    if given.keys() & forms.fields_of(question.schema or {}).keys():
+        given = {"values": given}
+    if isinstance(values := given.get("values"), dict):
+        values |= {name: int(one) for name, one in values.items() if isinstance(one, float) and one.is_integer()}
     if (named := given.pop("question", None)) not in (None, question.id):
         raise _not_open()
     try:
@@ -101,10 +104,10 @@ def _in_data(given: object, question: Question) -> tuple[Answer, bool]:
         raise Refusal(Code.INVALID_ANSWER, f"it is neither the form's values nor an answer: {error!s:.300}") from None
 
 
-def _may_mean_another(questions: Sequence[Question]) -> bool:
-    """The last one expired or was answered elsewhere, so the caller may still have that before it."""
-    closed = [(one.closed_at, one.answer) for one in questions if one.closed_at]
-    return bool(closed) and not ((last := max(closed, key=lambda one: one[0])[1]) and last.original)
+def _may_mean_another(latest: Latest) -> bool:
+    """One has expired or was answered elsewhere, so a yes that was meant for that may come, or come again."""
+    closed = [one.answer for one in latest.questions if one.closed_at]
+    return not (latest.is_all and all(answer and answer.original for answer in closed))
 
 
 def _words_of(message: Message) -> list[str]:

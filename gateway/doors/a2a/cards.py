@@ -69,6 +69,10 @@ def card_for(request: web.Request, gateway: Gateway, caller: Caller | None, *, w
         "defaultOutputModes": _MODES,
         "skills": skills,
     }
+    if settings.tls_client_ca:
+        card["securitySchemes"]["certificate"] = {"mtlsSecurityScheme": {}} | (
+            {"type": "mutualTLS"} if with_legacy else {}
+        )
     if with_legacy:
         scheme |= {"type": "http", "scheme": "bearer"}
         card |= {"url": url, "preferredTransport": JSON_RPC, "protocolVersion": "0.3.0"}

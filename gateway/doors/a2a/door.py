@@ -104,7 +104,8 @@ class A2aDoor:
         try:
             asked = await self._read(request, operation, reply)
             if not asked.operation.streams:
-                return reply.response(reply.encode(await self._operations.answer(asked)))
+                headers = {"Cache-Control": "private, max-age=60"} if asked.operation is Operation.CARD else None
+                return reply.response(reply.encode(await self._operations.answer(asked)), headers=headers)
             updates = await self._operations.follow(asked)
             del asked
             first = await anext(updates)  # so that a refusal comes before the stream begins
@@ -195,6 +196,7 @@ def _as_error(error: Exception, request: web.Request) -> tuple[A2aError, dict[st
         return error, None
     refusal, headers = refusal_for(error, request)
     code, status = refusal.code, refusal.code.status
-    usual = Reason.INVALID_REQUEST if status in _OF_HTTP else Reason.INVALID_PARAMS
+    of_http = Reason.REFUSED if status in (401, 403, 429) else Reason.INVALID_REQUEST
+    usual = of_http if status in _OF_HTTP else Reason.INVALID_PARAMS
     reason = _REASONS.get(code) or (Reason.INTERNAL_ERROR if status >= 500 else usual)
     return A2aError(reason, refusal.detail, status if status in _OF_HTTP else None, code=code.value), headers

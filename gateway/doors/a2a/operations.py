@@ -19,6 +19,7 @@ from gateway.doors.a2a.views import View
 from gateway.http.connections import connection_of
 from gateway.http.exchange import Position, base_url, convert
 from gateway.model.codes import Code, Refusal
+from gateway.model.questions import NO_QUESTIONS
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
 from gateway.store.engine.database import StoreUnavailable
@@ -130,7 +131,7 @@ class Operations:
         self, asked: Asked, task: Task, most: int | None, *, has_asked: bool = True, with_artifacts: bool = True
     ) -> messages.Task:
         task = await self._tasks.whole(task) if with_artifacts or most != 0 or task.error else task
-        view = View(task, await self._gateway.questions.latest_of(task) if has_asked else ())
+        view = View(task, await self._gateway.questions.latest_of(task) if has_asked else NO_QUESTIONS)
         artifacts = None
         if with_artifacts and task.ended:
             artifacts = [*view.answer(), *await self._findings(asked.caller, task, view)]
@@ -184,7 +185,9 @@ class Operations:
         configs = [pushing.config_for(one, task.id) for one in await pushes.of(task)]
         if asked.operation is Operation.LIST_PUSHES:
             return configs if asked.version == "0.3" else {"configs": configs, "nextPageToken": ""}
-        if config := next((one for one in configs if params.id in (None, one.id)), None):
+        if config := next(
+            (one for one in configs if one.id == params.id or (params.id is None and asked.version == "0.3")), None
+        ):
             return config
         raise Refusal(Code.TASK_NOT_FOUND, "this task has no such push config")
 

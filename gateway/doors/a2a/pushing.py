@@ -3,10 +3,12 @@
 from contextlib import closing
 from uuid import NAMESPACE_URL, uuid5
 
+from gateway.config.schema import ANONYMOUS
 from gateway.core.gateway import Gateway
 from gateway.doors.a2a.views import View
 from gateway.links.webhook import WebhookSender
 from gateway.model.pushes import PushTarget, queue_for
+from gateway.model.questions import NO_QUESTIONS
 from gateway.store.outbox import Notice
 from protocol import jsontext
 from protocol.a2a import legacy
@@ -20,7 +22,7 @@ def target_for(config: PushConfig, version: Version) -> PushTarget:
         id=config.id or str(uuid5(NAMESPACE_URL, config.url)),
         url=config.url,
         token=config.token or None,
-        scheme=login.scheme,
+        scheme=login.scheme or ("Bearer" if login.credentials else None),
         credentials=login.credentials or None,
         form=version,
     )
@@ -38,20 +40,22 @@ class Pusher:
         self._gateway = gateway
 
     def queues(self) -> list[str]:
-        return list(map(queue_for, self._gateway.config.gateway.push_hosts))
+        config = self._gateway.config
+        names = [*(one.name for one in config.callers), *[ANONYMOUS] * config.gateway.allow_anonymous]
+        return [queue_for(name) for name in names] if config.gateway.push_hosts else []
 
     async def deliver(self, queue: str, notice: Notice) -> str | None:
         if (due := await self._gateway.pushes.due(notice)) is None:
             return None
         task, target = due
-        view = View(task, [] if task.ended else await self._gateway.questions.latest_of(task))
+        view = View(task, NO_QUESTIONS if task.ended else await self._gateway.questions.latest_of(task))
         has_files = any(one.direction == "output" for one in task.attachments)
         is_whole = task.result is not None and not has_files
         told = view.task([*view.answer(), *view.findings(None)] if is_whole else None, None)
         is_legacy = target.form == "0.3"
         headers = {"Content-Type": "application/json" if is_legacy else MEDIA_TYPE}
         if target.credentials:
-            headers["Authorization"] = f"{target.scheme or 'Bearer'} {target.credentials}"
+            headers["Authorization"] = f"{target.scheme} {target.credentials}"
         if target.token:
             headers["X-A2A-Notification-Token"] = target.token
         body = jsontext.encode(legacy.written(told) if is_legacy else {"task": told})

@@ -44,7 +44,7 @@ class Wishes(Struct, frozen=True, forbid_unknown_fields=True):
     candidates: Candidates | None = None
 
 
-_WISHES, _NO_WISHES = Decoder(Wishes), Wishes()
+_WISHES, _NO_WISHES = Decoder(Wishes, strict=False), Wishes()
 
 
 def check(message: Message, id_chars: int) -> None:
@@ -59,19 +59,18 @@ async def start(gateway: Gateway, caller: Caller, send: Send, skill: str | None,
     message, session = send.message, send.message.context_id or None
     metadata, beside = messages.members_of(message.metadata), messages.members_of(send.metadata)
     wishes = _wishes_in(metadata.pop(APP, None) or beside.get(APP))
-    skill = skill or _skill_in(metadata.get("skill") or beside.get("skill"), gateway, caller)
     beside.pop(APP, None)
-    id = _id_for(skill, session or "", message.message_id)
+    if skill is None and (named := metadata.get("skill") or beside.get("skill")) and jsontext.is_string(named):
+        skill = jsontext.readable(named)
+    id = _id_for(caller.name, skill or "", message.message_id)  # to a client, each skill is another agent
+    skill = skill or await _only_skill(gateway, caller, id)
     files = await parse_aside(
         sum(len(one.raw or "") for one in message.parts), partial(attachments.take_from, message.parts)
     )
     modes = send.configuration.accepted_output_modes if send.configuration else None
     sent = parts.Parted(message.parts, message.message_id, _kept(metadata), message.extensions, _kept(beside), modes)
     if wishes.project or wishes.preset or wishes.base:
-        opening = SessionRequest(
-            session or _id_for(caller.name, id), wishes.project, preset=wishes.preset, base=wishes.base
-        )
-        session = (await gateway.sessions.create(caller, opening)).id
+        session = await _open(gateway, caller, session or _id_for(id), wishes)
     order = TaskRequest(
         skill,
         jsontext.raw(sent),
@@ -96,7 +95,19 @@ async def start(gateway: Gateway, caller: Caller, send: Send, skill: str | None,
         return await gateway.tasks.submit(caller, order, arrival, enter)
     except Refusal as refusal:
         if refusal.code == Code.TASK_ID_CONFLICT:
-            raise Refusal(refusal.code, "this messageId has been used for another message; give each its own") from None
+            raise _reused() from None
+        raise
+
+
+async def _open(gateway: Gateway, caller: Caller, id: str, wishes: Wishes) -> str:
+    try:
+        opening = SessionRequest(id, wishes.project, preset=wishes.preset, base=wishes.base)
+        return (await gateway.sessions.create(caller, opening)).id
+    except Refusal as refusal:
+        if refusal.code == Code.SESSION_ID_CONFLICT:
+            raise Refusal(
+                refusal.code, "that context exists; `project`, `base` and `preset` are for a new one"
+            ) from None
         raise
 
 
@@ -106,18 +117,19 @@ async def go_on(gateway: Gateway, caller: Caller, message: Message) -> Task:
     if message.context_id and message.context_id != task.session:
         raise Refusal(Code.INVALID_MESSAGE, "contextId: that task is in another context")
     steer_id = _id_for(task.id, message.message_id)
-    if steer := await gateway.tasks.find(caller.name, steer_id):
-        return task if steer.has_joined or not (steer.steering and steer.steering.delivery) else steer
+    if await gateway.tasks.find(caller.name, steer_id):
+        return await _steer(gateway, caller, task, message, steer_id)
     questions = await gateway.questions.latest_of(task)
-    if any(_has_answered(message, task, one) for one in questions):
-        return task
+    async for earlier in gateway.questions.all_of(task):  # second, so that it sees a twin which has come between
+        if _has_answered(message, task, earlier):
+            return task
     if task.ended:
         raise A2aError(Reason.UNSUPPORTED_OPERATION, "this task has ended; to go on, send only its contextId")
-    if (question := asking.first_open(questions)) is None:
+    if (question := questions.first_open) is None:
         return await _steer(gateway, caller, task, message, steer_id)
     try:
         if answer := asking.read_answer(message, question, questions):
-            await gateway.questions.answer(caller, question.id, answer)
+            await gateway.questions.answer(caller, question.id, answer, asking.as_original(message))
     except Refusal:
         if not _has_answered(message, task, await gateway.questions.get(caller, question.id)):  # by its twin
             raise
@@ -125,7 +137,15 @@ async def go_on(gateway: Gateway, caller: Caller, message: Message) -> Task:
 
 
 def _has_answered(message: Message, task: Task, question: Question) -> bool:
-    return (first := asking.answer_to(task, question)) is not None and first.message_id == message.message_id
+    if (first := asking.answer_to(task, question)) is None or first.message_id != message.message_id:
+        return False
+    if not jsontext.same(jsontext.raw(first.parts), jsontext.raw(message.parts)):
+        raise _reused()
+    return True
+
+
+def _reused() -> Refusal:
+    return Refusal(Code.TASK_ID_CONFLICT, "this messageId has been used for another message; give each its own")
 
 
 async def _steer(gateway: Gateway, caller: Caller, task: Task, message: Message, id: str) -> Task:
@@ -144,11 +164,11 @@ def _wishes_in(given: Raw | None) -> Wishes:
         raise Refusal(Code.INVALID_MESSAGE, f"metadata.{APP}: {error}") from None
 
 
-def _skill_in(named: Raw | None, gateway: Gateway, caller: Caller) -> str:
-    if named and jsontext.is_string(named):
-        return jsontext.readable(named)
+async def _only_skill(gateway: Gateway, caller: Caller, task_id: str) -> str:
     if len(offered := [one for one in gateway.delegates.skills() if caller.may_use(one)]) == 1:
         return offered[0]
+    if known := await gateway.tasks.find(caller.name, task_id):
+        return known.skill
     if not offered:
         raise Refusal(Code.UNAVAILABLE, "no skill is on offer now")
     how = "send to /a2a/SKILL, or name it as metadata.skill"

@@ -164,10 +164,11 @@ class Updates:
         data = _DATA.decode(event.data)
         if kind == Kind.QUESTION_OPENED:
             self._asked.add(data.id)
-        elif kind == Kind.PROGRESS and (data.a2a_message or data.message) and not self._shown:
-            said = data.a2a_message or said_by_us(task, f"{task.id}-{seq}", data.message or "")
-            said = replace(said, context_id=task.session, task_id=task.id, reference_task_ids=None)
-            return [Update(StatusUpdate(task.id, status_at(event.at, State.WORKING, said), task.session), seq)]
+        elif kind == Kind.PROGRESS and not self._shown:
+            said = data.a2a_message or (said_by_us(task, f"{task.id}-{seq}", data.message) if data.message else None)
+            said = said and replace(said, context_id=task.session, task_id=task.id, reference_task_ids=None)
+            status = status_at(event.at, State.WORKING, said)
+            return [Update(StatusUpdate(task.id, status, task.session, data.metadata), seq)]
         elif data.artifact:
             return [self._artifact(data.artifact, data.append, data.last_chunk, seq, data.metadata)]
         elif kind == Kind.TEXT and not data.of_artifacts:
@@ -193,7 +194,7 @@ class Updates:
         if task.candidates:
             task = await self._gateway.tasks.find(task.caller, task.id) or task
         questions = await self._gateway.questions.latest_of(task)
-        question = asking.first_open(questions)
+        question = questions.first_open
         before, self._shown = self._shown, question.id if question and question.id in self._asked else None
         if self._shown == before:
             return []

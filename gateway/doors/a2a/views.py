@@ -1,6 +1,6 @@
 """A task in A2A's words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from urllib.parse import quote
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.config.schema import APP
 from gateway.doors.a2a import asking
 from gateway.model import answers, parts
-from gateway.model.questions import Question
+from gateway.model.questions import NO_QUESTIONS, Latest
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
 from gateway.model.workspaces import Diff
@@ -28,11 +28,11 @@ def ours(**facts: object) -> Raw:
 
 
 class View:
-    """`task` has its payloads, if they are to be shown. `questions` are its latest, oldest first."""
+    """`task` has its payloads, if they are to be shown."""
 
-    def __init__(self, task: Task, questions: Sequence[Question] = ()) -> None:
+    def __init__(self, task: Task, latest: Latest = NO_QUESTIONS) -> None:
         self._task = task
-        self._questions = questions
+        self._latest, self._questions = latest, latest.questions
         result = task.result
         self._members = jsontext.fields(result) if result is not None and answers.is_agents(result) else None
         self._files = objects(jsontext.loose(self._members.get("attachments", jsontext.NULL))) if self._members else []
@@ -51,9 +51,9 @@ class View:
         task = self._task
         if task.ended_at:
             return status_at(task.ended_at, ENDINGS[task.state], self._last_word())
-        if question := asking.first_open(self._questions):
+        if question := self._latest.first_open:
             return status_at(
-                question.created_at, State.INPUT_REQUIRED, asking.message_for(task, question, self._questions)
+                question.created_at, State.INPUT_REQUIRED, asking.message_for(task, question, self._latest)
             )
         times = (
             task.created_at,
@@ -121,7 +121,9 @@ class View:
         ]
         for question in self._questions:
             if question.closed_at:
-                found += filter(None, [asking.message_for(task, question, ()), asking.answer_to(task, question)])
+                found += filter(
+                    None, [asking.message_for(task, question, NO_QUESTIONS), asking.answer_to(task, question)]
+                )
         if task.error and (last := self._last_word()):  # some clients show a failure by the last message
             found.append(last)
         return found[-(most or len(found)) :]

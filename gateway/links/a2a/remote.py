@@ -5,13 +5,25 @@ from typing import Any
 
 from msgspec import UNSET, Raw
 
+from gateway.config.schema import APP
 from gateway.links.link import Job, MaybeSent
 from gateway.model import attachments, parts
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.events import Kind
 from protocol import jsontext
 from protocol.a2a import messages
-from protocol.a2a.messages import Artifact, ArtifactUpdate, Event, Json, Message, Part, State, Status, Task
+from protocol.a2a.messages import (
+    Artifact,
+    ArtifactUpdate,
+    Event,
+    Json,
+    Message,
+    Part,
+    State,
+    Status,
+    StatusUpdate,
+    Task,
+)
 
 _EVENT_BYTES = 100  # what an event counts beside its data
 
@@ -22,15 +34,18 @@ class RemoteTask:
         self.context: str | None = None
         self.status = Status()
         self.is_whole = id is None  # no update of it has been missed
+        self.answered: str | None = None  # its question, from when an answer may have been sent until it moves on
         self._artifacts: dict[str, Artifact] = {}
         self._metadata: Json = UNSET
-        self._last_said: Message | None = None  # in its history
+        self._is_a_message = False  # whose texts are no chunks
         self._reporter = job.reporter
         self._taken = [one.name for one in job.task.given]
         self._bytes_left = most_bytes
-        self._news: list[ArtifactUpdate | Message] = []  # yet to be told
+        self._news: list[ArtifactUpdate | StatusUpdate] = []  # yet to be told
         self._told: dict[str, Artifact] = {}
         self._has_told = id is not None  # an earlier holder may have
+        self._is_rejoined, self._has_said = id is not None, False
+        self._text_is_live = True  # until an artifact changes other than at the end of all the text
 
     @property
     def has_ended(self) -> bool:
@@ -42,36 +57,44 @@ class RemoteTask:
 
     @property
     def question(self) -> str | None:
-        """Tells what it asks from what it has asked before."""
-        return hashlib.sha256(jsontext.encode(self.status)).hexdigest()[:16] if self.is_asking else None
+        """Tells what it asks from what it has asked before. Some agents stamp each reply anew."""
+        asked = (self.status.state, self.status.message or self.status.timestamp)
+        return hashlib.sha256(jsontext.encode(asked)).hexdigest()[:16] if self.is_asking else None
+
+    @property
+    def awaits_answered(self) -> bool:
+        return self.answered is not None and self.question == self.answered
 
     def take(self, event: Event) -> None:
         if isinstance(event, Message) and self.id:
-            return self._news.append(event)
+            return self._news.append(StatusUpdate(self.id, Status(State.WORKING, _mended(event))))
         self.context = event.context_id or self.context
         if isinstance(event, Message):  # an answer with no task
-            self.status, self._metadata = Status(State.COMPLETED), event.metadata
-            self._artifacts = {"result": Artifact("result", event.parts)}
+            self.status, self._metadata, self._is_a_message = Status(State.COMPLETED), event.metadata, True
+            self._artifacts = {"result": Artifact("result", event.parts)} if event.parts else {}
             return None
         if self.id not in (None, id := event.id if isinstance(event, Task) else event.task_id):
             raise MaybeSent(failure(Code.BAD_REPLY, "the delegate's reply is about another task"))
         self.id = id
         if isinstance(event, ArtifactUpdate):
             self._spend(event)
-            messages.apply(self._artifacts, event.artifact, event.append)
+            messages.apply(self._artifacts, _named(event.artifact, 0), event.append)
             return self._news.append(event)
-        before, self.status = self.status.message, event.status
-        if (said := event.status.message) and said != before and not (self.has_ended or self.is_asking):
-            self._news.append(said)
+        said = event.status.message and _mended(event.status.message)
+        is_new, self.status = said != self.status.message, event.status
+        self.answered = self.answered if self.awaits_answered else None
+        metadata = UNSET if isinstance(event, Task) else event.metadata
+        if ((said and is_new) or metadata is not UNSET) and not (self.has_ended or self.is_asking):
+            self._news.append(StatusUpdate(id, event.status, metadata=metadata))
         if isinstance(event, Task):
-            self._artifacts = {one.artifact_id or str(n): one for n, one in enumerate(event.artifacts or ())}
-            self._last_said = next((one for one in (event.history or ())[-1:] if one.role == messages.AGENT), None)
-            self._metadata, self._news = event.metadata, [one for one in self._news if isinstance(one, Message)]
+            found = (_named(one, number) for number, one in enumerate(event.artifacts or ()) if one.parts)
+            self._artifacts = {one.artifact_id: one for one in found}
+            self._metadata, self._news = event.metadata, [one for one in self._news if isinstance(one, StatusUpdate)]
             if self._has_told or not self.has_ended:
                 self._news += self._differences(with_changes=self.has_ended or self.is_asking)
-        elif event.metadata is not UNSET:
-            self._spend(event.metadata)
-            self._metadata = jsontext.raw(messages.members_of(self._metadata) | messages.members_of(event.metadata))
+        elif metadata is not UNSET:
+            self._spend(metadata)
+            self._metadata = jsontext.raw(messages.members_of(self._metadata) | messages.members_of(metadata))
         return None
 
     def tell(self) -> None:
@@ -81,23 +104,30 @@ class RemoteTask:
             return
         self._has_told = True
         for one in news:
+            more = {"metadata": one.metadata} if one.metadata else {}
             if isinstance(one, ArtifactUpdate):
-                self._tell_of(one)
+                told = {"artifact": one.artifact, "append": bool(one.append), "last_chunk": bool(one.last_chunk)}
+                self._reporter.emit(Kind.ARTIFACT, told | more)
+                self._add_text(one)
+                messages.apply(self._told, one.artifact, one.append)
             else:
-                self._spend(one)
-                said = {"progress": None, "message": parts.text_of(one.parts), "a2a_message": one}
-                self._reporter.emit(Kind.PROGRESS, said)
+                self._spend(said := one.status.message)
+                text = parts.text_of(said.parts) if said else None
+                self._reporter.emit(Kind.PROGRESS, {"progress": None, "message": text, "a2a_message": said, **more})
+        if self._is_rejoined or self.has_ended:
+            self._is_rejoined, text, before = False, parts.text_in(self._told.values()), self._reporter.turn.text
+            if not text.startswith(before):
+                self._reporter.emit(Kind.TEXT_RETRACTED, {"text": before, "of_artifacts": True})
+            self._say(text.removeprefix(before))
 
     def output(self) -> Raw | None:
         """In the form of any agent's. Its files become attachments. None if there is nothing to give."""
         artifacts, message = list(self._artifacts.values()), self.status.message
-        if not (artifacts or message) and self._last_said:
-            artifacts = [Artifact("result", self._last_said.parts)]
         if not (artifacts or message or self.status.state == State.COMPLETED):
             return None
         said = [part for one in artifacts for part in one.parts]
         everything = [*said, *(message.parts if message else ())]
-        is_answer = not artifacts and self.status.state == State.COMPLETED
+        is_answer = (self._is_a_message or not artifacts) and self.status.state == State.COMPLETED
         text = parts.text_of(everything) if is_answer else parts.text_in(artifacts)
         output: dict[str, Any] = {"text": text, "stop_reason": None}
         if len(data := [one.data for one in (everything if is_answer else said) if one.data is not UNSET]) == 1:
@@ -130,26 +160,41 @@ class RemoteTask:
             self._spend(update)
         return found
 
-    def _tell_of(self, update: ArtifactUpdate) -> None:
-        id, added = update.artifact.artifact_id, update.artifact.parts
-        last = next(reversed(self._told.values()), None)
-        goes_on = update.append and last and last.artifact_id == id and last.parts and last.parts[-1].text
-        messages.apply(self._told, update.artifact, update.append)
-        told = {"artifact": update.artifact, "append": bool(update.append), "last_chunk": bool(update.last_chunk)}
-        self._reporter.emit(Kind.ARTIFACT, told | ({"metadata": update.metadata} if update.metadata else {}))
-        if goes_on and all(one.text is not None for one in added):
-            more = parts.text_of(added, "")
+    def _add_text(self, update: ArtifactUpdate) -> None:
+        """In time that grows only with the update. Whatever this leaves out is put right at the end."""
+        if self._is_rejoined or not self._text_is_live:
+            return
+        known, text = self._told.get(update.artifact.artifact_id), parts.text_of(update.artifact.parts, "")
+        if known is None:
+            self._say("\n\n" * bool(text and self._has_said) + text)
+        elif known is not next(reversed(self._told.values())):
+            self._text_is_live = False
+        elif update.append:
+            last = parts.text_of(known.parts[-1:])
+            self._say(parts.text_of([*known.parts[-1:], *update.artifact.parts], "").removeprefix(last))
         else:
-            text, before = parts.text_in(self._told.values()), self._reporter.turn.text
-            if not text.startswith(before):
-                self._spend(before)
-                self._reporter.emit(Kind.TEXT_RETRACTED, {"text": before, "of_artifacts": True})
-                self._spend(text)
-            more = text.removeprefix(before)
-        if more:
-            self._reporter.emit(Kind.TEXT, {"text": more, "draft": True, "of_artifacts": True})
+            self._text_is_live = text.startswith(before := parts.text_of(known.parts, ""))
+            self._say(text.removeprefix(before) * self._text_is_live)
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._has_said = True
+            self._reporter.emit(Kind.TEXT, {"text": text, "draft": True, "of_artifacts": True})
 
     def _spend(self, told: object) -> None:
         self._bytes_left -= len(jsontext.encode(told)) + _EVENT_BYTES
         if self._bytes_left < 0:
             raise MaybeSent(failure(Code.TOO_LARGE, "the delegate's updates passed limits.output_bytes"))
+
+
+def _named(artifact: Artifact, number: int) -> Artifact:
+    """It cannot pass for one that the gateway adds."""
+    id = artifact.artifact_id or f"artifact-{number}"
+    artifact.artifact_id = f"delegate-{id}" if id.startswith(f"{APP}-") else id
+    return artifact
+
+
+def _mended(message: Message) -> Message:
+    """With what A2A requires of it."""
+    message.role, message.message_id = messages.AGENT, message.message_id or "unnamed"
+    return message

@@ -31,11 +31,12 @@ from protocol import jsontext
 from protocol.a2a import messages
 from protocol.a2a.cards import HOPS_HEADER, Card
 from protocol.a2a.errors import Reason
-from protocol.a2a.messages import Event, Message, State
+from protocol.a2a.messages import Event, Message, Part, State
 from protocol.a2a.requests import Operation
 
 _FIRST_POLL_SECS, _LAST_POLL_SECS = 0.02, 2.0
 _NOT_UNDERSTOOD = (Reason.METHOD_NOT_FOUND.code, Reason.VERSION_NOT_SUPPORTED.code)
+_UNFIT = (Reason.INVALID_PARAMS.code, Reason.CONTENT_TYPE_NOT_SUPPORTED.code)
 _FORM = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
 _QUESTION_BYTES = 256 * 1024
 _MAY_GO_ON = "the delegate may still be running it"
@@ -84,7 +85,8 @@ class A2aLink(Link):
         self._on_release = on_release
         self._place = place
         self._remote: RemoteTask | None = None
-        self._has_delivered = False  # its last answer
+        self._known_peer: Peer | None = None
+        self._refusal: str | None = None  # of the last answer
         self._can_subscribe = True
 
     def release(self) -> None:
@@ -104,10 +106,14 @@ class A2aLink(Link):
             else:
                 await self._submit(job, remote)
             await self._follow(job, remote)
-        except MaybeSent as fault:
-            if remote.id and not remote.has_ended:
-                return await self.abort(job, fault.error)
-            raise
+        except (NotSent, MaybeSent) as fault:
+            if remote.id is None:
+                raise
+            cut_short = failure(Code.INTERRUPTED, f"the delegate took the task, but now: {fault}")
+            error = fault.error if isinstance(fault, MaybeSent) else cut_short
+            if remote.has_ended:
+                raise MaybeSent(error) from None
+            return await self.abort(job, error)
         return self._outcome(job, remote)
 
     async def abort(self, job: Job, reason: Failure) -> Outcome:
@@ -124,20 +130,25 @@ class A2aLink(Link):
             if remote.status.state == State.COMPLETED:
                 return self._outcome(job, remote)
             if remote.has_ended:
+                remote.status.message = None  # which would speak of our cancel, and not of its cause
                 return Outcome(error=replace(reason, partial_output=remote.output()), stopped=True)
         return Outcome(error=replace(reason, message=f"{reason.message}; {_MAY_GO_ON}"), stopped=False)
 
     def _remote_of(self, job: Job) -> RemoteTask:
-        self._remote = self._remote or RemoteTask(
-            job, self._limits.output_bytes, self._place.task if self._place else None
-        )
+        if self._remote is None:
+            self._remote = RemoteTask(job, self._limits.output_bytes, self._place.task if self._place else None)
+            self._remote.answered = self._place.answered if self._place else None
         return self._remote
 
     @property
     def _peer(self) -> Peer:
-        if (peer := self._find_peer()) is None:
+        """A reload may change its credentials. If it moves the delegate, the task is still where it was sent."""
+        found, known = self._find_peer(), self._known_peer
+        if found and (known is None or known.endpoint.interface == found.endpoint.interface):
+            self._known_peer = known = found
+        if known is None:
             raise NotSent(failure(Code.UNAVAILABLE, "the delegate's card cannot be had"), 0)
-        return peer
+        return known
 
     @property
     def _streams(self) -> bool:
@@ -159,15 +170,15 @@ class A2aLink(Link):
         given, files, peer = await job.reporter.input(), await job.reporter.files(), self._peer
         operation = Operation.STREAM if self._streams else Operation.SEND
 
-        def encoded() -> bytes:
+        def encoded() -> tuple[bytes, dict[str, str]]:
             skill = job.task.skill if peer.card.gateway_id else None
             message, sent = outgoing.for_task(given, files, job.briefing, skill)
             message.message_id, message.context_id = job.upstream_task, self.conversation.context
-            return peer.endpoint.encode(operation, self._sending(message, sent))
+            return peer.endpoint.encode(operation, self._sending(message, sent)), self._headers(job, message)
 
-        body = await parse_aside(len(given) + sum(one.about.size for one in files), encoded)
+        body, headers = await parse_aside(len(given) + sum(one.about.size for one in files), encoded)
         upload = Upload(body, job.reporter.input_sent)
-        return peer.endpoint.ask(operation, None, upload, self._headers(job), job.reporter.result_room)
+        return peer.endpoint.ask(operation, None, upload, headers, job.reporter.result_room)
 
     def _sending(self, message: Message, sent: parts.Parted | None = None) -> dict[str, object]:
         """It is asked not to wait, as only a task whose id we know can be rejoined or cancelled."""
@@ -184,14 +195,13 @@ class A2aLink(Link):
             assert self._place or remote.has_ended
             if remote.has_ended or not self._place:
                 break
-            if not remote.is_asking and self._place.answered:
-                await self._keep(job, replace(self._place, answered=None))
-            if remote.is_asking and remote.question == self._place.answered:  # it may have yet to take the answer in
+            if self._place.answered != remote.answered:
+                await self._keep(job, replace(self._place, answered=remote.answered))
+            if remote.awaits_answered:  # some agents show the question for as long as they work on its answer
                 stale_since = stale_since or now()
-                if now() - stale_since >= self._limits.retry_secs:
-                    if not self._has_delivered:
-                        raise MaybeSent(failure(Code.INTERRUPTED, "an answer may or may not have reached the delegate"))
-                    await self._keep(job, replace(self._place, answered=None))
+                if now() - stale_since >= self._limits.stall_secs:
+                    problem = "the delegate still shows a question whose answer it may have had (limits.stall_secs)"
+                    raise MaybeSent(failure(Code.STALLED, problem))
             elif remote.is_asking:
                 polls, stale_since = 0, None
                 await self._pass_on_question(job, remote)
@@ -199,7 +209,7 @@ class A2aLink(Link):
             elif self._can_subscribe and self._streams and not self._peer.endpoint.is_legacy:
                 # Python's SDK for 0.3 stores a chunk again for each subscriber, which spoils the result.
                 await self._subscribe(job, remote)
-            if not (remote.has_ended or (remote.is_asking and not stale_since)):
+            if not (remote.has_ended or (remote.is_asking and not remote.awaits_answered)):
                 polls += 1
                 await asyncio.sleep(backoff_secs(polls, _FIRST_POLL_SECS, _LAST_POLL_SECS, factor=1.3))
 
@@ -253,13 +263,11 @@ class A2aLink(Link):
 
     async def _hear(self, events: AsyncGenerator[tuple[Event, bool]], job: Job, remote: RemoteTask) -> None:
         """Until the task ends or asks, or the stream ends or falls silent."""
-        answered = self._place and self._place.answered
         with suppress(TimeoutError):
             async with asyncio.timeout(self._limits.stall_secs if remote.id else None) as silence, aclosing(events):
                 async for event, has_more in events:
                     remote.take(event)
-                    self._has_delivered = True
-                    is_over = remote.has_ended or remote.question not in (None, answered)
+                    is_over = remote.has_ended or (remote.is_asking and not remote.awaits_answered)
                     if is_over or not has_more:
                         await self._note(job, remote)
                     if is_over:
@@ -278,52 +286,53 @@ class A2aLink(Link):
         if job.reporter.is_behind:
             await job.reporter.catch_up()
 
-    async def _keep(self, job: Job, place: Place) -> None:
+    async def _keep(self, job: Job, place: Place) -> bool:
         self._place = place
-        await job.reporter.acknowledge(Handle(jsontext.encode(place)))
+        return await job.reporter.acknowledge(Handle(jsontext.encode(place)))
 
     async def _pass_on_question(self, job: Job, remote: RemoteTask) -> None:
         """It is withdrawn if the task moves on by itself, as after a login."""
         assert self._place
-        question, ask = remote.question, _ask_in(remote.status)
+        question, ask, self._refusal = remote.question, _ask_in(remote.status, self._refusal), None
         asking = asyncio.ensure_future(job.reporter.ask(ask, f"{self._place.answers}/{question}"))
         try:
-            while not (await asyncio.wait([asking], timeout=_LAST_POLL_SECS))[0]:
-                await self._look(job, remote)
+            is_answered = False
+            while not is_answered:
+                is_answered = bool((await asyncio.wait([asking], timeout=_LAST_POLL_SECS))[0])
+                await self._look(job, remote)  # also after the answer, which must not reach another question
                 if remote.question != question:
-                    return
+                    return None
         finally:
             asking.cancel()
         if (answer := asking.result().answer).decision == "deny":  # for which A2A has no word
-            raise MaybeSent(
-                failure(Code.QUESTION_UNANSWERED, f"the delegate asked {ask.text!r:.500}, and got no answer")
-            )
-        await self._keep(job, replace(self._place, answers=self._place.answers + 1, answered=question))
-        await self._deliver(answer, job, remote)
+            problem = f"the delegate asked {ask.text!r:.500}, and got no answer"
+            raise MaybeSent(failure(Code.QUESTION_UNANSWERED, problem))
+        if not await self._keep(job, replace(before := self._place, answers=before.answers + 1, answered=question)):
+            self._place = before  # or a restart would send it again. The stored answer is found on the next round
+            return await asyncio.sleep(_LAST_POLL_SECS)
+        remote.answered = question
+        return await self._deliver(answer, job, remote)
 
     async def _deliver(self, answer: Answer, job: Job, remote: RemoteTask) -> None:
         assert self._place
-        message, self._has_delivered = outgoing.for_answer(answer), False
+        message = outgoing.for_answer(answer)
         message.message_id = f"{job.upstream_task}-{self._place.answers}"
         message.task_id, message.context_id = remote.id, remote.context
-        began = (now := asyncio.get_running_loop().time)()
-        while True:
-            try:
-                operation, endpoint = Operation.STREAM if self._streams else Operation.SEND, self._peer.endpoint
-                body = Upload(endpoint.encode(operation, self._sending(message)))
-                events = endpoint.ask(operation, None, body, self._headers(job), job.reporter.result_room)
-                with suppress(HttpFault):
-                    await self._hear(events, job, remote)
-                remote.is_whole = False
-                return
-            except NotSent as refusal:
-                if now() - began >= self._patience(refusal):
-                    problem = f"the delegate took the task, but not an answer: {refusal}"
-                    raise MaybeSent(failure(Code.DELEGATE_FAILED, problem)) from None
-                await asyncio.sleep(_LAST_POLL_SECS)
+        operation, endpoint = Operation.STREAM if self._streams else Operation.SEND, self._peer.endpoint
+        body = Upload(endpoint.encode(operation, self._sending(message)))
+        events = endpoint.ask(operation, None, body, self._headers(job, message), job.reporter.result_room)
+        try:
+            with suppress(HttpFault):
+                await self._hear(events, job, remote)
+        except (NotSent, AgentError) as refusal:
+            if isinstance(refusal, NotSent) or refusal.code in _UNFIT:  # whoever answered may try again
+                self._refusal, remote.answered = str(refusal), None
+        remote.is_whole = False
 
-    def _headers(self, job: Job) -> dict[str, str]:
+    def _headers(self, job: Job, message: Message | None = None) -> dict[str, str]:
         headers = {"traceparent": job.traceparent} if job.traceparent else {}
+        if message and message.extensions:
+            headers["A2A-Extensions"] = ",".join(quote(one, safe=":/#?=&%@+")[:500] for one in message.extensions[:10])
         if self._peer.card.gateway_id:
             headers[HOPS_HEADER] = ",".join(quote(one) for one in (*job.task.hops, self._sender))
         return headers
@@ -337,16 +346,20 @@ class A2aLink(Link):
             return Outcome(
                 error=failure(code, f"the delegate's task ended as {state.name.lower()}{why}", remote.output())
             )
-        card, at = (peer := self._find_peer()) and peer.card, clock.now().isoformat()
+        card, at = (peer := self._known_peer) and peer.card, clock.now().isoformat()
         name, version = (card.name, card.version) if card else (job.task.delegate, None)
         provenance = Provenance(name[:256], (version or "unknown")[:256], job.payload_mode, timestamp=at)
         return Outcome(output=remote.output(), provenance=provenance)
 
 
-def _ask_in(status: messages.Status) -> Ask:
-    text = parts.text_of(status.message.parts)[:_QUESTION_BYTES] if status.message else ""
+def _ask_in(status: messages.Status, refusal: str | None) -> Ask:
+    message = status.message or Message(role=messages.AGENT)
+    said, notes = message.parts, [f"(The last answer was not taken: {refusal})"] if refusal else []
+    if len(jsontext.encode(message)) > _QUESTION_BYTES:
+        message, said = Message(role=messages.AGENT), [Part(text=parts.text_of(said)[: _QUESTION_BYTES // 8])]
+        notes.append("(The question was too large, and this is only the start of its text.)")
     if status.state == State.AUTH_REQUIRED:
-        text = f"The delegate needs a login. {text}".strip()
-    original = jsontext.encode(status.message or Message(role=messages.AGENT))
-    kept = original if len(original) <= _QUESTION_BYTES else jsontext.encode(Message(role=messages.AGENT))
-    return Ask(kind="input", text=text or "The delegate needs more input.", schema=_FORM, original=kept.decode())
+        notes.append("(The delegate needs a login.)")
+    message = replace(message, parts=[*said, *(Part(text=note) for note in notes)])
+    text = parts.text_of(message.parts) or "The delegate needs more input."
+    return Ask(kind="input", text=text, schema=_FORM, original=jsontext.encode(message).decode())

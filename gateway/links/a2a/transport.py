@@ -20,7 +20,7 @@ from protocol import jsontext, sse
 from protocol.a2a import legacy, messages
 from protocol.a2a.cards import Card, Interface, read_card
 from protocol.a2a.messages import Event, Json
-from protocol.a2a.requests import CARD_PATH, VERSION_HEADER, Operation
+from protocol.a2a.requests import CARD_PATH, MEDIA_TYPE, VERSION_HEADER, Operation
 
 
 class AgentError(MaybeSent):
@@ -43,9 +43,14 @@ class Origin(HttpTransport):
     """Whatever is asked of it carries the delegate's credentials, so it must be one that the config names."""
 
     def __init__(
-        self, settings: A2aDelegateSettings, url: URL, config: Config, on_unreachable: Callable[[str], None]
+        self,
+        settings: A2aDelegateSettings,
+        url: URL,
+        config: Config,
+        on_unreachable: Callable[[str], None],
+        media_type: str = "application/json",
     ) -> None:
-        headers = {name: secret.value for name, secret in settings.headers.items()}
+        headers = {"Content-Type": media_type} | {name: secret.value for name, secret in settings.headers.items()}
         super().__init__(settings, url, headers, config.limits, config.gateway.proxy, on_unreachable)
         self._path = url.raw_path_qs
 
@@ -78,7 +83,7 @@ class Endpoint(Origin):
     def __init__(
         self, settings: A2aDelegateSettings, interface: Interface, config: Config, on_unreachable: Callable[[str], None]
     ) -> None:
-        super().__init__(settings, URL(interface.url), config, on_unreachable)
+        super().__init__(settings, URL(interface.url), config, on_unreachable, *[MEDIA_TYPE] * interface.is_rest)
         self.interface = interface
         self.is_legacy = interface.version == "0.3"
 

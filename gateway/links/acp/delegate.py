@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from gateway import metrics
 from gateway.config.schema import AcpDelegateSettings, Config, McpServer
@@ -19,7 +20,7 @@ from gateway.links.acp.states import LinkState
 from gateway.links.link import DOUBT_SECS, Delegate, Link, LinkChanged, NotSent, Recall, Worksite
 from gateway.model.codes import Code, Refusal
 from gateway.model.delegates import EXTRAS
-from gateway.model.options import MODE, Options
+from gateway.model.options import MODE, AgentOption, Options
 from gateway.model.sessions import Conversation
 from gateway.model.tasks import Attempt, Handle, Task, scope_of
 from gateway.model.vocabulary import Capability
@@ -61,6 +62,11 @@ class AcpDelegate(Delegate):
     def links(self) -> list[AcpSession]:
         return [session for session in self._sessions.values() if session.conversation.upstream_id]
 
+    def _note_options(self, offered: list[AgentOption], *, are_defaults: bool) -> None:
+        """What one session has chosen must not pass for what the next one gets."""
+        known = {one.id: one.value for one in self.options}
+        self.options = [one if are_defaults else replace(one, value=known.get(one.id, one.value)) for one in offered]
+
     def objection(self, skill: str, options: Options, has_attachments: bool) -> Refusal | None:
         settings, agent = self._launcher.settings, self._launcher.agent
         is_known = agent.name or settings.mode is not None  # or its asking mode shows only once it runs
@@ -77,7 +83,7 @@ class AcpDelegate(Delegate):
             session.release()  # it is as good as before, for a task with other options
             raise
         finally:
-            self.options = session.options
+            self._note_options(session.options, are_defaults=session.blank and not (task.options or worksite.options))
         return session
 
     async def _open(self, task: Task, recall: Recall, worksite: Worksite) -> AcpSession:

@@ -1,10 +1,8 @@
--- `queue` is the outbox's name for the host that it is on.
 CREATE TABLE push_targets (
     number  INTEGER PRIMARY KEY,
     session TEXT NOT NULL,
     task    TEXT NOT NULL,
     id      TEXT NOT NULL,
-    queue   TEXT NOT NULL,
     record  BLOB NOT NULL,
     UNIQUE (session, task, id)
 );

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from gateway.model.codes import Code, Refusal
-from gateway.model.pushes import PushTarget
+from gateway.model.pushes import PushTarget, queue_for
 from gateway.model.tasks import Task
 from gateway.store import outbox
 from gateway.store.engine.database import Sql
@@ -30,7 +30,7 @@ class Due(Struct, frozen=True):
 DUE = Decoder(Due)
 
 
-async def put(sql: Sql, task: Task, target: PushTarget, queue: str) -> None:
+async def put(sql: Sql, task: Task, target: PushTarget) -> None:
     """A new target is told at once of an end or an open question, so that it misses neither."""
     await sql.lock(task.session)
     if await tasks.find(sql, task.caller, task.id, 0) is None:
@@ -40,12 +40,12 @@ async def put(sql: Sql, task: Task, target: PushTarget, queue: str) -> None:
     if sum(one.id != target.id for one in known) >= _MOST:
         raise Refusal(Code.INVALID_MESSAGE, f"a task may have {_MOST} push configs; delete one")
     await sql.change(
-        """INSERT INTO push_targets (session, task, id, queue, record) VALUES (?, ?, ?, ?, ?)
-           ON CONFLICT (session, task, id) DO UPDATE SET queue = excluded.queue, record = excluded.record""",
-        *(task.session, task.id, target.id, queue, jsontext.encode(target)),
+        """INSERT INTO push_targets (session, task, id, record) VALUES (?, ?, ?, ?)
+           ON CONFLICT (session, task, id) DO UPDATE SET record = excluded.record""",
+        *(task.session, task.id, target.id, jsontext.encode(target)),
     )
     if await tasks.has_ended(sql, task) or await questions.open_for(sql, task.session, task.id):
-        await _notify(sql, task, [(queue, target.id)])
+        await _notify(sql, task, [target.id])
 
 
 async def of(sql: Sql, session: str, task: str) -> list[PushTarget]:
@@ -59,10 +59,10 @@ async def remove(sql: Sql, task: Task, id: str) -> None:
 
 
 async def notify_all(sql: Sql, task: Task) -> None:
-    await _notify(sql, task, await sql.rows(f"SELECT queue, id {_OF_TASK}", task.session, task.id))
+    await _notify(sql, task, [id for (id,) in await sql.rows(f"SELECT id {_OF_TASK}", task.session, task.id)])
 
 
-async def _notify(sql: Sql, task: Task, targets: Sequence[Sequence[str]]) -> None:
+async def _notify(sql: Sql, task: Task, targets: Sequence[str]) -> None:
     if targets:
         body = jsontext.encode(Due(task.caller, task.session, task.id))
-        await outbox.add(sql, [Notice(queue, id, body) for queue, id in targets])
+        await outbox.add(sql, [Notice(queue_for(task.caller), id, body) for id in targets])

@@ -34,6 +34,7 @@ async def test_a_context_is_a_session_and_a_message_id_is_safe_to_repeat(host, a
     assert [one["messageId"] for one in first["history"]] == [said["messageId"]]
     assert await alice.error("SendMessage", message=said | {"parts": [{"text": "say('two')"}]}) == -32602
     await alice.send(message("say('two')", contextId="mine"))
+    assert (await alice.send(said | {"contextId": None}))["id"] == first["id"]
     assert (len(agent.got("session/new")), (await host.get("/v1/sessions/mine"))["title"]) == (1, "say('one'); cost(2)")
     assert await A2aCaller(host, "bob").error("SendMessage", message=message("1", contextId="mine")) == -32602
     assert await alice.error("SendMessage", message=message("1", taskId=first["id"])) == -32004
@@ -88,7 +89,7 @@ async def test_a_stream_in_0_3_has_the_answer_once(host):
 async def test_an_answer_that_failed_its_check_is_taken_back_in_a_stream(launch, agent):
     script = "say('1' if 'did not pass' in prompt else 'wrong')"
     alice = A2aCaller(await launch(agent.settings({"ON_PROMPT": script})))
-    said = message("x", metadata={"ldp-gateway": {"verify": {"schema": {"type": "integer"}, "repairs": 1}}})
+    said = message("x", metadata={"ldp-gateway": {"verify": {"schema": {"type": "integer"}, "repairs": 1.0}}})
     seen = [result async for result, _ in alice.stream("SendStreamingMessage", message=said)]
     whole = next(n for n, one in enumerate(seen) if one.get("artifactUpdate", {}).get("lastChunk"))
     assert (as_held(seen[:whole]), seen[whole + 1]["artifactUpdate"]["artifact"]["parts"]) == ("1", [{"data": 1}])
@@ -128,6 +129,7 @@ async def test_a_yes_never_allows_a_question_that_it_was_not_meant_for(host):
     id = (await alice.send("ask(); ask(); ask()"))["id"]
     second = await alice.send(yes := message("yes", taskId=id))
     assert (await alice.send(yes))["status"] == second["status"]
+    assert await alice.error("SendMessage", message=yes | {"parts": [{"text": "no"}]}) == -32602
     await host.answer(await host.question(), decision="deny")
     await host.question()
     third = (await alice.send(message("yes", taskId=id)))["status"]["message"]
@@ -136,6 +138,26 @@ async def test_a_yes_never_allows_a_question_that_it_was_not_meant_for(host):
     assert await alice.error("SendMessage", message=stale) == -32602
     done = await alice.send(last := message(f"yes {third['messageId'][:6]}", taskId=id))
     assert text_of(done) == text_of(await alice.send(last)) == "allow_oncereject_onceallow_once"
+
+
+async def test_a_yes_that_was_put_aside_allows_nothing_when_it_comes_again(host, in_front_of):
+    alice = A2aCaller(front := await in_front_of(host))
+    id = (await alice.send("ask(); ask(); ask()"))["id"]
+    await front.answer(await front.question(), decision="deny")
+    await front.question()
+    await alice.send(yes := message("yes", taskId=id))
+    await alice.send(message("no", taskId=id))
+    assert state_of(await alice.send(yes)) == "INPUT_REQUIRED"
+    assert text_of(await alice.send(message("no", taskId=id))) == "reject_once" * 3
+
+
+@pytest.mark.parametrize(("answer", "told"), [("2", "{'n': 2}"), ({"data": {"n": 2.0}}, "{'n': 2}"), ("no", "None")])
+async def test_a_form_is_filled_or_declined(host, answer, told):
+    form = "requestedSchema={'properties': {'n': {'type': 'integer'}}}"
+    alice = A2aCaller(host)
+    id = (await alice.send(f"say(str(call('elicitation/create', message='?', {form})['result'].get('content')))"))["id"]
+    assert await alice.error("SendMessage", message=message("many", taskId=id)) == -32602
+    assert text_of(await alice.send(message(answer, taskId=id))) == told
 
 
 async def test_a_message_for_a_running_task_steers_it_once(launch, agent):

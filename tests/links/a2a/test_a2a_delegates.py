@@ -101,12 +101,12 @@ async def test_an_answer_that_may_have_been_sent_is_not_sent_again(launch, a2a_a
         "GetTask": lambda _: asks(),
         "CancelTask": lambda _: task("CANCELED"),
     }
-    gateway = await launch(a2a_agent.settings(), limits={"retry_secs": 2, "cancel_secs": 0.2})
+    gateway = await launch(a2a_agent.settings(), limits={"stall_secs": 2, "cancel_secs": 0.2})
     sent = await gateway.submit("x")
     await gateway.answer(await gateway.question(), text="blue")
     await until(lambda: len(a2a_agent.got("SendMessage")) == 2)
     await gateway.restart()
-    assert ((await gateway.ended(sent))["error"]["code"], len(a2a_agent.got("SendMessage"))) == ("INTERRUPTED", 2)
+    assert ((await gateway.ended(sent))["error"]["code"], len(a2a_agent.got("SendMessage"))) == ("STALLED", 2)
 
 
 async def test_a_question_that_nobody_answers_cancels_the_agents_task(launch, a2a_agent):
@@ -155,3 +155,47 @@ async def test_gateways_chain_over_a2a_and_notice_a_loop(launch, agent):
         "SendMessage", {"LDP-Gateway-Hops": "x,back"}, message=message("1")
     )
     assert looped["error"]["data"][0]["metadata"]["code"] == "LOOP_DETECTED"
+
+
+async def test_a_reload_that_moves_the_delegate_leaves_its_task_where_it_is(launch, a2a_agent, delegate):
+    now = task("WORKING")
+    a2a_agent.on = {"SendMessage": lambda _: {"task": now}, "GetTask": lambda _: now}
+    gateway = await launch(delegates={"first": a2a_agent.settings()})
+    sent = await gateway.submit("x")
+    await until(lambda: a2a_agent.got("GetTask"))
+    gateway.config["delegates"] = {"first": a2a_agent.settings(url=delegate.url), "second": delegate.settings()}
+    await gateway.reload()
+    now |= task("COMPLETED", {"text": "done"})
+    assert ((await gateway.ended(sent))["output"]["text"], delegate.got("TASK_SUBMIT")) == ("done", [])
+
+
+async def test_an_answer_reaches_only_its_own_question_and_one_that_is_refused_is_asked_for_again(launch, a2a_agent):
+    now, refusal = asks({"text": "Read?"}), {"error": {"code": -32602, "message": "not a number"}}
+    a2a_agent.on = {
+        "SendMessage": lambda params: web.json_response(refusal) if "taskId" in params["message"] else {"task": now},
+        "GetTask": lambda _: now,
+    }
+    gateway = await launch(a2a_agent.settings())
+    await gateway.submit("x")
+    first = await gateway.question()
+    (await gateway.answer(first, text="no", original="{}")).refused(400, "INVALID_MESSAGE")
+    now |= asks({"text": "Drop?"})
+    await gateway.answer(first, text="yes")
+    second = await gateway.question()
+    assert (second["text"], len(a2a_agent.got("SendMessage"))) == ("Drop?", 1)
+    await gateway.answer(second, text="many")
+    assert "not a number" in (await gateway.question())["text"]
+
+
+async def test_artifacts_that_grow_in_turn_are_told_once(launch, a2a_agent):
+    chunks = [
+        {"artifactId": id, "parts": [{"text": "word "}]} for _ in range(2000) for id in ("a", "ldp-gateway-checks")
+    ]
+    updates = [{"artifactUpdate": {"taskId": "t", "artifact": one, "append": True}} for one in chunks]
+    ended = {"statusUpdate": {"taskId": "t", "status": {"state": "TASK_STATE_COMPLETED"}}}
+    a2a_agent.card["capabilities"] = {"streaming": True}
+    a2a_agent.on["SendStreamingMessage"] = lambda _: [{"task": task("WORKING")}, *updates, ended]
+    gateway = await launch(a2a_agent.settings(), limits={"output_bytes": 2**21})
+    output = (await gateway.run("x"))["output"]
+    assert output["text"] == "\n\n".join(["word " * 2000] * 2)
+    assert [one["artifactId"] for one in output["artifacts"]] == ["a", "delegate-ldp-gateway-checks"]
