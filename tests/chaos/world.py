@@ -67,7 +67,9 @@ class World:
         self.repository = Repository.new(folder / "project")
         agent = ScriptedAgent(folder).settings({"LEDGER": os.devnull, "OFFERS": "load"})
         places = {"state_dir": str(disk.path / "state"), "workspace_dir": str(disk.path / "work")}
-        self.gateway = Victim(folder, {"agent": agent}, gateway=places, projects=self.repository.as_project)
+        limits = {"retry_secs": 2 * _FILLING_SECS}  # so that a task outwaits a full disk
+        projects = self.repository.as_project
+        self.gateway = Victim(folder, {"agent": agent}, gateway=places, projects=projects, limits=limits)
         self.clients = Clients(self.gateway, self.ledger, self.tally, seed)
         self._choices = random.Random(seed)
 

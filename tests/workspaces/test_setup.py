@@ -1,6 +1,7 @@
 """Making a worktree ready, and a repository's own settings."""
 
 import shlex
+import sys
 
 import pytest
 
@@ -66,6 +67,24 @@ async def test_a_failed_setup_is_named_with_its_output_and_tried_again(workshop,
     assert "No such file" in task["error"]["message"]
     (tmp_path / "needed").touch()
     await turn(gateway, session)
+    assert (await gateway.delegate())["health"] == "healthy"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+async def test_a_task_waits_for_room_to_make_its_worktree_ready(workshop, repo, agent):
+    gateway = await workshop({"retry_secs": 0.2})
+    session, _ = await open_session(gateway)
+    folder = repo.of(session).path
+    (draft := folder.parent.with_name("notes") / f"{folder.name}.new").symlink_to("/dev/full")
+    error = (await gateway.run("say('ran')", session=session["id"]))["error"]
+    assert (error["code"], "No space left" in error["message"], agent.prompts()) == ("WORKSPACE_FAILED", True, [])
+
+    gateway.config["limits"]["retry_secs"] = 30
+    await gateway.reload()
+    task = await gateway.submit("say('ran')", session=session["id"])
+    await until(lambda: any(line["task"] == task["id"] for line in gateway.logged("task_requeued")))
+    draft.unlink()
+    assert (await gateway.ended(task))["output"]["text"] == "ran"
     assert (await gateway.delegate())["health"] == "healthy"
 
 

@@ -7,7 +7,8 @@ from gateway.core.runner.asker import Asker
 from gateway.core.runner.stops import Stop, Stopped, StopReason
 from gateway.core.workspaces.commands import Commands
 from gateway.core.workspaces.trust import Trust
-from gateway.core.workspaces.workspaces import Workspaces
+from gateway.core.workspaces.workspaces import DiskFull, Workspaces
+from gateway.links.link import NotSent
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.sessions import SessionRecord
 from gateway.workspaces import copying, disposal, notes, submodules
@@ -22,13 +23,15 @@ class Setup:
         self._trust = trust
 
     async def ensure(self, session: SessionRecord, worktree: Worktree, asker: Asker) -> None:
-        """Raises `Stopped`. What fails or is cut short is done again for the next task."""
+        """Raises `NotSent` or `Stopped`. What fails or is cut short is done again for the next task."""
         note = await asyncio.to_thread(notes.read, worktree.path)
         was_ready = note is not None and note.is_ready
         if was_ready and not (note and note.went_without and await self._trust.is_allowed(note.went_without)):
             return
         try:
             await self._make_ready(session, worktree, asker, was_ready)
+        except DiskFull as refusal:
+            raise NotSent(failure(refusal.code, refusal.detail), retry_after=0) from None
         except Refusal as refusal:
             raise Stopped(Stop(StopReason.PREREQUISITE, failure(Code.SETUP_FAILED, refusal.detail))) from None
 

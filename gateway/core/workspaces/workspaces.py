@@ -1,6 +1,7 @@
 """Sessions' workspaces, as the verbs and the runner need them. The blocking work is done in threads."""
 
 import asyncio
+import errno
 import os
 import shutil
 from collections.abc import Callable
@@ -35,6 +36,10 @@ T = TypeVar("T")
 
 _THREADS, _THREADS_EACH = 16, 4
 _LISTED_FILES = 1000
+
+
+class DiskFull(Refusal):
+    """The same work may succeed in a moment."""
 
 
 class Source(NamedTuple):
@@ -90,7 +95,8 @@ class Workspaces:
         try:
             return await self._threads.run(work, droppable=droppable, waits=waits)
         except OSError as error:
-            raise Refusal(Code.WORKSPACE_FAILED, f"the workspace cannot be used: {error!s:.500}") from None
+            refusal = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Refusal
+            raise refusal(Code.WORKSPACE_FAILED, f"the workspace cannot be used: {error!s:.500}") from None
 
     def worktree(self, record: WorkspaceRecord) -> Worktree:
         self._check_here(record)
