@@ -177,9 +177,10 @@ class Worktree:
             self.git("read-tree", "-u", "--reset", start.tree)
             if start.tree != start.head:
                 self.git("reset", "--quiet")
-            with self.records_lock:  # last, so that a failure or a crash leaves no branch without a worktree
-                self.git("update-ref", HEADS + (branch := self._free_branch()), start.head, "")
-                self.git("symbolic-ref", "HEAD", HEADS + branch)
+            # Last, and in one command, so that a failure or a crash leaves no branch without a worktree.
+            with self.records_lock:
+                unlogged = self.git.with_setting("core.logAllRefUpdates", "false")  # or `owns` takes it for an agent's
+                unlogged("switch", "--quiet", "--no-track", f"--create={(branch := self._free_branch())}")
             if start.unmerged:
                 self.git("update-index", "-z", "--index-info", stdin=start.unmerged)
             self.set_merging(start.merging, bool(start.unmerged))

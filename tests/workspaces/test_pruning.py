@@ -14,7 +14,7 @@ async def test_prune_lists_what_is_left_and_removes_only_that(studio, repo):
     (live, _), (given_up, path) = await open_session(studio), await open_session(studio)
     repo.of(given_up).write("a.txt", "a").write("data.local", "x" * 5000)
     closed = await studio.post(f"{path}/close", {"force": True})
-    kill_at(studio, '*"symbolic-ref HEAD"*', after=True)
+    kill_at(studio, "*session/*", after=True)  # the first command that names its branch
     with pytest.raises(aiohttp.ClientError):
         await studio.post("/v1/sessions", {"project": "app"})
     await studio.restart()
