@@ -11,7 +11,7 @@ from gateway.core.runner.asker import Asker
 from gateway.core.runner.setup import Setup
 from gateway.core.runner.stops import Stop, Stopped, StopReason
 from gateway.core.workspaces.checks import ProjectChecks
-from gateway.core.workspaces.workspaces import DiskFull, Workspaces
+from gateway.core.workspaces.workspaces import Workspaces
 from gateway.fairness.shares import current
 from gateway.links.link import Delegate, Link, NotSent, Worksite
 from gateway.model.codes import Code, Refusal, failure
@@ -94,7 +94,7 @@ class Preparer:
             with current.get().waiting("git"):
                 warning = await self._workspaces.restore(session)
         except Refusal as refusal:
-            raise NotSent(failure(refusal.code, refusal.detail), 0 if isinstance(refusal, DiskFull) else None) from None
+            raise NotSent(failure(refusal.code, refusal.detail), refusal.retry_after) from None
         if warning:
             reporter.warn("WORKSPACE_REBUILT", warning)
             delegate.close_link(scope_of(task), None)  # its process is still in the deleted folder

@@ -7,7 +7,7 @@ from gateway.core.runner.asker import Asker
 from gateway.core.runner.stops import Stop, Stopped, StopReason
 from gateway.core.workspaces.commands import Commands
 from gateway.core.workspaces.trust import Trust
-from gateway.core.workspaces.workspaces import DiskFull, Workspaces
+from gateway.core.workspaces.workspaces import Workspaces
 from gateway.links.link import NotSent
 from gateway.model.codes import Code, Refusal, failure
 from gateway.model.sessions import SessionRecord
@@ -30,9 +30,9 @@ class Setup:
             return
         try:
             await self._make_ready(session, worktree, asker, was_ready)
-        except DiskFull as refusal:
-            raise NotSent(failure(refusal.code, refusal.detail), retry_after=0) from None
         except Refusal as refusal:
+            if refusal.retry_after is not None:
+                raise NotSent(failure(refusal.code, refusal.detail), refusal.retry_after) from None
             raise Stopped(Stop(StopReason.PREREQUISITE, failure(Code.SETUP_FAILED, refusal.detail))) from None
 
     async def _make_ready(self, session: SessionRecord, worktree: Worktree, asker: Asker, was_ready: bool) -> None:

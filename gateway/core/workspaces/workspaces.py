@@ -38,10 +38,6 @@ _THREADS, _THREADS_EACH = 16, 4
 _LISTED_FILES = 1000
 
 
-class DiskFull(Refusal):
-    """The same work may succeed in a moment."""
-
-
 class Source(NamedTuple):
     """What a fork's files are copied from."""
 
@@ -95,8 +91,9 @@ class Workspaces:
         try:
             return await self._threads.run(work, droppable=droppable, waits=waits)
         except OSError as error:
-            refusal = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Refusal
-            raise refusal(Code.WORKSPACE_FAILED, f"the workspace cannot be used: {error!s:.500}") from None
+            detail = f"the workspace cannot be used: {error!s:.500}"
+            retry_after = 0 if error.errno in (errno.ENOSPC, errno.EDQUOT) else None  # there may be room in a moment
+            raise Refusal(Code.WORKSPACE_FAILED, detail, retry_after=retry_after) from None
 
     def worktree(self, record: WorkspaceRecord) -> Worktree:
         self._check_here(record)
