@@ -3,7 +3,7 @@ import { path, withQuery } from "./api.js";
 import { useEffect, useState } from "./html.js";
 
 export const sessionLink = (id) => path`#/sessions/${id}`;
-export const reviewLink = (id) => path`#/sessions/${id}/review`;
+export const reviewLink = (id, query) => withQuery(path`#/sessions/${id}/review`, query);
 export const taskLink = (id, caller) => withQuery(path`#/tasks/${id}`, { caller });
 
 export function go(link) {

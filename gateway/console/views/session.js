@@ -14,7 +14,7 @@ import { Continue, Details, Fork, Rename, Resume } from "./session-dialogs.js";
 
 const DIALOGS = { Details, Rename, Fork, Continue, Resume, Close };
 
-export function Session({ id, tab }) {
+export function Session({ id, tab, query }) {
   const reviewing = tab === "review";
   // A conversation hears of changes from its stream, and a review has none.
   const resource = useResource(() => get(path`sessions/${id}`), [id], { every: reviewing ? 3000 : 10_000 });
@@ -25,7 +25,7 @@ export function Session({ id, tab }) {
     return resource.problem && html`<${Page} title="Session" back="#/sessions"><${Loaded} resource=${resource} /><//>`;
   }
   const { workspace } = session;
-  const shared = { session, delegates, reload, openDialog: setDialog };
+  const shared = { session, delegates, query, reload, openDialog: setDialog };
   const closeDialog = () => {
     setDialog(null);
     reload();
