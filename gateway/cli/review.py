@@ -18,9 +18,10 @@ async def diff(
     id: SessionArgument,
     task: Annotated[str | None, IdOf.TASK, typer.Option(help="Only what this turn changed.")] = None,
     file: Annotated[str | None, typer.Option(help="Only this file, from the worktree's top.")] = None,
+    unified: Annotated[int | None, typer.Option(min=0, help="Lines around each change, unless piped.")] = None,
 ) -> None:
     """Print a session's commits, edits and new files as one patch. Piped, it is fit for `git apply`."""
-    found = await console.client.diff(id, task=task, file=file)
+    found = await console.client.diff(id, task=task, file=file, context=unified)
     if console.printed_json(found):
         return
     if sys.stdout.isatty():
@@ -42,10 +43,17 @@ async def changes(console: Console, id: SessionArgument) -> None:
     found = await console.client.changes(id, limit=1000)
     if not console.printed_json(found):
         rows = [
-            (one.id, one.metadata.priority, ", ".join(one.metadata.dependencies) or None, one.title, one.problem)
+            (
+                one.id,
+                one.status,
+                one.metadata.priority,
+                ", ".join(one.metadata.dependencies) or None,
+                one.title,
+                one.problem,
+            )
             for one in found.items
         ]
-        print_table(("ID", "PRIORITY", "DEPENDS ON", "TITLE", "PROBLEM"), rows, "no proposals")
+        print_table(("ID", "STATUS", "PRIORITY", "DEPENDS ON", "TITLE", "PROBLEM"), rows, "no proposals")
         point_out(found.outside_files)
 
 

@@ -35,12 +35,15 @@ class Unreachable(GatewayError):
 class Refused(GatewayError):
     """The gateway answered with a problem."""
 
-    def __init__(self, status: int, code: str, detail: str, files: list[str] | None = None) -> None:
+    def __init__(
+        self, status: int, code: str, detail: str, files: list[str] | None = None, checkout: str | None = None
+    ) -> None:
         super().__init__(f"{code}: {detail}")
         self.status = status
         self.code = code
         self.detail = detail
         self.files = files or []
+        self.checkout = checkout
 
 
 class Connection:
@@ -124,7 +127,9 @@ class Connection:
     async def _refusal(self, response: aiohttp.ClientResponse) -> GatewayError:
         with suppress(jsontext.JsonError):
             problem = jsontext.decode(await response.read(), _decoder(Problem))
-            return Refused(response.status, problem.code, problem.detail, problem.files or None)
+            return Refused(
+                response.status, problem.code, problem.detail, problem.files or None, problem.checkout or None
+            )
         kind = Unreachable if response.status >= 500 else GatewayError
         return kind(f"{self._url} answered HTTP {response.status}, but not as a gateway does")
 

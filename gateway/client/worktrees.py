@@ -14,9 +14,13 @@ GIT_SECS = 600  # how long an answer that needs git may take
 
 
 class Worktrees(ClientPart):
-    async def diff(self, session: str, /, *, task: str | None = None, file: str | None = None) -> Diff:
-        """Of all its work, or of one turn; of all files, or of one."""
-        return await self._call("GET", ("sessions", session, "diff"), Diff, wait=GIT_SECS, task=task, file=file)
+    async def diff(
+        self, session: str, /, *, task: str | None = None, file: str | None = None, context: int | None = None
+    ) -> Diff:
+        """Of all its work, or of one turn; of all files, or of one. `context` is the lines around each change."""
+        return await self._call(
+            "GET", ("sessions", session, "diff"), Diff, wait=GIT_SECS, task=task, file=file, context=context
+        )
 
     async def patch(
         self, session: str, /, *, task: str | None = None, file: str | None = None, revision: str | None = None

@@ -155,7 +155,7 @@ class Gateway:
         self._settling = settling = Settling(database, cluster.peers, workspaces, sessions, links, tasks)
         self.forks = Forks(limits, database, remote_calls, workspaces, delegates, sessions, tasks, settling)
         self.lifecycle = Lifecycle(database, cluster, workspaces, delegates, sessions, runs, links, settling)
-        self.reviews = Reviews(limits, remote_calls, workspaces, sessions, tasks, settling)
+        self.reviews = Reviews(limits, remote_calls, workspaces, sessions, tasks, settling, checks)
         self.worktrees = Worktrees(database, remote_calls, workspaces, sessions, tasks, settling, checks)
         self.leftovers = Leftovers(config, database, cluster, workspaces)
         self.agent_tools = AgentTools(config, database, desk, delegates, sessions, tasks, self.forks, runs)

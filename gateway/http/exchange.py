@@ -133,8 +133,9 @@ def _problem(error: Exception, request: web.Request) -> web.Response:
     """A failure that its door has not answered becomes an RFC 9457 problem."""
     refusal, headers = refusal_for(error, request)
     status = refusal.code.status
+    files, checkout = refusal.files or UNSET, refusal.checkout or UNSET
     problem = Problem(
-        HTTPStatus(status).phrase, status, refusal.code.value, refusal.detail, files=refusal.files or UNSET
+        HTTPStatus(status).phrase, status, refusal.code.value, refusal.detail, files=files, checkout=checkout
     )
     body = jsontext.encode(problem)
     return web.Response(status=status, body=body, content_type="application/problem+json", headers=headers)

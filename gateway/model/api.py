@@ -34,6 +34,7 @@ class Problem(Struct):
     detail: str
     type: str = "about:blank"
     files: list[str] | UnsetType = UNSET
+    checkout: str | UnsetType = UNSET  # the folder that has the `files`, if they are not the session's
 
 
 class TaskRequest(Struct, forbid_unknown_fields=True):

@@ -95,11 +95,19 @@ def failure(code: Code, message: str, partial_output: object = None) -> Failure:
 class Refusal(Exception):
     """A request that changed nothing, and why."""
 
-    def __init__(self, code: Code, detail: str, files: list[str] | None = None, retry_after: int | None = None) -> None:
+    def __init__(
+        self,
+        code: Code,
+        detail: str,
+        files: list[str] | None = None,
+        retry_after: int | None = None,
+        checkout: str | None = None,
+    ) -> None:
         if files:
             detail += f": {', '.join(files[:10]):.1000}" + (f" and {len(files) - 10} more" if files[10:] else "")
         super().__init__(detail)
         self.files = files and files[:1000]
+        self.checkout = checkout
         self.retry_after = retry_after
         self.code = code
         self.detail = detail

@@ -7,6 +7,8 @@ from msgspec import Struct, field
 
 from gateway.model.checks import CheckState, Verdict
 
+CONTEXT_LINES = 3  # around each change in a patch, unless more are asked for
+
 
 class Snapshot(Struct, frozen=True, omit_defaults=True):
     """A worktree at one moment, as git's ids."""
@@ -161,6 +163,9 @@ class Diff(Struct, frozen=True, kw_only=True):
     outside_files: list[str]
     left_out: list[str] = field(default_factory=list)  # inner repositories with changes that it cannot show
     checks: list[CheckState] = field(default_factory=list)
+    project_checks: list[str] = field(default_factory=list)  # all that can be run, also those that have no result
+    require_checks: bool = False
+    behind: int | None = None  # how many commits of the base it lacks
     patch: str
     truncated: bool
     warning: str | None = None
@@ -176,6 +181,8 @@ class Proposal(Struct, frozen=True):
     title: str
     metadata: ProposalMetadata = field(default_factory=ProposalMetadata)
     problem: str | None = None
+    path: str | None = None  # its name as an artifact
+    status: Literal["added", "modified", "unchanged"] | None = None  # of its folder, in a worktree
 
 
 class Artifact(Struct, frozen=True):

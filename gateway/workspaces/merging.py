@@ -49,7 +49,7 @@ def land(worktree: Worktree, merge: MergePlan) -> None:
         detail = (
             f"the checkout of {base} has uncommitted changes to these files; commit or stash them, or move them aside"
         )
-        raise Refusal(Code.MERGE_CONFLICT, detail, shown(in_the_way))
+        raise Refusal(Code.MERGE_CONFLICT, detail, shown(in_the_way), checkout=shown([merge.checkout])[0])
     if git.ask("symbolic-ref", "--quiet", "HEAD") != worktree.base_ref or git.commit_of("HEAD") != merge.base_commit:
         raise Refusal(Code.WORKSPACE_FAILED, f"{merge.checkout} has just moved; merge again")
     git("update-ref", "-d", "ORIG_HEAD")  # a merge writes it first, which tells `settle` that git has begun

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import yaml
+from msgspec.structs import replace
 
 from gateway.model.codes import Refusal
 from gateway.model.text import decode_saved
 from gateway.model.workspaces import Proposal, ProposalMetadata
 from gateway.workspaces.files import open_inside
-from gateway.workspaces.git import shown
+from gateway.workspaces.git import Change, shown
 
 _MOST_BYTES, _FRONT_MATTER_BYTES = 2**20, 2**16
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t\xa0]+(.*)")
@@ -27,10 +28,19 @@ def find(folder: str) -> list[Proposal]:
         for change in _entries(folder, changes):
             if change.lower() != "archive":
                 found += [
-                    _read(folder, path, shown([change])[0])
+                    replace(_read(folder, path, shown([change])[0]), path=shown([path])[0])
                     for path in _named(folder, f"{changes}/{change}", "proposal.md")[:1]
                 ]
     return found
+
+
+def with_status(proposal: Proposal, changed: Mapping[str, Change]) -> Proposal:
+    """Whether it is the session's own, or was there before."""
+    assert proposal.path
+    if (own := changed.get(proposal.path)) and not int(own.old_mode):
+        return replace(proposal, status="added")
+    folder = proposal.path.rpartition("/")[0] + "/"
+    return replace(proposal, status="modified" if any(name.startswith(folder) for name in changed) else "unchanged")
 
 
 def parse(id: str, data: bytes) -> Proposal:

@@ -9,7 +9,7 @@ from gateway.model.checks import CheckState
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Diff, FileChange, Rename, Snapshot, Span
 from gateway.workspaces import notes
-from gateway.workspaces.git import Git, Result, failed, shown
+from gateway.workspaces.git import Change, Git, Result, failed, shown
 from gateway.workspaces.worktree import Worktree
 
 _STATUS: dict[str, Literal["added", "deleted"]] = {"A": "added", "R": "added", "D": "deleted"}
@@ -60,10 +60,18 @@ def left_out(worktree: Worktree, files: list[str]) -> list[str]:
     return [name for name in shown([*edited, *worktree.unborn_repositories()]) if name not in files]
 
 
-def changed_files(worktree: Worktree) -> list[str]:
+def behind(worktree: Worktree, work: Span) -> int | None:
+    """None if it follows something other than its base."""
+    if worktree.record.start_ref:
+        return None
+    count = worktree.repository.ask("rev-list", "--count", worktree.base_ref, "--not", *work.end.parents, "--")
+    return None if count is None else int(count)
+
+
+def changed_files(worktree: Worktree) -> dict[str, Change]:
     with worktree.looking() as looked_at:
         work = work_of(looked_at)
-        return shown(looked_at.repository.differing(work.start, work.end.tree))
+        return {shown([one.path])[0]: one for one in looked_at.repository.changes(work.start, work.end.tree)}
 
 
 def outside(worktree: Worktree, files: list[str]) -> list[str]:
@@ -72,14 +80,14 @@ def outside(worktree: Worktree, files: list[str]) -> list[str]:
     return [name for name in files if expected and not any(PurePosixPath(name).is_relative_to(p) for p in expected)]
 
 
-def diff(worktree: Worktree, span: Span, file: str | None, most_bytes: int) -> Diff:
+def diff(worktree: Worktree, span: Span, file: str | None, most_bytes: int, context: int) -> Diff:
     git = worktree.repository  # not the worktree, whose .gitattributes could pass text off as binary
     entries, changes = _entries(git, span, file), list[FileChange]()
     for entry in sorted(entries, key=lambda one: os.fsencode(one.paths[-1])):
         *old, new = shown(entry.paths)
         changes += [FileChange(name, "deleted", 0, 0) for name in old]
         changes.append(FileChange(new, _STATUS.get(entry.letter, "modified"), entry.added, entry.removed))
-    patch = _patch(git, span, entries if file else [], most_bytes)
+    patch = _patch(git, span, entries if file else [], most_bytes, f"--unified={context}")
     text = patch.output.decode(errors="replace")
     if patch.cut:
         limit = "output_bytes" if file else "diff_bytes"

@@ -129,7 +129,7 @@ async def test_a_proposal_goes_from_start_to_merge_through_a_restart(page, studi
     before = repo.state()
     await button(page, "Merge…").click()
     await button(page, "Merge").click()
-    await expect(page.get_by_role("alert")).to_contain_text("STALE_REVISION")
+    await expect(page.get_by_role("alert")).to_contain_text("Nothing was merged. The files have changed")
     assert repo.state() == before
     await confirm(page, "Cancel")
     await button(page, "Load the new changes").click()

@@ -11,9 +11,10 @@ let clockOffset = 0;
 export const now = () => Date.now() + clockOffset;
 
 export class Problem extends Error {
-  constructor(code, detail, status = 0, files = []) {
+  constructor(code, detail, status = 0, files = [], checkout = null) {
     super(detail);
     this.files = files;
+    this.checkout = checkout;
     this.code = code;
     this.status = status;
   }
@@ -48,7 +49,7 @@ export async function request(route, { method = "GET", body, token = currentPass
     throw new Problem("UNREACHABLE", `The gateway does not answer (HTTP ${response.status} on the way to it).`);
   }
   if (response.status === 401 && token && token === currentPass()) keepPass(null);
-  throw new Problem(problem.code, problem.detail, response.status, problem.files);
+  throw new Problem(problem.code, problem.detail, response.status, problem.files, problem.checkout);
 }
 
 async function json(route, options) {

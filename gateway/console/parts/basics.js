@@ -5,7 +5,7 @@ import { html, useState } from "../lib/html.js";
 import { setQuery } from "../lib/router.js";
 import { Icon } from "./icons.js";
 
-const NAMED_FILES = 8;
+const NAMED_FILES = 12;
 const TONES = {
   good: ["completed", "healthy", "up", "added", "allowed", "answered"],
   active: ["running", "working", "merging", "merged", "modified"],
@@ -68,10 +68,8 @@ export function Code({ value }) {
 }
 
 export function FileNames({ files }) {
-  return html`<ul>
-    ${files.slice(0, NAMED_FILES).map((name) => html`<li><code>${revealed(name)}</code></li>`)}
-    ${files.length > NAMED_FILES && html`<li>and ${files.length - NAMED_FILES} more</li>`}
-  </ul>`;
+  const scrolls = files.length > NAMED_FILES && { class: "long-list", tabindex: 0, "aria-label": `${files.length} names` };
+  return html`<ul ...${scrolls}>${files.map((name) => html`<li><code>${revealed(name)}</code></li>`)}</ul>`;
 }
 
 /** Pairs of a name and a value; those with no value are left out. */

@@ -2,8 +2,8 @@ import { useAction } from "../lib/hooks.js";
 import { html, useId, useLayoutEffect, useRef } from "../lib/html.js";
 import { Trouble } from "./problems.js";
 
-/** A modal form. It closes once `onSubmit` has taken its fields, and shows a refusal in place. */
-export function Dialog({ title, verb, danger, disabled, onSubmit, onClose, children }) {
+/** A modal form. It closes once `onSubmit` has taken its fields, and shows a refusal in place, as `explain` has it. */
+export function Dialog({ title, verb, danger, disabled, explain, onSubmit, onClose, children }) {
   const [dialog, heading] = [useRef(), useId()];
   useLayoutEffect(() => dialog.current.showModal(), []);
   const close = () => dialog.current?.close();
@@ -19,7 +19,7 @@ export function Dialog({ title, verb, danger, disabled, onSubmit, onClose, child
     <form class="stack" onSubmit=${submit}>
       <h2 id=${heading}>${title}</h2>
       ${children}
-      <${Trouble} problem=${action.problem} />
+      ${action.problem && explain ? explain(action.problem) : html`<${Trouble} problem=${action.problem} />`}
       <div class="buttons end">
         <button type="button" onClick=${close}>${verb ? "Cancel" : "Done"}</button>
         ${verb && html`<button class=${danger ? "danger" : "primary"} disabled=${disabled || action.busy}>${verb}</button>`}

@@ -8,8 +8,8 @@ import { Badge, Empty, FileNames, Fold, Notice, Section } from "../parts/basics.
 import { DiffLines } from "../parts/diff.js";
 import { Loaded } from "../parts/problems.js";
 import { Artifacts } from "./artifacts.js";
-import { Merge } from "./closing.js";
-import { KeptWork } from "./turn.js";
+import { Merge, Push } from "./landing.js";
+import { KeptWork } from "../parts/kept-work.js";
 
 const LINES_OPEN_AT_FIRST = 1500;
 
@@ -40,10 +40,12 @@ function Work({ session, reload, openDialog }) {
   const work = useResource(() => workOf(session.id, Boolean(session.workspace.branch)), []);
   // The dialog keeps the work that it was opened on, even if a slow refresh lands behind it.
   const [merging, setMerging] = useState(null);
+  const [pushing, setPushing] = useState(null);
   const [stale, setStale] = useState(null);
   const busy = session.activity === "busy" || session.activity === "waiting";
   const endMerge = () => {
     setMerging(null);
+    setPushing(null);
     reload();
   };
   return html`<${Loaded} resource=${work}>
@@ -55,6 +57,7 @@ function Work({ session, reload, openDialog }) {
           <div class="buttons">
             <button onClick=${work.reload}>Refresh</button>
             ${session.state === "open" && html`<button onClick=${() => openDialog("Close")}>Close…</button>`}
+            ${diff && html`<button disabled=${!hasWork || busy} onClick=${() => setPushing(work.data)}>Push…</button>`}
             ${diff && html`<button class="primary" disabled=${!hasWork || busy} onClick=${() => setMerging(work.data)}>Merge…</button>`}
           </div>
         </div>
@@ -65,6 +68,7 @@ function Work({ session, reload, openDialog }) {
         ${proposals.length > 0 && html`<${Section} title="Proposals"><ul class="card rows">${proposals.map(proposal)}</ul><//>`}
         ${diff && html`<${Changes} key=${diff.revision} diff=${diff} />`}
         <${Artifacts} key="${seen.head} ${diff?.revision}" session=${session.id} quietIfNone=${Boolean(diff)} />
+        ${pushing && html`<${Push} session=${pushing.session} diff=${pushing.diff} onStale=${() => setStale(pushing)} onClose=${endMerge} />`}
         ${merging && html`<${Merge} session=${merging.session} diff=${merging.diff} onStale=${() => setStale(merging)} onClose=${endMerge} />`}`;
     }}
   <//>`;

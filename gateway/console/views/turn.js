@@ -6,6 +6,7 @@ import { html, useMemo } from "../lib/html.js";
 import { sessionLink, taskLink } from "../lib/router.js";
 import { Ago, Badge, Fold, Notice } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
+import { KeptWork } from "../parts/kept-work.js";
 import { Markdown } from "../parts/markdown.js";
 import { Attachment, Attachments, Input, Output } from "../parts/payloads.js";
 import { Trouble } from "../parts/problems.js";
@@ -117,12 +118,4 @@ export function SessionNote({ event: { kind, data } }) {
     default:
       return html`<p class="divider">${kind === "session_closed" ? "Closed" : "Resumed"}</p>`;
   }
-}
-
-export function KeptWork({ recovery_ref, kept_folder }) {
-  if (!recovery_ref && !kept_folder) return null;
-  return html`<${Notice} tone="plain">
-    ${recovery_ref && html`<p>To get its unmerged work back: <code>git switch -c rescued ${recovery_ref}</code></p>`}
-    ${kept_folder && html`<p>Files that git does not hold are kept in <code>${kept_folder}</code></p>`}
-  <//>`;
 }

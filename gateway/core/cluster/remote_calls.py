@@ -36,6 +36,7 @@ class _Reply(Struct):
     code: Code | None = None
     detail: str = ""
     files: list[str] | None = None
+    checkout: str | None = None
 
 
 class RemoteCalls:
@@ -60,7 +61,7 @@ class RemoteCalls:
             arguments = [jsontext.raw(one.name if isinstance(one, Caller) else one) for one in args]
             reply = await self._ask(node, _Request(name, arguments), secs or self._config.limits.git_secs + _SPARE_SECS)
             if reply.code:
-                refusal = Refusal(reply.code, reply.detail)
+                refusal = Refusal(reply.code, reply.detail, checkout=reply.checkout)
                 refusal.files = reply.files
                 raise refusal
             result: T = msgspec.json.decode(reply.result, type=get_type_hints(verb)["return"])
@@ -102,7 +103,7 @@ class RemoteCalls:
         try:
             reply = _Reply(jsontext.raw(await self._carry_out(msgspec.json.decode(request, type=_Request))))
         except Refusal as refusal:
-            reply = _Reply(code=refusal.code, detail=refusal.detail, files=refusal.files)
+            reply = _Reply(code=refusal.code, detail=refusal.detail, files=refusal.files, checkout=refusal.checkout)
         except StoreUnavailable as error:
             reply = _Reply(code=Code.UNAVAILABLE, detail=f"the store is failing on node {self._peers.name}: {error}")
         except Exception:

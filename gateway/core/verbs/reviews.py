@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -14,12 +15,13 @@ from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.settling import Settling
 from gateway.core.verbs.tasks import Tasks
+from gateway.core.workspaces.checks import ProjectChecks
 from gateway.core.workspaces.workspaces import Workspaces
 from gateway.fairness.shares import current
 from gateway.model.api import Page, Proposals
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import SessionRecord
-from gateway.model.workspaces import Artifact, Checkpoint, Diff, Span, WorkspaceRecord
+from gateway.model.workspaces import CONTEXT_LINES, Artifact, Checkpoint, Diff, Span, WorkspaceRecord
 from gateway.workspaces import files, review
 from gateway.workspaces.worktree import Worktree
 
@@ -36,7 +38,9 @@ class Reviews:
         sessions: Sessions,
         tasks: Tasks,
         settling: Settling,
+        checks: ProjectChecks,
     ) -> None:
+        self._checks = checks
         self._tasks = tasks
         self._settling = settling
         self._limits = limits
@@ -48,8 +52,10 @@ class Reviews:
         self._artifacts_on = remote_calls.portable("artifacts", self._artifacts)
         self._piece_on = remote_calls.portable("piece", self._piece)
 
-    async def diff(self, caller: Caller, session_id: str, task: str | None, file: str | None) -> Diff:
-        make = partial(self._diff_on, await self._host(caller, session_id), caller, session_id, task, file)
+    async def diff(
+        self, caller: Caller, session_id: str, task: str | None, file: str | None, context: int = CONTEXT_LINES
+    ) -> Diff:
+        make = partial(self._diff_on, await self._host(caller, session_id), caller, session_id, task, file, context)
         return await _within_room(make, lambda diff: len(diff.patch) + 2 * sum(map(len, diff.files)))
 
     async def patch(
@@ -82,14 +88,22 @@ class Reviews:
         workspace = (await self._sessions.visible(caller, session_id)).last_workspace
         return workspace.node if workspace else None
 
-    async def _diff(self, caller: Caller, session_id: str, task: str | None, file: str | None) -> Diff:
+    async def _diff(self, caller: Caller, session_id: str, task: str | None, file: str | None, context: int) -> Diff:
         most = self._limits.diff_bytes if file is None else self._limits.output_bytes
+        session = await self._sessions.visible(caller, session_id)
+        is_all_open_work = task is None and file is None and session.workspace is not None
 
         def read(worktree: Worktree, span: Span) -> Diff:
-            diff, is_whole = review.diff(worktree, span, file, most), task is None and file is None and worktree.exists
-            return replace(diff, left_out=review.left_out(worktree, diff.files)) if is_whole else diff
+            diff = review.diff(worktree, span, file, most, context)
+            if not (is_all_open_work and worktree.exists):
+                return diff
+            return replace(diff, left_out=review.left_out(worktree, diff.files), behind=review.behind(worktree, span))
 
         found, warning = await self._compare(caller, session_id, task, read)
+        if is_all_open_work:
+            with suppress(Refusal):  # the work can be read even if its project's settings cannot
+                names, has_gate = await self._checks.offered(session)
+                found = replace(found, project_checks=names, require_checks=has_gate)
         return replace(found, warning=warning)
 
     async def _patch(
@@ -137,7 +151,9 @@ class Reviews:
             found, outside = proposals.find(record.path), []
             if record.git_dir:
                 worktree = self._workspaces.worktree(record)
-                outside = review.outside(worktree, review.changed_files(worktree))
+                changed = review.changed_files(worktree)
+                found = [proposals.with_status(one, changed) for one in found]
+                outside = review.outside(worktree, list(changed))
             more = str(start + limit) if len(found) > start + limit else None
             return Proposals(found[start : start + limit], more, outside_files=outside)
 

@@ -95,10 +95,15 @@ class ProjectChecks:
             problem = f"the project requires its checks, and these files have not passed {', '.join(lacking)}"
             raise Refusal(Code.CHECKS_FAILED, f"{problem}; run `ldp-gateway sessions check {session.id}`")
 
-    async def _names(self, session: SessionRecord) -> list[str]:
+    async def offered(self, session: SessionRecord) -> tuple[list[str], bool]:
+        """Their names, and whether the project has a gate. This is for the node that has the worktree."""
         home = await self._workspaces.stoppable(lambda: self._workspaces.home(session))
         project, unallowed, _ = await self._trust.standing(home)
-        return list({**(project.checks or {}), **_proposed(home, unallowed)})
+        has_gate = project.require_checks or (unallowed and unallowed.under(home.project).require_checks)
+        return list({**(project.checks or {}), **_proposed(home, unallowed)}), bool(has_gate)
+
+    async def _names(self, session: SessionRecord) -> list[str]:
+        return (await self.offered(session))[0]
 
 
 def _proposed(home: Repository, unallowed: ProjectFile | None) -> Mapping[str, str]:

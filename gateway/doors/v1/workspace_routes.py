@@ -1,7 +1,9 @@
 """The /v1 routes for reviewing a session's work, moving it, and pruning what is left."""
 
+from typing import Annotated
+
 from aiohttp import web
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gateway.doors.v1 import downloads
 from gateway.doors.v1.route import Call, Listing, NoQuery, Routes
@@ -20,25 +22,29 @@ from gateway.model.api import (
 from gateway.model.codes import Refusal
 from gateway.model.sessions import Session
 from gateway.model.tasks import Task
-from gateway.model.workspaces import Artifact, Diff, Leftover
+from gateway.model.workspaces import CONTEXT_LINES, Artifact, Diff, Leftover
 from gateway.store.engine.database import StoreUnavailable
 
 routes = Routes()
 
 
-class DiffFilter(Struct):
+class WorkFilter(Struct):
     task: str | None = None
     file: str | None = None
 
 
-class PatchFilter(DiffFilter):
+class DiffFilter(WorkFilter):
+    context: Annotated[int, Meta(ge=0, le=1_000_000)] = CONTEXT_LINES
+
+
+class PatchFilter(WorkFilter):
     revision: str | None = None
 
 
 @routes("GET", "/v1/sessions/{id}/diff")
 async def get_diff(call: Call[DiffFilter, None]) -> Diff:
     """Show a session's commits, edits and new files against its base, or those of one turn or one file."""
-    return await call.gateway.reviews.diff(call.caller, call.id, call.query.task, call.query.file)
+    return await call.gateway.reviews.diff(call.caller, call.id, call.query.task, call.query.file, call.query.context)
 
 
 @routes("GET", "/v1/sessions/{id}/patch")
