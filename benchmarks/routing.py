@@ -8,6 +8,7 @@ import harness
 from gateway.config.schema import Config
 from gateway.core.dispatch.router import Router
 from gateway.links.link import Delegate
+from gateway.routing.evidence import Observation
 from protocol.ldp import Capability, Quality
 
 SEEDS, TASKS, NOISE, SKILL = 20, 2000, 0.1, "work"
@@ -38,7 +39,7 @@ def simulate(seed, evidence):
         best, shares = max(one.true_quality for one in delegates), []
         for _ in range(TASKS):
             chosen, _ = router.choose(SKILL, router.able(SKILL, None, ()))
-            router.observe(chosen.name, SKILL, True, random.lognormvariate(6, 0.2), None)
+            router.observe(chosen.name, SKILL, Observation(True, random.lognormvariate(6, 0.2)))
             if evidence == "checks":
                 router.note_checks(chosen.name, SKILL, random.random() < chosen.true_quality, None)
             else:

@@ -134,6 +134,7 @@ class Gateway:
                 failover=Failover(database, limits, delegates.router, cluster),
                 questions=desk,
                 tally=self._tally,
+                router=self.delegates.router,
             )
         )
         self._intake = Intake(database, feeds, cluster, delegates, runs)

@@ -36,10 +36,11 @@ Recall = Callable[[], Awaitable[Conversation | None]]  # reads the task's stored
 class NotSent(Exception):
     """The delegate cannot have started the task. `retry_after` is None if trying again cannot help."""
 
-    def __init__(self, error: Failure, retry_after: float | None = None) -> None:
+    def __init__(self, error: Failure, retry_after: float | None = None, provenance: Provenance | None = None) -> None:
         super().__init__(error.message)
         self.error = error
         self.retry_after = retry_after
+        self.provenance = provenance  # from another gateway, of the delegate that it could not give the task to
 
 
 class LinkChanged(NotSent):

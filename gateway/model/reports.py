@@ -10,7 +10,7 @@ from gateway.model.vocabulary import Budget
 
 
 class Activity(Struct, frozen=True):
-    """The tasks that ended in one step of time."""
+    """The tasks that ended in one step of time, and what was used in it."""
 
     at: datetime
     completed: int

@@ -42,6 +42,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     route: Route | None = None
     handed_on: str | None = None  # what it had said and done, for the agent that took over
     error: Failure | None = None
+    usage: Usage | None = None
 
 
 class Handle(Struct, frozen=True):
@@ -164,6 +165,9 @@ class Task(Struct, frozen=True, kw_only=True):
     def result(self) -> Any:
         """The output, or as much of it as there is."""
         return self.error.partial_output if self.error else self.output
+
+    def usage_at(self, delegate: str) -> Usage:
+        return sum((one.usage for one in self.attempts if one.usage and one.delegate == delegate), Usage())
 
 
 def scope_of(task: Task) -> str:

@@ -11,12 +11,21 @@ _PASSES_WINDOW = 400
 _FALL, _ALARM = 0.5, 11.0  # to this share of its rate, and at these log odds, a delegate is taken to have fallen
 _HOPE, _DOUBT = 0.9, 1.5  # so that a good delegate is not given up for an unlucky start
 _DEVIATIONS = 1.8
+_LEAST_USD, _MOST_USD = 1e-6, 1e9  # whatever a delegate reports, a logarithm and a variance stay finite
 
 
 class Prior(Struct, frozen=True):
     mean: float
     weight: float  # in observations
     spread: float
+
+
+class Observation(Struct, frozen=True):
+    """What one task showed of one delegate."""
+
+    succeeded: bool
+    millis: float | None = None
+    cost_usd: float | None = None
 
 
 class Estimate(Struct):
@@ -29,6 +38,13 @@ class Estimate(Struct):
         share, gap = 1 / self.weight, value - self.mean
         self.mean += share * gap
         self.variance = (1 - share) * (self.variance + share * gap * gap)
+
+    def take(self, value: float, in_place_of: float | None, most: float = math.inf) -> None:
+        """Add a value that is never negative, or correct an earlier one."""
+        if in_place_of is None:
+            self.add(value)
+        else:
+            self.mean = min(most, max(0, self.mean + (value - in_place_of) / max(1, self.weight)))
 
     def expected(self, prior: Prior) -> float:
         return (prior.mean * prior.weight + self.mean * self.weight) / (prior.weight + self.weight)
@@ -70,25 +86,35 @@ class Passes(Struct):
 
 
 class Evidence(Struct):
-    """Latency and cost are kept as logarithms, as they differ by factors."""
+    """Latency is kept as a logarithm, so that one slow task hardly moves it. Costs add up, so they are in dollars."""
 
     tasks: int = 0
     ratings: int = 0
     success: Estimate = field(default_factory=Estimate)
     quality: Estimate = field(default_factory=Estimate)
     latency: Estimate = field(default_factory=Estimate)
-    cost: Estimate = field(default_factory=Estimate)
+    dollars: Estimate = field(default_factory=Estimate)
     checked: int = 0
     passes: Passes = field(default_factory=Passes)
     checked_cost: Estimate = field(default_factory=Estimate)  # in dollars, of whole tasks
 
-    def observe(self, succeeded: bool, millis: float | None, cost_usd: float | None) -> None:
-        self.tasks += 1
-        self.success.add(succeeded)
-        if millis is not None:
-            self.latency.add(log_millis(millis))
-        if cost_usd is not None:
-            self.cost.add(log_cost(cost_usd))
+    @property
+    def cost(self) -> Estimate:
+        """On the scale of logarithms, as delegates' costs differ by factors."""
+        mean = max(self.dollars.mean, _LEAST_USD)
+        return Estimate(self.dollars.weight, math.log(mean), math.log1p(self.dollars.variance / mean / mean))
+
+    def observe(self, seen: Observation, earlier: Observation | None = None) -> None:
+        """A task counts once, so a retry or a repair only corrects what its earlier attempts showed."""
+        earlier = earlier if self.tasks else None
+        self.tasks += earlier is None
+        self.success.take(seen.succeeded, earlier.succeeded if earlier else None, most=1)
+        if seen.millis is not None:
+            self.latency.take(
+                log_millis(seen.millis), log_millis(earlier.millis) if earlier and earlier.millis else None
+            )
+        if seen.cost_usd is not None:
+            self.dollars.take(min(seen.cost_usd, _MOST_USD), earlier.cost_usd if earlier else None)
 
     def note_checks(self, passed: bool, cost_usd: float | None) -> None:
         self.checked += 1
@@ -98,14 +124,11 @@ class Evidence(Struct):
 
     def rate(self, score: float, earlier: float | None) -> None:
         """A task counts once, so a second rating only corrects its first."""
-        if earlier is None:
-            self.ratings += 1
-            self.quality.add(score)
-        else:
-            self.quality.mean = min(1, max(0, self.quality.mean + (score - earlier) / max(1, self.quality.weight)))
+        self.ratings += earlier is None
+        self.quality.take(score, earlier, most=1)
 
     def fade(self) -> None:
-        for estimate in (self.success, self.quality, self.latency, self.cost, self.passes):
+        for estimate in (self.success, self.quality, self.latency, self.dollars, self.passes):
             estimate.weight *= _FADE
 
 
@@ -114,4 +137,4 @@ def log_millis(millis: float) -> float:
 
 
 def log_cost(usd: float) -> float:
-    return math.log(max(usd, 1e-6))
+    return math.log(max(usd, _LEAST_USD))

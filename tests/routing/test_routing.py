@@ -10,7 +10,7 @@ from random import Random
 import pytest
 from aiohttp import web
 
-from gateway.routing.evidence import Evidence
+from gateway.routing.evidence import Evidence, Observation
 from gateway.routing.scoring import Contender, scores
 from protocol.ldp import Quality, read_card
 from tests.cli.test_cli import against
@@ -30,7 +30,7 @@ def winners(contenders, strategy):
 def seen(millis, cost, rating):
     evidence = Evidence()
     for _ in range(30):
-        evidence.observe(True, millis, cost)
+        evidence.observe(Observation(True, millis, cost))
         evidence.rate(rating, None)
     return evidence
 

@@ -13,7 +13,7 @@ from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
 from gateway.model.routes import Figures, Route, SkillStanding
 from gateway.model.vocabulary import Quality
-from gateway.routing.evidence import Estimate, Evidence
+from gateway.routing.evidence import Estimate, Evidence, Observation
 from gateway.routing.scoring import Contender, scores
 from gateway.store.accounting import evidence
 from gateway.store.engine.database import Database, Row, StoreUnavailable
@@ -98,11 +98,11 @@ class Router:
         named_scores = {one.name: round(score, 4) for one, score in zip(fit, drawn, strict=True)}
         return fit[drawn.index(max(drawn))], Route(f"the best {strategy} score", named_scores, passed_over)
 
-    def observe(self, delegate: str, skill: str, succeeded: bool, millis: float | None, cost: float | None) -> None:
+    def observe(self, delegate: str, skill: str, observed: Observation, earlier: Observation | None = None) -> None:
         def lesson(by_delegate: dict[str, Evidence]) -> None:
             for seen in by_delegate.values():
                 seen.fade()
-            by_delegate[delegate].observe(succeeded, millis, cost)
+            by_delegate[delegate].observe(observed, earlier)
 
         self._take(skill, lesson)
 
@@ -117,7 +117,7 @@ class Router:
         seen, claim, rate, cost = one.evidence, one.claim, one.evidence.passes.rate, one.evidence.checked_cost
         return SkillStanding(
             claimed=Figures(claim.quality_score, claim.latency_p50_ms, claim.cost_per_call_usd),
-            observed=Figures(_shown(seen.quality), _shown(seen.latency, log=True), _shown(seen.cost, log=True)),
+            observed=Figures(_shown(seen.quality), _shown(seen.latency, log=True), _shown(seen.dollars, digits=3)),
             operator_quality=one.operator_quality,
             success_rate=_shown(seen.success),
             tasks=seen.tasks,
@@ -159,5 +159,5 @@ def unfit(delegate: Delegate) -> str | None:
     return "it is at max_concurrent" if delegate.load >= delegate.max_concurrent else None
 
 
-def _shown(estimate: Estimate, log: bool = False) -> float | None:
-    return float(f"{math.exp(estimate.mean) if log else estimate.mean:.4g}") if estimate.weight else None
+def _shown(estimate: Estimate, log: bool = False, digits: int = 4) -> float | None:
+    return float(f"{math.exp(estimate.mean) if log else estimate.mean:.{digits}g}") if estimate.weight else None

@@ -13,6 +13,7 @@ from gateway.config.schema import Config
 from gateway.core.runner import transitions
 from gateway.core.runner.backlog import Backlog
 from gateway.core.runner.notices import notices_of
+from gateway.core.runner.telemetry import count_spending
 from gateway.fairness.memory import Room
 from gateway.model.attachments import File
 from gateway.model.events import Kind, NewEvent, event
@@ -129,5 +130,6 @@ class AfterworkLog:
         await self._attempt_ended.wait()
         while True:
             with suppress(StoreUnavailable):
-                return await self._database.write(background.spend, self.task, spent)
+                await self._database.write(background.spend, self.task, spent)
+                return count_spending(spent.line)
             await asyncio.sleep(RETRY_SECS)

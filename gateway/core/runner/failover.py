@@ -1,4 +1,4 @@
-"""What an attempt teaches about its delegate, and finding another delegate for a task that is to move."""
+"""What an attempt says of its delegate's health, and finding another delegate for a task that is to move."""
 
 from collections.abc import Collection
 
@@ -9,6 +9,7 @@ from gateway.config.schema import Limits
 from gateway.core.cluster.cluster import Cluster
 from gateway.core.dispatch.router import Router
 from gateway.core.runner.faults import NEEDS_REST, Fault, Move, is_delegates_fault
+from gateway.core.runner.lessons import is_delegates_outcome
 from gateway.links.link import Delegate, MaybeSent, NotSent, Outcome
 from gateway.model.codes import Code
 from gateway.model.routes import Route
@@ -37,26 +38,14 @@ class Failover:
         self._router = router
         self._cluster = cluster
 
-    def note_outcome(self, delegate: Delegate, task: Task, outcome: Outcome, secs: float, asked_a_person: bool) -> None:
-        if task.is_own:
-            return
-        if outcome.error and outcome.error.code in (Code.INVALID_OPTION, Code.UNSUPPORTED_INPUT):
-            return  # from another gateway, and the caller's own doing
-        succeeded = outcome.error is None
-        millis = secs * 1000 if succeeded and not asked_a_person else None  # a person's time is not the delegate's
-        cost = outcome.usage.cost_usd if outcome.usage else None
-        self._router.observe(task.delegate, task.skill, succeeded, millis, cost)
-        delegate.breaker.answered(secs)
-
-    def note_checks(self, task: Task, passed: bool) -> None:
-        if not task.is_own:
-            self._router.note_checks(task.delegate, task.skill, passed, task.usage.cost_usd if task.usage else None)
+    def note_outcome(self, delegate: Delegate, task: Task, outcome: Outcome, secs: float) -> None:
+        if is_delegates_outcome(task, outcome):
+            delegate.breaker.answered(secs)
 
     def note_fault(self, delegate: Delegate, task: Task, fault: Fault) -> None:
         if task.is_own or not is_delegates_fault(fault, task):
             return
         code, breaker, rest_secs = fault.error.code, delegate.breaker, self._limits.cool_down_secs
-        self._router.observe(delegate.name, task.skill, False, None, None)
         if code == Code.AGENT_LIMIT_REACHED and delegate.traits.has_account:
             stated_secs = fault.retry_after if isinstance(fault, MaybeSent) else None
             breaker.pause(f"it is cooling down after {code}", stated_secs or rest_secs, probed=True)

@@ -34,12 +34,14 @@ from gateway.config.schema import Config
 from gateway.core.access.quotas import Quotas
 from gateway.core.cluster import placement
 from gateway.core.cluster.cluster import Cluster
+from gateway.core.dispatch.router import Router
 from gateway.core.runner import briefing, faults, prepare, transitions, verifying
 from gateway.core.runner.checkpoints import Checkpoints
 from gateway.core.runner.failover import Failover, Target
 from gateway.core.runner.faults import End, Leave, Lost, Move, Retry, Stranded
 from gateway.core.runner.joining import Joining, OpenTurn
 from gateway.core.runner.journal import Journal
+from gateway.core.runner.lessons import Lessons
 from gateway.core.runner.payloads import Payloads
 from gateway.core.runner.prepare import Preparer
 from gateway.core.runner.prerequisites import Prerequisites
@@ -49,7 +51,7 @@ from gateway.core.runner.slots import Lanes, Slot, lane_keys_of
 from gateway.core.runner.spending import Spending
 from gateway.core.runner.stops import RESTART, SHUTDOWN, Stop, Stopped, StopReason
 from gateway.core.runner.tally import Tally
-from gateway.core.runner.telemetry import Telemetry
+from gateway.core.runner.telemetry import Telemetry, count_spending
 from gateway.core.runner.verifying import Verifier
 from gateway.core.runner.wait_notice import WaitNotice
 from gateway.core.runner.waits import Abandoned, Waits
@@ -99,6 +101,7 @@ class Dependencies(Struct, frozen=True):
     preparer: Preparer
     checkpoints: Checkpoints
     verifier: Verifier
+    router: Router
     failover: Failover
     questions: QuestionDesk
     tally: Tally
@@ -139,6 +142,7 @@ class Run:
             self._journal, self._payloads, self._spending, self._waits, needs.questions, needs.background
         )
         self._telemetry = Telemetry(task)
+        self._lessons = Lessons(needs.router, task)
         self._tries = faults.NO_TRIES
         self._awaits_prerequisite = task.after is not None and task.started_at is None
         self._link: Link | None = None
@@ -337,7 +341,8 @@ class Run:
             await join.wait()
         if not self._waits.stop:  # a task that we stopped says nothing of its delegate
             secs, has_asked = self._waits.secs_in_state(self.task), bool(self._journal.turn.questions)
-            self._needs.failover.note_outcome(self._delegate, self.task, outcome, secs, has_asked)
+            self._needs.failover.note_outcome(self._delegate, self.task, outcome, secs)
+            self._lessons.note_outcome(self.task, outcome, secs, has_asked)
         return self._after_turn(outcome)
 
     async def _store_answer(self, outcome: Outcome) -> Phase:
@@ -399,17 +404,17 @@ class Run:
             await self._payloads.make_room_for_result(turn.text_chars)
         if outcome.usage is None and turn.usage:
             outcome = replace(outcome, usage=turn.usage)
+        used = transitions.used(task, outcome.usage, outcome.provenance)
         await self._waits.insist(self._spending.count_children)
         if self._is_to_be_checked and (passed := verifying.verdict_on(task, outcome)) is not None:
-            self._needs.failover.note_checks(task, passed)
+            self._lessons.note_checks(task, passed)
         if task.candidates:  # its winner's result has been through this gateway already
             outcome = self._spending.judge(task, replace(outcome, usage=self._spending.of_children or None))
         else:
             has_verified = not outcome.error and verifying.has_passed(task)
-            outcome = self._spending.judge(task, outcome)
+            outcome = transitions.with_place_of_failure(self._spending.judge(task, outcome), task, self._delegate)
             outcome = transitions.with_hop(outcome, self._needs.gateway_id, has_verified=has_verified)
         task, last = transitions.ended(task, outcome, turn)
-        used = transitions.used(task, outcome.usage, outcome.provenance)
         conversation, options = conversation or self._conversation(), self._options_to_keep(task, outcome)
         try:
             await self._waits.insist(partial(self._commit, task, last, conversation, used, options=options))
@@ -428,6 +433,7 @@ class Run:
         is_cancel = isinstance(fault, Stopped) and fault.reason is StopReason.CANCELLED
         task = self.task if is_cancel else await self._journal.settled()
         self._needs.failover.note_fault(self._delegate, task, fault)
+        self._lessons.note_fault(task, fault, self._usage_of(fault))
         decision = faults.decide(fault, self._situation(task))
         if isinstance(decision, Move):
             if target := await self._waits.insist(partial(self._needs.failover.find, task, decision)):
@@ -460,8 +466,8 @@ class Run:
 
     async def _fail(self, fault: NotSent | MaybeSent, error: Failure) -> Phase:
         """The attempt is over, and no other will follow."""
-        meta = fault.meta if isinstance(fault, MaybeSent) else None
-        outcome = Outcome(error=error, usage=self._usage_of(fault), meta=meta)
+        meta, provenance = (fault.meta, None) if isinstance(fault, MaybeSent) else (None, fault.provenance)
+        outcome = Outcome(error=error, provenance=provenance, usage=self._usage_of(fault), meta=meta)
         return partial(self._end, outcome, self._failed(fault), self._conversation(fault))
 
     async def _abort(self, error: Failure) -> Phase:
@@ -615,6 +621,8 @@ class Run:
             await self._journal.advance(
                 task, events, conversation, facts, used, self._spending.is_budgeted, lane_keys, handle, options, verdict
             )
+            if used:
+                count_spending(used)
 
     def _job(self, traceparent: str | None) -> Job:
         task, attempt, contract = self.task, self.task.attempts[-1], self._spending.remainder()

@@ -1,10 +1,10 @@
 """Counting ended tasks, for the plots of activity."""
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from gateway.model.states import TaskState
 from gateway.model.tasks import Task
-from gateway.model.usage import Usage
 from gateway.store.accounting import activity
 from gateway.store.engine.database import Database, StoreUnavailable
 
@@ -14,7 +14,6 @@ class _Counts(Struct):
     failed: int = 0
     cancelled: int = 0
     millis: float = 0
-    used: Usage = Usage()
 
 
 class Tally:
@@ -30,25 +29,11 @@ class Tally:
         setattr(tally, ended.state, getattr(tally, ended.state) + 1)
         if ended.state == TaskState.COMPLETED:
             tally.millis += (ended.ended_at - ended.created_at).total_seconds() * 1000
-        if ended.usage:
-            tally.used += ended.usage
 
     async def save(self) -> None:
         if self._unsaved and not self._database.problem:
             tallies, self._unsaved = self._unsaved, {}
-            rows = [
-                (
-                    *key,
-                    one.completed,
-                    one.failed,
-                    one.cancelled,
-                    one.millis,
-                    tokens and float(tokens),
-                    one.used.cost_usd,
-                )
-                for key, one in tallies.items()
-                for tokens in [one.used.total_tokens]
-            ]
+            rows = [(*key, *astuple(counts)) for key, counts in tallies.items()]
             try:
                 await self._database.write(activity.add, rows)
             except StoreUnavailable:

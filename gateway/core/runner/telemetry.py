@@ -7,6 +7,7 @@ import structlog
 from gateway import metrics
 from gateway.model.codes import Code
 from gateway.model.tasks import Task
+from gateway.model.usage import LedgerLine
 from gateway.model.vocabulary import Failure
 from gateway.traces import Span
 
@@ -43,14 +44,18 @@ class Telemetry:
     def ended(self, task: Task) -> None:
         assert task.ended_at
         code, state = task.error.code if task.error else None, str(task.state)
-        delegate, usage = task.delegate, None if task.is_own else task.usage
+        delegate = task.delegate
         facts = {"task": task.id, "session": task.session, "caller": task.caller, "delegate": delegate, "state": state}
         log.info("task_ended", **facts, code=code)
         self.span.end(code, {**facts, "skill": task.skill, "attempts": len(task.attempts)})
         metrics.count(metrics.TASKS, delegate, state, "" if not code else code if code in Code.__members__ else "OTHER")
         metrics.observe(metrics.TASK_SECS, (task.ended_at - task.created_at).total_seconds(), delegate)
         metrics.observe(metrics.OVERHEAD_SECS, self._own_secs)
-        if usage and usage.total_tokens:
-            metrics.count(metrics.TOKENS, delegate, amount=usage.total_tokens)
-        if usage and usage.cost_usd:
-            metrics.count(metrics.COST, delegate, amount=usage.cost_usd)
+
+
+def count_spending(line: LedgerLine) -> None:
+    """Once it is in the ledger, so that the metrics agree with that."""
+    if line.usage.total_tokens:
+        metrics.count(metrics.TOKENS, line.delegate, amount=line.usage.total_tokens)
+    if line.usage.cost_usd:
+        metrics.count(metrics.COST, line.delegate, amount=line.usage.cost_usd)

@@ -6,7 +6,7 @@ from msgspec import Raw
 from msgspec.structs import asdict, replace
 
 from gateway import __version__
-from gateway.links.link import Outcome
+from gateway.links.link import Delegate, Outcome
 from gateway.model import clock
 from gateway.model.attachments import File
 from gateway.model.checks import Check
@@ -71,6 +71,23 @@ def handed_on(task: Task, turn: Turn) -> Task:
     return replace(task, attempts=(*task.attempts[:-1], attempt))
 
 
+def with_place_of_failure(outcome: Outcome, task: Task, delegate: Delegate) -> Outcome:
+    """A failure has a provenance too, so that each gateway of a chain can tell where it happened."""
+    if outcome.provenance or not outcome.error or task.is_own:
+        return outcome
+    if not (task.attempts and task.attempts[-1].delegate == delegate.name):
+        return outcome
+    used, mode = outcome.usage or Usage(), task.attempts[-1].payload_mode or task.payload_mode
+    provenance = Provenance(
+        delegate.id or f"{delegate.kind}:{delegate.name}",
+        payload_mode_used=mode,
+        timestamp=clock.now().isoformat(),
+        tokens_used=used.total_tokens,
+        cost_usd=used.cost_usd,
+    )
+    return replace(outcome, provenance=provenance)
+
+
 def with_hop(outcome: Outcome, gateway: str, *, has_verified: bool) -> Outcome:
     if not (provenance := outcome.provenance):
         return outcome
@@ -94,7 +111,7 @@ def requeued(task: Task, turn: Turn, usage: Usage | None) -> Transition:
     events = _fail_open_tool_calls(turn)
     events.append(event(Kind.TASK_REQUEUED, {"error": attempt.error, "sent": attempt.sent}))
     turn.add(Kind.TASK_REQUEUED, {})
-    return replace(task, state=TaskState.QUEUED, usage=_sum(task.usage, usage)), events
+    return replace(_charged(task, usage), state=TaskState.QUEUED), events
 
 
 def answered(task: Task, outcome: Outcome, turn: Turn) -> Transition:
@@ -102,7 +119,7 @@ def answered(task: Task, outcome: Outcome, turn: Turn) -> Transition:
     events = _close_turn(outcome, turn)
     said = {"stop_reason": outcome.stop_reason, "provenance": outcome.provenance}
     events.append(event(Kind.TURN_ENDED, said, outcome.output))
-    return replace(_close_attempt(task, None, sent=True), usage=_sum(task.usage, outcome.usage), checks=()), events
+    return replace(_charged(_close_attempt(task, None, sent=True), outcome.usage), checks=()), events
 
 
 def checked(task: Task, check: Check) -> Transition:
@@ -132,14 +149,14 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
     state = (
         TaskState.COMPLETED if not error else TaskState.CANCELLED if error.code == Code.CANCELLED else TaskState.FAILED
     )
-    usage = _sum(task.usage, outcome.usage)
+    had_used, task = task.usage, _charged(task, outcome.usage)
     result = error.partial_output if error else output
     payload = result if result is None or isinstance(result, Raw) else jsontext.raw(result)
     joined = {"joined": task.steering.task} if task.steering and task.has_joined else {}
     events.append(event(Kind.TASK_ENDED, {"state": state, "error": _brief(error), **joined}, payload))
     provenance = outcome.provenance
-    if usage and (task.usage or task.is_own) and provenance:  # a calling gateway must see the usage of all attempts
-        provenance = replace(provenance, tokens_used=usage.total_tokens, cost_usd=usage.cost_usd)
+    if task.usage and (had_used or task.is_own) and provenance:  # a calling gateway must see the usage of all attempts
+        provenance = replace(provenance, tokens_used=task.usage.total_tokens, cost_usd=task.usage.cost_usd)
     ending = replace(
         task,
         state=state,
@@ -149,7 +166,6 @@ def ended(task: Task, outcome: Outcome, turn: Turn) -> Transition:
         error=error,
         provenance=provenance,
         **_of_winner(outcome.winner),
-        usage=usage,
         warnings=tuple(turn.warnings),
         ended_at=events[-1].at,
     )
@@ -177,6 +193,14 @@ def _close_turn(outcome: Outcome, turn: Turn) -> list[NewEvent]:
 def _close_attempt(task: Task, error: Failure | None, sent: bool, stopped: bool | None = None) -> Task:
     attempt = replace(task.attempts[-1], ended_at=clock.now(), error=_brief(error), sent=sent, stopped=stopped)
     return replace(task, attempts=(*task.attempts[:-1], attempt))
+
+
+def _charged(task: Task, usage: Usage | None) -> Task:
+    """With what its last attempt has used."""
+    if not usage:
+        return task
+    last = [replace(one, usage=_sum(one.usage, usage)) for one in task.attempts[-1:]]
+    return replace(task, usage=_sum(task.usage, usage), attempts=(*task.attempts[:-1], *last))
 
 
 def _fail_open_tool_calls(turn: Turn) -> list[NewEvent]:

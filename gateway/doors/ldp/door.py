@@ -186,7 +186,7 @@ class LdpDoor:
             with suppress(TimeoutError, StoreUnavailable):  # a repeat does no harm, and a wait would
                 async with asyncio.timeout(_CANCEL_CHECK_SECS):
                     await self._refuse_replay(sender)
-            return await self._cancelled(await tasks.cancel(caller, body.task_id))
+            return await self._state_of(await tasks.cancel(caller, body.task_id))
         await self._refuse_replay(sender)
         match body:
             case ldp.Hello():
@@ -219,18 +219,10 @@ class LdpDoor:
     async def _state_of(self, task: Task) -> ldp.Body:
         task = await self._gateway.tasks.with_result(task)
         if task.error:
-            return ldp.TaskFailed(task.id, jsontext.raw(task.error))
+            return _failure_of(task)
         if task.ended:
             return ldp.TaskResult(task.id, task.output, jsontext.raw(task.provenance))
         return await self._update(task, [])
-
-    async def _cancelled(self, task: Task) -> ldp.Body:
-        """A gateway before us is also told whether the work has really ended."""
-        task = await self._gateway.tasks.with_result(task)
-        if task.error:
-            stopped = all(attempt.stopped is not False for attempt in task.attempts)
-            return ldp.TaskFailed(task.id, jsontext.raw(task.error), extension.pack(stopped=stopped))
-        return await self._state_of(task)
 
     async def _update(self, task: Task, events: list[Event]) -> ldp.TaskUpdate:
         questions: list[Question] = []
@@ -239,6 +231,14 @@ class LdpDoor:
         message = _waiting_for(questions[0].id, questions[0].text) if questions else task.state.value
         waiting = {"waiting_for": task.waiting_for} if task.waiting_for else {}
         return ldp.TaskUpdate(task.id, None, message, extension.pack(questions=questions, events=events, **waiting))
+
+
+def _failure_of(task: Task) -> ldp.TaskFailed:
+    """A gateway before us is also told where it failed, and whether work that was told to stop has really ended."""
+    stopped = all(attempt.stopped is not False for attempt in task.attempts)
+    return ldp.TaskFailed(
+        task.id, jsontext.raw(task.error), extension.pack(stopped=stopped, provenance=task.provenance)
+    )
 
 
 def _objection_to(mode: str) -> Refusal | None:

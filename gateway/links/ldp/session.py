@@ -157,7 +157,7 @@ class LdpSession(Link):
             isinstance(first, ldp.TaskFailed)
             and (error := ldp.read_error(first.error)).code in self._transport.never_started
         ):
-            raise NotSent(error, 0)
+            raise NotSent(error, 0, self._place_of(first, job))
         self.took(job.heard)
 
     async def _follow(self, job: Job, progress: Progress) -> Outcome:
@@ -206,6 +206,7 @@ class LdpSession(Link):
 
     async def abort(self, job: Job, reason: ldp.LdpError) -> Outcome:
         job.reporter.result_room.never_waits = True  # a result that it has just finished must not be missed for that
+        place = None
         with suppress(NotSent, MaybeSent, TimeoutError):
             async with asyncio.timeout(self._limits.cancel_secs):
                 reply = await self._ask(ldp.TaskCancel(job.upstream_task), job)
@@ -213,10 +214,12 @@ class LdpSession(Link):
                 return self._outcome(reply, job)
             if isinstance(reply, ldp.TaskFailed):
                 reason = replace(reason, partial_output=ldp.read_error(reply.error).partial_output)
+                place = self._place_of(reply, job)
                 if self._peer.is_gateway and _has_stopped(reply):
-                    return Outcome(error=reason, stopped=True)
+                    return Outcome(error=reason, provenance=place, usage=_usage_in(place), stopped=True)
         # Neither reference delegate stops its work, whatever it answers.
-        return Outcome(error=replace(reason, message=f"{reason.message}; {_MAY_GO_ON}"), stopped=False)
+        reason = replace(reason, message=f"{reason.message}; {_MAY_GO_ON}")
+        return Outcome(error=reason, provenance=place, usage=_usage_in(place), stopped=False)
 
     async def close(self) -> None:
         with suppress(NotSent, MaybeSent, TimeoutError):
@@ -280,25 +283,33 @@ class LdpSession(Link):
     def _outcome(self, reply: ldp.TaskResult | ldp.TaskFailed, job: Job) -> Outcome:
         if isinstance(reply, ldp.TaskFailed):
             # The work has started, so our caller must not be told that it is safe to send again.
-            error = replace(ldp.read_error(reply.error), retryable=False)
+            error, place = replace(ldp.read_error(reply.error), retryable=False), self._place_of(reply, job)
             if error.code in NEVER_STARTED and self._peer.is_gateway:  # a gateway uses these only before work
-                raise NotSent(replace(error, retryable=True), 0)
+                raise NotSent(replace(error, retryable=True), 0, place)
             if error.code in NEVER_STARTED:
                 error = replace(error, code=Code.DELEGATE_FAILED.value, message=f"{error.code}: {error.message}")
             if self._peer.is_gateway and isinstance(error.partial_output, Raw):
                 error = replace(error, partial_output=extras.take_attachments(error.partial_output, job))
-            return Outcome(error=error)
+            return Outcome(error=error, provenance=place, usage=_usage_in(place))
         provenance = ldp.read_provenance(reply.provenance, job.payload_mode)
         provenance.produced_by = provenance.produced_by or self._peer.id
-        usage = Usage(total_tokens=provenance.tokens_used, cost_usd=provenance.cost_usd)
         output = extras.take_attachments(reply.output, job) if self._peer.is_gateway else reply.output
-        return Outcome(output=output, provenance=provenance, usage=usage or None)
+        return Outcome(output=output, provenance=provenance, usage=_usage_in(provenance))
+
+    def _place_of(self, failed: ldp.TaskFailed, job: Job) -> ldp.Provenance | None:
+        """LDP gives a failure no provenance, so our gateways add it."""
+        told = extension.unpack(failed.gateway).get("provenance") if self._peer.is_gateway else None
+        return ldp.read_provenance(jsontext.raw(told), job.payload_mode) if isinstance(told, dict) else None
 
 
 class RejoinedSession(LdpSession):
     async def _see_through(self, job: Job, progress: Progress) -> Outcome:
         job.reporter.input_sent()
         return await self._follow(job, progress)
+
+
+def _usage_in(provenance: ldp.Provenance | None) -> Usage | None:
+    return (provenance and Usage(total_tokens=provenance.tokens_used, cost_usd=provenance.cost_usd)) or None
 
 
 def _has_stopped(reply: ldp.TaskFailed) -> bool:

@@ -53,6 +53,16 @@ async def by_project(sql: Sql, filters: dict[str, str], since: datetime | None) 
     return {row[0]: _usage(row[1:]) for row in rows}
 
 
+async def by_step(sql: Sql, filters: dict[str, str], since: datetime, step_secs: int, most: int) -> dict[int, Usage]:
+    """The newest steps of time, by their number since the epoch."""
+    rows = await sql.rows(  # in microseconds, as PostgreSQL's cast rounds where SQLite's cuts
+        f"""SELECT CAST(at * 1000000 AS BIGINT) / 1000000 / ?, {_SUMS}
+            FROM usage WHERE {matching(filters)} at >= ? GROUP BY 1 ORDER BY 1 DESC LIMIT ?""",
+        *(step_secs, *filters.values(), since.timestamp(), most),
+    )
+    return {row[0]: _usage(row[1:]) for row in rows}
+
+
 def _usage(sums: Row) -> Usage:
     tokens = [None if count is None else int(count) for count in sums[:4]]
     return Usage(tokens[0], tokens[1], tokens[2], tokens[3], sums[4] and round(sums[4], 9))

@@ -43,7 +43,7 @@ async def view(sql: Sql, session: str) -> tuple[Session, SessionRecord]:
         head=head,
         iterations=iterations,
         skill=last.skill if last else None,
-        model=facts.model or (produced.model_version if produced else None),
+        model=facts.model or (produced.model_version if produced and produced.model_version != "unknown" else None),
         agent_session=next((one.upstream_session for one in reversed(last.attempts) if one.sent), None)
         if last
         else None,
