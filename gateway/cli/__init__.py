@@ -24,6 +24,7 @@ COMMANDS = {
     "tasks": ("tasks", "List tasks, or show, cancel, steer or rate one."),
     "sessions": ("sessions", "List sessions, or work with one."),
     "questions": ("questions", "List agents' questions, or show or answer one."),
+    "inbox": ("inbox", "Tell of open questions and of tasks that have ended."),
     "delegates": ("reports", "List delegates with their skills and health."),
     "usage": ("reports", "Total tokens and cost."),
     "audit": ("reports", "List who answered, merged or cancelled."),

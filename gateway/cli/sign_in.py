@@ -1,14 +1,25 @@
 """`ldp-gateway console`."""
 
-from urllib.parse import quote
+import io
+from typing import Annotated
+from urllib.parse import quote, urlsplit
+
+import typer
 
 from gateway.cli.command import ConfigPath, Json, Token, Url
 from gateway.cli.connect import Target, daemon_addresses, with_client
 from gateway.cli.host import exit_on_setup_error
 from gateway.cli.terminal import BAD_USAGE, fail, local_time, note, print_json, safe
+from gateway.config.address import is_loopback
 
 
-def console(url: Url = None, token: Token = None, config: ConfigPath = None, json: Json = False) -> None:
+def console(
+    qr: Annotated[bool, typer.Option("--qr", help="Also draw the link as a QR code, for a phone.")] = False,
+    url: Url = None,
+    token: Token = None,
+    config: ConfigPath = None,
+    json: Json = False,
+) -> None:
     """Print a link that signs a browser in to the console, once, as you."""
     with exit_on_setup_error():
         url, public = daemon_addresses(Target(url, token, config))
@@ -22,3 +33,18 @@ def console(url: Url = None, token: Token = None, config: ConfigPath = None, jso
     else:
         print(safe(link))
         note(f"it works once, until {local_time(made.expires_at)}")
+    if qr:
+        _draw(link)
+
+
+def _draw(link: str) -> None:
+    """Beside the notes, so that a pipe still gets the link alone."""
+    import segno
+
+    drawing = io.StringIO()
+    segno.make_qr(link, error="L").terminal(drawing, compact=True)
+    # Its blocks are the light squares, so the colours are set: a scanner may not read the code inverted.
+    for line in drawing.getvalue().splitlines():
+        typer.secho(line, err=True, fg=(255, 255, 255), bg=(0, 0, 0))
+    if is_loopback(urlsplit(link).hostname or ""):
+        note("a phone cannot reach this address; set gateway.public_url to one that it can", dim=False)

@@ -8,6 +8,7 @@ from gateway.model.attachments import Attachment, NewAttachment
 from gateway.model.checks import Candidates, Check, Verify
 from gateway.model.events import Event
 from gateway.model.history import Message
+from gateway.model.inbox import EndedTask, Inbox
 from gateway.model.options import AgentOption
 from gateway.model.questions import Answer, Approval, Question
 from gateway.model.reports import Activity, AuditEntry, BudgetStatus, NodeRemoval, NodeStatus
@@ -33,8 +34,10 @@ __all__ = [
     "Client",
     "DelegateStatus",
     "Diff",
+    "EndedTask",
     "Event",
     "GatewayError",
+    "Inbox",
     "Leftover",
     "Message",
     "NewAttachment",

@@ -88,6 +88,7 @@ class SyncClient:
             result.cancel()  # after a Ctrl-C
 
     events = _iterating(Client.events)
+    watch_inbox = _iterating(Client.watch_inbox)
     submit = _blocking(Client.submit)
     task = _blocking(Client.task)
     result = _blocking(Client.result)
@@ -118,6 +119,7 @@ class SyncClient:
     check_session = _blocking(Client.check_session)
     leftovers = _blocking(Client.leftovers)
     remove_leftovers = _blocking(Client.remove_leftovers)
+    inbox = _blocking(Client.inbox)
     question = _blocking(Client.question)
     questions = _blocking(Client.questions)
     answer = _blocking(Client.answer)

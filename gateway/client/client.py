@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
+from aiohttp import ClientResponse
 from msgspec import UNSET, UnsetType
 
 from gateway.client.connection import Connection, GatewayError, Refused, Unreachable
@@ -18,6 +19,7 @@ from gateway.model.checks import Candidates, Verify
 from gateway.model.codes import Code
 from gateway.model.events import Event, Kind
 from gateway.model.history import Message
+from gateway.model.inbox import Inbox
 from gateway.model.questions import Answer, Approval, Question
 from gateway.model.sessions import ForkMode, Session
 from gateway.model.tasks import OnQuestion, Task
@@ -25,13 +27,14 @@ from gateway.model.vocabulary import Contract
 from protocol import sse
 
 _POLL_SECS = 25
+_REOPEN_SECS = 0.05  # a gateway that is shutting down ends each stream at once
 _LARGEST_EVENT_BYTES = 2**30
 
 
 class Client(Reports, Worktrees):
     """`url` is `http://HOST:PORT`, with any path prefix, or `unix:PATH`.
 
-    `events` and `result` reconnect for up to `reconnect_secs`, and tell `on_outage` when they begin to.
+    `events`, `watch_inbox` and `result` reconnect for up to `reconnect_secs`, and tell `on_outage` when they begin to.
     """
 
     def __init__(
@@ -200,15 +203,13 @@ class Client(Reports, Worktrees):
                     if response.status == 204:
                         return
                     outage.over()
-                    reader = sse.Reader(_LARGEST_EVENT_BYTES)
-                    async for chunk in response.content.iter_any():
-                        for data in reader.feed(chunk):
-                            event = self._connection.parse(data, Event)
-                            after = event.seq
-                            yield event
-                            if task is not None and event.kind == Kind.TASK_ENDED:
-                                return
-                await asyncio.sleep(0.05)  # a gateway that is shutting down ends each stream at once
+                    async for data in _frames_of(response):
+                        event = self._connection.parse(data, Event)
+                        after = event.seq
+                        yield event
+                        if task is not None and event.kind == Kind.TASK_ENDED:
+                            return
+                await asyncio.sleep(_REOPEN_SECS)
             except GatewayError as error:
                 await outage.pause(error)
 
@@ -259,6 +260,23 @@ class Client(Reports, Worktrees):
     async def close_session(self, id: str, /, *, force: bool = False) -> Session:
         return await self._call("POST", ("sessions", id, "close"), Session, {"force": force}, GIT_SECS)
 
+    async def inbox(self, *, caller: str | None = None) -> Inbox:
+        return await self._call("GET", ("inbox",), Inbox, caller=caller)
+
+    async def watch_inbox(self, *, caller: str | None = None) -> AsyncGenerator[Inbox]:
+        """The inbox as it is, and again whenever it has changed, through lost connections and restarts."""
+        outage, last, headers = self._outage(), None, {"Accept": sse.MEDIA_TYPE}
+        while True:
+            try:
+                async with self._connection.open("GET", ("inbox",), None, headers, {"caller": caller}) as response:
+                    outage.over()
+                    async for data in _frames_of(response):
+                        if (inbox := self._connection.parse(data, Inbox)) != last:
+                            yield (last := inbox)
+                await asyncio.sleep(_REOPEN_SECS)
+            except GatewayError as error:
+                await outage.pause(error)
+
     async def question(self, id: str, /) -> Question:
         return await self._call("GET", ("questions", id), Question)
 
@@ -297,6 +315,13 @@ class Client(Reports, Worktrees):
 
     async def withdraw_approval(self, session: str, /, id: str) -> Approval:
         return await self._call("POST", ("sessions", session, "approvals", id, "withdraw"), Approval)
+
+
+async def _frames_of(response: ClientResponse) -> AsyncGenerator[bytes]:
+    reader = sse.Reader(_LARGEST_EVENT_BYTES)
+    async for chunk in response.content.iter_any():
+        for data in reader.feed(chunk):
+            yield data
 
 
 def _if_given(value: str | None) -> str | UnsetType:

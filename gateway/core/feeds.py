@@ -1,10 +1,11 @@
-"""Following a session's log. A watcher holds only a cursor, and reads what it has missed from the store."""
+"""Following a session's log, or a small state. A watcher holds only its place, and reads the rest from the store."""
 
 import asyncio
 import math
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from gateway.background import Signal, SingleFlight
@@ -17,9 +18,12 @@ from gateway.model.sessions import SessionKey
 from gateway.store.engine.database import Database, StoreUnavailable
 from gateway.store.sessions import events
 
+T = TypeVar("T")
+
 _STRETCH_EVENTS = 500
 _LEAST_WAIT_SECS = 0.05
 _POLL_SECS = 2
+_BETWEEN_STATES_SECS = 0.2  # so that a watcher costs little however busy its topic is
 
 
 class Feeds:
@@ -127,6 +131,22 @@ class Feeds:
                 return
             while caught_up and not await change.wait(min(self._limits.heartbeat_secs, most_quiet_secs)):
                 yield []
+
+    async def states(self, topic: str, read: Callable[[], Awaitable[T]]) -> AsyncGenerator[T | None]:
+        """Yield what `read` gives, at once and whenever that has changed, and None when it is time for a heartbeat."""
+        now, told = asyncio.get_running_loop().time, None
+        heartbeat_at = now()
+        while True:
+            change, closing = self.next_change(topic), self._closing
+            if (state := await read()) != told or now() >= heartbeat_at:
+                yield None if state == told else state
+                told, heartbeat_at = state, now() + self._limits.heartbeat_secs
+            if closing:
+                return
+            await asyncio.sleep(_BETWEEN_STATES_SECS)
+            while not await change.wait(max(0, heartbeat_at - now())):
+                yield None
+                heartbeat_at = now() + self._limits.heartbeat_secs
 
     async def _read_for_all(self, session: SessionKey, after: int) -> events.Stretch | None:
         current.set(Work(current.get().share))  # each watcher takes room of its own for what this gives it

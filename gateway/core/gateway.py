@@ -38,6 +38,7 @@ from gateway.core.upkeep.retention import Retention
 from gateway.core.verbs.agent_tools import AgentTools
 from gateway.core.verbs.candidates import CandidateRuns
 from gateway.core.verbs.forks import Forks
+from gateway.core.verbs.inboxes import Inboxes
 from gateway.core.verbs.leftovers import Leftovers
 from gateway.core.verbs.lifecycle import Lifecycle
 from gateway.core.verbs.links import SessionLinks
@@ -168,6 +169,7 @@ class Gateway:
             CANDIDATES: CandidateRuns(config, gateway_id, database, feeds, runs, tasks, self.forks, self.lifecycle),
         }
         self.questions = Questions(database, sessions)
+        self.inboxes = Inboxes(database, feeds)
         self.pushes = Pushes(config, database)
         self.reports = Reports(database, self._tally, workspaces)
 

@@ -66,6 +66,7 @@ ROUTES = {
     "GET /v1/tasks/{id}/attachments/{name}": (HIDDEN, None),
     "GET /v1/sessions/{id}/approvals": (HIDDEN, None),
     "POST /v1/sessions/{id}/approvals/{name}/withdraw": (HIDDEN, None),
+    "GET /v1/inbox": (OWN, None),
     "GET /v1/questions": (OWN, None),
     "GET /v1/questions/{id}": (HIDDEN, None),
     "POST /v1/questions/{id}/answer": (HIDDEN, {"decision": "allow"}),

@@ -56,10 +56,16 @@ class SignIns:
         raise Refusal(Code.UNAUTHENTICATED, "this link has been used or has expired; `ldp-gateway console` makes one")
 
     def read_pass(self, token: str) -> Pass | None:
-        """It may have been signed out."""
+        """It may have been signed out. A pass that no longer holds is refused, and what is no pass gives None."""
         if (claim := self._read("pass", token)) and (caller := self._config.caller(claim.caller)):
             return Pass(caller, f"pass/{claim.nonce}")
-        return None
+        claim = signed_tokens.unproven(token.encode(errors="replace"), _Claim)
+        if claim is None or claim.use != "pass":
+            return None
+        # The reason rests on the pass alone, so it tells nothing of which callers there are.
+        if claim.until <= clock.now().timestamp():
+            raise Refusal(Code.UNAUTHENTICATED, f"this sign-in's {_LIFE_SECS['pass'] // 3600} hours are over")
+        raise Refusal(Code.UNAUTHENTICATED, "the token behind this sign-in has been changed or removed")
 
     async def sign_out(self, used: Pass) -> None:
         await self._database.write(nonces.use_up, nonces.Nonce((used.name,), 2 * _LIFE_SECS["pass"]), _SIGN_OUTS)

@@ -18,10 +18,15 @@ def seal(claim: object, key: bytes) -> str:
 
 def unseal(sealed: bytes, shape: type[T], key_for: Callable[[T], bytes | None]) -> T | None:
     text, _, signature = sealed.partition(b".")
+    if (claim := unproven(sealed, shape)) is None or not (key := key_for(claim)):
+        return None
+    return claim if hmac.compare_digest(signature, _signature(text, key)) else None
+
+
+def unproven(sealed: bytes, shape: type[T]) -> T | None:
+    """What it claims, which anyone could have written."""
     with suppress(ValueError, RecursionError):
-        claim = msgspec.json.decode(base64.urlsafe_b64decode(text + b"=="), type=shape)
-        if (key := key_for(claim)) and hmac.compare_digest(signature, _signature(text, key)):
-            return claim
+        return msgspec.json.decode(base64.urlsafe_b64decode(sealed.partition(b".")[0] + b"=="), type=shape)
     return None
 
 

@@ -55,8 +55,9 @@ def _operation(route: Route, schemas: dict[Any, Any], query: dict[str, Any]) -> 
     if route.answer is Task:
         parameters.append(_PREFER)
     if route.streams:
-        parameters.append(_LAST_EVENT_ID)
         answers[sse.MEDIA_TYPE] = {"schema": {"type": "string"}}
+    if route.streams and "cursor" in query:
+        parameters.append(_LAST_EVENT_ID)
         responses["204"] = {"description": "No event will follow this cursor."}
     operation: dict[str, Any] = {
         "operationId": route.handler.__name__,

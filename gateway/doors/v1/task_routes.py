@@ -1,16 +1,21 @@
 """The /v1 routes of tasks and questions."""
 
+from collections.abc import AsyncGenerator
+
 from aiohttp import web
 from msgspec import Struct
 
 from gateway.core.verbs.tasks import Arrival
 from gateway.doors.v1 import downloads
-from gateway.doors.v1.route import Call, Listing, NoQuery, Routes
+from gateway.doors.v1.route import Call, Listing, NoQuery, Routes, wants_stream
 from gateway.http.connections import Urgency
+from gateway.http.streams import stream
 from gateway.model.api import Feedback, Page, Steered, SteerRequest, TaskBody
+from gateway.model.inbox import Inbox
 from gateway.model.questions import Answer, Approval, Question
 from gateway.model.states import QuestionState, TaskState
 from gateway.model.tasks import Task
+from protocol import jsontext, sse
 
 routes = Routes()
 
@@ -77,6 +82,20 @@ async def get_attachment(call: Call[Whose, None]) -> web.StreamResponse:
 async def rate_task(call: Call[Whose, Feedback]) -> Task:
     """Say how good a task's result was, from 0 to 1. Routing learns from it."""
     return await call.gateway.tasks.rate(call.caller, call.id, call.query.caller, call.body.score)
+
+
+@routes("GET", "/v1/inbox")
+async def get_inbox(call: Call[Whose, None]) -> Inbox | web.StreamResponse:
+    """Name the open questions and the last tasks to end: once, or with `Accept: text/event-stream` at each change."""
+    if not wants_stream(call.request):
+        return await call.gateway.inboxes.get(call.caller, call.query.caller)
+    states = call.gateway.inboxes.follow(call.caller, call.query.caller)
+
+    async def pieces() -> AsyncGenerator[bytes]:
+        async for inbox in states:
+            yield sse.frame(jsontext.encode(inbox), name="inbox") if inbox else b""
+
+    return await stream(call.request, pieces())
 
 
 @routes("GET", "/v1/questions")

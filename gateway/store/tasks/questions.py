@@ -13,6 +13,7 @@ from gateway.store.accounting import audit
 from gateway.store.engine.database import Sql, fit_page, newest_first
 from gateway.store.sessions import approvals
 from gateway.store.sessions import events as log
+from gateway.store.tasks import inbox
 from protocol import jsontext
 
 _RECORD = Decoder(Question)
@@ -24,6 +25,7 @@ async def insert(sql: Sql, question: Question, holder: str | None = None) -> Non
         "INSERT INTO questions (id, caller, session, task, state, holder, record) VALUES (?, ?, ?, ?, 'open', ?, ?)",
         *(question.id, question.caller, question.session, question.task, holder, jsontext.encode(question)),
     )
+    inbox.announce(sql, question.caller)
 
 
 async def find(sql: Sql, question: str) -> Question | None:
@@ -96,6 +98,7 @@ async def close(
         closed["remembered"] = True
         await approvals.add(sql, question, by)
     await log.append(sql, question.session, None if holder else question.task, [event(Kind.QUESTION_CLOSED, closed)])
+    inbox.announce(sql, question.caller)
     if by and answer:
         how_far = f" {REACH_IN_WORDS[reach]}" if reach else ", remembered for the session" if remember else ""
         detail = f"{answer.decision}{how_far}: {question.text:.500}"

@@ -19,7 +19,7 @@ from gateway.store.outbox import Notice
 from gateway.store.sessions import conversations, sessions
 from gateway.store.sessions import events as log
 from gateway.store.sessions.sessions import Entry
-from gateway.store.tasks import children, push_targets, questions, stop_requests
+from gateway.store.tasks import children, inbox, push_targets, questions, stop_requests
 from gateway.store.tasks.tasks import is_alone, record_of
 
 CLAIM_SECS = 2.0  # for this long, only a node that can run an unheld task may claim it
@@ -39,7 +39,8 @@ _ADVANCE = """
     UPDATE tasks SET state = column6, delegate = column7, lane = column8, scope = column9, holder = column10,
         attempt = column11, record = column13,
         last_seq = (SELECT head FROM sessions WHERE id = tasks.session) + column12,
-        reserved = CASE WHEN column6 = 'running' THEN reserved END
+        reserved = CASE WHEN column6 = 'running' THEN reserved END,
+        ended_at = CASE WHEN column10 IS NULL THEN clock() END
     FROM (VALUES (?, ?, ?, CAST(? AS BIGINT), ?,
         ?, ?, ?, ?, ?, CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS BLOB))) AS moved
     WHERE caller = column1 AND id = column2 AND holder || '' = column3 AND attempt = column4 AND state = column5"""
@@ -298,6 +299,7 @@ async def _follow_up(sql: Sql, step: Step) -> None:
         sql.announce(task.session)
     if task.ended:
         sql.announce(end_of(task.session, task.id))
+        inbox.announce(sql, task.caller)
 
 
 async def _tell(sql: Sql, step: Step) -> None:
