@@ -73,6 +73,7 @@ class Turn:
         self.plan: list[dict[str, Any]] | None = None
         self.questions: set[str] = set()  # the ids of those that it has opened
         self.denied = False  # it was refused something that it asked for
+        self.denied_calls: set[str] = set()
         self.decided = Counter[str]()  # how many permissions were settled, by tool call
         self.children: dict[str, str] = {}  # with what made each
         self.repairs: list[Repair] = []
@@ -111,6 +112,8 @@ class Turn:
                 self.questions.add(data["id"])
             case Kind.PERMISSION:
                 self.decided[data["tool_call"]] += 1
+                if data.get("decision") == "deny":
+                    self.denied_calls.add(data["tool_call"])
             case Kind.CHILD_TASK:
                 self.children[data["id"]] = data["tool"]
             case Kind.TOOL_CALL | Kind.TOOL_CALL_UPDATE:
@@ -132,6 +135,7 @@ class Turn:
                 self._text.clear()
                 self._thoughts.clear()
                 self.denied = False
+                self.denied_calls.clear()
                 self.decided.clear()
                 self._subagents.clear()
                 self.attachments.clear()

@@ -180,8 +180,9 @@ def used(task: Task, usage: Usage | None, provenance: Provenance | None) -> Ledg
 
 
 def _close_turn(outcome: Outcome, turn: Turn) -> list[NewEvent]:
+    unfinished = any(call.id not in turn.denied_calls for call in turn.open_tool_calls())  # a denied one never began
     events = _fail_open_tool_calls(turn)
-    if events and not outcome.error and outcome.output is None:
+    if unfinished and not outcome.error and outcome.output is None:
         warning = {"code": "TOOL_CALL_UNFINISHED", "message": "the turn ended with a tool call unfinished"}
         turn.add(Kind.WARNING, warning)
         events.append(event(Kind.WARNING, warning))

@@ -128,7 +128,7 @@ def _failure_in(stop_reason: object, reporter: Reporter, is_command: bool) -> Fa
         return failure(Code.INTERRUPTED, "the agent cancelled the turn by itself")
     if turn.is_empty and not is_command:
         return failure(Code.EMPTY_RESULT, "the agent ended its turn with no text and no tool call")
-    if stop_reason != "end_turn":
+    if stop_reason not in ("end_turn", "cancelled"):  # the denial that cancelled it has a warning of its own
         reason = stop_reason or "it gave no reason"
         reporter.warn("STOPPED_EARLY", f"the agent stopped before it had finished ({reason!s:.80})")
     return None
