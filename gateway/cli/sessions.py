@@ -108,9 +108,12 @@ async def fork(
     summary: Annotated[bool, typer.Option("--summary", help="Start from a summary, not the transcript.")] = False,
     at: Annotated[str | None, IdOf.TASK, typer.Option(metavar="TASK", help="From the end of this turn.")] = None,
     delegate: Delegate = None,
+    title: Annotated[str | None, typer.Option(help="In place of this session's.")] = None,
 ) -> None:
     """Start a new session from this one, and print its id."""
-    child = await console.client.fork_session(id, "summary" if summary else "full", delegate=delegate, at=at)
+    child = await console.client.fork_session(
+        id, "summary" if summary else "full", delegate=delegate, at=at, title=title
+    )
     if not console.printed_json(child):
         print(child.id)
 

@@ -235,10 +235,10 @@ class Client(Reports, Worktrees):
         id: str | None = None,
         delegate: str | None = None,
         at: str | None = None,
+        title: str | None = None,
     ) -> Session:
-        return await self._call(
-            "POST", ("sessions", session, "fork"), Session, ForkRequest(mode, id, delegate, _if_given(at)), GIT_SECS
-        )
+        request = ForkRequest(mode, id, delegate, _if_given(at), _if_given(title))
+        return await self._call("POST", ("sessions", session, "fork"), Session, request, GIT_SECS)
 
     async def continue_session(
         self,

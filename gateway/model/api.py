@@ -108,6 +108,7 @@ class ForkRequest(Struct, forbid_unknown_fields=True):
     id: str | None = None
     delegate: str | None = None
     at: str | UnsetType | None = UNSET
+    title: str | UnsetType | None = UNSET
 
 
 class ContinueRequest(Struct, forbid_unknown_fields=True):
@@ -172,6 +173,7 @@ class CallerInfo(Struct):
     operator: bool
     projects: list[str]
     presets: list[PresetInfo]
+    body_bytes: int | None = None  # the most that a request may take
 
 
 class SignInLink(Struct):
@@ -217,3 +219,4 @@ class DelegateStatus(Struct, kw_only=True):
     sessions: list[LinkStatus]
     has_cwd: bool = False  # it works in a folder that the config names
     options: list[AgentOption] = field(default_factory=list)  # known once one of its agents has opened a session
+    takes: dict[str, list[str]] = field(default_factory=dict)  # by skill: attachments, options, steering

@@ -106,7 +106,8 @@ async def test_sessions_and_usage_from_the_command_line(host):
         assert status == 0, said
         return out
 
-    child = (await printed("sessions", "fork", session)).strip()
+    child = (await printed("sessions", "fork", session, "--title", "Another way")).strip()
+    assert "Another way" in await printed("sessions")
     assert "SEED" in await printed("sessions", "continue", child, "say(context)", "--seed", "SEED")
     assert "[assistant, seed]\nfirst" in await printed("sessions", "show", child)
     assert json.loads(await printed("sessions", "--json", "close", child))["state"] == "closed"

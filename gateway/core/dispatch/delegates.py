@@ -204,6 +204,7 @@ class Delegates:
                     sessions=[link.status() for link in links[:_LISTED_LINKS]],
                     options=delegate.options,
                     has_cwd=delegate.has_cwd,
+                    takes={skill: list(delegate.takes.get(skill, ())) for skill in skills},
                 )
                 statuses.append(status)
         return statuses

@@ -6,7 +6,7 @@ from gateway.config.schema import Caller, Limits
 from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.dispatch.delegates import Delegates
 from gateway.core.verbs.ids import check_ids
-from gateway.core.verbs.sessions import Sessions
+from gateway.core.verbs.sessions import Sessions, check_description
 from gateway.core.verbs.settling import Settling
 from gateway.core.verbs.tasks import Arrival, Tasks
 from gateway.core.workspaces.workspaces import Source, Workspaces
@@ -51,6 +51,7 @@ class Forks:
     async def fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
         check_ids(self._limits.id_chars, id=request.id)
         parent = await self._sessions.visible(caller, parent_id)
+        check_description(request.title or None, parent.labels)
         self._delegates.check_exists(request.delegate)
         self._workspaces.projects.check_session(caller, parent)
         last = parent.last_workspace if request.at else None  # whose repository has the checkpoint
@@ -104,7 +105,7 @@ class Forks:
             cwd=record.cwd,
             preset=record.preset,
             delegate=request.delegate or (await self._sessions.view(record.key, known_clean=True)).delegate,
-            title=record.title,
+            title=request.title or record.title,
             labels=record.labels,
             options=record.options,
             has_tried_options=record.has_tried_options,

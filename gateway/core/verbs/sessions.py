@@ -82,7 +82,7 @@ class Sessions:
 
     async def create(self, caller: Caller, request: SessionRequest) -> Session:
         check_ids(self._limits.id_chars, id=request.id)
-        _check_description(request.title, request.labels)
+        check_description(request.title, request.labels)
         project, cwd = request.project, _given(request.cwd)
         self._projects.check(caller, project, cwd)
         if project is not None and cwd is not None:
@@ -227,7 +227,7 @@ class Sessions:
     async def change(self, caller: Caller, session_id: str, changes: SessionChanges) -> Session:
         session = await self.visible(caller, session_id)
         given = {name: value for name, value in asdict(changes).items() if value is not UNSET}
-        _check_description(*given.values())
+        check_description(*given.values())
         if "options" in given:
             if session.caller != caller.name:
                 raise Refusal(Code.FORBIDDEN, f"only {session.caller} can change this session's options")
@@ -286,6 +286,6 @@ def _made_from(session: Session | SessionRecord) -> object:
     return session.caller, session.project, session.base, session.cwd, session.preset, session.instructions, parent
 
 
-def _check_description(*parts: object) -> None:
+def check_description(*parts: object) -> None:
     if len(jsontext.encode(parts)) > _DESCRIPTION_BYTES:
         raise Refusal(Code.TOO_LARGE, f"a session's title and labels may take {_DESCRIPTION_BYTES} bytes")

@@ -41,7 +41,8 @@ async def whoami(call: Call[NoQuery, None]) -> CallerInfo:
     """Name the caller that this token belongs to, and the projects and presets that it may use."""
     caller, config = call.caller, call.gateway.config
     presets = [PresetInfo(preset.name, preset.workspace) for preset in config.all_presets().values()]
-    return CallerInfo(caller.name, caller.operator, call.gateway.cluster.peers.projects_of(caller), presets)
+    projects = call.gateway.cluster.peers.projects_of(caller)
+    return CallerInfo(caller.name, caller.operator, projects, presets, call.gateway.config.limits.body_bytes)
 
 
 @routes("POST", "/v1/sign-in/links", admits="token")
