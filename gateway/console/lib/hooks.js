@@ -44,9 +44,9 @@ export function useResource(load, inputs, { every, always } = {}) {
 }
 
 export function useList(route, query, options) {
-  const [count, setCount] = useState(PAGE_ITEMS);
+  const [count, setCount] = useState(options?.count ?? PAGE_ITEMS);
   const resource = useResource(() => list(route, query, count), [route, JSON.stringify(query), count], options);
-  return { ...resource, showMore: () => setCount(count + PAGE_ITEMS) };
+  return { ...resource, count, showMore: () => setCount(count + PAGE_ITEMS) };
 }
 
 /** `run` ignores a second call while the first is under way. */

@@ -1,11 +1,11 @@
 // The part of a session's log that the page holds: its newest events, and earlier ones on demand.
-import { get, path } from "./api.js";
+import { all, get, path } from "./api.js";
 import { follow } from "./stream.js";
 import { Transcript } from "./transcript.js";
 
 const OPENING_EVENTS = 200;
 const EARLIER_EVENTS = 500;
-const MOST_TO_COMPLETE_A_TURN = 5000;
+const MOST_TO_COMPLETE_TURNS = 5000;
 
 export class Log {
   transcript = new Transcript();
@@ -13,6 +13,8 @@ export class Log {
   problem = null;
   /** Retention has taken the log's start. */
   pruned = false;
+  /** The tasks that were queued at the opening, oldest first. One may have no event among those held. */
+  #queued = [];
 
   constructor(session, onChange) {
     this.session = session;
@@ -23,9 +25,16 @@ export class Log {
     return !this.pruned && this.events[0]?.seq > 1;
   }
 
-  /** Load the newest events up to `head`, after which `follow` goes on. */
-  async open(head) {
-    this.#prepend(await this.#before(head + 1, OPENING_EVENTS));
+  /** Load the newest events, or those `from` a seq, up to the session's head. `follow` goes on after that. */
+  async open({ head, activity }, from = head) {
+    const count = Math.max(OPENING_EVENTS, head + 1 - from);
+    const mayMissTasks = head > count && (activity === "busy" || activity === "waiting");
+    const [events, queued] = await Promise.all([
+      this.#before(head + 1, count),
+      mayMissTasks ? all("tasks", { session: this.session, state: "queued" }) : [],
+    ]);
+    this.#queued = queued.reverse();
+    this.#prepend(events);
     this.head = head;
   }
 
@@ -48,22 +57,27 @@ export class Log {
 
   async showEarlier() {
     this.#prepend(await this.#before(this.events[0].seq, EARLIER_EVENTS));
-    await this.completeFirstTurn();
+    await this.completeTurns();
   }
 
-  /** An answer comes as many small events, and Markdown that starts midway reads wrongly. */
-  async completeFirstTurn(signal) {
-    const task = this.events.find((event) => event.task)?.task;
-    const begins = (event) => event.task === task && event.kind === "task_accepted";
-    if (!task || !this.hasEarlier || this.events.some(begins)) return;
-    let found = [];
-    while (found.length < MOST_TO_COMPLETE_A_TURN && !found.some(begins)) {
-      const stretch = await this.#before((found[0] ?? this.events[0]).seq, EARLIER_EVENTS, false);
+  /**
+   * An answer comes as many small events, and Markdown that starts midway reads wrongly. So go back to where every turn that is held
+   * was accepted. A queued one was accepted in the middle of another, which is then held too.
+   */
+  async completeTurns(signal) {
+    const [cut, found] = [new Set(), []];
+    const note = ({ task, kind }) => task && (kind === "task_accepted" ? cut.delete(task) : cut.add(task));
+    this.events.toReversed().forEach(note);
+    while (this.hasEarlier && cut.size && found.length < MOST_TO_COMPLETE_TURNS) {
+      const stretch = await this.#before((found.at(-1) ?? this.events[0]).seq, EARLIER_EVENTS, false);
       if (signal?.aborted) return;
       if (!stretch.length) break;
-      found = [...stretch, ...found];
+      while (cut.size && stretch.length) {
+        found.push(stretch.pop());
+        note(found.at(-1));
+      }
     }
-    this.#prepend(found.slice(Math.max(0, found.findIndex(begins))));
+    if (found.length) this.#prepend(found.reverse());
   }
 
   async #before(seq, count, notePruning = true) {
@@ -82,6 +96,7 @@ export class Log {
     this.events = [...events.filter((event) => event.seq < first), ...this.events];
     this.transcript = new Transcript();
     this.events.forEach((event) => this.transcript.add(event));
+    this.#queued.forEach((task) => this.transcript.expect(task));
     this.onChange([]);
   }
 }

@@ -1,6 +1,7 @@
 // The place in the console, which is kept in the URL's fragment so that any path prefix works.
 import { path, withQuery } from "./api.js";
 import { useEffect, useState } from "./html.js";
+import { arrive } from "./trail.js";
 
 export const sessionLink = (id) => path`#/sessions/${id}`;
 export const reviewLink = (id, query) => withQuery(path`#/sessions/${id}/review`, query);
@@ -32,5 +33,7 @@ export function usePlace() {
     addEventListener("hashchange", moved);
     return () => removeEventListener("hashchange", moved);
   }, []);
-  return place();
+  const here = place();
+  arrive(here.parts, location.hash || "#/");
+  return here;
 }

@@ -1,6 +1,8 @@
 // Folding events into what a person reads: a turn for each task, what its agent did afterwards, and notes between turns.
 
-const SESSION_NOTES = new Set(["frame", "work_kept", "session_closed", "session_reopened", "warning"]);
+/** The delegate of the tasks that the gateway does itself. */
+export const GATEWAY = "(gateway)";
+const SESSION_NOTES = new Set(["frame", "work_kept", "session_closed", "session_reopened", "warning", "reverted", "updated", "pushed"]);
 
 export class Transcript {
   entries = [];
@@ -16,16 +18,32 @@ export class Transcript {
       if (kind === "question_opened") this.#askedLater.set(data.id, this.#after(data.task));
       this.#askedLater.get(data.id)?.add(event);
     } else if (!task || kind === "frame") {
-      if (SESSION_NOTES.has(kind)) this.entries.push(event);
-    } else {
-      if (!this.#turns.has(task)) {
-        this.#turns.set(task, new Turn(event));
-        this.entries.push(this.#turns.get(task));
-      }
-      this.#turns.get(task).add(event);
+      if (SESSION_NOTES.has(kind)) this.#note(event);
+    } else if (this.#turns.has(task) || kind !== "task_waiting") {
+      (this.#turns.get(task) ?? this.#place(new Turn(event))).add(event);
       // A steer that has joined a turn is shown there.
       if (kind === "task_ended" && data.joined) this.entries.splice(this.entries.indexOf(this.#turns.get(task)), 1);
     }
+  }
+
+  /** A queued task, which may have been accepted before the first of the events. */
+  expect({ id, created_at }) {
+    if (!this.#turns.has(id)) this.#place(new Turn({ task: id, at: created_at }));
+  }
+
+  /** Turns stand in the order in which they were sent, so one from before the events stands above those sent since. */
+  #place(turn) {
+    const later = turn.isEarly ? this.entries.findIndex((one) => one instanceof Turn && !one.isEarly) : -1;
+    this.entries.splice(later < 0 ? this.entries.length : later, 0, turn);
+    this.#turns.set(turn.task, turn);
+    return turn;
+  }
+
+  #note(event) {
+    const { kind, data } = event;
+    if (kind === "frame" && this.#turns.has(data.summary_task)) this.#turns.get(data.summary_task).isSummary = true;
+    const undoes = kind === "reverted" && this.entries.find((one) => one.data?.id === data.task)?.kind;
+    this.entries.push(undoes ? { ...event, data: { ...data, undoes } } : event);
   }
 
   /** It stands right below its turn, if that is among the events. */
@@ -85,7 +103,12 @@ class Work {
       case "progress":
         this.#amend(seq, kind, "", data);
         break;
+      case "repair":
+        this.#named.clear();
+        this.blocks.push({ ...data, seq, kind });
+        break;
       case "attachment":
+      case "options_changed":
       case "steer":
       case "warning":
       case "child_task":
@@ -118,11 +141,20 @@ class Work {
 export class Afterwork extends Work {}
 
 export class Turn extends Work {
-  constructor({ task, at, kind }) {
+  /** Its agent has answered, and what runs now is a check. */
+  #isChecking = false;
+
+  /** From the first of its events that is held, if any. */
+  constructor({ task, at, kind, data }) {
     super(task);
     this.at = at;
-    this.cut = kind !== "task_accepted";
+    this.isEarly = kind !== "task_accepted";
+    this.cut = this.isEarly && Boolean(kind) && !(kind === "task_started" && data.attempt === 1);
     this.state = this.cut ? "running" : "queued";
+  }
+
+  get takesSteering() {
+    return this.state === "running" && !this.#isChecking && this.delegate !== GATEWAY;
   }
 
   get ended() {
@@ -131,7 +163,7 @@ export class Turn extends Work {
 
   add(event) {
     super.add(event);
-    const { kind, data } = event;
+    const { seq, kind, data } = event;
     switch (kind) {
       case "task_waiting":
         this.waitsFor = data.message;
@@ -139,6 +171,7 @@ export class Turn extends Work {
       case "task_started":
         this.state = "running";
         this.waitsFor = null;
+        this.#isChecking = false;
         this.delegate = data.delegate;
         break;
       case "task_requeued":
@@ -150,6 +183,28 @@ export class Turn extends Work {
         break;
       case "usage":
         this.usage = data;
+        break;
+      case "turn_ended":
+        this.#isChecking = true;
+        break;
+      case "command_started":
+        this.blocks.push({ seq, kind: "command", data: { ...data, isCheck: this.#isChecking } });
+        break;
+      case "command_output":
+        this.#amendCommand(seq, data.name, ({ output = "" }) => ({ output: output + data.text }));
+        break;
+      case "command_ended":
+        this.#amendCommand(seq, data.name, () => ({ ended: true, problem: data.problem }));
+        break;
+      case "check_ended":
+        this.#amendCommand(seq, data.name, () => ({ ended: true, isCheck: true, problem: data.problem }));
     }
+  }
+
+  /** A schema's check runs no command, and so has no start. */
+  #amendCommand(seq, name, changes) {
+    let block = this.blocks.findLast(({ kind }) => kind === "command" || kind === "repair");
+    if (block?.data?.name !== name) this.blocks.push((block = { seq, kind: "command", data: { name } }));
+    block.data = { ...block.data, ...changes(block.data) };
   }
 }

@@ -3,6 +3,7 @@ import { ago, moment, revealed, sentence } from "../lib/format.js";
 import { useClock } from "../lib/hooks.js";
 import { html, useState } from "../lib/html.js";
 import { setQuery } from "../lib/router.js";
+import { backLink } from "../lib/trail.js";
 import { Icon } from "./icons.js";
 
 const NAMED_FILES = 12;
@@ -30,7 +31,7 @@ export function Ago({ at }) {
 export function Page({ title, actions, back, children }) {
   return html`<div class="page">
     <header class="page-head">
-      ${back && html`<a class="button quiet square" href=${back} aria-label="Back"><${Icon} name="back" /></a>`}
+      ${back && html`<a class="button quiet square" href=${backLink(back)} aria-label="Back"><${Icon} name="back" /></a>`}
       <h1>${title}</h1>
       ${actions}
     </header>

@@ -7,6 +7,7 @@ import { save } from "../lib/save.js";
 import { Code, Fold } from "./basics.js";
 import { Icon } from "./icons.js";
 import { Markdown } from "./markdown.js";
+import { Picture } from "./picture.js";
 import { Trouble } from "./problems.js";
 
 const LONG_CHARS = 1200;
@@ -29,11 +30,12 @@ export function Attachments({ task, direction = "output" }) {
   return files.map((one) => html`<${Attachment} file=${one} task=${task.id} caller=${task.caller} />`);
 }
 
-/** Its bytes are never shown, whatever type it is given. */
+/** It is shown only if its bytes are those of a raster image, whatever type it is given. */
 export function Attachment({ file: { name, media_type }, task, caller }) {
   const route = taskRoute(task, caller, path`/attachments/${name}`);
   const download = useAction(async () => save(await (await request(route)).blob(), revealed(name)));
   return html`<div class="attachment">
+      <${Picture} route=${route} name=${revealed(name)} />
       <button disabled=${download.busy} onClick=${download.run}><${Icon} name="download" />Download ${revealed(name)}</button>
       <small class="clipped">${revealed(media_type)}</small>
     </div>

@@ -1,22 +1,32 @@
 // Where a person writes to a session, or is told why they cannot.
-import { newId, patch, path, post, taskRoute } from "../lib/api.js";
-import { excerpt } from "../lib/format.js";
+import { path, post, Problem, taskRoute } from "../lib/api.js";
+import { useDraft } from "../lib/draft.js";
 import { useAction, useShared } from "../lib/hooks.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
-import { unlessBlocked } from "../lib/pass.js";
+import { packed, withFiles } from "../lib/uploads.js";
 import { Select } from "../parts/basics.js";
+import { GuardedButton } from "../parts/guarded-button.js";
+import { Icon } from "../parts/icons.js";
 import { Trouble } from "../parts/problems.js";
+import { useCommands } from "./composer-commands.js";
+import { DraftFiles, FilePicker, pastedFiles, useDrop } from "./composer-files.js";
+import { OptionsButton, OptionsDialog, useStandingOptions } from "./composer-options.js";
 
-export function Composer({ session, delegates, running, after, reload, openDialog, onSent }) {
+export function Composer({ session, delegates, unfinished, openDialog, onSent }) {
   const { me } = useShared();
+  const running = unfinished[0]?.task;
   const cancel = useAction(() => post(taskRoute(running, session.caller, "/cancel")));
-  const stop = running && html`<button type="button" disabled=${cancel.busy} onClick=${cancel.run}>Cancel turn</button>`;
+  const stop =
+    running &&
+    html`<${GuardedButton} class="stop" subject=${running} aria-label="Cancel turn" disabled=${cancel.busy} onClick=${cancel.run}>
+      <${Icon} name="stop" /><span>Cancel turn</span>
+    <//>`;
   const instead = (text, dialog) =>
     html`<div class="composer closed">
       <p class="grow muted">${text}</p>
       ${stop}<button onClick=${() => openDialog(dialog)}>${dialog}…</button>
     </div>`;
-  let body = html`<${Message} ...${{ session, delegates, after, reload, onSent, stop }} />`;
+  let body = html`<${Message} ...${{ session, delegates, unfinished, onSent, stop }} />`;
   if (session.caller !== me.name) body = instead(`Only ${session.caller} can write here. Fork it to carry on.`, "Fork");
   else if (session.state === "closed" && session.closed_reason !== "expired") {
     body = instead(`This session was ${session.closed_reason}.`, "Resume");
@@ -24,62 +34,112 @@ export function Composer({ session, delegates, running, after, reload, openDialo
   return html`<${Trouble} problem=${cancel.problem} />${body}`;
 }
 
-function Message({ session, delegates, after, reload, onSent, stop }) {
-  const [draft, write, keep] = useDraft(session.id);
-  const [chosen, choose] = useState(session.skill);
+function Message({ session, delegates, unfinished, onSent, stop }) {
+  const { me } = useShared();
+  const draft = useDraft(session.id);
+  const { skills, skill, chooseSkill, isUnserved, takes, offered } = useRecipient(session, delegates);
+  const standing = useStandingOptions(session, unfinished);
+  const [choosing, setChoosing] = useState(false);
   const box = useRef();
-  const able = delegates.filter(({ name }) => !session.delegate || name === session.delegate);
-  const skills = [...new Set(able.flatMap((delegate) => delegate.skills))];
-  const skill = skills.includes(chosen) ? chosen : (skills[0] ?? session.skill);
-  const send = useAction(async () => {
-    const sent = keep({ after: after ?? null, ...draft });
-    await post("tasks", { id: sent.id, input: sent.text, skill, session: session.id, after: sent.after });
-    write("");
-    onSent();
-    if (!session.title) patch(path`sessions/${session.id}`, { title: excerpt(draft.text, 60) }).then(reload, reload);
+  const write = (text) => draft.change({ text });
+  const commands = useCommands(session.commands, draft.text, write);
+  const hasOptions = Object.keys(draft.options).length > 0;
+  const working = takes("steering") && unfinished.find((turn) => turn.takesSteering);
+
+  const attach = useAction(async (files) => {
+    if (!takes("attachments")) throw new Problem("NOT_ATTACHED", "This delegate takes no files. Put their text in the message.");
+    draft.change({ files: await withFiles(draft.files, files, me.body_bytes) });
   });
-  const ready = draft.text.trim() && skill;
-  const submit = (event) => {
+  const send = useAction(async (request) => {
+    await request();
+    draft.clear();
+    onSent();
+  });
+  async function queue() {
+    const { id, text, options, files, after } = draft.fix({ after: unfinished.at(-1)?.task ?? null });
+    const attachments = await Promise.all(files.map(packed));
+    await post("tasks", { id, input: text, skill, session: session.id, after, options, attachments });
+  }
+  function steer() {
+    const { id, text, steered } = draft.fix({ steered: working.task });
+    return post(path`tasks/${steered}/steer`, { id, input: text });
+  }
+
+  const ready = (draft.text.trim() || draft.files.length > 0) && skill && !send.busy && !attach.busy;
+  const isPlain = !draft.files.length && !hasOptions && !commands.isCommand; // only text can join a turn
+  const take = (files) => !send.busy && attach.run(files);
+  const dragging = useDrop(take);
+  const submit = (event, request = queue) => {
     event.preventDefault();
-    if (ready) send.run();
+    if (ready) send.run(request);
   };
   const onKeyDown = (event) => {
-    const hasKeyboard = !matchMedia("(pointer: coarse)").matches;
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing && hasKeyboard) submit(event);
+    if (event.isComposing) return;
+    if (commands.takesKey(event)) return event.preventDefault();
+    if (event.key !== "Enter" || event.shiftKey) return;
+    if (event.ctrlKey || event.metaKey) submit(event, working && isPlain ? steer : queue);
+    else if (!matchMedia("(pointer: coarse)").matches) submit(event);
+  };
+  const onPaste = (event) => {
+    const files = pastedFiles(event);
+    if (!files.length) return;
+    event.preventDefault();
+    take(files);
+  };
+  const remove = (file) => {
+    draft.change({ files: draft.files.filter((one) => one !== file) });
+    box.current.focus();
   };
   useLayoutEffect(() => {
     box.current.style.height = "auto";
     box.current.style.height = `${box.current.scrollHeight}px`;
   }, [draft.text]);
-  const nobody = able.length > 0 && !skill;
+
+  const waits = unfinished.length > 0 && ready && `Send queues this behind the turn.${working && isPlain ? " Steer adds it to the turn now." : ""}`;
+  const hint = dragging ? "Drop the files to attach them." : commands.hint || waits;
   return html`<${Trouble} problem=${send.problem} />
-    <form class="composer" onSubmit=${submit}>
+    <${Trouble} problem=${attach.problem} />
+    <form class="composer ${dragging ? "dropping" : ""}" onSubmit=${(event) => submit(event)}>
+      ${commands.menu}
+      <small class="hint" role="status">${hint}</small>
+      <${DraftFiles} files=${draft.files} onRemove=${remove} />
       <textarea
         ref=${box}
         rows="1"
         aria-label="Message"
-        placeholder=${nobody ? "No skill is on offer. See Delegates." : `Message ${session.delegate ?? "a delegate"}`}
+        placeholder=${isUnserved ? "No skill is on offer. See Delegates." : `Message ${session.delegate ?? "a delegate"}${session.commands.length ? ", or type / for commands" : ""}`}
         value=${draft.text}
         readOnly=${send.busy}
         onInput=${(event) => write(event.target.value)}
-        onKeyDown=${onKeyDown}
+        ...${{ onKeyDown, onPaste, ...commands.attributes }}
       />
-      <div class="buttons end">
-        ${skills.length > 1 && html`<${Select} aria-label="Skill" value=${skill} choices=${skills} onChoice=${choose} />`}
+      <div class="composer-bar">
+        ${takes("attachments") && html`<${FilePicker} onFiles=${take} />`}
+        ${takes("options") && html`<${OptionsButton} offered=${offered} layers=${[...standing, draft.options]} onClick=${() => setChoosing(true)} />`}
+        ${skills.length > 1 && html`<${Select} aria-label="Skill" value=${skill} choices=${skills} onChoice=${chooseSkill} />`}
+        <span class="grow" />
         ${stop}
-        <button class="primary" disabled=${!ready || send.busy}>Send</button>
+        ${working && html`<button type="button" title="Ctrl+Enter" disabled=${!ready || !isPlain} onClick=${(event) => submit(event, steer)}>Steer</button>`}
+        <button class="primary" disabled=${!ready}>Send</button>
       </div>
-    </form>`;
+    </form>
+    ${choosing &&
+    html`<${OptionsDialog} ...${{ offered, standing }} chosen=${draft.options} onChoice=${(options) => draft.change({ options })} onClose=${() => setChoosing(false)} />`}`;
 }
 
-/** A draft outlasts a reload with its task id and what it was sent after, so that sending it again cannot run it twice. */
-function useDraft(session) {
-  const key = `draft ${location.pathname} ${session}`;
-  const [draft, setDraft] = useState(() => unlessBlocked(() => JSON.parse(sessionStorage.getItem(key))) ?? { text: "" });
-  function keep(next) {
-    setDraft(next);
-    unlessBlocked(() => (next.text ? sessionStorage.setItem(key, JSON.stringify(next)) : sessionStorage.removeItem(key)));
-    return next;
-  }
-  return [draft, (text) => keep({ text, id: newId() }), keep];
+/** The skill that a message would use, and what the delegates with that skill take beside text. */
+function useRecipient(session, delegates) {
+  const [chosen, chooseSkill] = useState(session.skill);
+  const able = delegates.filter(({ name }) => !session.delegate || name === session.delegate);
+  const skills = [...new Set(able.flatMap((delegate) => delegate.skills))];
+  const skill = skills.includes(chosen) ? chosen : (skills[0] ?? session.skill);
+  const skilled = able.filter((delegate) => delegate.skills.includes(skill));
+  return {
+    skills,
+    skill,
+    chooseSkill,
+    isUnserved: able.length > 0 && !skill,
+    takes: (extra) => skilled.some((delegate) => delegate.takes[skill].includes(extra)),
+    offered: skilled.length === 1 ? skilled[0].options : [],
+  };
 }

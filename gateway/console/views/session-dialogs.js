@@ -1,11 +1,12 @@
 // What can be done to a session, short of ending it.
 import { patch, path, post } from "../lib/api.js";
-import { count, dollars, moment, titleOf } from "../lib/format.js";
+import { count, dollars, excerpt, moment } from "../lib/format.js";
 import { useRepeatable } from "../lib/hooks.js";
 import { html, useState } from "../lib/html.js";
 import { go, sessionLink } from "../lib/router.js";
 import { Facts, Field, Select } from "../parts/basics.js";
 import { Dialog } from "../parts/dialog.js";
+import { ParentLink } from "./session-notes.js";
 
 function DelegateField({ session, delegates }) {
   const [value, setValue] = useState("");
@@ -14,11 +15,15 @@ function DelegateField({ session, delegates }) {
   return html`<${Field} label="Delegate"><${Select} name="delegate" value=${value} choices=${choices} onChoice=${setValue} /><//>`;
 }
 
-export function Fork({ session, delegates, onClose }) {
+/** With a `task`, it forks at the end of that turn. */
+export function Fork({ session, delegates, task, onClose }) {
   const repeatable = useRepeatable();
-  const submit = async (fields) => go(sessionLink((await post(path`sessions/${session.id}/fork`, repeatable(fields))).id));
-  return html`<${Dialog} title="Fork this session" verb="Fork" onSubmit=${submit} onClose=${onClose}>
-    <p class="muted">The fork is a new session${session.project && " with a copy of the files"}. This one stays as it is.</p>
+  const submit = async (fields) => go(sessionLink((await post(path`sessions/${session.id}/fork`, repeatable({ ...fields, at: task?.id }))).id));
+  return html`<${Dialog} title=${task ? "Fork from this turn" : "Fork this session"} verb="Fork" onSubmit=${submit} onClose=${onClose}>
+    ${task && html`<blockquote class="said">${excerpt(task.input)}</blockquote>`}
+    <p class="muted">
+      The fork is a new session${session.project && " with a copy of the files"}${task && ", as things stood at the end of this turn"}. This one stays as it is.
+    </p>
     <fieldset class="field">
       <legend>It starts from</legend>
       <div class="checks">
@@ -27,6 +32,23 @@ export function Fork({ session, delegates, onClose }) {
       </div>
     </fieldset>
     <${DelegateField} session=${session} delegates=${delegates} />
+    <${Field} label="Title (optional)"><input name="title" autocomplete="off" placeholder=${session.title} /><//>
+  <//>`;
+}
+
+const revert = (session, task) => post(path`sessions/${session.id}/revert`, { task });
+
+export function Revert({ session, task, onClose }) {
+  return html`<${Dialog} title="Revert to before this turn" verb="Revert" danger onSubmit=${() => revert(session, task.id)} onClose=${onClose}>
+    <blockquote class="said">${excerpt(task.input)}</blockquote>
+    <p class="muted">The files go back to how they were before this message. That also takes back later turns' changes, and your own edits.</p>
+    <p class="muted">The conversation stays, and the agent is told. You can undo this.</p>
+  <//>`;
+}
+
+export function Undo({ session, reset, onClose }) {
+  return html`<${Dialog} title="Undo this step" verb="Undo" danger onSubmit=${() => revert(session, reset)} onClose=${onClose}>
+    <p class="muted">The files go back to how they were just before it, without any change made since. You can undo that in turn.</p>
   <//>`;
 }
 
@@ -66,7 +88,7 @@ export function Details({ session, onClose }) {
     Delegate: session.delegate,
     Model: session.model,
     Started: moment(session.created_at),
-    "Forked from": parent && html`<a href=${sessionLink(parent.session)}>${titleOf({ id: parent.session })}</a>`,
+    "Forked from": parent && html`<${ParentLink} parent=${parent} />`,
     Labels: (Array.isArray(labels) ? labels : Object.entries(labels).map((pair) => pair.join("="))).join(", "),
     Branch: workspace?.branch,
     Folder: workspace?.path,

@@ -4,28 +4,32 @@ import { joined, titleOf, usageLine } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html, useRef, useState } from "../lib/html.js";
 import { reviewLink, sessionLink } from "../lib/router.js";
+import { backLink } from "../lib/trail.js";
 import { Notice, Page, SessionBadge } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { Loaded } from "../parts/problems.js";
 import { Close } from "./closing.js";
 import { Conversation } from "./conversation.js";
 import { Review } from "./review.js";
-import { Continue, Details, Fork, Rename, Resume } from "./session-dialogs.js";
+import { Continue, Details, Fork, Rename, Resume, Revert, Undo } from "./session-dialogs.js";
+import { ForkMark } from "./sessions.js";
 
-const DIALOGS = { Details, Rename, Fork, Continue, Resume, Close };
+const DIALOGS = { Details, Rename, Fork, Continue, Resume, Revert, Undo, Close };
 
 export function Session({ id, tab, query }) {
   const reviewing = tab === "review";
   // A conversation hears of changes from its stream, and a review has none.
   const resource = useResource(() => get(path`sessions/${id}`), [id], { every: reviewing ? 3000 : 10_000 });
-  const delegates = useResource(() => all("delegates"), []).data ?? [];
+  // An agent's options are known once it has run, and may change with each turn.
+  const delegates = useResource(() => all("delegates"), [resource.data?.activity, resource.data?.model]).data ?? [];
   const [dialog, setDialog] = useState(null);
   const { data: session, reload } = resource;
   if (!session) {
     return resource.problem && html`<${Page} title="Session" back="#/sessions"><${Loaded} resource=${resource} /><//>`;
   }
   const { workspace } = session;
-  const shared = { session, delegates, query, reload, openDialog: setDialog };
+  const openDialog = (name, about) => setDialog({ name, about });
+  const shared = { session, delegates, query, reload, openDialog };
   const closeDialog = () => {
     setDialog(null);
     reload();
@@ -33,15 +37,15 @@ export function Session({ id, tab, query }) {
   return html`<div class="session">
     <header class="session-head">
       <div class="page-head">
-        <a class="button quiet square" href="#/sessions" aria-label="Back"><${Icon} name="back" /></a>
+        <a class="button quiet square" href=${backLink("#/sessions")} aria-label="Back"><${Icon} name="back" /></a>
         <div class="grow session-name">
-          <h1 class="clipped">${titleOf(session)}</h1>
+          <div class="titled"><h1 class="clipped">${titleOf(session)}</h1><${ForkMark} session=${session} /></div>
           <${SessionBadge} session=${session} />
           <small class="clipped">
             ${joined(session.delegate, session.project, session.preset, workspace?.node && `on ${workspace.node}`, usageLine(session.usage))}
           </small>
         </div>
-        <${Actions} session=${session} onChoice=${setDialog} />
+        <${Actions} session=${session} onChoice=${openDialog} />
       </div>
       ${(workspace || session.project) &&
       html`<nav class="tabs" aria-label="Session">
@@ -51,7 +55,7 @@ export function Session({ id, tab, query }) {
       ${workspace?.problem && html`<${Notice}>Its workspace has a problem: ${workspace.problem}<//>`}
     </header>
     <${reviewing ? Review : Conversation} ...${shared} />
-    ${dialog && html`<${DIALOGS[dialog]} ...${shared} onClose=${closeDialog} />`}
+    ${dialog && html`<${DIALOGS[dialog.name]} ...${shared} ...${dialog.about} onClose=${closeDialog} />`}
   </div>`;
 }
 

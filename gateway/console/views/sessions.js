@@ -1,25 +1,28 @@
 import { all, post } from "../lib/api.js";
 import { joined, titleOf, usageLine } from "../lib/format.js";
-import { useList, useRepeatable, useResource, useShared } from "../lib/hooks.js";
-import { html, useState } from "../lib/html.js";
-import { go, sessionLink } from "../lib/router.js";
+import { useRepeatable, useResource, useShared } from "../lib/hooks.js";
+import { html, useLayoutEffect, useState } from "../lib/html.js";
+import { useKeptList } from "../lib/kept-list.js";
+import { go, sessionLink, setQuery } from "../lib/router.js";
 import { Ago, Empty, Field, Filter, More, Page, Select, SessionBadge } from "../parts/basics.js";
 import { Dialog } from "../parts/dialog.js";
 import { Icon } from "../parts/icons.js";
 import { Loaded, Trouble } from "../parts/problems.js";
 
+const TYPING_MS = 300;
 const STATES = [["", "Any state"], ["open", "Open"], ["merging", "Merging"], ["closed", "Closed"]];
 
 export function Sessions({ query }) {
   const { me } = useShared();
   const { project, state } = query;
-  const sessions = useList("sessions", { project, state }, { every: 5000 });
+  const q = /[\p{L}\p{N}]/u.test(query.q ?? "") ? query.q : null;
+  const sessions = useKeptList("sessions", { project, state, q, order: "activity" }, { every: 5000 });
   const [starting, setStarting] = useState(false);
   const start = html`<button class="primary" onClick=${() => setStarting(true)}><${Icon} name="plus" />New session</button>`;
   const row = (session) =>
     html`<li key=${session.id}>
       <a href=${sessionLink(session.id)}>
-        <strong class="clipped">${titleOf(session)}</strong>
+        <span class="titled"><strong class="clipped">${titleOf(session)}</strong><${ForkMark} session=${session} /></span>
         <${SessionBadge} session=${session} />
         <small class="clipped">
           ${joined(session.caller !== me.name && session.caller, session.delegate, session.project, session.preset, usageLine(session.usage))}
@@ -28,11 +31,14 @@ export function Sessions({ query }) {
       </a>
     </li>`;
   const none =
-    project || state
-      ? html`<${Empty} icon="sessions" title="No session matches"><a href="#/sessions">Clear the filters</a> to see them all.<//>`
+    project || state || q
+      ? html`<${Empty} icon="sessions" title="No session matches">
+          ${q && "A search looks for whole words in titles, messages and answers. "}<a href="#/sessions">Clear the filters</a> to see them all.
+        <//>`
       : html`<${Empty} icon="sessions" title="No sessions yet">Choose New session to put an agent to work.<//>`;
   return html`<${Page} title="Sessions" actions=${start}>
     <div class="filters">
+      <${Search} value=${query.q ?? ""} />
       <${Filter} name="project" query=${query} choices=${[["", "All projects"], ...me.projects]} />
       <${Filter} name="state" query=${query} choices=${STATES} />
     </div>
@@ -41,6 +47,24 @@ export function Sessions({ query }) {
     <//>
     ${starting && html`<${NewSession} project=${project} onClose=${() => setStarting(false)} />`}
   <//>`;
+}
+
+/** A fork may have its parent's title, and so may that one's other forks. */
+export function ForkMark({ session: { id, parent } }) {
+  return parent && html`<small class="fork-mark"><${Icon} name="fork" />fork ${[...id].slice(-6).join("")}</small>`;
+}
+
+/** Its words are kept in the URL, once the typing pauses. */
+function Search({ value }) {
+  const [typed, setTyped] = useState(value);
+  useLayoutEffect(() => setTyped(value), [value]);
+  useLayoutEffect(() => {
+    if (typed === value) return;
+    const timer = setTimeout(setQuery, TYPING_MS, { q: typed });
+    return () => clearTimeout(timer);
+  }, [typed, value]);
+  const onInput = (event) => setTyped(event.target.value);
+  return html`<input type="search" aria-label="Search sessions" placeholder="Search sessions" autocomplete="off" value=${typed} onInput=${onInput} />`;
 }
 
 function NewSession({ project: filtered, onClose }) {

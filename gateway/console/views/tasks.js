@@ -1,6 +1,7 @@
 import { excerpt, joined, span, usageLine } from "../lib/format.js";
-import { useList, useShared } from "../lib/hooks.js";
+import { useShared } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
+import { useKeptList } from "../lib/kept-list.js";
 import { taskLink } from "../lib/router.js";
 import { Ago, Badge, Empty, Filter, More, Page } from "../parts/basics.js";
 import { Loaded } from "../parts/problems.js";
@@ -16,7 +17,7 @@ const STATES = [
 
 export function Tasks({ query }) {
   const { me } = useShared();
-  const tasks = useList("tasks", { state: query.state }, { every: 5000 });
+  const tasks = useKeptList("tasks", { state: query.state }, { every: 5000 });
   const row = (task) =>
     html`<li key="${task.caller} ${task.id}">
       <a href=${taskLink(task.id, task.caller)}>

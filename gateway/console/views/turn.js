@@ -1,44 +1,61 @@
 // One turn of a transcript, and the notes between turns.
 import { get, taskRoute } from "../lib/api.js";
-import { asText, joined, objectsIn, percent, sentence, usageLine } from "../lib/format.js";
+import { asText, joined, objectsIn, percent, sentence } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html, useMemo } from "../lib/html.js";
-import { sessionLink, taskLink } from "../lib/router.js";
-import { Ago, Badge, Fold, Notice } from "../parts/basics.js";
+import { sessionLink } from "../lib/router.js";
+import { Fold, Notice } from "../parts/basics.js";
+import { Checks } from "../parts/checks.js";
 import { Icon } from "../parts/icons.js";
 import { KeptWork } from "../parts/kept-work.js";
 import { Markdown } from "../parts/markdown.js";
 import { Attachment, Attachments, Input, Output } from "../parts/payloads.js";
 import { Trouble } from "../parts/problems.js";
+import { ProjectCommand } from "../parts/project-command.js";
 import { ClosedQuestion, OpenQuestion } from "../parts/question.js";
 import { ToolCall } from "../parts/tool-call.js";
+import { optionsLine } from "./composer-options.js";
+import { FrameNote, PushNote, ResetNote } from "./session-notes.js";
+import { isCommand, TurnFoot } from "./turn-foot.js";
 
-export function TurnView({ turn, caller }) {
+export function TurnView({ turn, session, isBehind, openDialog }) {
+  const { caller } = session;
   // The log has neither a task's input nor an LDP delegate's output.
   const { data: task } = useResource(() => get(taskRoute(turn.task, caller)), [turn.ended, turn.waitsFor]);
-  return useMemo(() => {
-    const { blocks } = turn;
+  const body = useMemo(() => {
+    const checks = task?.ended_at ? task.checks : [];
+    const blocks = withoutRunsOf(checks, turn.blocks);
     const streamed = blocks.some(({ kind }) => kind === "text");
     const told = blocks.filter(({ kind }) => kind === "warning").map(({ message }) => message);
     const untold = task?.warnings?.filter((message) => !told.includes(message)) ?? [];
-    const asked = openQuestionIn(blocks);
-    return html`<div class="turn">
-      <div class="said">${task ? html`<${Input} input=${task.input} />` : "…"}</div>
-      ${task && html`<${Attachments} task=${task} direction="input" />`}
+    return html`${task ? html`<${Asked} turn=${turn} task=${task} />` : html`<div class="said">…</div>`}
       ${turn.cut && html`<p class="divider">The start of this answer is not shown</p>`}
-      ${shown(blocks, turn.task, caller)}
-      ${task && turn.ended && !streamed && html`<${Output} task=${task} />`}
+      ${shown(blocks, turn.task, caller, turn.ended)}
+      ${task && turn.ended && !streamed && !isCommand(task) && html`<${Output} task=${task} />`}
       ${task && !blocks.some(({ kind }) => kind === "attachment") && html`<${Attachments} task=${task} />`}
+      <${Checks} checks=${checks} caller=${caller} />
       ${untold.map((message) => html`<${Notice}>${sentence(message)}<//>`)}
-      ${turn.state === "failed" && html`<${Trouble} problem=${turn.error} live=${false} />`}
-      <div class="turn-foot">
-        ${turn.state !== "completed" && !asked && html`<${Badge} word=${turn.state} />`}
-        <span>${joined(turn.delegate ?? task?.delegate, usageLine(task?.usage ?? turn.usage))}</span>
-        <${Ago} at=${turn.at} />
-        <a href=${taskLink(turn.task, caller)}>Task details</a>
-      </div>
-    </div>`;
+      ${turn.state === "failed" && html`<${Trouble} problem=${turn.error} live=${false} />`}`;
   }, [turn, turn.lastSeq, task]);
+  return html`<div class="turn" data-task=${turn.task}>
+    ${body}<${TurnFoot} ...${{ turn, task, session, isBehind, openDialog }} isAsking=${Boolean(openQuestionIn(turn.blocks))} />
+  </div>`;
+}
+
+/** The results of a turn's last checks take the place of their commands. */
+function withoutRunsOf(checks, blocks) {
+  const lastRound = blocks.findLastIndex(({ kind }) => kind === "repair");
+  const isJudged = ({ kind, data }) => kind === "command" && data.isCheck && checks.some(({ name }) => name === data.name);
+  return blocks.filter((block, index) => index < lastRound || !isJudged(block));
+}
+
+function Asked({ turn, task }) {
+  if (turn.isSummary) return html`<p class="divider">A summary of the conversation so far</p>`;
+  if (isCommand(task)) return task.skill === "check" && html`<p class="divider">The project's checks</p>`;
+  const wasPutOff = task.steering?.delivery === "queued" && !task.steering.question;
+  return html`${task.input !== "" && html`<div class="said"><${Input} input=${task.input} /></div>`}
+    ${wasPutOff && html`<small class="aside">The agent could not take this during its turn, so it was queued</small>`}
+    <div class="given"><${Attachments} task=${task} direction="input" /></div>`;
 }
 
 export function AfterworkView({ work, caller }) {
@@ -51,14 +68,14 @@ export function AfterworkView({ work, caller }) {
 const openQuestionIn = (blocks) => blocks.find(({ kind, data }) => kind === "question" && data.state === "open");
 
 /** An open question shows its tool call itself. */
-function shown(blocks, task, caller) {
+function shown(blocks, task, caller, isOver) {
   const asked = openQuestionIn(blocks);
   return blocks
     .filter(({ kind, data }) => kind !== "tool_call" || data.id !== asked?.data.tool_call?.id)
-    .map((block) => html`<${Block} key=${block.seq} ...${{ block, task, caller }} />`);
+    .map((block) => html`<${Block} key=${block.seq} ...${{ block, task, caller, isOver }} />`);
 }
 
-function Block({ block, task, caller }) {
+function Block({ block, task, caller, isOver }) {
   const { data } = block;
   switch (block.kind) {
     case "text":
@@ -78,10 +95,17 @@ function Block({ block, task, caller }) {
     case "progress":
       return html`<p class="muted">${joined(asText(data.message), data.progress != null && percent(data.progress))}</p>`;
     case "steer":
-      return block.delivery === "joined" && html`<div class="said"><${Input} input=${block.text} /></div>`;
+      return block.delivery === "joined" && html`<div class="said"><${Input} input=${block.text} /></div><small class="aside">Added during the turn</small>`;
+    case "options_changed":
+      return html`<p class="muted">The agent changed to ${optionsLine(block.options)}.</p>`;
+    case "command":
+      return html`<${ProjectCommand} run=${data} isOver=${isOver} />`;
+    case "repair":
+      return html`<${Fold} kind="thought" summary="The agent was asked to mend what failed (repair ${block.number})"><${Input} input=${block.message} /><//>`;
     case "warning":
       return html`<${Notice}>${sentence(block.message)}<//>`;
     case "task_requeued":
+      if (block.error?.code === "UNSUPPORTED_INPUT" && !block.sent) return null; // a steer that was queued, as its message says
       return html`<${Notice}>This attempt ${block.sent ? "failed" : "did not start"}, so the task was queued again: ${block.error?.message}<//>`;
     case "child_task":
       if (block.tool !== "delegate") return html`<p class="muted">The agent goes on in a fresh context.</p>`;
@@ -103,14 +127,15 @@ function Plan({ entries }) {
   <//>`;
 }
 
-export function SessionNote({ event: { kind, data } }) {
+export function SessionNote({ event: { kind, data }, session, openDialog }) {
   switch (kind) {
     case "frame":
-      return html`<p class="divider">A fresh context starts here</p>
-        ${data.seed?.length > 0 && !data.summary_task &&
-        html`<${Fold} kind="thought" summary="What it was told">
-          ${data.seed.map(({ role, text }) => html`<small>${sentence(role)}</small><${Markdown} text=${text} />`)}
-        <//>`}`;
+      return html`<${FrameNote} frame=${data} session=${session} />`;
+    case "reverted":
+    case "updated":
+      return html`<${ResetNote} ...${{ kind, data, session, openDialog }} />`;
+    case "pushed":
+      return html`<${PushNote} ...${data} />`;
     case "warning":
       return html`<${Notice}>${sentence(data.message)}<//>`;
     case "work_kept":
