@@ -112,7 +112,7 @@ async def test_a_proposal_goes_from_start_to_merge_through_a_restart(page, studi
     await expect(page.get_by_role("alert")).to_contain_text("Check that it is running")
     await studio.stop_keepers()
     await studio.start()
-    await expect(page.get_by_text("INTERRUPTED")).to_be_visible()
+    await expect(page.get_by_text("The work was interrupted.")).to_be_visible()
     await button(page, "Send").click()
     await button(page, "Send again").click()  # it was typed behind the turn that was lost
     await expect(answers.last).to_have_text("back")

@@ -8,7 +8,7 @@ from tests.support.agents import ScriptedAgent
 from tests.support.browser import visit
 from tests.support.delegate import FakeDelegate, failed, result
 from tests.support.gateway import CALLERS, GatewayProcess
-from tests.support.repository import Repository
+from tests.support.repository import Repository, add_tools
 from tests.support.waiting import until
 
 PROPOSAL = """---
@@ -77,11 +77,19 @@ permit("Install and test", "execute", rawInput={"command": "npm update && npm te
 call("elicitation/create", mode="form", message="Where should the audit log live?", requestedSchema={_FORM!r})
 """,
 }
+# What each candidate does. The project's check wants the second's fix.
+CANDIDATES = {
+    "quick": 'save("src/export.py", "ENCODING = None\\n"); cost(0.02); say("I left the encoding to the default.")',
+    "careful": """save("src/export.py", "ENCODING = 'utf-8-sig'\\n"); cost(0.31)
+say("Excel needs a byte order mark to read UTF-8, so the export now starts with one.")""",
+}
+_TOKENS = '\nend(usage={"inputTokens": 9000, "outputTokens": 600, "totalTokens": 9600})'
+_CHECK = "case $(cat src/export.py) in *None*) echo 'FAILED test_opens_in_excel'; exit 1;; esac; echo '41 passed'"
 
 
 class Showcase:
-    def __init__(self, gateway, task):
-        self.gateway, self.task = gateway, task
+    def __init__(self, gateway, tasks):
+        self.gateway, self.tasks = gateway, tasks
 
     async def tour(self, page):
         """Bring each view up in turn, and yield its name."""
@@ -91,8 +99,11 @@ class Showcase:
             ("question", "sessions/s1", "text=Allow once"),
             ("conversation", "sessions/s0", "text=Propose a way"),
             ("review", "sessions/s0/review", "text=Artifacts"),
-            ("tasks", "tasks", "text=DELEGATE_FAILED"),
-            ("task", f"tasks/{self.task['id']}", "text=Chain of hops"),
+            ("race", "sessions/race", "text=Winner"),
+            ("tasks", "tasks", "text=Review the billing module"),
+            ("task", f"tasks/{self.tasks['routed']}", "text=Where it went"),
+            ("failed-task", f"tasks/{self.tasks['failed']}", "text=Technical details"),
+            ("candidates", f"tasks/{self.tasks['raced']}", "text=Winner"),
             ("delegates", "delegates", "text=Observed"),
             ("usage", "usage?range=hour", "canvas"),
         ]:
@@ -108,21 +119,27 @@ class Showcase:
 
 @asynccontextmanager
 async def showcase(folder):
-    repo = Repository.new(folder / "app").write("openspec/specs/sign-in.md", SPEC).commit("Describe sign-in")
+    repo = Repository.new(folder / "app").write("openspec/specs/sign-in.md", SPEC)
+    repo.write("src/export.py", "ENCODING = 'utf-8'\n").commit("Describe sign-in").with_remote()
+    projects = {"app": {"path": str(repo.path), "checks": {"test": _CHECK}}}
     (scripts := folder / "scripts.json").write_text(json.dumps({key: _HELPERS + one for key, one in SCRIPTS.items()}))
     play = {"ON_PROMPT": f"exec(json.load(open({str(scripts)!r}))[prompt], globals())"}
     delegates = {"coder": ScriptedAgent(folder).settings(play, skills=["code"])}
+    for name, script in CANDIDATES.items():
+        delegates[name] = ScriptedAgent(folder).settings({"ON_PROMPT": _HELPERS + script + _TOKENS}, skills=["fix"])
     async with AsyncExitStack() as stack:
         for name, claim in (("reviewer", 0.9), ("second-opinion", 0.7)):
             stack.push_async_callback((fake := await FakeDelegate().start()).stop)
             quality = {"quality_score": claim, "latency_p50_ms": 900, "cost_per_call_usd": 0.02}
+            fake.card["delegate_id"] = f"ldp:delegate:{name}"
             fake.card["capabilities"] = [{"name": "review", "quality": quality}]
             fake.on["TASK_SUBMIT"] = partial(_review, name)
             delegates[name] = fake.settings()
         budget = {"max_cost_usd": 2, "max_tokens": 200_000}
         callers = {**CALLERS, "root": {**CALLERS["root"], "budget": budget}}
         settings = {"id": "ldp:delegate:build-host"}
-        gateway = GatewayProcess(folder, delegates, gateway=settings, callers=callers, projects=repo.as_project)
+        gateway = GatewayProcess(folder, delegates, gateway=settings, callers=callers, projects=projects)
+        add_tools(folder)
         stack.push_async_callback(gateway.http.close)
         stack.push_async_callback(gateway.stop)
         yield Showcase(gateway, await _fill(await gateway.start()))
@@ -130,15 +147,21 @@ async def showcase(folder):
 
 def _review(name, message):
     if "billing" in message["body"]["input"]:
-        return failed(message, "DELEGATE_FAILED")
+        return failed(message, "DELEGATE_FAILED", message="the diff is larger than this reviewer can read")
     verdict = "Looks right. One remark: `retry()` swallows the last error."
     return result(message, verdict, produced_by=f"ldp:delegate:{name}", tokens_used=2100, cost_usd=0.03)
 
 
 async def _fill(gateway):
-    for part in ("billing module", "search index", "retry logic"):
+    tasks = {}
+    for name, part in (("failed", "billing module"), ("routed", "search index"), ("routed", "retry logic")):
         review = await gateway.run(f"Review the {part}.", "review", who="root")
-        await gateway.post(f"/v1/tasks/{review['id']}/feedback", {"score": 0.75}, who="root")
+        await gateway.post(f"/v1/tasks/{review['id']}/feedback", {"score": 0.75 if name == "routed" else 0}, who="root")
+        tasks[name] = review["id"]
+    await gateway.post("/v1/sessions", {"id": "race", "title": "Mend the CSV export", "project": "app"}, who="root")
+    contest = {"verify": {}, "candidates": {"delegates": list(CANDIDATES), "run": "in_turn"}}
+    raced = await gateway.run("Excel garbles accents in our CSV export.", "fix", session="race", who="root", **contest)
+    tasks["raced"] = raced["id"]
     titles = ["Slow down guessing", "Fix the flaky upload test", "Upgrade dependencies", "Plan the audit log"]
     for number, (title, prompt) in enumerate(zip(titles, SCRIPTS, strict=True)):
         session = {"id": f"s{number}", "title": title, "delegate": "coder", "project": "app"}
@@ -146,7 +169,7 @@ async def _fill(gateway):
         await gateway.submit(prompt, "code", session=session["id"], who="root", wait=0 if number else 60)
         if number:
             await until(partial(_asks, gateway, session["id"]))
-    return review
+    return tasks
 
 
 async def _asks(gateway, session):

@@ -5,8 +5,13 @@ const known = (format) => (value) => (value == null ? UNKNOWN : format(value));
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
 export const count = known((value) => (value < 10_000 ? value.toLocaleString("en") : compact.format(value)));
-export const percent = known((share) => `${Math.round(share * 100)}%`);
-export const dollars = known((value) => `$${value && value < 0.01 ? value.toPrecision(2) : value.toFixed(2)}`);
+export const percent = known((share) => `${Math.min(Math.round(share * 100), share < 1 ? 99 : Infinity)}%`);
+/** Parts of a cent count below a dollar, or small sums would not add up. */
+export const dollars = known((value) => {
+  const digits = value.toLocaleString("en", value < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 });
+  const [whole, cents = ""] = digits.split(".");
+  return `$${whole}.${cents.padEnd(2, "0")}`;
+});
 export const moment = known((at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

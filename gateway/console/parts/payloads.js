@@ -22,6 +22,7 @@ const isFromAgent = (output) => isObject(output) && "text" in output && "stop_re
 
 export function resultOf(task) {
   const output = outputOf(task);
+  if (task.candidates && output?.candidates) return ""; // a list of them, which `Candidates` shows
   return (isFromAgent(output) ? output.text : output) ?? "";
 }
 

@@ -9,7 +9,7 @@ const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7].flatMap((power) => [1, 2, 5].map((s
 const DARK = matchMedia("(prefers-color-scheme: dark)");
 
 export function Plot(props) {
-  const { title, times, series, format } = props;
+  const { title, times, series, format, none } = props;
   const box = useRef();
   const { data: library } = useResource(() => import("../vendor/uplot.js"), []);
   const rows = times
@@ -39,7 +39,7 @@ export function Plot(props) {
           <${Fold} summary="As a table">
             <${Table} label=${title} columns=${["From", ...series.map(({ label }) => label)]} rows=${rows.map(cells)} />
           <//>`
-      : html`<p class="muted">None was reported in this time.</p>`}
+      : html`<p class="muted">${none}</p>`}
   </section>`;
 }
 

@@ -1,40 +1,40 @@
 // Saying what went wrong, and what to do next.
-import { sentence } from "../lib/format.js";
+import { revealed, sentence } from "../lib/format.js";
 import { isOutage } from "../lib/hooks.js";
 import { html, useErrorBoundary } from "../lib/html.js";
-import { FileNames } from "./basics.js";
+import { explained, reworded } from "../lib/wording.js";
+import { FileNames, Notice } from "./basics.js";
 
-const NEXT_STEPS = {
-  UNREACHABLE: "Check that it is running, then try again.",
-  UNAVAILABLE: "Try again in a moment.",
-  RATE_LIMITED: "Wait a moment, then try again.",
-  BUDGET_EXCEEDED: "The Usage page shows each daily budget, and when it resets.",
-  NO_DELEGATE: "The Delegates page shows what is on offer.",
-  SESSION_NOT_FOUND: "Check the link, or choose one under Sessions.",
-  TASK_NOT_FOUND: "Check the link, or choose one under Tasks.",
-  SESSION_EXPIRED: "Resume the session first.",
-  SESSION_BUSY: "Wait for its turn to end, or cancel it.",
-  QUESTION_CLOSED: "There is nothing more to do.",
-  STALE_REVISION: "Nothing was merged. Load the new changes, and review them.",
-  MERGE_CONFLICT: "Nothing was merged. Ask the agent to merge the base and resolve the conflicts, then review again.",
-  NODE_AWAY: "Wait for the node to come back, or ask an operator to start it.",
-  INVALID_CURSOR: "Reload the page.",
-  INTERRUPTED: "Some of the work may be done, so check before you send it again.",
-  AGENT_AUTH_REQUIRED: "Fix the agent's login or key on the gateway's host, then send it again.",
-  AGENT_CONTEXT_FULL: "To go on in a fresh context here, choose Continue afresh under Actions.",
-  AGENT_LIMIT_REACHED: "Wait for its allowance, or resume on another delegate.",
-};
+/** Text of the gateway's as a sentence, with what it has in backticks as code. */
+function prose(text) {
+  const whole = sentence(revealed(text).trim()).replace(/[\p{L}\p{N})`]$/u, "$&.");
+  return whole.split(/`([^`\n]+)`/).map((piece, index) => (index % 2 ? html`<code>${piece}</code>` : piece));
+}
 
-/** A refusal, or a task's error. */
+/** A warning, a reason or the like, from the gateway. */
+export const Remark = ({ text }) => prose(reworded(text));
+
+export const Warning = ({ message }) => html`<${Notice}><${Remark} text=${message} /><//>`;
+
+/** A refusal, or a task's error. What the API said is kept, for a search or a bug report. */
 export function Trouble({ problem, retry, live = true }) {
   if (!problem) return null;
-  return html`<div class="notice bad" role=${live ? "alert" : null}>
-    <p><strong>${sentence(problem.message)}</strong></p>
-    ${problem.code === "MERGE_CONFLICT" && html`<${FileNames} files=${problem.files ?? []} />`}
-    <p>${Object.hasOwn(NEXT_STEPS, problem.code) && `${NEXT_STEPS[problem.code]} `}<code>${problem.code}</code></p>
+  const { title, cause, next } = explained(problem);
+  return html`<div class="notice bad trouble" role=${live ? "alert" : null}>
+    <p><strong>${prose(title)}</strong></p>
+    ${cause && html`<p class="verbatim">${prose(cause)}</p>`}
+    ${problem.files?.length > 0 && html`<${FileNames} files=${problem.files} />`}
+    ${next && html`<p>${next}</p>`}
     ${retry && html`<button type="button" onClick=${retry}>Try again</button>`}
+    ${(problem.status > 0 || problem.category) &&
+    html`<details class="fold">
+      <summary>Technical details</summary>
+      <pre class="verbatim">${revealed(joinedCode(problem, cause ?? title))}</pre>
+    </details>`}
   </div>`;
 }
+
+const joinedCode = ({ code, message }, shown) => (message === shown ? code : `${code}: ${message}`);
 
 /** Calls its child with the data. An outage leaves the last data in view, as the page's banner tells of it. */
 export function Loaded({ resource: { data, problem, reload }, children }) {

@@ -3,6 +3,8 @@ import { useShared } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { useKeptList } from "../lib/kept-list.js";
 import { taskLink } from "../lib/router.js";
+import { GATEWAY } from "../lib/transcript.js";
+import { failureTitle } from "../lib/wording.js";
 import { Ago, Badge, Empty, Filter, More, Page } from "../parts/basics.js";
 import { Loaded } from "../parts/problems.js";
 
@@ -26,8 +28,8 @@ export function Tasks({ query }) {
         <small class="clipped">
           ${joined(
             task.caller !== me.name && task.caller,
-            task.state === "failed" && task.error.code,
-            task.skill === task.delegate ? task.skill : `${task.skill} by ${task.delegate}`,
+            task.state === "failed" && failureTitle(task.error.code),
+            [task.skill, GATEWAY].includes(task.delegate) ? task.skill : `${task.skill} by ${task.delegate}`,
             span(task.started_at, task.ended_at),
             usageLine(task.usage),
           )}

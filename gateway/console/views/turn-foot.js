@@ -12,6 +12,7 @@ import { optionsLine } from "./composer-options.js";
 
 export function TurnFoot({ turn, task, session, isAsking, isBehind, openDialog }) {
   const cancel = useAction(() => post(taskRoute(turn.task, session.caller, "/cancel")));
+  const delegate = turn.delegate ?? task?.delegate;
   const { before, after } = task?.checkpoint ?? {};
   const hasChanges = after && after.tree !== before.tree;
   const hasRun = task?.ended_at && task.attempts.some(({ sent }) => sent);
@@ -21,7 +22,7 @@ export function TurnFoot({ turn, task, session, isAsking, isBehind, openDialog }
   return html`<${Trouble} problem=${cancel.problem} />
     <div class="turn-foot">
       ${turn.state !== "completed" && !isAsking && html`<${Badge} word=${turn.state} />`}
-      <span>${joined(!(task && isCommand(task)) && (turn.delegate ?? task?.delegate), optionsLine(task?.options), usageLine(task?.usage ?? turn.usage))}</span>
+      <span>${joined(delegate !== GATEWAY && delegate, optionsLine(task?.options), usageLine(task?.usage ?? turn.usage))}</span>
       <${Ago} at=${turn.at} />
       <span class="turn-actions">
         ${hasChanges && html`<a class="changes" href=${reviewLink(session.id, { task: turn.task })}>View changes</a>`}

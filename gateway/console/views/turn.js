@@ -1,16 +1,18 @@
 // One turn of a transcript, and the notes between turns.
 import { get, taskRoute } from "../lib/api.js";
-import { asText, joined, objectsIn, percent, sentence } from "../lib/format.js";
+import { asText, joined, objectsIn, percent } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html, useMemo } from "../lib/html.js";
 import { sessionLink } from "../lib/router.js";
+import { failureTitle } from "../lib/wording.js";
 import { Fold, Notice } from "../parts/basics.js";
+import { Candidates } from "../parts/candidates.js";
 import { Checks } from "../parts/checks.js";
 import { Icon } from "../parts/icons.js";
 import { KeptWork } from "../parts/kept-work.js";
 import { Markdown } from "../parts/markdown.js";
 import { Attachment, Attachments, Input, Output } from "../parts/payloads.js";
-import { Trouble } from "../parts/problems.js";
+import { Remark, Trouble, Warning } from "../parts/problems.js";
 import { ProjectCommand } from "../parts/project-command.js";
 import { ClosedQuestion, OpenQuestion } from "../parts/question.js";
 import { ToolCall } from "../parts/tool-call.js";
@@ -23,7 +25,7 @@ export function TurnView({ turn, session, isBehind, openDialog }) {
   // The log has neither a task's input nor an LDP delegate's output.
   const { data: task } = useResource(() => get(taskRoute(turn.task, caller)), [turn.ended, turn.waitsFor]);
   const body = useMemo(() => {
-    const checks = task?.ended_at ? task.checks : [];
+    const checks = task?.ended_at && !task.candidates ? task.checks : []; // a winner's are on its card
     const blocks = withoutRunsOf(checks, turn.blocks);
     const streamed = blocks.some(({ kind }) => kind === "text");
     const told = blocks.filter(({ kind }) => kind === "warning").map(({ message }) => message);
@@ -34,7 +36,8 @@ export function TurnView({ turn, session, isBehind, openDialog }) {
       ${task && turn.ended && !streamed && !isCommand(task) && html`<${Output} task=${task} />`}
       ${task && !blocks.some(({ kind }) => kind === "attachment") && html`<${Attachments} task=${task} />`}
       <${Checks} checks=${checks} caller=${caller} />
-      ${untold.map((message) => html`<${Notice}>${sentence(message)}<//>`)}
+      ${task?.candidates && html`<${Candidates} task=${task} />`}
+      ${untold.map((message) => html`<${Warning} message=${message} />`)}
       ${turn.state === "failed" && html`<${Trouble} problem=${turn.error} live=${false} />`}`;
   }, [turn, turn.lastSeq, task]);
   return html`<div class="turn" data-task=${turn.task}>
@@ -103,11 +106,12 @@ function Block({ block, task, caller, isOver }) {
     case "repair":
       return html`<${Fold} kind="thought" summary="The agent was asked to mend what failed (repair ${block.number})"><${Input} input=${block.message} /><//>`;
     case "warning":
-      return html`<${Notice}>${sentence(block.message)}<//>`;
+      return html`<${Warning} message=${block.message} />`;
     case "task_requeued":
       if (block.error?.code === "UNSUPPORTED_INPUT" && !block.sent) return null; // a steer that was queued, as its message says
-      return html`<${Notice}>This attempt ${block.sent ? "failed" : "did not start"}, so the task was queued again: ${block.error?.message}<//>`;
+      return html`<${Notice}>${failureTitle(block.error.code)}, so the task was queued again. <${Remark} text=${block.error.message} /><//>`;
     case "child_task":
+      if (block.tool === "candidate") return null;
       if (block.tool !== "delegate") return html`<p class="muted">The agent goes on in a fresh context.</p>`;
       return html`<p class="muted">The agent handed on <a href=${sessionLink(block.session)}>a task of its own</a>.</p>`;
   }
@@ -137,7 +141,7 @@ export function SessionNote({ event: { kind, data }, session, openDialog }) {
     case "pushed":
       return html`<${PushNote} ...${data} />`;
     case "warning":
-      return html`<${Notice}>${sentence(data.message)}<//>`;
+      return html`<${Warning} message=${data.message} />`;
     case "work_kept":
       return html`<${KeptWork} ...${data} />`;
     default:
