@@ -103,17 +103,29 @@ class Work {
       case "progress":
         this.#amend(seq, kind, "", data);
         break;
+      case "steer":
+        if (data.delivery === "joined") this.#join({ ...data, seq, kind });
+        break;
       case "repair":
         this.#named.clear();
         this.blocks.push({ ...data, seq, kind });
         break;
       case "attachment":
       case "options_changed":
-      case "steer":
       case "warning":
       case "child_task":
         this.blocks.push({ ...data, seq, kind });
     }
+  }
+
+  /** The agent's answer to a steer can come before its receipt, so what it has said since is moved below. */
+  #join(steer) {
+    const start = this.blocks.findLastIndex(({ kind }) => kind === "task_requeued" || kind === "repair") + 1;
+    const texts = this.blocks.slice(start).filter(({ kind }) => kind === "text");
+    const since = [...texts.map(({ text }) => text).join("")].slice(steer.at_char).join("");
+    this.#retract(since.length);
+    this.blocks.push(steer);
+    if (since) this.blocks.push({ seq: `${steer.seq} since`, kind: "text", text: since });
   }
 
   /** Thoughts may have cut the void text into several blocks. */

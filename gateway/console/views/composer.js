@@ -12,13 +12,15 @@ import { useCommands } from "./composer-commands.js";
 import { DraftFiles, FilePicker, pastedFiles, useDrop } from "./composer-files.js";
 import { OptionsButton, OptionsDialog, useStandingOptions } from "./composer-options.js";
 
+const hasKeyboard = () => !matchMedia("(pointer: coarse)").matches;
+
 export function Composer({ session, delegates, unfinished, openDialog, onSent }) {
   const { me } = useShared();
   const running = unfinished[0]?.task;
   const cancel = useAction(() => post(taskRoute(running, session.caller, "/cancel")));
   const stop =
     running &&
-    html`<${GuardedButton} class="stop" subject=${running} aria-label="Cancel turn" disabled=${cancel.busy} onClick=${cancel.run}>
+    html`<${GuardedButton} class="cancel-turn" subject=${running} aria-label="Cancel turn" disabled=${cancel.busy} onClick=${cancel.run}>
       <${Icon} name="stop" /><span>Cancel turn</span>
     <//>`;
   const instead = (text, dialog) =>
@@ -47,13 +49,14 @@ function Message({ session, delegates, unfinished, onSent, stop }) {
   const working = takes("steering") && unfinished.find((turn) => turn.takesSteering);
 
   const attach = useAction(async (files) => {
-    if (!takes("attachments")) throw new Problem("NOT_ATTACHED", "This delegate takes no files. Put their text in the message.");
+    if (delegates.length && !takes("attachments")) throw new Problem("NOT_ATTACHED", "This delegate takes no files. Put their text in the message.");
     draft.change({ files: await withFiles(draft.files, files, me.body_bytes) });
   });
   const send = useAction(async (request) => {
     await request();
     draft.clear();
     onSent();
+    if (hasKeyboard()) box.current?.focus();
   });
   async function queue() {
     const { id, text, options, files, after } = draft.fix({ after: unfinished.at(-1)?.task ?? null });
@@ -78,7 +81,7 @@ function Message({ session, delegates, unfinished, onSent, stop }) {
     if (commands.takesKey(event)) return event.preventDefault();
     if (event.key !== "Enter" || event.shiftKey) return;
     if (event.ctrlKey || event.metaKey) submit(event, working && isPlain ? steer : queue);
-    else if (!matchMedia("(pointer: coarse)").matches) submit(event);
+    else if (hasKeyboard()) submit(event);
   };
   const onPaste = (event) => {
     const files = pastedFiles(event);

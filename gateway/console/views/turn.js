@@ -98,7 +98,7 @@ function Block({ block, task, caller, isOver }) {
     case "progress":
       return html`<p class="muted">${joined(asText(data.message), data.progress != null && percent(data.progress))}</p>`;
     case "steer":
-      return block.delivery === "joined" && html`<div class="said"><${Input} input=${block.text} /></div><small class="aside">Added during the turn</small>`;
+      return html`<div class="said"><${Input} input=${block.text} /></div><small class="aside">Added during the turn</small>`;
     case "options_changed":
       return html`<p class="muted">The agent changed to ${optionsLine(block.options)}.</p>`;
     case "command":
