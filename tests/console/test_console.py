@@ -239,7 +239,7 @@ async def test_nodes_are_named_and_one_that_is_away_is_waited_for(page, join, ag
     await visit(page, "/sessions/far/review")
     await expect(page.get_by_role("alert")).to_contain_text(re.compile("node north.*Wait for the node"))
     await choose_action(page, "Close…")
-    await expect(page.get_by_role("dialog")).to_contain_text("NODE_AWAY")
+    await expect(page.get_by_role("dialog")).to_contain_text("The machine with this session's files is away")
     await expect(button(page, "Close session")).to_be_disabled()
     await north.start()
     await expect(button(page, "Discard work and close")).to_be_enabled()

@@ -98,7 +98,7 @@ class Spending:
     def judge(self, task: Task, outcome: Outcome) -> Outcome:
         """The outcome with the contract's verdict."""
         contract, provenance = self._contract, outcome.provenance
-        if not self.is_bounded or provenance is None:
+        if not self.is_bounded or provenance is None or not any(one.sent for one in task.attempts):
             return outcome
         used = (task.usage or Usage()) + (outcome.usage or Usage()) + (Usage() if task.is_own else self.of_children)
         unchecked = contracts.unchecked(contract.policy.budget if contract else None, used)

@@ -291,15 +291,20 @@ class LdpSession(Link):
             if self._peer.is_gateway and isinstance(error.partial_output, Raw):
                 error = replace(error, partial_output=extras.take_attachments(error.partial_output, job))
             return Outcome(error=error, provenance=place, usage=_usage_in(place))
-        provenance = ldp.read_provenance(reply.provenance, job.payload_mode)
-        provenance.produced_by = provenance.produced_by or self._peer.id
+        provenance = self._provenance(reply.provenance, job)
         output = extras.take_attachments(reply.output, job) if self._peer.is_gateway else reply.output
         return Outcome(output=output, provenance=provenance, usage=_usage_in(provenance))
 
     def _place_of(self, failed: ldp.TaskFailed, job: Job) -> ldp.Provenance | None:
         """LDP gives a failure no provenance, so our gateways add it."""
-        told = extension.unpack(failed.gateway).get("provenance") if self._peer.is_gateway else None
-        return ldp.read_provenance(jsontext.raw(told), job.payload_mode) if isinstance(told, dict) else None
+        if not (self._peer.is_gateway and failed.gateway and extension.unpack(failed.gateway).get("provenance")):
+            return None
+        return self._provenance(jsontext.fields(failed.gateway)["provenance"], job)
+
+    def _provenance(self, told: Raw, job: Job) -> ldp.Provenance:
+        provenance = ldp.read_provenance(told, job.payload_mode)
+        provenance.produced_by = provenance.produced_by or self._peer.id
+        return provenance
 
 
 class RejoinedSession(LdpSession):

@@ -19,7 +19,8 @@ async def test_a_failure_keeps_its_lineage_through_a_chain(launch, in_front_of, 
     delegate.on["TASK_SUBMIT"] = lambda message: failed(message, "OUT_OF_INK")
     ran = await front.run(1)
     await delegate.stop()
-    unsent = await front.run(2)
+    unsent = await front.run(2, contract={"policy": {"budget": {"max_cost_usd": 1}}})
+    assert not [warning for warning in unsent["warnings"] if "budget" in warning]
     assert [task["error"]["code"] for task in (ran, unsent)] == ["OUT_OF_INK", "UNAVAILABLE"]
     assert way_of(ran) == way_of(unsent) == ["ldp:delegate:alice", "back", "ldp:delegate:fake"]
 
