@@ -63,7 +63,11 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]], *, as
     except Refused as error:
         if as_json:
             files = {"files": error.files} if error.files else {}
-            print_json({"status": error.status, "code": error.code, "detail": error.detail, **files})
+            checkout = {"checkout": error.checkout} if error.checkout else {}
+            print_json({"status": error.status, "code": error.code, "detail": error.detail, **files, **checkout})
+        elif any(name not in error.detail for name in error.files):  # which names only the first few
+            for name in error.files:
+                note(name)
         hint = " (pass --token, or set LDP_GATEWAY_TOKEN)" if error.code == Code.UNAUTHENTICATED else ""
         fail(f"{error}{hint}", BAD_USAGE if error.code in _USAGE_FAULTS else WORK_FAILED)
     except GatewayError as error:

@@ -84,7 +84,7 @@ call("session/request_permission", toolCall={tool!r}, options=[dict(optionId="o"
     await shows_as_text(".card.turn .markdown", ".said")
     await visit(page, "/sessions/s/review")
     await button(page, "Read").click()
-    await shows_as_text(".reading .markdown", ".file .file-path", ".line.added", ".rows strong", ".artifact")
+    await shows_as_text(".reading .markdown", ".file .file-path", ".line.added", ".proposals strong", ".file-list")
 
     async with page.expect_download() as download:
         await button(page, "Download page.html").click()

@@ -98,7 +98,7 @@ class Showcase:
             ("sessions", "sessions", "text=Slow down guessing"),
             ("question", "sessions/s1", "text=Allow once"),
             ("conversation", "sessions/s0", "text=Propose a way"),
-            ("review", "sessions/s0/review", "text=Artifacts"),
+            ("review", "sessions/s0/review", ".line.added"),
             ("race", "sessions/race", "text=Winner"),
             ("tasks", "tasks", "text=Review the billing module"),
             ("task", f"tasks/{self.tasks['routed']}", "text=Where it went"),

@@ -112,6 +112,7 @@ const REWORDINGS = [
   [/^the bearer token is not known.*/, "that token is not known"],
   [/ with `sessions continue`/, ": choose Continue afresh under Actions"],
   [/run `ldp-gateway sessions check [^`]*`/, "choose Run checks in the review"],
+  [/push to another `branch`/, "push to another branch"],
   [/give a `commit` message/, "give a commit message"],
   [/, or force the close/, ", or discard them"],
   [/^it waits for task .*, which it follows$/, "it waits for the task that it follows"],

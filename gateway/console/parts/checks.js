@@ -54,7 +54,7 @@ function StoredResult({ check, caller }) {
   return html`<${Loaded} resource=${task}>
     ${({ checks }) => {
       const result = checks.find(({ name }) => name === check.name);
-      return result ? html`<${Result} ...${result} />` : html`<p class="muted">Its output was not kept.</p>`;
+      return result ? html`<${Result} ...${result} isCurrent=${check.is_current} />` : html`<p class="muted">Its output was not kept.</p>`;
     }}
   <//>`;
 }
@@ -62,12 +62,12 @@ function StoredResult({ check, caller }) {
 // A failure's cause is usually at the end.
 const toEnd = (box) => box?.scrollTo(0, box.scrollHeight);
 
-function Result({ name, output, problem, revision }) {
+function Result({ name, output, problem, revision, isCurrent }) {
   return html`${problem && html`<p>${sentence(`it ${problem}.`)}</p>`}
     ${output.trim()
       ? html`<div class="check-output" role="group" aria-label="Output of ${name}" tabindex="0" ref=${toEnd}>
           <${Code} value=${output.replace(COLOUR_CODES, "").trimEnd()} />
         </div>`
       : html`<p class="muted">It printed nothing.</p>`}
-    ${revision && html`<small>Run on revision <code>${revision.slice(0, 10)}</code></small>`}`;
+    ${revision && html`<small>Run on ${isCurrent ? "the files as they are shown here" : html`revision <code>${revision.slice(0, 10)}</code>`}.</small>`}`;
 }

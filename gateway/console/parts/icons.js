@@ -24,6 +24,7 @@ const SHAPES = {
   page: "M6 3h8l4 4v14H6zM14 3v4h4",
   sliders: "M4 8h9M17 8h3M15 5.5v5M4 16h3M11 16h9M9 13.5v5",
   stop: "M7 7h10v10H7z",
+  unfold: "M8 8l4-4 4 4M8 16l4 4 4-4M5 12h14",
   more: "M5 11.5v1M12 11.5v1M19 11.5v1",
 };
 

@@ -1,9 +1,8 @@
 // What an agent runs or changes. Every field is as the agent sent it, so none has a shape that can be relied on.
 import { asText, isObject, joined, objectsIn, reachInWords, revealed } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { compare } from "../lib/patch.js";
 import { Badge, Code, Fold } from "./basics.js";
-import { DiffLines } from "./diff.js";
+import { Edit } from "./diff.js";
 import { Icon } from "./icons.js";
 
 const STATUS_ICONS = new Map([["completed", "check"], ["failed", "cross"], ["background", "clock"]]);
@@ -54,8 +53,5 @@ function commandLine(command) {
 
 function Content({ part }) {
   if (part.type !== "diff") return html`<${Code} value=${part.content?.text ?? part} />`;
-  return html`<div class="file">
-    <div class="file-name">${revealed(part.path)}</div>
-    <${DiffLines} lines=${compare(asText(part.oldText), asText(part.newText))} />
-  </div>`;
+  return html`<${Edit} path=${part.path} oldText=${part.oldText} newText=${part.newText} />`;
 }

@@ -1,6 +1,6 @@
 // The dialogs that move a session's work: merging it, pushing it, and bringing its base in.
 import { path, post } from "../lib/api.js";
-import { plural, sentence } from "../lib/format.js";
+import { plural } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { Field, FileNames, Notice } from "../parts/basics.js";
 import { ChecksBadge } from "../parts/checks.js";
@@ -31,10 +31,10 @@ export function Merge({ session, diff, onStale, onUpdate, onClose }) {
   <//>`;
 }
 
-export function Push({ session, diff, onStale, onClose }) {
+export function Push({ session, diff, onStale, onPushed, onClose }) {
   const { base, branch, dirty } = session.workspace;
   const explain = (problem) => html`<${Refusal} problem=${problem} base=${base} verb="pushed" />`;
-  const submit = (fields) => land(session, diff, "push", { commit: fields.commit, branch: fields.branch?.trim() }, onStale);
+  const submit = (fields) => land(session, diff, "push", { commit: fields.commit, branch: fields.branch?.trim() }, onStale).then(onPushed);
   return html`<${Dialog} title="Push to a branch" verb="Push" explain=${explain} onSubmit=${submit} onClose=${onClose}>
     <p>This pushes <${Reviewed} diff=${diff} />, to the project's remote. The session stays open, and a later push adds to the branch.</p>
     <${Cautions} diff=${diff} />
@@ -108,8 +108,6 @@ function Refusal({ problem, base, verb, onUpdate }) {
       return said("The files have changed since you loaded them.", html`<p>Load the new changes, and review them.</p>`);
     case "CHECKS_FAILED":
       return said("The project takes only work that has passed its checks.", html`<p>Choose Run checks in the review, and have the agent fix any that fail.</p>`);
-    case "PUSH_REFUSED":
-      return said("", html`<p>${sentence(problem.message)}</p>`);
     default:
       return html`<${Trouble} problem=${problem} />`;
   }

@@ -149,7 +149,7 @@ class Reviews:
             from gateway.workspaces import proposals  # YAML is slow to import, and most gateways never need it
 
             found, outside = proposals.find(record.path), []
-            if record.git_dir:
+            if record.git_dir and (found or record.paths):
                 worktree = self._workspaces.worktree(record)
                 changed = review.changed_files(worktree)
                 found = [proposals.with_status(one, changed) for one in found]
