@@ -8,41 +8,26 @@ from aiohttp import web
 from playwright.async_api import expect
 from yarl import URL
 
-from tests.support.browser import AXE, DESKTOP, PHONE, button, require, send, sign_in, visit, watched_page
+from tests.support.accessibility import flaws_of
+from tests.support.browser import PHONE, button, send, sign_in, visit, watched_page
 from tests.support.showcase import showcase
 
 pytestmark = pytest.mark.slow
 
 page = pytest.fixture(watched_page)
 
-_SERIOUS_FINDINGS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
-    .filter(({ impact }) => impact === "serious" || impact === "critical")
-    .flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`))"""
-_TOO_WIDE = """[...document.querySelectorAll("html, main, .scroller, dialog")]
-    .filter((box) => box.scrollWidth > box.clientWidth).map((box) => `too wide: ${box.tagName}`)"""
-
 
 async def test_every_view_fits_and_has_no_serious_axe_finding(page, tmp_path):
-    require(AXE.exists(), "axe-core is not installed; run .ci/install-browser")
-    found = {}
-
-    looks = [(PHONE, "dark"), (DESKTOP, "light")]
-
-    async def check(view):
-        looks.reverse()  # which saves a layout, as each view starts where the last one ended
-        for size, scheme in looks:
-            await page.set_viewport_size(size["viewport"])
-            await page.emulate_media(color_scheme=scheme)
-            found[view, scheme] = await page.evaluate(_SERIOUS_FINDINGS) + await page.evaluate(_TOO_WIDE)
-
+    """The other dialogs are checked by the tests that use them."""
     async with showcase(tmp_path) as show:
         await page.goto(f"{show.gateway.url}/console")
         await page.get_by_label("Token").wait_for()
-        await page.evaluate(AXE.read_text())
-        await check("sign-in")
-        async for view in show.tour(await sign_in(page, show.gateway, "root")):
-            await check(view)
-    assert {place: findings for place, findings in found.items() if findings} == {}
+        found = {"sign-in": await flaws_of(page)}
+        async for view in show.tour(await sign_in(page, show.gateway, "root"), dialogs=("new-session", "close")):
+            if view in ("task", "failed-task", "delegates", "usage"):
+                await page.locator("details").evaluate_all("folds => folds.forEach((fold) => (fold.open = true))")
+            found[view] = await flaws_of(page)
+    assert {view: flaws for view, flaws in found.items() if flaws} == {}
 
 
 async def test_the_keyboard_is_enough(page, host):

@@ -87,18 +87,35 @@ _TOKENS = '\nend(usage={"inputTokens": 9000, "outputTokens": 600, "totalTokens":
 _CHECK = "case $(cat src/export.py) in *None*) echo 'FAILED test_opens_in_excel'; exit 1;; esac; echo '41 passed'"
 
 
+# By view: each dialog, with the buttons that lead to it.
+DIALOGS = {
+    "sessions": {"new-session": ["New session"]},
+    "conversation": {
+        "options": ["Model and mode"],
+        "revert": ["Revert…"],
+        "fork": ["Fork from here…"],
+        "details": ["Actions", "Details"],
+        "rename": ["Actions", "Rename…"],
+        "continue": ["Actions", "Continue afresh…"],
+        "change-delegate": ["Actions", "Change delegate…"],
+    },
+    "review": {"merge": ["Merge…"], "push": ["Push…"], "update": ["Update…"], "close": ["Close…"]},
+}
+
+
 class Showcase:
     def __init__(self, gateway, tasks):
         self.gateway, self.tasks = gateway, tasks
 
-    async def tour(self, page):
-        """Bring each view up in turn, and yield its name."""
+    async def tour(self, page, dialogs=None):
+        """Bring each view up in turn, with its dialogs or only those named, and yield each one's name."""
         for name, place, sign in [
             ("inbox", "inbox", "text=Plan the audit log"),
             ("sessions", "sessions", "text=Slow down guessing"),
             ("question", "sessions/s1", "text=Allow once"),
             ("conversation", "sessions/s0", "text=Propose a way"),
             ("review", "sessions/s0/review", ".line.added"),
+            ("turn-review", f"sessions/s0/review?task={self.tasks['s0']}", "body:not(:has-text('Merge…')) .line.added"),
             ("race", "sessions/race", "text=Winner"),
             ("tasks", "tasks", "text=Review the billing module"),
             ("task", f"tasks/{self.tasks['routed']}", "text=Where it went"),
@@ -110,11 +127,13 @@ class Showcase:
             await visit(page, f"/{place}")
             await page.locator(sign).first.wait_for()
             yield name
-            for button in {"sessions": ["New session"], "review": ["Merge…", "Close…"]}.get(name, []):
-                await page.get_by_role("button", name=button).click()
-                await page.locator("dialog .end button:last-child:enabled").wait_for()
-                yield button.strip("…").lower().replace(" ", "-")
-                await page.keyboard.press("Escape")
+            for dialog, buttons in DIALOGS.get(name, {}).items():
+                if dialogs is None or dialog in dialogs:
+                    for button in buttons:
+                        await page.get_by_role("button", name=button).click()
+                    await page.locator("dialog .end button:last-child:enabled").wait_for()
+                    yield dialog
+                    await page.keyboard.press("Escape")
 
 
 @asynccontextmanager
@@ -123,7 +142,10 @@ async def showcase(folder):
     repo.write("src/export.py", "ENCODING = 'utf-8'\n").commit("Describe sign-in").with_remote()
     projects = {"app": {"path": str(repo.path), "checks": {"test": _CHECK}}}
     (scripts := folder / "scripts.json").write_text(json.dumps({key: _HELPERS + one for key, one in SCRIPTS.items()}))
-    play = {"ON_PROMPT": f"exec(json.load(open({str(scripts)!r}))[prompt], globals())"}
+    play = {
+        "OFFERS": "options image steering",
+        "ON_PROMPT": f"exec(json.load(open({str(scripts)!r}))[prompt], globals())",
+    }
     delegates = {"coder": ScriptedAgent(folder).settings(play, skills=["code"])}
     for name, script in CANDIDATES.items():
         delegates[name] = ScriptedAgent(folder).settings({"ON_PROMPT": _HELPERS + script + _TOKENS}, skills=["fix"])
@@ -166,7 +188,8 @@ async def _fill(gateway):
     for number, (title, prompt) in enumerate(zip(titles, SCRIPTS, strict=True)):
         session = {"id": f"s{number}", "title": title, "delegate": "coder", "project": "app"}
         await gateway.post("/v1/sessions", session | ({} if number else {"preset": "proposal"}), who="root")
-        await gateway.submit(prompt, "code", session=session["id"], who="root", wait=0 if number else 60)
+        task = await gateway.submit(prompt, "code", session=session["id"], who="root", wait=0 if number else 60)
+        tasks[session["id"]] = task["id"]
         if number:
             await until(partial(_asks, gateway, session["id"]))
     return tasks

@@ -7,7 +7,7 @@ import { reviewLink, sessionLink } from "../lib/router.js";
 import { backLink } from "../lib/trail.js";
 import { Notice, Page, SessionBadge } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
-import { Loaded } from "../parts/problems.js";
+import { Loaded, Remark } from "../parts/problems.js";
 import { Close } from "./closing.js";
 import { Conversation } from "./conversation.js";
 import { Review } from "./review.js";
@@ -52,7 +52,7 @@ export function Session({ id, tab, query }) {
         <a href=${sessionLink(id)} aria-current=${reviewing ? null : "page"}>Conversation</a>
         <a href=${reviewLink(id)} aria-current=${reviewing ? "page" : null}>Review</a>
       </nav>`}
-      ${workspace?.problem && html`<${Notice}>Its workspace has a problem: ${workspace.problem}<//>`}
+      ${workspace?.problem && html`<${Notice}>Its workspace has a problem. <${Remark} text=${workspace.problem} /><//>`}
     </header>
     <${reviewing ? Review : Conversation} ...${shared} />
     ${dialog && html`<${DIALOGS[dialog.name]} ...${shared} ...${dialog.about} onClose=${closeDialog} />`}
