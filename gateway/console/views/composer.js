@@ -46,7 +46,8 @@ function Message({ session, delegates, unfinished, onSent, stop }) {
   const write = (text) => draft.change({ text });
   const commands = useCommands(session.commands, draft.text, write);
   const hasOptions = Object.keys(draft.options).length > 0;
-  const working = takes("steering") && unfinished.find((turn) => turn.takesSteering);
+  const working = unfinished.find((turn) => turn.takesSteering);
+  const offersSteering = takes("steering") && unfinished.length > 0; // also between turns, or Cancel would slide into its place
 
   const attach = useAction(async (files) => {
     if (delegates.length && !takes("attachments")) throw new Problem("NOT_ATTACHED", "This delegate takes no files. Put their text in the message.");
@@ -69,7 +70,7 @@ function Message({ session, delegates, unfinished, onSent, stop }) {
   }
 
   const ready = (draft.text.trim() || draft.files.length > 0) && skill && !send.busy && !attach.busy;
-  const isPlain = !draft.files.length && !hasOptions && !commands.isCommand; // only text can join a turn
+  const canSteer = offersSteering && working && !draft.files.length && !hasOptions && !commands.isCommand; // only text can join a turn
   const take = (files) => !send.busy && attach.run(files);
   const dragging = useDrop(take);
   const submit = (event, request = queue) => {
@@ -80,7 +81,7 @@ function Message({ session, delegates, unfinished, onSent, stop }) {
     if (event.isComposing) return;
     if (commands.takesKey(event)) return event.preventDefault();
     if (event.key !== "Enter" || event.shiftKey) return;
-    if (event.ctrlKey || event.metaKey) submit(event, working && isPlain ? steer : queue);
+    if (event.ctrlKey || event.metaKey) submit(event, canSteer ? steer : queue);
     else if (hasKeyboard()) submit(event);
   };
   const onPaste = (event) => {
@@ -98,7 +99,7 @@ function Message({ session, delegates, unfinished, onSent, stop }) {
     box.current.style.height = `${box.current.scrollHeight}px`;
   }, [draft.text]);
 
-  const waits = unfinished.length > 0 && ready && `Send queues this behind the turn.${working && isPlain ? " Steer adds it to the turn now." : ""}`;
+  const waits = unfinished.length > 0 && ready && `Send queues this behind the turn.${canSteer ? " Steer adds it to the turn now." : ""}`;
   const hint = dragging ? "Drop the files to attach them." : commands.hint || waits;
   return html`<${Trouble} problem=${send.problem} />
     <${Trouble} problem=${attach.problem} />
@@ -122,7 +123,7 @@ function Message({ session, delegates, unfinished, onSent, stop }) {
         ${skills.length > 1 && html`<${Select} aria-label="Skill" value=${skill} choices=${skills} onChoice=${chooseSkill} />`}
         <span class="grow" />
         ${stop}
-        ${working && html`<button type="button" title="Ctrl+Enter" disabled=${!ready || !isPlain} onClick=${(event) => submit(event, steer)}>Steer</button>`}
+        ${offersSteering && html`<button type="button" title="Ctrl+Enter" disabled=${!ready || !canSteer} onClick=${(event) => submit(event, steer)}>Steer</button>`}
         <button class="primary" disabled=${!ready}>Send</button>
       </div>
     </form>
