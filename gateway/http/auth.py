@@ -38,7 +38,7 @@ class Auth:
         caller = self.bearer(request, passes) or self.nobody(request, "send a token as `Authorization: Bearer TOKEN`")
         await connection_of(request).serve(caller, urgency, watching=request.method == "GET")
         if (used := pass_of(request)) and await self._sign_ins.is_signed_out(used):
-            raise Refusal(Code.UNAUTHENTICATED, "this pass has been signed out; sign in again")
+            raise Refusal(Code.UNAUTHENTICATED, "this sign-in was ended by signing out")
         return caller
 
     def bearer(self, request: web.Request, passes: bool) -> Caller | None:

@@ -66,6 +66,7 @@ async def test_the_keyboard_is_enough(page, host):
     await tab_to(page.get_by_role("radio", name="S"))
     await page.keyboard.press("ArrowDown")
     await tab_to(page.get_by_label("Days"))
+    await expect(button(page, "Send answer")).to_be_enabled()
     await enter("7")
     await expect(page.locator(".turn > .markdown")).to_have_text(["reject_once", '{"size": "L", "days": 7}'])
 

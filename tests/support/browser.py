@@ -67,7 +67,7 @@ async def watched_page():
         faults, page = faults_of(context), await context.new_page()
         page.faults = faults
         yield page
-        assert not faults
+        assert not faults, faults
 
 
 def button(scope, name):

@@ -1,4 +1,5 @@
 // Requests to /v1.
+import { parseJson } from "./json.js";
 import { currentPass, keepPass } from "./pass.js";
 
 const BASE = new URL("../../v1/", import.meta.url);
@@ -53,7 +54,7 @@ export async function request(route, { method = "GET", body, token = currentPass
 }
 
 async function json(route, options) {
-  return (await request(route, options)).json().catch(() => Promise.reject(unreachable()));
+  return (await request(route, options)).text().then(parseJson).catch(() => Promise.reject(unreachable()));
 }
 
 export const get = (route, query) => json(withQuery(route, query), { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });

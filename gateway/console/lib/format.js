@@ -55,7 +55,7 @@ const REACHES = new Map([
 /** How far an "always" holds, in the words of gateway/model/questions.py. */
 export const reachInWords = (reach) => reach && (REACHES.get(reach) ?? REACHES.get("unknown"));
 
-export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
 export const objectsIn = (value) => (Array.isArray(value) ? value.filter(isObject) : []);
 
 /** An agent may put any JSON where a text belongs. */

@@ -17,16 +17,34 @@ const stored = () => unlessBlocked(() => localStorage.getItem(KEY));
 
 let pass = stored();
 
-function adopt(next) {
+function adopt(next, isWanted) {
+  const before = pass;
   pass = next;
-  changes.dispatchEvent(new Event("change"));
+  changes.dispatchEvent(new CustomEvent("change", { detail: { before, isWanted } }));
 }
 
 export const currentPass = () => pass;
 
-export function keepPass(next) {
+/** `isWanted` if the person has asked to sign out, and so needs no reason. */
+export function keepPass(next, { isWanted = false } = {}) {
   unlessBlocked(() => (next ? localStorage.setItem(KEY, next) : localStorage.removeItem(KEY)));
-  adopt(next);
+  adopt(next, isWanted);
+}
+
+/** A draft is whatever this tab's storage holds under a key that has the page's path as one of its words. */
+export function forgetDrafts() {
+  unlessBlocked(() => {
+    for (const key of Object.keys(sessionStorage)) if (key.split(" ").includes(location.pathname)) sessionStorage.removeItem(key);
+  });
+}
+
+/** A link can sign another caller in with no sign-out between. */
+export function keepOnlyDraftsOf(caller) {
+  const key = `drafter ${location.pathname}`;
+  unlessBlocked(() => {
+    if (sessionStorage.getItem(key) !== caller) forgetDrafts();
+    sessionStorage.setItem(key, caller);
+  });
 }
 
 export const onPassChange = (listener) => changes.addEventListener("change", listener);

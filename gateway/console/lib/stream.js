@@ -1,41 +1,57 @@
-// Following a session's events. EventSource cannot send an Authorization header, so this reads the stream by fetch.
-import { path, request, withQuery } from "./api.js";
+// Following the gateway's streams. EventSource cannot send an Authorization header, so this reads them by fetch.
+import { path, Problem, request, withQuery } from "./api.js";
+import { parseJson } from "./json.js";
 
 const RETRY_MS = 1000;
-const CLOSED_RETRY_MS = 5000;
+const REFUSED_RETRY_MS = 5000;
 const SILENCE_MS = 60_000;
 
-/** Gives `onEvents` each event after `after` once, in order, through any outage, until `signal` aborts. */
-export async function follow(session, after, { onEvents, onProblem, signal }) {
+const isRefusal = (problem) => problem.status >= 400 && problem.status < 500;
+
+/** Gives `onEvents` each of a session's events after `after` once, in order, through any outage, until `signal` aborts. */
+export function follow(session, after, { onEvents, onProblem, signal }) {
+  return keepReading(() => withQuery(path`sessions/${session}/events`, { after }), {
+    onValues(events) {
+      onEvents(events);
+      after = events.at(-1).seq;
+    },
+    onProblem: (problem) => (!problem || isRefusal(problem)) && onProblem(problem),
+    signal,
+  });
+}
+
+/**
+ * Connects to `route()` again whenever its stream ends. `onProblem` is given null once it flows.
+ * A browser has six connections to a host, so a tab that nobody sees holds none, unless `always`.
+ */
+export async function keepReading(route, { onValues, onProblem, signal, always = false }) {
   while (!signal.aborted) {
     let pause = RETRY_MS;
-    // A browser has six connections to a host, so a tab that nobody sees holds none.
-    if (!document.hidden) {
+    if (always || !document.hidden) {
       try {
-        for await (const events of connection(session, after, signal)) {
-          if (events.length) onEvents(events);
-          after = events.at(-1)?.seq ?? after;
+        for await (const values of connection(route(), signal, always)) {
+          if (values.length) onValues(values);
           onProblem(null);
         }
       } catch (problem) {
-        if (problem === NOTHING_FOLLOWS) pause = CLOSED_RETRY_MS;
-        else if (problem.status >= 400 && problem.status < 500) onProblem(problem);
+        if (problem === NOTHING_FOLLOWS || isRefusal(problem)) pause = REFUSED_RETRY_MS;
+        if (problem instanceof Problem) onProblem(problem);
       }
     }
-    await rest(pause, signal);
+    if (!signal.aborted) await rest(pause, signal);
   }
 }
 
 const NOTHING_FOLLOWS = new Error("the session is closed, until somebody resumes it");
 
-async function* connection(session, after, signal) {
+async function* connection(route, signal, always) {
   const link = new AbortController();
   const drop = () => link.abort();
   signal.addEventListener("abort", drop, { signal: link.signal });
-  document.addEventListener("visibilitychange", drop, { signal: link.signal });
+  // A phone that wakes may hold a dead connection, so even one that is always wanted is made afresh then.
+  document.addEventListener("visibilitychange", () => !(always && document.hidden) && drop(), { signal: link.signal });
   let silence = setTimeout(drop, SILENCE_MS);
   try {
-    const route = withQuery(path`sessions/${session}/events`, { after });
     const response = await request(route, { accept: "text/event-stream", signal: link.signal });
     if (response.status === 204) throw NOTHING_FOLLOWS;
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -45,8 +61,10 @@ async function* connection(session, after, signal) {
       silence = setTimeout(drop, SILENCE_MS);
       const frames = (unfinished + read.value).split("\n\n");
       unfinished = frames.pop();
-      yield frames.map(dataOf).filter(Boolean).map((data) => JSON.parse(data));
+      yield frames.map(dataOf).filter(Boolean).map(parseJson);
     }
+  } catch (problem) {
+    if (!link.signal.aborted) throw problem;
   } finally {
     clearTimeout(silence);
     drop();

@@ -11,7 +11,7 @@ const TONES = {
   good: ["completed", "healthy", "up", "added", "allowed", "answered"],
   active: ["running", "working", "merging", "merged", "modified"],
   warn: ["needs an answer", "cooling down", "draining", "unexpected"],
-  bad: ["failed", "down", "away", "deleted", "denied", "used up"],
+  bad: ["failed", "down", "away", "deleted", "denied", "declined", "used up"],
 };
 
 export function Badge({ word }) {

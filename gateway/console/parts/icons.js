@@ -9,6 +9,7 @@ const SHAPES = {
   usage: "M5 20v-7M12 20V4M19 20V9",
   gateway: "M5 20v-9a7 7 0 0 1 14 0v9M12 14v1",
   person: "M12 4a4 4 0 1 0 0 8 4 4 0 0 0 0-8zM5 20c1-6 13-6 14 0",
+  bell: "M5 17h14l-2-3v-4a5 5 0 0 0-10 0v4zM10 20h4",
   check: "M5 12.5l4.5 4.5L19 7.5",
   cross: "M6 6l12 12M18 6L6 18",
   ring: RING,

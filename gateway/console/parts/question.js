@@ -1,68 +1,67 @@
 // A question from an agent, in the inbox and in a transcript.
-import { path, post } from "../lib/api.js";
-import { asText, joined, reachInWords, revealed } from "../lib/format.js";
+import { get, path, post } from "../lib/api.js";
+import { reachInWords, revealed, sentence } from "../lib/format.js";
 import { useAction, useClock, useShared } from "../lib/hooks.js";
-import { html } from "../lib/html.js";
-import { Badge } from "./basics.js";
+import { html, useState } from "../lib/html.js";
+import { askerOf, outcomeOf, valuesOf, wishOf } from "../lib/questions.js";
+import { addressOf, commandOf } from "../lib/tool-calls.js";
+import { Badge, Code } from "./basics.js";
 import { AnswerForm } from "./form.js";
+import { GuardedButton } from "./guarded-button.js";
 import { Icon } from "./icons.js";
 import { Markdown } from "./markdown.js";
+import { PermissionOptions } from "./permission.js";
 import { Trouble } from "./problems.js";
+import { SettledQuestion } from "./settled-question.js";
 import { ToolDetail } from "./tool-call.js";
 
-// An option is labelled by its kind, which is what it does; the agent's name for it could say anything.
-const OPTION_LABELS = new Map([
-  ["allow_once", "Allow once"],
-  ["allow_always", "Always allow"],
-  ["reject_once", "Deny"],
-  ["reject_always", "Always deny"],
-]);
-const WISHES = new Map([
-  ["execute", "wants to run a command"],
-  ["edit", "wants to change a file"],
-  ["delete", "wants to delete"],
-  ["move", "wants to move a file"],
-  ["read", "wants to read"],
-  ["fetch", "wants to fetch"],
-]);
-
-export function OpenQuestion({ question, source, held }) {
+/**
+ * A card while it is open. If it closes other than by an answer given here, the card stays, with its fate and all that was
+ * typed, until it is dismissed. Then `onDone` is called, and it becomes a line. `call` is its tool call as that is by now.
+ */
+export function Question({ question: told, call, source, onDone }) {
   const { inbox } = useShared();
-  const action = useAction((answer) => post(path`questions/${question.id}/answer`, answer).finally(inbox.reload));
-  const permission = question.kind === "permission";
-  const wish = permission ? (WISHES.get(question.tool_call?.kind) ?? "asks for permission") : "has a question";
-  return html`<article class="card question stack" aria-label="${question.delegate} ${wish}">
+  const [learned, learn] = useState();
+  const [isDone, setDone] = useState(told.state !== "open");
+  const question = told.state === "open" ? (learned ?? told) : told;
+  const route = path`questions/${told.id}`;
+  const finish = () => {
+    setDone(true);
+    onDone?.();
+  };
+  const action = useAction(async (answer) => {
+    try {
+      learn(await post(`${route}/answer`, answer));
+      finish();
+    } catch (problem) {
+      if (problem.code !== "QUESTION_CLOSED") throw problem;
+      learn(await get(route));
+    }
+    inbox.reload();
+  });
+  if (isDone) return html`<${SettledQuestion} question=${question} call=${call} />`;
+  // The log may tell of our own answer before the reply to it has come.
+  const isClosed = question.state !== "open" && !action.busy;
+  const Answering = question.kind === "permission" ? PermissionOptions : AnswerForm;
+  return html`<article class="card question stack ${isClosed ? "closed" : ""}" aria-label="${askerOf(question)} ${wishOf(question)}">
     <header>
-      <p class="grow"><strong>${question.delegate}</strong> ${wish}${source}</p>
-      <${TimeLeft} until=${question.expires_at} />
+      <p class="grow"><strong>${askerOf(question)}</strong> ${wishOf(question)}${source}</p>
+      ${isClosed ? html`<${Badge} word=${outcomeOf(question)} />` : html`<${TimeLeft} until=${question.expires_at} />`}
     </header>
-    ${permission
-      ? html`<p class="ask">${revealed(question.text)}</p><${ToolDetail} call=${question.tool_call ?? {}} />`
-      : html`<div class="ask"><${Markdown} text=${question.text} /></div>`}
-    <${Trouble} problem=${action.problem} />
-    <fieldset class="stack" disabled=${action.busy || held}>
-      <${permission ? Options : AnswerForm} options=${question.options} schema=${question.schema} answer=${action.run} />
-    </fieldset>
+    <${Asked} question=${question} />
+    <${Answering} question=${question} answer=${action.run} busy=${action.busy} isClosed=${isClosed} />
+    ${isClosed ? html`<${Fate} question=${question} onDismiss=${finish} />` : html`<${Trouble} problem=${action.problem} />`}
   </article>`;
 }
 
-function Options({ options, answer }) {
-  const kinds = [...OPTION_LABELS.keys()];
-  const rank = ({ kind }) => (OPTION_LABELS.has(kind) ? kinds.indexOf(kind) : kinds.length);
-  const button = ({ id, name, kind, reach }) => {
-    const label = OPTION_LABELS.get(kind) ?? (kind.startsWith("allow") ? "Allow" : "Deny");
-    return html`<button class=${kind === "allow_once" ? "primary" : ""} onClick=${() => answer({ option: id })}>
-      <span>
-        ${label}${name.toLowerCase() !== label.toLowerCase() && html`<small>${revealed(name)}</small>`}
-        ${reach && html`<small class="reach">Holds ${reachInWords(reach)}</small>`}
-      </span>
-    </button>`;
-  };
-  return html`<div class="buttons options">
-    ${[...options].sort((one, other) => rank(one) - rank(other)).map(button)}
-    ${!options.some(({ kind }) => kind.startsWith("reject")) &&
-    html`<button onClick=${() => answer({ decision: "deny" })}>Deny</button>`}
-  </div>`;
+function Asked({ question: { kind, text, tool_call: call, for_operator } }) {
+  if (kind !== "permission") return html`<div class="ask"><${Markdown} text=${text} /></div>`;
+  if (for_operator) {
+    const [ask, ...file] = text.split("\n\n");
+    return html`<p class="ask">${revealed(ask)}</p>${file.length > 0 && html`<${Code} value=${file.join("\n\n")} />`}`;
+  }
+  const isRepeated = addressOf(call) || commandOf(call).includes(text.replace(/^`|`$/g, ""));
+  return html`${!isRepeated && html`<p class="ask">${revealed(text)}</p>`}<${ToolDetail} call=${call ?? {}} />`;
 }
 
 function TimeLeft({ until }) {
@@ -74,11 +73,19 @@ function TimeLeft({ until }) {
   </span>`;
 }
 
-export function ClosedQuestion({ question: { kind, text, state, answer, answered_by, reach } }) {
-  const outcome = answer?.decision === "deny" ? "denied" : kind === "permission" ? "allowed" : "answered";
-  const values = Object.values(answer?.values ?? {}).flat().map(asText).join(", ");
-  return html`<div class="settled">
-    <${Badge} word=${state === "answered" ? outcome : state} />
-    <p>${revealed(text)} <span class="muted">${joined(values, answered_by && `by ${answered_by}`, reachInWords(reach))}</span></p>
+function Fate({ question, onDismiss }) {
+  return html`<div class="notice warn fate">
+    <p class="grow" role="alert">${fateOf(question, useShared().me)}</p>
+    <${GuardedButton} subject=${question.id} onClick=${onDismiss}>Dismiss<//>
   </div>`;
+}
+
+function fateOf(question, me) {
+  const { state, answer, answered_by: by, reach, remembered } = question;
+  if (state === "expired") return "This expired before anyone answered, so it was denied.";
+  if (state === "withdrawn") return "This was withdrawn, as the agent no longer waits for an answer.";
+  const howFar = remembered ? "for this session" : reachInWords(reach);
+  const said = revealed(answer.text) || valuesOf(question);
+  const who = by === me.name ? `you (${by}) somewhere else` : by;
+  return `${sentence(outcomeOf(question))} by ${who}${howFar ? `, ${howFar}` : ""}${said ? `: ${said}` : "."}`;
 }

@@ -1,48 +1,55 @@
 import { get, path } from "../lib/api.js";
 import { joined, titleOf } from "../lib/format.js";
-import { useResource, useShared } from "../lib/hooks.js";
-import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
+import { isOutage, useAction, useResource, useShared } from "../lib/hooks.js";
+import { html, useMemo, useState } from "../lib/html.js";
+import { canNotify, notifies, startNotifying, stopNotifying } from "../lib/notifications.js";
 import { sessionLink } from "../lib/router.js";
 import { Empty, Page } from "../parts/basics.js";
-import { Contained, Loaded } from "../parts/problems.js";
-import { OpenQuestion } from "../parts/question.js";
+import { Icon } from "../parts/icons.js";
+import { Contained, Loaded, Trouble } from "../parts/problems.js";
+import { Question } from "../parts/question.js";
 
-const HOLD_MS = 600;
+const MOST_CLOSED = 20;
 
 export function Inbox() {
   const { inbox } = useShared();
-  return html`<${Page} title="Inbox">
-    <${Loaded} resource=${inbox}>${(questions) => html`<${Questions} questions=${[...questions].reverse()} />`}<//>
+  const toggle = useAction(() => (notifies() ? stopNotifying() : startNotifying()));
+  const bell = html`<button disabled=${toggle.busy} onClick=${toggle.run}>
+    <${Icon} name="bell" />${notifies() ? "Turn off notifications" : "Turn on notifications"}
+  </button>`;
+  // A list that fails to load again must not take the forms, and what is typed in them, with it.
+  return html`<${Page} title="Inbox" actions=${canNotify && bell}>
+    ${toggle.problem && html`<div class="notice warn" role="alert">${toggle.problem.message}</div>`}
+    ${inbox.data && !isOutage(inbox.problem) && html`<${Trouble} problem=${inbox.problem} retry=${inbox.reload} />`}
+    ${inbox.data ? html`<${Questions} open=${inbox.data} />` : html`<${Loaded} resource=${inbox} />`}
   <//>`;
 }
 
-/** Oldest first, so that a new question moves nothing. */
-function Questions({ questions }) {
-  const held = useHoldAfterRemoval(questions.map(({ id }) => id));
-  if (!questions.length) {
+/** In the order that they came, so that a new one moves nothing. One that has closed elsewhere keeps its place. */
+function Questions({ open }) {
+  const [seen, done] = useMemo(() => [new Map(), new Set()], []);
+  const [, redraw] = useState();
+  const openIds = new Set(open.map(({ id }) => id));
+  for (const question of [...open].reverse()) if (!done.has(question.id)) seen.set(question.id, question);
+  for (const id of [...seen.keys()].filter((one) => !openIds.has(one)).slice(0, -MOST_CLOSED)) seen.delete(id);
+  if (!seen.size) {
     return html`<${Empty} icon="inbox" title="Nothing needs you">
       When an agent asks for permission or an answer, it shows here and in the tab's title. To put one to work, go to <a href="#/sessions">Sessions</a>.
     <//>`;
   }
-  return questions.map((question) => {
-    const source = html`<${Source} question=${question} />`;
-    return html`<${Contained} key=${question.id}><${OpenQuestion} question=${question} source=${source} held=${held} /><//>`;
-  });
+  const remove = (id) => {
+    done.add(id);
+    seen.delete(id);
+    redraw({});
+  };
+  return [...seen].map(
+    ([id, question]) => html`<${Contained} key=${id}><${Card} question=${question} isOpen=${openIds.has(id)} onDone=${() => remove(id)} /><//>`,
+  );
 }
 
-/** When a question goes, the next slides under the finger, and must not take a tap that was meant for the first. */
-function useHoldAfterRemoval(ids) {
-  const [before, timer] = [useRef([]), useRef()];
-  const [held, setHeld] = useState(false);
-  useLayoutEffect(() => {
-    if (before.current.some((id) => !ids.includes(id))) {
-      setHeld(true);
-      clearTimeout(timer.current);
-      timer.current = setTimeout(() => setHeld(false), HOLD_MS);
-    }
-    before.current = ids;
-  });
-  return held;
+function Card({ question, isOpen, onDone }) {
+  const { data: closed } = useResource(async () => (isOpen ? null : get(path`questions/${question.id}`)), [isOpen]);
+  return html`<${Question} question=${closed ?? question} source=${html`<${Source} question=${question} />`} onDone=${onDone} />`;
 }
 
 function Source({ question }) {

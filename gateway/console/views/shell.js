@@ -1,8 +1,11 @@
 // What surrounds every view once signed in: navigation, the count of open questions, and word of an outage.
-import { all, get, post } from "../lib/api.js";
+import { get, post } from "../lib/api.js";
+import { sentence } from "../lib/format.js";
 import { isOutage, Shared, useAction, useResource } from "../lib/hooks.js";
 import { html, useEffect, useLayoutEffect, useRef } from "../lib/html.js";
-import { keepPass } from "../lib/pass.js";
+import { useInbox } from "../lib/inbox.js";
+import { useNotifications } from "../lib/notifications.js";
+import { keepOnlyDraftsOf, keepPass } from "../lib/pass.js";
 import { usePlace } from "../lib/router.js";
 import { Empty, Page } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
@@ -11,6 +14,7 @@ import { Delegates } from "./delegates.js";
 import { Inbox } from "./inbox.js";
 import { Session } from "./session.js";
 import { Sessions } from "./sessions.js";
+import { whyLinkFailed } from "./sign-in.js";
 import { Task } from "./task.js";
 import { Tasks } from "./tasks.js";
 import { Usage } from "./usage.js";
@@ -23,9 +27,17 @@ const AREAS = [
   { name: "usage", label: "Usage", List: Usage },
 ];
 
-export function Shell() {
-  const whoami = useResource(() => get("whoami"), []);
-  const inbox = useResource(() => all("questions", { state: "open" }), [], { every: 2000, always: true });
+async function whoIsThis() {
+  const me = await get("whoami");
+  keepOnlyDraftsOf(me.name);
+  return me;
+}
+
+/** `linkProblem` is why a sign-in link did nothing. */
+export function Shell({ linkProblem, onDismiss }) {
+  const whoami = useResource(whoIsThis, []);
+  const inbox = useInbox();
+  useNotifications(inbox);
   const { parts, query } = usePlace();
   const [name, id, tab] = parts;
   const area = AREAS.find((one) => one.name === (name || "inbox"));
@@ -33,7 +45,8 @@ export function Shell() {
   const viewKey = JSON.stringify([area?.name, id, id && query.caller]);
   const waiting = inbox.data?.length ?? 0;
   const main = useRef();
-  const signOut = useAction(() => post("sign-out").then(() => keepPass(null)));
+  const leave = () => keepPass(null, { isWanted: true });
+  const signOut = useAction(() => post("sign-out").then(leave));
 
   useEffect(() => {
     document.title = `${waiting ? `(${waiting}) ` : ""}${area?.label ?? "Not found"} · ldp-gateway`;
@@ -53,13 +66,19 @@ export function Shell() {
     <nav class="areas" aria-label="Console">${AREAS.map(link)}</nav>
     <aside class="account" aria-label="Account">
       <span class="grow clipped">${whoami.data?.name}${whoami.data?.operator && html`<small> operator</small>`}</span>
-      <button class="quiet" disabled=${signOut.busy} onClick=${() => (signOut.problem ? keepPass(null) : signOut.run())}>
+      <button class="quiet" disabled=${signOut.busy} onClick=${() => (signOut.problem ? leave() : signOut.run())}>
         ${signOut.problem ? "Sign out here only" : "Sign out"}
       </button>
     </aside>
     <div class="outage" role="status">
       ${signOut.problem && `You are still signed in, as the pass could not be revoked: ${signOut.problem.message} `}
-      ${isOutage(inbox.problem) && "The gateway does not answer. This page will catch up when it is back."}
+      ${inbox.streamProblem && streamTrouble(inbox.streamProblem)}
+      ${linkProblem &&
+      whoami.data &&
+      html`<p>
+        ${whyLinkFailed(linkProblem)} You are still signed in as ${whoami.data.name}.
+        <button class="inline" onClick=${onDismiss}>Dismiss</button>
+      </p>`}
     </div>
     <main ref=${main} tabindex="0">
       <${Loaded} resource=${whoami}>
@@ -70,6 +89,11 @@ export function Shell() {
       <//>
     </main>
   </div>`;
+}
+
+function streamTrouble(problem) {
+  if (isOutage(problem)) return "The gateway does not answer. This page will catch up when it is back.";
+  return `New questions may show late. ${sentence(problem.message)}.`;
 }
 
 function Nowhere() {

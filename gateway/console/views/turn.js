@@ -3,6 +3,7 @@ import { get, taskRoute } from "../lib/api.js";
 import { asText, joined, objectsIn, percent } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html, useMemo } from "../lib/html.js";
+import { oncePerRequest } from "../lib/questions.js";
 import { sessionLink } from "../lib/router.js";
 import { failureTitle } from "../lib/wording.js";
 import { Fold, Notice } from "../parts/basics.js";
@@ -14,7 +15,7 @@ import { Markdown } from "../parts/markdown.js";
 import { Attachment, Attachments, Input, Output } from "../parts/payloads.js";
 import { Remark, Trouble, Warning } from "../parts/problems.js";
 import { ProjectCommand } from "../parts/project-command.js";
-import { ClosedQuestion, OpenQuestion } from "../parts/question.js";
+import { Question } from "../parts/question.js";
 import { ToolCall } from "../parts/tool-call.js";
 import { optionsLine } from "./composer-options.js";
 import { FrameNote, PushNote, ResetNote } from "./session-notes.js";
@@ -70,12 +71,8 @@ export function AfterworkView({ work, caller }) {
 
 const openQuestionIn = (blocks) => blocks.find(({ kind, data }) => kind === "question" && data.state === "open");
 
-/** An open question shows its tool call itself. */
 function shown(blocks, task, caller, isOver) {
-  const asked = openQuestionIn(blocks);
-  return blocks
-    .filter(({ kind, data }) => kind !== "tool_call" || data.id !== asked?.data.tool_call?.id)
-    .map((block) => html`<${Block} key=${block.seq} ...${{ block, task, caller, isOver }} />`);
+  return oncePerRequest(blocks).map((block) => html`<${Block} key=${block.seq} ...${{ block, task, caller, isOver }} />`);
 }
 
 function Block({ block, task, caller, isOver }) {
@@ -94,7 +91,7 @@ function Block({ block, task, caller, isOver }) {
     case "plan":
       return html`<${Plan} entries=${objectsIn(data.entries)} />`;
     case "question":
-      return html`<${data.state === "open" ? OpenQuestion : ClosedQuestion} question=${data} />`;
+      return html`<${Question} question=${data} call=${block.call} />`;
     case "progress":
       return html`<p class="muted">${joined(asText(data.message), data.progress != null && percent(data.progress))}</p>`;
     case "steer":
