@@ -80,6 +80,7 @@ class Agent:
 
     name: ClassVar[str | None] = None
     command: ClassVar[tuple[str, ...]] = ()
+    package: ClassVar[str | None] = None  # on npm, which has that command
     reported_name: ClassVar[str] = ""  # in its reply to `initialize`
     login: ClassVar[str] = "log in with its own command line"
     after_new_key: ClassVar[str] = ""  # what else it takes to change one

@@ -23,6 +23,7 @@ _AFTER_A_PLAN = {"default": "default", "auto": "auto", "bypass": "bypassPermissi
 class Claude(Agent):
     name = "claude"
     command = ("claude-agent-acp",)
+    package = "@agentclientprotocol/claude-agent-acp"
     reported_name = "claude-agent-acp"
     login = "log in with `claude-agent-acp --cli auth login`"
     keys = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")

@@ -24,6 +24,7 @@ _ENGINE_EXITED = 1001
 class Codex(Agent):
     name = "codex"
     command = ("codex-acp",)
+    package = "@agentclientprotocol/codex-acp"
     reported_name = "codex-acp"
     login = "log in with `codex-acp cli login`"
     after_new_key = " and run `codex-acp cli logout`, as it has stored the key that it first used"

@@ -20,6 +20,7 @@ class Gemini(Agent):
 
     name = "gemini"
     command = ("gemini", "--acp")
+    package = "@google/gemini-cli"
     reported_name = "gemini-cli"
     login = "log in with `gemini`, where /auth also chooses between a login and a key"
     keys = ("GEMINI_API_KEY", "GOOGLE_API_KEY")

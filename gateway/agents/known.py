@@ -34,5 +34,15 @@ def guess(command: Sequence[str]) -> type[Agent]:
     return next((agent for agent in KNOWN_AGENTS.values() if agent.command[0] in programs), Unknown)
 
 
+def how_to_offer(skill: str) -> str:
+    """Words to put after the refusal of a skill, if that is the name of a known agent."""
+    if (agent := KNOWN_AGENTS.get(skill)) is None or agent.package is None:
+        return ""
+    return (
+        f". To offer {skill}, the gateway needs {agent.command[0]} on its PATH (`npm install -g {agent.package}`), "
+        f"[delegates.{skill}] in its config if it has one, and a restart"
+    )
+
+
 def installed_agents() -> list[str]:
     return [name for name, agent in KNOWN_AGENTS.items() if shutil.which(agent.command[0])]

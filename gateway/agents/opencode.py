@@ -36,6 +36,7 @@ _LONG_WAIT_SECS = 120
 class Opencode(Agent):
     name = "opencode"
     command = ("opencode", "acp")
+    package = "opencode-ai"
     reported_name = "opencode"
     login = "log in with `opencode auth login`"
     keys = ("OPENCODE_API_KEY", *(f"{provider}_API_KEY" for provider in _PROVIDERS))

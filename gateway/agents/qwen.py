@@ -29,6 +29,7 @@ class Qwen(Agent):
 
     name = "qwen"
     command = ("qwen", "--acp")
+    package = "@qwen-code/qwen-code"
     reported_name = "qwen-code"
     login = "log in with `qwen` and its /auth"
     keys = ("QWEN_API_KEY", *(f"{provider}_API_KEY" for provider in _PROVIDERS))

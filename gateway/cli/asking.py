@@ -3,8 +3,10 @@
 import difflib
 import re
 import signal
+from contextlib import suppress
 from typing import Any
 
+from gateway.cli.connect import is_own_gateway
 from gateway.cli.keyboard import Interrupted, Keyboard
 from gateway.cli.terminal import note, one_line
 from gateway.client import Client, GatewayError, Question, Refused
@@ -52,11 +54,21 @@ async def ask_inline(client: Client, question: Question, keyboard: Keyboard) -> 
         except Interrupted:
             return signal.raise_signal(signal.SIGINT)  # the editor took Ctrl-C, which is meant for the turn
         except EOFError:
-            return note(f"left open; {how_to_answer(question)}")
+            return await leave_to_others(client, question)
         except GatewayError as error:
             note(str(error))
             if isinstance(error, Refused) and error.code != Code.INVALID_ANSWER:
                 return None
+
+
+async def leave_to_others(client: Client, question: Question) -> None:
+    """No other command can reach one that is its own gateway, so there a question could only wait to expire."""
+    if not is_own_gateway.get():
+        return note(f"left open; {how_to_answer(question)}")
+    note("denied, as nobody can answer; run this on a terminal, or start `ldp-gateway serve` first", dim=False)
+    with suppress(Refused):  # it has closed meanwhile
+        await client.answer(question.id, "deny")
+    return None
 
 
 def how_to_answer(question: Question) -> str:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gateway.agents.known import how_to_offer
 from gateway.cli import agent_flags, places, summary, verify_flags
 from gateway.cli.command import Console
 from gateway.cli.prefixes import IdOf
@@ -202,8 +203,6 @@ async def _skill(client: "Client", named: str | None, session: "Session | None",
     wanted = delegate or (session.delegate if session and not named else None)
     offered = [skill for one in delegates if wanted in (None, one.name) for skill in one.skills]
     if not offered or named not in (None, *offered):
-        fail(
-            f"that is not on offer; the skills{' of ' + wanted if wanted else ''} are: {', '.join(offered) or 'none'}",
-            BAD_USAGE,
-        )
+        skills = f"the skills{' of ' + wanted if wanted else ''} are: {', '.join(offered) or 'none'}"
+        fail(f"that is not on offer; {skills}{how_to_offer(named) if named and not wanted else ''}", BAD_USAGE)
     return named or (session.skill if session and session.skill and session.skill in offered else offered[0])

@@ -68,12 +68,17 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]], *, as
         elif any(name not in error.detail for name in error.files):  # which names only the first few
             for name in error.files:
                 note(name)
-        hint = " (pass --token, or set LDP_GATEWAY_TOKEN)" if error.code == Code.UNAUTHENTICATED else ""
+        hint = _token_hint(target) if error.code == Code.UNAUTHENTICATED else ""
         fail(f"{error}{hint}", BAD_USAGE if error.code in _USAGE_FAULTS else WORK_FAILED)
     except GatewayError as error:
         if as_json:
             print_json({"status": None, "code": _NO_ANSWER, "detail": str(error)})
         fail(str(error), WORK_FAILED)
+
+
+def _token_hint(target: Target) -> str:
+    stale = "" if any(target.named()) else "; if the config is new or has changed, restart the gateway"
+    return f" (pass --token, or set LDP_GATEWAY_TOKEN{stale})"
 
 
 def daemon_addresses(target: Target) -> tuple[str, str]:

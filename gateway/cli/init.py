@@ -17,13 +17,14 @@ from gateway.config import environment
 from gateway.config.json_schema import schema_text
 from gateway.config.schema import APP, LOCAL, GatewaySettings
 from gateway.config.secrets import local_secret_path
+from gateway.store.engine.folder import is_held
 
 _SCHEMA_FILE = "config.schema.json"
 _SECRET_FILES = ("admin.token", "client.token", "client.secret")
 
 _CONFIG = """\
 #:schema ./{schema}
-# After a change, run `ldp-gateway check`, then reload the gateway with SIGHUP.
+# After a change, run `ldp-gateway check`, then `{apply}`.
 # Relative paths start at this file. docs/configuration.md describes every key.
 
 [gateway]
@@ -107,6 +108,8 @@ def init(
     note(f"its secrets are in {folder}, and its agents are: {', '.join(agents)}")
     option = "" if path == usual else f" --config {shlex.quote(str(path))}"
     start = f"systemctl enable --now {APP}.socket {APP}.service" if system else f"{APP} serve{option}"
+    if path == usual and not system and is_held(_usual_state_dir()):
+        start = f"{APP} restart"  # the running gateway knows neither the config nor its tokens
     note(f"next: `{start}`, and `{APP} check{option}`")
 
 
@@ -117,6 +120,7 @@ def _config_text(agents: list[str], system: bool) -> str:
         tables.append(f"# Known, but not on PATH: {', '.join(missing)}.\n")
     return _CONFIG.format(
         schema=_SCHEMA_FILE,
+        apply=f"systemctl reload {APP}" if system else f"{APP} restart",
         operator=LOCAL if not system and _ran_without_callers() else "admin",
         place=_SYSTEM_PLACE if system else _USER_PLACE,
         agents="\n".join(tables),
@@ -131,8 +135,11 @@ def _agent_table(name: str) -> str:
 
 def _ran_without_callers() -> bool:
     """Then the user's sessions so far belong to `local`, and only a caller of that name can continue them."""
-    state_dir = environment.settings("gateway").get("state_dir") or GatewaySettings().state_dir
-    return os.path.exists(local_secret_path(Path(state_dir)))
+    return os.path.exists(local_secret_path(_usual_state_dir()))
+
+
+def _usual_state_dir() -> Path:
+    return Path(environment.settings("gateway").get("state_dir") or GatewaySettings().state_dir)
 
 
 def _create(path: Path, text: str, mode: int) -> None:

@@ -76,6 +76,8 @@ async def send(
         fail("standard input cannot be both the input and an attachment; give TEXT", BAD_USAGE)
     if not (reads_stdin or "-" in (attach or ())) and agent_flags.may_have_piped_input():
         note("warning: standard input is not sent, as TEXT is given; add `--attach -` to send it too", dim=False)
+    if text is None and " " in skill:
+        note(f"{skill!r:.80} is taken as the skill; if it is the task, write `ldp-gateway send SKILL TEXT`", dim=False)
     input, attachments, contract = await read_input(text, json_input), await agent_flags.read_attachments(attach), None
     if timeout is not None or max_cost is not None:
         deadline = None if timeout is None else datetime.now(UTC) + timedelta(seconds=timeout)

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from gateway.cli.asking import ask_inline, describe, how_far, how_to_answer
+from gateway.cli.asking import ask_inline, describe, how_far, how_to_answer, leave_to_others
 from gateway.cli.keyboard import Keyboard
 from gateway.cli.terminal import note, one_line, print_json, safe
 from gateway.cli.transcript import tool_label
@@ -201,7 +201,7 @@ class Watcher:
             if self._keyboard:
                 await ask_inline(self._client, question, self._keyboard)
             else:
-                self._note(how_to_answer(question))
+                await leave_to_others(self._client, question)
 
     def _finish(self, task: Task) -> None:
         if self._quiet or task.is_command:

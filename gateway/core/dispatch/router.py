@@ -8,6 +8,7 @@ from random import Random
 
 from msgspec.json import Decoder
 
+from gateway.agents.known import how_to_offer
 from gateway.config.schema import Config
 from gateway.links.link import Delegate
 from gateway.model.codes import Code, Refusal
@@ -81,7 +82,9 @@ class Router:
             else f"{one.name} offers nothing now ({(one.breaker.problem or 'no skills are known').partition(': ')[0]})"
             for one in considered
         )
-        return Refusal(Code.NO_DELEGATE, f"the skill {skill!r} is not on offer{' there' if named else ''}: {reasons}")
+        problem = f"the skill {skill!r} is not on offer{' there' if named else ''}: {reasons}"
+        is_new = not named and all(one.name != skill for one in considered)
+        return Refusal(Code.NO_DELEGATE, problem + (how_to_offer(skill) if is_new else ""))
 
     def choose(self, skill: str, able: Sequence[Delegate], named: bool = False) -> tuple[Delegate, Route]:
         """If none is fit, the task still goes to the one that will be soonest."""

@@ -34,7 +34,8 @@ class Verification:
                 raise Refusal(Code.INVALID_MESSAGE, f"verify.schema: {flaw}")
         elif not verify.may_run_commands:
             raise Refusal(Code.INVALID_MESSAGE, "verify: it names no check and has no schema")
-        if verify.checks or verify.schema is None:
+        is_closed = session.former and not session.workspace  # the store refuses it for that, and not for its checks
+        if (verify.checks or verify.schema is None) and not is_closed:
             refuse_unknown(verify.checks, await self._checks.names(session), session.project is not None)
         return verify
 

@@ -29,7 +29,10 @@ class Projects:
                 raise Refusal(Code.INVALID_MESSAGE, f"{key}: give an absolute path on the gateway's host")
         if not (project is None or self.is_path(project) or project in (usable := self._peers.projects_of(caller))):
             known = ", ".join(usable) or "none"
-            raise Refusal(Code.PROJECT_NOT_FOUND, f"this caller has no project {project!r:.300}; it has: {known}")
+            advice = "; one that is new in the config needs a reload or a restart" if caller.operator else ""
+            raise Refusal(
+                Code.PROJECT_NOT_FOUND, f"this caller has no project {project!r:.300}; it has: {known}{advice}"
+            )
 
     def check_session(self, caller: Caller, session: SessionRecord) -> None:
         self.check(caller, session.project, session.cwd)

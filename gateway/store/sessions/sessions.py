@@ -186,7 +186,8 @@ async def claim(sql: Sql, entry: Entry, count: int, at: datetime, turns: int = 0
     if pending:
         raise Refusal(Code.SESSION_BUSY, f"session {session.id} is being pushed, reverted or updated; try again")
     if reason in ("closed", "merged"):
-        raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was {reason}; resume it, or open a new one")
+        advice = "resume it (`ldp-gateway sessions resume`), or open a new one"
+        raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was {reason}; {advice}")
     if not entry.reopen:
         raise Refusal(Code.SESSION_EXPIRED, f"session {session.id} was idle for longer than its TTL; open a new one")
     await _move(sql, session.id, None)
