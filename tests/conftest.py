@@ -12,6 +12,7 @@ from tests.support.a2a_agent import FakeAgent
 from tests.support.agents import ScriptedAgent, sdk_agent
 from tests.support.delegate import FakeDelegate
 from tests.support.gateway import GatewayProcess
+from tests.support.released_store import RELEASE
 from tests.support.repository import Repository, add_tools
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -34,7 +35,9 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 def is_slow(item):
-    return item.get_closest_marker("slow") or {"independent_agent", "postgres", "peers"} & set(item.fixturenames)
+    return item.get_closest_marker("slow") or {"independent_agent", "postgres", "peers", "release"} & set(
+        item.fixturenames
+    )
 
 
 def skip_for(reason):
@@ -104,6 +107,13 @@ def independent_agent(tmp_path):
 def peers():
     skip_for(a2a_peers.why_unavailable())
     return a2a_peers
+
+
+@pytest.fixture
+def release():
+    """The last release's command."""
+    skip_for(None if RELEASE.exists() else "the last release is not installed; run .ci/install-release")
+    return str(RELEASE / "venv/bin/ldp-gateway")
 
 
 @pytest.fixture

@@ -53,9 +53,9 @@ def bare_environment(home, **more):
     return {"HOME": str(home), "PATH": str(home / "bin"), "LANG": "C.UTF-8", **more}
 
 
-async def run_command(*arguments, home, stdin=b"", cwd=None, **env):
+async def run_command(*arguments, home, stdin=b"", cwd=None, command=COMMAND, **env):
     process = await asyncio.create_subprocess_exec(
-        COMMAND,
+        command,
         *map(str, arguments),
         stdin=-1,
         stdout=-1,
@@ -79,12 +79,17 @@ class Reply(dict):
 
 
 class GatewayProcess:
-    def __init__(self, folder, delegates, limits=None, gateway=None, callers=CALLERS, env=None, **tables):
+    def __init__(
+        self, folder, delegates, limits=None, gateway=None, callers=CALLERS, env=None, command=COMMAND, **tables
+    ):
         self.folder = folder
+        self.command = command
+        # The last release knows no keepers.
+        usual = {"drain_secs": 0} | ({"detached_secs": 30} if command == COMMAND else {})
         self.env = env or {}
         self.config = {
             "gateway": {"listen": "127.0.0.1:0", "state_dir": "state", "workspace_dir": "work", **(gateway or {})},
-            "limits": {"drain_secs": 0, "detached_secs": 30, **(limits or {})},
+            "limits": usual | (limits or {}),
             "callers": deepcopy(callers),
             "delegates": delegates,
             **tables,
@@ -97,13 +102,17 @@ class GatewayProcess:
     def write_config(self):
         self.config_path.write_text("".join(f"{key} = {toml(table)}\n" for key, table in self.config.items()))
 
-    async def start(self):
+    async def spawn(self):
         self.write_config()
+        env = bare_environment(self.folder, **self.env)
         self.process = await asyncio.create_subprocess_exec(
-            COMMAND, "serve", "--config", self.config_path, stderr=-1, env=bare_environment(self.folder, **self.env)
+            self.command, "serve", "--config", self.config_path, stderr=-1, env=env
         )
         self.log = []
         self._reading = asyncio.create_task(self._read_log())
+
+    async def start(self):
+        await self.spawn()
         await until(lambda: self.logged("ready") or self._reading.done())
         assert self.logged("ready"), self.log
         self.url = self.logged("ready")[0]["urls"][0]

@@ -13,9 +13,11 @@ from tests.support.gateway import GatewayProcess
 from tests.support.waiting import until
 
 FOLDER = Path(__file__).parents[1] / "stores"
+RELEASE = Path(__file__).parents[2] / ".release"  # where .ci/install-release puts the last one
 _TEN_YEARS = 315_360_000
 # So that nothing in it grows too old.
 LIMITS = {"retention_days": 36_500, "queue_secs": _TEN_YEARS}
+UNFINISHED = "say('begun'); cancelled.wait()", "say('ran later')"
 
 
 def load(dump, store):
@@ -24,8 +26,8 @@ def load(dump, store):
         connection.executescript(dump.read_text())
 
 
-async def _fill(gateway):
-    """Returns what it answered, by route, about the work that has ended."""
+async def end_some_work(gateway):
+    """Returns what it answered about that, by route."""
     await gateway.post("/v1/sessions", {"id": "ended", "title": "Ended", "seed": "a seed", "labels": ["kept"]})
     asking = await gateway.submit(
         "say('asked'); ask(); end(usage={'inputTokens': 3, 'outputTokens': 4})", id="completed", session="ended"
@@ -37,19 +39,21 @@ async def _fill(gateway):
     await gateway.post("/v1/sessions/ended/close")
     routes = ["tasks/completed", "tasks/failed", "sessions/ended", "sessions/ended/events", "sessions/ended/messages"]
     routes += [f"{listed}?session=ended" for listed in ("questions", "audit", "usage")]
-    answers = {route: await gateway.get(f"/v1/{route}") for route in routes}
+    return {route: await gateway.get(f"/v1/{route}") for route in routes}
 
-    running = await gateway.submit("say('begun'); cancelled.wait()", id="running")
+
+async def begin_some_work(gateway, **where):
+    running = await gateway.submit(UNFINISHED[0], id="running", **where)
     await until(lambda: gateway.said(running["session"], "begun"))
-    await gateway.submit("say('ran later')", id="queued", session=running["session"])
-    return answers
+    await gateway.submit(UNFINISHED[1], id="queued", session=running["session"])
 
 
 async def _keep(scratch):
     gateway = GatewayProcess(scratch, {"worker": ScriptedAgent(scratch).settings()}, LIMITS)
     async with gateway.http:
         try:
-            answers = await _fill(await gateway.start())
+            answers = await end_some_work(await gateway.start())
+            await begin_some_work(gateway)
         finally:
             await gateway.stop(9)
     with closing(sqlite3.connect(scratch / "state/gateway.db")) as store:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gateway.model.nodes import NodeRecord, Peer
 from gateway.store.cluster import claims
+from gateway.store.engine import dialects
 from gateway.store.engine.database import NODES, Sql, placeholders
 from gateway.store.sessions import sessions
 from gateway.store.tasks import writes
@@ -25,15 +26,19 @@ async def join(sql: Sql, name: str, holder: str, lease_secs: float, record: Node
     """Returns the node that stands in the way: one with this name, or with another identity."""
     await sql.lock(NODES)
     await _give_up(sql, f"name = ? AND {_OVERDUE}", name)
+    # Another node may have migrated the store while this one was away. The statement above waits for that to end.
+    [(version,)] = await sql.rows("SELECT version FROM store_format")
+    dialects.check_format(version, "gateway.database")
     for peer in await every(sql):
         if peer.holder not in (None, holder) and (
             peer.name == name or not (peer.overdue or peer.record.id == record.id)
         ):
             return peer
     await sql.change(
-        """INSERT INTO nodes VALUES (?, ?, clock(), ?, ?) ON CONFLICT (name) DO UPDATE
-           SET holder = excluded.holder, seen_at = clock(), lease_secs = excluded.lease_secs""",
-        *(name, holder, lease_secs, b""),
+        """INSERT INTO nodes VALUES (?, ?, clock(), ?, ?, ?) ON CONFLICT (name) DO UPDATE
+           SET holder = excluded.holder, seen_at = clock(), lease_secs = excluded.lease_secs,
+               format = excluded.format""",
+        *(name, holder, lease_secs, b"", version),
     )
     await _describe(sql, name, record)
     return None

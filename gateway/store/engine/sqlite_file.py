@@ -30,16 +30,24 @@ def migrate(path: Path) -> None:
     with closing(connect(path, create=True)) as connection:
         version = format_of(connection, path)
         if 0 < version < len(dialects.migrations()):
-            with new_backup(beside(path, f"format-{version}")) as copy:
+            with new_backup(name_before_migration(path, version)) as copy:
                 connection.backup(copy)
         connection.execute("PRAGMA journal_mode = WAL")
         upgrade(connection, version)
 
 
 def upgrade(connection: sqlite3.Connection, version: int, wanted: int | None = None) -> None:
-    for number, script in enumerate(dialects.migrations()[version:wanted], version + 1):
-        stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {_APPLICATION_ID};"
-        connection.executescript(f"BEGIN IMMEDIATE; {script} {stamp} COMMIT;")
+    """In one transaction, so that a kill leaves no format between two releases."""
+    if scripts := dialects.migrations()[version:wanted]:
+        stamp = f"PRAGMA user_version = {version + len(scripts)}; PRAGMA application_id = {_APPLICATION_ID};"
+        connection.executescript("\n".join(["BEGIN IMMEDIATE;", *scripts, stamp, "COMMIT;"]))
+
+
+def name_before_migration(store: Path, version: int) -> Path:
+    """Where its backup goes. One that a kill cut short is removed, as each is as large as the store."""
+    for partial in store.parent.glob(f"{store.stem}.format-*.partial*"):
+        partial.unlink()
+    return beside(store, f"format-{version}")
 
 
 def format_of(connection: sqlite3.Connection, path: Path) -> int:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.delegate import failed, update
-from tests.support.gateway import CALLERS, free_port, run_command
+from tests.support.gateway import CALLERS, COMMAND, free_port, run_command
 from tests.support.waiting import until
 
 
@@ -14,15 +14,27 @@ async def new_key(folder, name):
 
 
 @pytest.fixture(params=["hmac", pytest.param("full", marks=pytest.mark.slow)])
-async def chain(request, launch, agent, tmp_path):
+def signing(request):
+    return request.param
+
+
+@pytest.fixture
+def ends():
+    """The command of a chain's first and last gateway."""
+    return COMMAND
+
+
+@pytest.fixture
+async def chain(signing, ends, launch, agent, tmp_path):
     """Front, middle and back; the back one runs the agent."""
     trust, own = {"secret": "s"}, {}
-    if request.param == "full":
+    if signing == "full":
         private, public = await new_key(tmp_path, "key")
         trust, own = trust | {"signing": "full", "public_key": public}, {"private_key": private}
     gateways, upstream = [], agent.settings()
-    for name in ("back", "middle", "front"):
-        gateway = await launch(upstream, gateway={"id": name, **own}, callers={**CALLERS, "peer": {"id": "*", **trust}})
+    callers = {**CALLERS, "peer": {"id": "*", **trust}}
+    for name, command in (("back", ends), ("middle", COMMAND), ("front", ends)):
+        gateway = await launch(upstream, gateway={"id": name, **own}, callers=callers, command=command)
         gateway.keep_port()
         gateways.insert(0, gateway)
         upstream = {"url": gateway.url, **trust}
@@ -30,7 +42,7 @@ async def chain(request, launch, agent, tmp_path):
 
 
 async def test_events_questions_answers_and_cancel_cross_every_hop(chain, agent):
-    front, _, back = chain
+    front, middle, back = chain
     task = await front.submit("say('before '); ask(); cost(0.5)")
     question = await front.question()
     assert (question["text"], await front.said(task["session"], "before ")) == ("Write notes.txt", True)
@@ -48,7 +60,9 @@ async def test_events_questions_answers_and_cancel_cross_every_hop(chain, agent)
     assert (await front.post(f"/v1/tasks/{second['id']}/cancel"))["error"]["partial_output"][
         "stop_reason"
     ] == "cancelled"
-    assert (await front.ended(second))["attempts"][0]["stopped"] is True
+    assert "may still be running" not in (await front.ended(second))["error"]["message"]
+    [relayed] = (await middle.get("/v1/tasks?state=cancelled", who="root"))["items"]
+    assert relayed["attempts"][0]["stopped"] is True
     assert len(agent.pids()) == 1
 
 
@@ -94,6 +108,19 @@ async def test_a_middle_gateway_that_is_killed_picks_its_task_up_again(chain, ag
         " after",
     ]
     assert len(agent.prompts()) == 1
+
+
+class TestBetweenTwoOfTheLastRelease:
+    @pytest.fixture
+    def ends(self, release):
+        return release
+
+    async def test_everything_crosses_every_hop(self, chain, agent):
+        await test_events_questions_answers_and_cancel_cross_every_hop(chain, agent)
+
+    @pytest.mark.parametrize("signing", ["hmac"])
+    async def test_ours_picks_its_task_up_again_after_a_kill(self, chain, agent):
+        await test_a_middle_gateway_that_is_killed_picks_its_task_up_again(chain, agent)
 
 
 async def test_a_ring_ends_at_once_and_lets_a_withdrawn_skill_die(launch, delegate):

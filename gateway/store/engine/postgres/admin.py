@@ -77,7 +77,7 @@ async def migrate(url: str, local_store: Path) -> None:
         version = await format_of(wire)
         if is_older := 0 < version < len(dialects.migrations()):
             await _refuse_if_in_use(wire, "its format must change")
-            await _copy_out(wire, sqlite_file.beside(local_store, f"format-{version}"), version)
+            await _copy_out(wire, sqlite_file.name_before_migration(local_store, version), version)
         await _upgrade(wire, version, len(dialects.migrations()))
         if is_older:
             await nodes.release_everything(PostgresSql(wire))
