@@ -106,7 +106,7 @@ def test_the_examples_do_what_the_page_shows(page, tmp_path, request):
                 typed = ID.sub(lambda name: ids[name[0]], command)
                 if typed == "ldp-gateway serve":  # which a user gives a terminal of its own
                     typed += " 2>~/gateway.log &"
-                ids |= ids_in(terminal.type(typed), expected)
+                ids.update(ids_in(terminal.type(typed), expected))
             to_start = []
     assert [log.name for log in tmp_path.rglob("*.log") if '"level":"error"' in log.read_text()] == []
 
