@@ -1,3 +1,3 @@
 """The LDP gateway. Only `gateway.client` is public."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -3,6 +3,7 @@
 import re
 
 from tests.support.public_names import RECORD, ROOT, current
+from tests.support.released_store import RELEASE
 
 RECORDED = RECORD.read_text().splitlines()
 TO_RECORD = "python -m tests.support.public_names"
@@ -12,6 +13,10 @@ async def test_no_public_name_has_gone_and_each_is_recorded(tmp_path):
     names = await current(tmp_path)
     assert not (gone := sorted(set(RECORDED) - names)), f"these were public, and users may depend on them: {gone}"
     assert not (new := sorted(names - set(RECORDED))), f"if these are to be public, run `{TO_RECORD}`: {new}"
+
+
+def test_recording_again_has_dropped_no_name_of_the_last_release(release):
+    assert set((RELEASE / "source/tests/public_names.txt").read_text().splitlines()) - set(RECORDED) == set()
 
 
 def test_the_manual_has_each_route_code_event_metric_key_and_command():

@@ -222,6 +222,8 @@ class Gateway:
         unfinished.update((run.task.delegate, run.task.state.value) for run in runs)
         metrics.set_all(metrics.UNFINISHED, dict(unfinished.items()))
         metrics.set_all(metrics.DELEGATE_UP, {(one.name,): not one.breaker.problem for one in self.delegates})
+        for one in self.delegates:  # Prometheus sees no increase in a series' first value, and one task can cost much
+            metrics.count(metrics.COST, one.name, amount=0)
         metrics.QUEUE_AGE_SECS.set((now - min(queued, default=now)).total_seconds())
         metrics.OPEN_QUESTIONS.set(sum(len(run.reporter.open_questions) for run in runs))
         metrics.PROCESSES.set(self.delegates.pool.slots.taken)

@@ -1,8 +1,9 @@
-"""The files in deploy/: nginx for real, and the names that the others rely on."""
+"""The files in deploy/: nginx and promtool for real, and the names that the others rely on."""
 
 import asyncio
 import re
 import ssl
+import subprocess
 import tomllib
 
 import aiohttp
@@ -10,9 +11,11 @@ import psutil
 import pytest
 import trustme
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.client import Client
 from tests.links.ldp.test_chains import new_key
+from tests.support.delegate import failed
 from tests.support.gateway import CALLERS, free_port, run_command
 from tests.support.service import ROOT, program
 from tests.support.waiting import until
@@ -82,7 +85,7 @@ async def test_events_ldp_and_links_work_under_nginxs_prefix(launch, agent, ngin
     assert link.startswith(f"{nginx.url}/console#code=")
 
 
-async def test_the_alerts_and_probes_name_only_what_is_served(launch, delegate):
+async def test_the_pod_probes_only_what_is_served(launch, delegate):
     pod, sidecar = yaml.safe_load((DEPLOY / "pod.yaml").read_text()), (ROOT / "conf/sidecar.toml").read_text()
     [container] = pod["spec"]["initContainers"]
     gateway = await launch(delegate.settings(), env={one["name"]: one["value"] for one in container["env"]})
@@ -93,9 +96,37 @@ async def test_the_alerts_and_probes_name_only_what_is_served(launch, delegate):
     reached_at = [pod["spec"]["containers"][0]["env"][0]["value"], f"0.0.0.0:{container['ports'][0]['containerPort']}"]
     assert config["gateway"]["listen"] == reached_at
 
-    await gateway.run("work")
+
+def promtool(*arguments, given=None):
+    ran = subprocess.run([program("promtool"), *arguments], input=given, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def series_in(text):
+    """Without the labels that Prometheus adds, or that are empty."""
+    samples = [one for family in text_string_to_metric_families(text) for one in family.samples]
+    return {
+        (one.name, *sorted((key, value) for key, value in one.labels.items() if value and key != "instance"))
+        for one in samples
+    }
+
+
+async def test_every_alert_fires_on_series_that_a_gateway_serves(launch, delegate):
+    promtool("check", "rules", "--lint-fatal", DEPLOY / "alerts.yaml")
+    promtool("test", "rules", DEPLOY / "alerts_test.yaml")
+    [group], tests = [
+        yaml.safe_load((DEPLOY / f"{name}.yaml").read_text())[key]
+        for name, key in (("alerts", "groups"), ("alerts_test", "tests"))
+    ]
+    fired = {one["alertname"] for test in tests for one in test["alert_rule_test"] if one["exp_alerts"]}
+    assert fired == {rule["alert"] for rule in group["rules"]}
+
+    gateway = await launch(delegates={"coder": delegate.settings(), "writer": delegate.settings()})
+    await gateway.run("work", delegate="coder")
+    for code in ("REQUEST_TIMEOUT", "ITS_OWN"):
+        delegate.on["TASK_SUBMIT"] = lambda asked, code=code: failed(asked, code)
+        await gateway.run("work", delegate="coder")
     served = (await gateway.get("/metrics", who=None))["bytes"].decode()
-    [group] = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"]
-    named = {name for rule in group["rules"] for name in re.findall(r"ldp_gateway_\w+", rule["expr"])}
-    assert len(named) > 5
-    assert named - set(re.findall(r"(?m)^(?:# TYPE )?(\w+)", served)) == set()
+    promtool("check", "metrics", given=served)
+    given = [one["series"] for test in tests for one in test["input_series"] if not one["series"].startswith("up{")]
+    assert series_in("".join(f"{series} 1\n" for series in given)) - series_in(served) == set()

@@ -1,17 +1,22 @@
-"""Stores from earlier releases, and the way to a later one and back."""
+"""Stores, configs and programs from earlier releases, and the way from the last one and back."""
 
 import asyncio
 import json
+import re
 import shutil
 import signal
 import sqlite3
+import sys
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
 import asyncpg
 import pytest
+from jsonschema import Draft202012Validator
 
 import gateway as package
+from gateway.config.json_schema import json_schema
 from tests.support import released_store
 from tests.support.gateway import COMMAND, run_command
 from tests.support.sessions import done, open_session, turn, writing
@@ -182,3 +187,21 @@ async def test_a_node_that_slept_through_a_migration_cannot_join_again(
     assert await sleeper.process.wait() == 0
     await until(sleeper.process.stderr.at_eof)
     assert sleeper.take_errors() == ({"background_fault"} if older == "release" else set())
+
+
+async def test_the_last_releases_configs_program_and_command_line_work_unchanged(launch, release):
+    source = released_store.RELEASE / "source"
+    examples = list(source.glob("conf/*.toml"))
+    assert examples
+    for example in examples:
+        Draft202012Validator(json_schema()).validate(tomllib.loads(example.read_text()))
+
+    gateway = await launch(delegates={"echo": {"agent": "echo"}})
+    [program] = re.findall(r"(?s)```python\n(.*?)```", (source / "docs/api.md").read_text())
+    program = f"token = 'alice-token'\n{program}".replace("http://127.0.0.1:8090", gateway.url)
+    script = f"import ast, asyncio; asyncio.run(eval(compile({program!r}, '', 'exec', ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))"
+    for python in (sys.executable, Path(release).with_name("python")):
+        assert await run_command("-c", script, command=python, home=gateway.folder) == (0, "hello\n", "")
+
+    place = {"LDP_GATEWAY_URL": gateway.url, "LDP_GATEWAY_TOKEN": "alice-token", "home": gateway.folder}
+    assert (await run_command("send", "echo", "again", command=release, **place))[:2] == (0, "again\n")

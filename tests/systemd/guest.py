@@ -1,4 +1,4 @@
-"""Runs as root in the virtual machine of scripts/test-systemd. It takes its commands from docs/service.md."""
+"""Runs as root in the virtual machine of scripts/test-systemd. It takes its commands from the manual."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import traceback
 import urllib.request
 from pathlib import Path
 
-CLONE = Path("/mnt/clone")
+CLONE, RELEASE = Path("/mnt/clone"), Path("/mnt/release")
 GATEWAY, KEEPERS = "ldp-gateway.service", "ldp-gateway-keepers.service"
 PIP = "PIP_NO_INDEX=1 PIP_FIND_LINKS=/mnt/wheels PIP_DISABLE_PIP_VERSION_CHECK=1"
 
@@ -60,15 +60,15 @@ def until(condition, secs=180):
     return value
 
 
-def documented(heading):
-    section = (CLONE / "docs/service.md").read_text().partition(f"# {heading}\n")[2]
+def documented(heading, page="service", clone=CLONE):
+    section = (clone / f"docs/{page}.md").read_text().partition(f"# {heading}\n")[2]
     return re.search(r"(?s)```sh\n(.*?)```", section)[1]
 
 
-def shell(commands, user="root"):
+def shell(commands, user="root", clone=CLONE):
     """Line by line, as `sh -e` lets the first half of an `&&` fail."""
     lines = "".join(f"{{ {line}; }} || exit\n" for line in commands.splitlines())
-    script = f'export {PIP} PATH="$HOME/.local/bin:$PATH"; cd {CLONE}\n{lines}'
+    script = f'export {PIP} PATH="$HOME/.local/bin:$PATH"; cd {clone}\n{lines}'
     ran = subprocess.run(["runuser", "-l", user, "-c", script], capture_output=True, text=True)
     assert ran.returncode == 0, f"{commands}\n{ran.stdout[-1500:]}{ran.stderr[-1500:]}"
     return ran.stdout.strip()
@@ -103,8 +103,8 @@ class Installation:
         with urllib.request.urlopen(request, timeout=180) as reply:
             return json.load(reply)
 
-    def install(self, heading):
-        shell(documented(heading), self.user)
+    def install(self, heading, clone=CLONE):
+        shell(documented(heading, clone=clone), self.user, clone)
         with open(self.config / "config.toml", "a") as config:
             config.write("agent_start_secs = 180\n")  # [limits] is the last table, and emulation is slow
             config.write(AGENT.format(clone=CLONE, home=self.home, secret=self.secret))
@@ -134,6 +134,7 @@ class Installation:
         assert task["output"]["text"] == f"{counted}kept {self.read_secret('client.secret')} blue", task["output"]
         assert marks.with_suffix(".began").read_text() == "once"
         assert groups == {unit}, groups
+        return path
 
     def main_pid(self, unit=GATEWAY):
         return int(self.systemctl(f"show --value -p MainPID {unit}"))
@@ -153,7 +154,7 @@ class Installation:
         self.replace_gateway(lambda: os.kill(self.main_pid(), signal.SIGKILL))
 
     def upgrade(self):
-        self.replace_gateway(lambda: shell(documented("Upgrading")))
+        self.replace_gateway(lambda: shell(documented("From 0.2.0 on", "upgrading")))
 
     def stop_leaves_nothing(self):
         def ours():
@@ -181,24 +182,42 @@ def scores():
         assert score <= 3.0
 
 
+def system_site():
+    return Installation("root", "/var/lib/ldp-gateway-home", "/etc/ldp-gateway", 'credential = "client.secret"')
+
+
+def remove_system_site():
+    shell(f"systemctl disable --now ldp-gateway.socket {GATEWAY}")
+    shell("rm -r /usr/local/bin/ldp-gateway /opt/ldp-gateway /etc/ldp-gateway /var/lib/ldp-gateway*")
+    shell("rm /etc/systemd/system/ldp-gateway*\nsystemctl daemon-reload")
+
+
 def try_system():
-    site = Installation("root", "/var/lib/ldp-gateway-home", "/etc/ldp-gateway", 'credential = "client.secret"')
-    if not check("system: installing", site.install, "A system service"):
-        return
-    check("system: the scores", scores)
-    check("system: an upgrade during a turn", site.turn, site.upgrade)
-    site.try_all("system")
+    if check("system: installing", (site := system_site()).install, "A system service"):
+        check("system: the scores", scores)
+        check("system: an upgrade during a turn", site.turn, site.upgrade)
+        site.try_all("system")
+        remove_system_site()
 
-    def go_back():
-        shell(f"rm /etc/systemd/system/{KEEPERS}\ncp /mnt/release/systemd/ldp-gateway.* /etc/systemd/system/")
-        shell(f"systemctl daemon-reload\nsystemctl restart {GATEWAY}")
 
-    check("the release's units: starting", go_back)
-    check("the release's units: a turn", site.turn, lambda: None, GATEWAY)
-    check("the release's units: a stop leaves no process", site.stop_leaves_nothing)
-    check("the release's units: adding the keepers' unit", shell, documented("Adding the keepers' unit"))
-    check("the release's units: a restart during a turn after that", site.turn, site.restart)
-    shell(f"systemctl stop ldp-gateway.socket {GATEWAY}\nrm /usr/local/bin/ldp-gateway")
+def try_release():
+    site, first = system_site(), []
+
+    def follow(commands, clone):
+        shell(commands, clone=clone)
+        assert f'__version__ = "{shell("ldp-gateway --version")}"' in (clone / "gateway/__init__.py").read_text()
+        assert site.call(first[0])["state"] == "completed"
+
+    if check("release: installing", site.install, "A system service", RELEASE):
+        check("release: a turn", lambda: first.append(site.turn(unit=GATEWAY)))
+        check("release: upgrading", follow, documented("From 0.1.0", "upgrading"), CLONE)
+        check("release: a restart during a turn after that", site.turn, site.restart)
+        check("release: going back", follow, documented("Going back", "upgrading"), RELEASE)
+        check("release: a turn after that", site.turn, lambda: None, GATEWAY)
+        check("release: upgrading as its own manual says", follow, documented("Upgrading", clone=RELEASE), CLONE)
+        check("release: a turn under its units", site.turn, lambda: None, GATEWAY)
+        check("release: a stop leaves no process", site.stop_leaves_nothing)
+        remove_system_site()
 
 
 def try_user():
@@ -209,6 +228,6 @@ def try_user():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["system", "user"]:
-        {"system": try_system, "user": try_user}[part]()
+    for part in sys.argv[1:] or ["system", "release", "user"]:
+        {"system": try_system, "release": try_release, "user": try_user}[part]()
     print(f"{len(failures)} checks failed" if failures else "all checks passed")
