@@ -1,5 +1,6 @@
 """Starting servers on loopback, and judging figures against their targets."""
 
+import ctypes
 import re
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from urllib.request import urlopen
 
 import psutil
@@ -18,9 +20,12 @@ class Server:
         self.process = psutil.Process(process.pid)
         self.url = f"http://127.0.0.1:{port}"
         self.start_secs = start_secs
+        self._cpu_clock = ctypes.c_int()
+        assert ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(self._cpu_clock)) == 0
 
     def cpu_secs(self):
-        return sum(self.process.cpu_times()[:2])
+        """Of all its threads. /proc counts in steps of 10 ms, which is too coarse for a short round."""
+        return time.clock_gettime(self._cpu_clock.value)
 
     def mib(self):
         return self.process.memory_info().rss / 2**20
@@ -88,6 +93,23 @@ def tasks_ended(gateways):
 
 def percentile(values, share):
     return sorted(values)[min(len(values) - 1, int(len(values) * share))]
+
+
+def interleaved(measure, subjects, rounds):
+    """Each subject's results, by its name. They take turns, in either order, so that a noisy moment hits all alike."""
+    results = {name: [] for name in subjects}
+    for turn in range(rounds):
+        for name in list(subjects)[:: -1 if turn % 2 else 1]:
+            results[name].append(measure(subjects[name]))
+    return results
+
+
+def ratio(name, ours, theirs):
+    """The median of the rounds' ratios. It is printed with its 95% confidence interval."""
+    ratios = sorted(one / other for one, other in zip(ours, theirs, strict=True))
+    outside = max(0, int(len(ratios) / 2 - len(ratios) ** 0.5))
+    print(f"{name}: {median(ratios):.3f}, from {ratios[outside]:.3f} to {ratios[-1 - outside]:.3f}")
+    return median(ratios)
 
 
 def judge(*figures):

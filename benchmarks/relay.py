@@ -72,13 +72,23 @@ def sync_millis(folder):
     return median(times) * 1e3
 
 
+def start_once(start):
+    with start() as relay:
+        return relay.start_secs, relay.mib()
+
+
+def medians(results):
+    return [median(column) for column in zip(*results, strict=True)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--secs", type=float, default=3)
+    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--secs", type=float, default=0.5)
     parser.add_argument("--folder", help="where the store goes; it must be a real disk (default: the temporary folder)")
     parser.add_argument("--beside", metavar="PYTHON", help="also run the gateway that this interpreter has installed")
     options = parser.parse_args()
+    secs = options.secs
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(dir=options.folder)))
         upstream = stack.enter_context(harness.peer("delegate", folder))
@@ -90,39 +100,32 @@ def main():
         if options.beside:
             tables = harness.relaying_to(upstream)
             starters["beside"] = lambda: harness.gateway(folder / "beside", tables, python=options.beside)
-        starts, idle_mib = {name: [] for name in starters}, {}
-        for _ in range(options.rounds):
-            for name, start in starters.items():
-                with start() as relay:
-                    starts[name].append(relay.start_secs)
-                    idle_mib[name] = relay.mib()
-        relays = {"none": upstream} | {name: stack.enter_context(start()) for name, start in starters.items()}
-        rounds = {(count, name): [] for count in (1, 64) for name in relays if (count, name) != (64, "none")}
-        for _ in range(options.rounds):  # interleaved, so that a noisy moment hits all alike
-            for (count, name), results in rounds.items():
-                results.append(uvloop.run(measure(relays[name], count, options.secs)))
+        few = max(3, options.rounds // 5)  # for the figures that are no ratio of CPU
+        starts = harness.interleaved(start_once, starters, few)
+        relays = {name: stack.enter_context(start()) for name, start in starters.items()}
+        alone = harness.interleaved(lambda one: uvloop.run(measure(one, 1, secs)), relays | {"none": upstream}, few)
+        crowded = harness.interleaved(lambda one: uvloop.run(measure(one, 64, secs)), relays, options.rounds)
         syncs = 2 * sync_millis(folder)
 
-    figures = {key: [median(column) for column in zip(*results, strict=True)] for key, results in rounds.items()}
-    direct = figures.pop((1, "none"))[2]
+    direct = medians(alone.pop("none"))[2]
     print("| Connections | Relay | CPU per task, µs | Tasks per second | p50, ms | p99, ms |\n" + "|---" * 6 + "|")
-    for (count, name), (cpu, rate, p50, p99) in figures.items():
-        print(f"| {count} | {name} | {cpu:.0f} | {rate:.0f} | {p50:.1f} | {p99:.1f} |")
-    for name in starters:
-        added = figures[1, name][2] - direct
-        print(f"{name}: adds {added:.2f} ms, ready in {median(starts[name]):.2f} s, {idle_mib[name]:.0f} MiB idle")
+    for count, rounds in ((1, alone), (64, crowded)):
+        for name, results in rounds.items():
+            print("| {} | {} | {:.0f} | {:.0f} | {:.1f} | {:.1f} |".format(count, name, *medians(results)))
+    ready = {name: medians(results) for name, results in starts.items()}
+    for name, (start_secs, mib) in ready.items():
+        print(
+            f"{name}: adds {medians(alone[name])[2] - direct:.2f} ms, ready in {start_secs:.2f} s, {mib:.0f} MiB idle"
+        )
     print(f"the gateway's two syncs take {syncs:.2f} ms on this disk")
-    for count in (1, 64) if options.beside else ():
-        pairs = zip(rounds[count, "ldp-gateway"], rounds[count, "beside"], strict=True)
-        ratios = sorted(ours[0] / theirs[0] for ours, theirs in pairs)
-        spread = f"rounds from {ratios[0]:.2f} to {ratios[-1]:.2f}"
-        print(f"CPU per task at {count} connections / the gateway beside it: {median(ratios):.2f} ({spread})")
-    cpu = {name: figures[64, name][0] for name in starters}
+    cpu = {name: [result[0] for result in results] for name, results in crowded.items()}
+    ours = cpu.pop("ldp-gateway")
+    over = {name: harness.ratio(f"CPU at 64 connections / {name}", ours, theirs) for name, theirs in cpu.items()}
     harness.judge(
-        ("CPU at 64 connections / bare proxy", cpu["ldp-gateway"] / cpu["bare proxy"], 2.5),
-        ("CPU at 64 connections / a sixth of the SDK relay's", 6 * cpu["ldp-gateway"] / cpu["SDK relay"], 1),
-        ("idle MiB", idle_mib["ldp-gateway"], 90),
-        ("start time / bare proxy", median(starts["ldp-gateway"]) / median(starts["bare proxy"]), 3),
+        ("CPU at 64 connections / bare proxy", over["bare proxy"], 2.5),
+        ("CPU at 64 connections / a sixth of the SDK relay's", 6 * over["SDK relay"], 1),
+        ("idle MiB", ready["ldp-gateway"][1], 90),
+        ("start time / bare proxy", ready["ldp-gateway"][0] / ready["bare proxy"][0], 3),
     )
 
 

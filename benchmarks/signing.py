@@ -15,10 +15,12 @@ from relay import measure
 
 from protocol.whole_message import Signer, public_text
 
+SECS = 1
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=21)
     rounds, key = parser.parse_args().rounds, Ed25519PrivateKey.generate()
     with ExitStack() as stack:
 
@@ -34,13 +36,12 @@ def main():
             "full": (f', signing = "full", public_key = "{public_text(key.public_key())}"', Signer([key])),
         }
         fronts = {name: gateway(gateway(echo, keys, "").url, keys, keys) for name, (keys, _) in levels.items()}
-        results = {name: [] for name in levels}
-        for _ in range(rounds):
-            for name, (_, signer) in levels.items():
-                results[name].append(uvloop.run(measure(fronts[name], 64, 3, signer))[0])
-    cpu = {name: median(figures) for name, figures in results.items()}
-    print(f"CPU per task of the front gateway: {cpu['hmac']:.0f} µs with hmac, {cpu['full']:.0f} µs with full")
-    print(f"full / hmac: {cpu['full'] / cpu['hmac']:.2f}")
+        subjects = {name: (fronts[name], 64, SECS, signer) for name, (_, signer) in levels.items()}
+        cpu = harness.interleaved(lambda how: uvloop.run(measure(*how))[0], subjects, rounds)
+    print(
+        f"CPU per task of the front gateway: {median(cpu['hmac']):.0f} µs with hmac, {median(cpu['full']):.0f} µs with full"
+    )
+    harness.judge(("full / hmac", harness.ratio("full / hmac", cpu["full"], cpu["hmac"]), 3))
 
 
 if __name__ == "__main__":

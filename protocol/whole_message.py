@@ -3,28 +3,24 @@
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from http_message_signatures import (
     HTTPMessageSignaturesException,
-    HTTPMessageSigner,
     HTTPMessageVerifier,
+    HTTPSignatureComponentResolver,
     MappingKeyResolver,
 )
 from http_message_signatures.algorithms import ED25519
 
 from protocol.ldp.errors import BadSignature
 
-_OF_REQUEST = ("@method", "@authority", "@path", "content-digest")
-_OF_REPLY = (
-    "@status",
-    "content-digest",
-    '"content-digest";req',
-    '"signature";req',
-)  # the last two tie it to its request
+_OF_REQUEST = ('"@method"', '"@authority"', '"@path"', '"content-digest"')
+_OF_REPLY = ('"@status"', '"content-digest"', '"content-digest";req', '"signature";req')  # tied to its request
 _FIELDS = ("Content-Digest", "Signature-Input", "Signature")
 _TAG = "ldp"
 _MOST_SIGNATURES = 8
@@ -45,32 +41,31 @@ def content_digest(body: bytes) -> str:
 
 
 class Signer:
-    """Signs with every key, so that peers can change over one by one."""
+    """Signs with every key, so that peers can change over one by one.
+
+    What it covers is fixed, so it writes the signature base itself. The library takes 15 times as long as Ed25519.
+    """
 
     def __init__(self, keys: Sequence[Ed25519PrivateKey]) -> None:
         self._keys = {key_id(key.public_key()): key for key in keys}
-        resolver = MappingKeyResolver(public_keys={}, private_keys=self._keys)
-        self._signer = HTTPMessageSigner(signature_algorithm=ED25519, key_resolver=resolver)
 
     def request(self, method: str, url: str, body: bytes) -> dict[str, str]:
-        return self._sign(SimpleNamespace(method=method, url=url, headers={}), _OF_REQUEST, body)
+        digest = content_digest(body)
+        return self._sign(_OF_REQUEST, (method, *_authority_and_path(url), digest), digest)
 
     def reply(self, status: int, body: bytes, asked: Headers) -> dict[str, str]:
-        return self._sign(_reply(status, {}, asked), _OF_REPLY, body)
+        digest = content_digest(body)
+        return self._sign(_OF_REPLY, (str(status), digest, asked["Content-Digest"], asked["Signature"]), digest)
 
-    def _sign(self, message: Any, covered: Sequence[str], body: bytes) -> dict[str, str]:
-        message.headers["Content-Digest"] = content_digest(body)
-        for id in self._keys:
-            self._signer.sign(
-                message,
-                key_id=id,
-                label=f"key-{id}",
-                tag=_TAG,
-                covered_component_ids=covered,
-                append_if_signature_exists=True,
-                use_existing_digest=True,
-            )
-        return dict(message.headers)
+    def _sign(self, covered: Sequence[str], values: Sequence[str], digest: str) -> dict[str, str]:
+        lines = "".join(f"{name}: {value.strip()}\n" for name, value in zip(covered, values, strict=True))
+        created, inputs, signatures = int(datetime.now(UTC).timestamp()), [], []
+        for id, key in self._keys.items():
+            parameters = f'({" ".join(covered)});created={created};keyid="{id}";alg="ed25519";tag="{_TAG}"'
+            signature = key.sign(f'{lines}"@signature-params": {parameters}'.encode())
+            inputs.append(f"key-{id}={parameters}")
+            signatures.append(f"key-{id}=:{base64.b64encode(signature).decode()}:")
+        return {"Content-Digest": digest, "Signature-Input": ", ".join(inputs), "Signature": ", ".join(signatures)}
 
 
 class Verifier:
@@ -90,7 +85,9 @@ class Verifier:
         self._verify(self._of_requests, message, _OF_REQUEST, body)
 
     def reply(self, status: int, headers: Headers, body: bytes, asked: Headers) -> None:
-        self._verify(self._of_replies, _reply(status, _signed_fields(headers), asked), _OF_REPLY, body)
+        request = SimpleNamespace(method="POST", url="http://unsigned/", headers=_signed_fields(asked))
+        message = SimpleNamespace(status_code=status, headers=_signed_fields(headers), request=request)
+        self._verify(self._of_replies, message, _OF_REPLY, body)
 
     def _verify(self, verifier: HTTPMessageVerifier, message: Any, covered: Sequence[str], body: bytes) -> None:
         if "Signature-Input" not in message.headers:
@@ -101,22 +98,18 @@ class Verifier:
         if not labels:
             raise BadSignature("its whole-message signature is by no key that is listed in `public_key`")
         try:
-            verifier.verify(
-                message,
-                max_age=timedelta(0),
-                expect_tag=_TAG,
-                expect_label=labels[0],
-                require_components=covered,
-                body=body,
-            )
+            [found] = verifier.verify(message, max_age=timedelta(0), expect_tag=_TAG, expect_label=labels[0], body=body)
         except (HTTPMessageSignaturesException, ValueError, OverflowError) as error:
             raise BadSignature(f"its whole-message signature does not hold: {error!s:.200}") from None
+        if missing := [name for name in covered if name not in found.covered_components]:
+            raise BadSignature(f"its whole-message signature does not cover {missing[0]}")
 
 
 def _signed_fields(headers: Headers) -> dict[str, str]:
     return {name: headers[name] for name in _FIELDS if name in headers}
 
 
-def _reply(status: int, headers: dict[str, str], asked: Headers) -> SimpleNamespace:
-    request = SimpleNamespace(method="POST", url="http://unsigned/", headers=_signed_fields(asked))
-    return SimpleNamespace(status_code=status, headers=headers, request=request)
+@lru_cache(1024)
+def _authority_and_path(url: str) -> tuple[str, str]:
+    resolver: Any = HTTPSignatureComponentResolver(SimpleNamespace(method="POST", url=url, headers={}))
+    return resolver.get_authority(), resolver.get_path()

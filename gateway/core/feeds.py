@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import TypeVar
@@ -91,19 +91,24 @@ class Feeds:
         reached = stretch.reached
         return Page(chosen, None if ended or reached >= stretch.head else str(reached))
 
-    async def next_of_task(self, session: SessionKey, task: str, after: int, secs: float) -> list[Event] | None:
-        """A task's next events, waiting up to `secs` for some; None if it has no more."""
+    async def next_of_task(
+        self, session: SessionKey, task: str, after: int, skip: Container[str], secs: float
+    ) -> list[Event] | None:
+        """A task's next events but for the kinds in `skip`, waiting up to `secs` for some; None if it has no more."""
         if (start := await self.start_of(session, after, task)) is None:
             return None
-        if found := (await self.page(session, start, task, _STRETCH_EVENTS)).items:
+        stored = await self._database.read(events.after, session, start, _STRETCH_EVENTS)
+        if found := [one for one in _of_task(stored, task)[0] if one.kind not in skip]:
             return found
+        start = stored.reached
+        del stored  # an idle watcher holds no events
         with suppress(TimeoutError):
             async with (
                 asyncio.timeout(max(secs, _LEAST_WAIT_SECS)),
                 aclosing(self.follow(session, start, task)) as feed,
             ):
                 async for found in feed:
-                    if found:
+                    if found := [one for one in found if one.kind not in skip]:
                         return found
         return []
 

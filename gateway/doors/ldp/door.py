@@ -173,7 +173,8 @@ class LdpDoor:
             return ldp.TaskUpdate(task.id, None, delivery, extension.pack(delivery=delivery))
         connection.only_waits()
         if "after" in added:
-            return await self._news_of(caller, task, convert(added["after"], Position, "after"), secs)
+            after, skip = convert(added["after"], Position, "after"), extension.ids_in(added.get("skip"))
+            return await self._news_of(caller, task, after, {*skip} - {Kind.TASK_ENDED}, secs)
         return await self._state_of(await self._gateway.tasks.wait(task, secs))
 
     async def _answer(self, request: web.Request, envelope: ldp.Envelope, sender: Sender) -> ldp.Body:
@@ -209,9 +210,9 @@ class LdpDoor:
             if refusal.code != Code.QUESTION_CLOSED:  # the peer learns that from the task's events
                 raise
 
-    async def _news_of(self, caller: Caller, task: Task, after: int, secs: float) -> ldp.Body:
+    async def _news_of(self, caller: Caller, task: Task, after: int, skip: set[str], secs: float) -> ldp.Body:
         """The task's events after a cursor, as soon as there are any, and its outcome once there are no more."""
-        events = await self._gateway.feeds.next_of_task(task.session_key, task.id, after, secs)
+        events = await self._gateway.feeds.next_of_task(task.session_key, task.id, after, skip, secs)
         if events is None or [event.kind for event in events] == [Kind.TASK_ENDED]:
             return await self._state_of(await self._gateway.tasks.get(caller, task.id))
         return await self._update(task, [event for event in events if event.kind != Kind.TASK_ENDED])

@@ -21,6 +21,7 @@ from gateway.links.ldp.transport import Message, Transport
 from gateway.links.link import Job, Link, LinkChanged, MaybeSent, NotSent, Outcome
 from gateway.model.codes import NEVER_STARTED, Code, failure
 from gateway.model.delegates import STEERING
+from gateway.model.events import Kind
 from gateway.model.history import with_context
 from gateway.model.parts import flat
 from gateway.model.questions import Answer
@@ -34,6 +35,7 @@ from protocol.ldp.negotiation import convert, lower_mode
 _FORGOTTEN = (Code.SESSION_NOT_FOUND, Code.SESSION_EXPIRED)
 _FIRST_POLL_SECS, _LAST_POLL_SECS = 0.02, 2.0
 _LONG_POLL_SECS = _STEER_SECS = 20
+_NO_NEWS = (Kind.TASK_ACCEPTED, Kind.TASK_STARTED)  # every task has them, and they would cost it a poll
 _MAY_GO_ON = "the delegate may still be running it"
 
 Request = ldp.TaskUpdate | ldp.TaskCancel
@@ -104,10 +106,9 @@ class LdpSession(Link):
             raise self._mend(refusal, job) from None
         if isinstance(reply, ldp.TaskUpdate):
             await job.reporter.acknowledge(Handle(self.conversation.upstream_id.encode()))
-            if not is_gateway:
-                await progress.note(reply, polled=True)
+            await progress.note(reply, polled=True)
             del reply
-            return await self._follow(job, progress)
+            return await self._follow(job, progress, _LONG_POLL_SECS if is_gateway else 0)
         return self._outcome(reply, job)
 
     async def _submission(self, job: Job) -> Message:
@@ -160,15 +161,17 @@ class LdpSession(Link):
             raise NotSent(error, 0, self._place_of(first, job))
         self.took(job.heard)
 
-    async def _follow(self, job: Job, progress: Progress) -> Outcome:
-        """Poll. Another gateway holds each poll until it has new events, and sends them with its answer."""
-        wait_secs = 0  # the first poll does not wait, so as to learn of open questions
+    async def _follow(self, job: Job, progress: Progress, wait_secs: int = 0) -> Outcome:
+        """Poll. Another gateway holds each poll until it has new events, and sends them with its answer.
+
+        `wait_secs` is for the first poll, which must not wait if the task's open questions are not known.
+        """
         polls = 0
         while True:
             polls += 1
             job.reporter.result_room.release()
             after = progress.after
-            cursor = extension.pack(after=after) if self._peer.is_gateway or after else UNSET
+            cursor = extension.pack(after=after, skip=_NO_NEWS) if self._peer.is_gateway or after else UNSET
             reply = await self._insist(ldp.TaskUpdate(job.upstream_task, None, "status_query", cursor), job, wait_secs)
             if not isinstance(reply, ldp.TaskUpdate):
                 return self._outcome(reply, job)

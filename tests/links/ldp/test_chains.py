@@ -166,3 +166,18 @@ async def test_work_that_a_gateway_could_not_start_fails_over_before_it(launch, 
         ("middle", False),
         ("spare", True),
     ]
+
+
+async def test_a_poll_neither_gets_nor_waits_for_the_kinds_that_it_skips(launch, agent):
+    relay = await launch(agent.settings())
+    caller, skip = await relay.ldp().open(), ["task_accepted", "task_started", "task_ended"]
+    await caller.send("TASK_SUBMIT", task_id="t", skill="work", input="say('hello')")
+
+    async def poll(**members):
+        return await caller.send("TASK_UPDATE", task_id="t", gateway={"version": 1, **members})
+
+    events = (await poll(after=0))["gateway"]["events"]
+    wanted = [event for event in events if event["kind"] not in skip]
+    assert (events[0]["kind"], wanted[0]["kind"]) == ("task_accepted", "text")
+    assert (await poll(after=0, skip=skip))["gateway"]["events"] == wanted
+    assert (await poll(after=0, skip=[*skip, *(event["kind"] for event in wanted)]))["type"] == "TASK_RESULT"
