@@ -38,9 +38,8 @@ def main():
         fronts = {name: gateway(gateway(echo, keys, "").url, keys, keys) for name, (keys, _) in levels.items()}
         subjects = {name: (fronts[name], 64, SECS, signer) for name, (_, signer) in levels.items()}
         cpu = harness.interleaved(lambda how: uvloop.run(measure(*how))[0], subjects, rounds)
-    print(
-        f"CPU per task of the front gateway: {median(cpu['hmac']):.0f} µs with hmac, {median(cpu['full']):.0f} µs with full"
-    )
+    for name, micros in cpu.items():
+        print(f"{name}: {median(micros):.0f} µs of the front gateway's CPU per task")
     harness.judge(("full / hmac", harness.ratio("full / hmac", cpu["full"], cpu["hmac"]), 3))
 
 

@@ -120,7 +120,6 @@ async def serve(config: Config, handover: Handover) -> None:
         node.folder.announce(node.urls[0])
         await node.gateway.delegates.pool.allow_spares(config.gateway.workspace_dir)
         gc.freeze()  # what exists by now lives for good, so the collector need not walk it again
-        gc.set_threshold(20_000)  # most of a task's objects are gone before the collector would look
         log.info("ready", urls=node.urls, id=node.gateway.id, version=__version__, state=str(config.gateway.state_dir))
         service.notify("READY=1")
         handover.answer(Answer(version=__version__))

@@ -111,5 +111,6 @@ def _signed_fields(headers: Headers) -> dict[str, str]:
 
 @lru_cache(1024)
 def _authority_and_path(url: str) -> tuple[str, str]:
-    resolver: Any = HTTPSignatureComponentResolver(SimpleNamespace(method="POST", url=url, headers={}))
+    message = SimpleNamespace(method="POST", url=url, headers={})
+    resolver: Any = HTTPSignatureComponentResolver(message)  # type: ignore[no-untyped-call]
     return resolver.get_authority(), resolver.get_path()

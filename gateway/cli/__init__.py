@@ -1,5 +1,7 @@
 """The command line. Only the command that is named gets imported, which keeps `--help` and `serve` quick."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -80,6 +82,8 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # what imports make stays, and what a task makes is gone before the collector would look
+    atexit.register(gc.freeze)  # or the exit would walk all of it once more
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="ldp-gateway")

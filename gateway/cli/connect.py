@@ -10,19 +10,20 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from gateway import pauses
-from gateway.cli.host import read_config
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, print_json
 from gateway.client import Client, GatewayError, Refused
 from gateway.config import secrets
 from gateway.config.address import Address
 from gateway.config.keys import client_context
-from gateway.config.schema import Config
 from gateway.model.codes import Code, SetupError
 from gateway.store.engine.folder import FolderBusy, announced_url
+
+if TYPE_CHECKING:
+    from gateway.config.schema import Config
 
 T = TypeVar("T")
 
@@ -47,6 +48,11 @@ class Target(NamedTuple):
     def named(self) -> tuple[str | None, str | None]:
         """The URL and token that the user gave."""
         return self.url or os.environ.get("LDP_GATEWAY_URL"), self.token or os.environ.get("LDP_GATEWAY_TOKEN")
+
+    def read_config(self) -> "Config":
+        from gateway.cli.host import read_config  # slow to import, and not needed beside a URL and a token
+
+        return read_config(self.config, need_secrets=False)
 
 
 def with_client(target: Target, command: Callable[[Client], Awaitable[T]], *, as_json: bool = False) -> T:
@@ -86,7 +92,7 @@ def daemon_addresses(target: Target) -> tuple[str, str]:
     url, token = target.named()
     if url and token:
         return url, url
-    config = read_config(target.config, need_secrets=False)
+    config = target.read_config()
     if not (url or config.path or announced_url(config.gateway.state_dir)):
         fail("no gateway is running; start one with `ldp-gateway serve`", WORK_FAILED)
     own = _configured_url(config)
@@ -99,7 +105,7 @@ async def _client(target: Target) -> AsyncIterator[Client]:
         named_url, token = target.named()
         url = named_url
         if not (url and token):
-            config = read_config(target.config, need_secrets=False)
+            config = target.read_config()
             if not url:
                 url = _configured_url(config) if config.path else await _default_url(config, stack)
             # The operator's token goes only to the gateway that it belongs to.
@@ -114,7 +120,7 @@ async def _client(target: Target) -> AsyncIterator[Client]:
         yield await stack.enter_async_context(client)
 
 
-def _configured_url(config: Config) -> str:
+def _configured_url(config: "Config") -> str:
     return announced_url(config.gateway.state_dir) or config.gateway.listen[0].url(config.gateway.tls_cert is not None)
 
 
@@ -129,7 +135,7 @@ def _same_place(one: str, other: str) -> bool:
     )
 
 
-def _operator_token(config: Config) -> str | None:
+def _operator_token(config: "Config") -> str | None:
     if not config.callers:
         with suppress(ValueError):
             return secrets.read_secret(secrets.local_secret_path(config.gateway.state_dir)).value
@@ -137,7 +143,7 @@ def _operator_token(config: Config) -> str | None:
     return next((token.value for token in tokens if token and token is not secrets.UNREADABLE), None)
 
 
-async def _default_url(config: Config, stack: AsyncExitStack) -> str:
+async def _default_url(config: "Config", stack: AsyncExitStack) -> str:
     """With no config and no daemon, the command is its own gateway for as long as it runs."""
     waiting = False
     while not ((url := announced_url(config.gateway.state_dir)) and _listening(url)):
@@ -163,7 +169,7 @@ def _listening(url: str) -> bool:
 
 
 @asynccontextmanager
-async def _own_gateway(config: Config) -> AsyncIterator[str]:
+async def _own_gateway(config: "Config") -> AsyncIterator[str]:
     from gateway import app, logs
 
     logs.configure("error")
