@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
@@ -24,6 +25,10 @@ NETWORK_VARIABLES = (
 )
 
 
+USUAL_SETTINGS = ("*.md", "*.sh", "*.py", "*.js", "agents", "commands", "hooks", "rules", "skills")
+GOOGLE_LOGIN_HOSTS = ("oauth2.googleapis.com", "aiplatform.googleapis.com", "*-aiplatform.googleapis.com")
+
+
 class Cause(Enum):
     LIMIT = auto()
     LOGIN = auto()
@@ -39,6 +44,20 @@ class Diagnosis(Struct, frozen=True):
     resets_at: float | None = None  # a limit's stated end, in Unix time
     resets_in_secs: float | None = None  # or as a duration
     phrase: str | None = None  # that it was guessed from, for want of a typed fact
+
+
+class State(Struct, frozen=True):
+    """A folder in which an agent keeps its own. A sandbox has a private one, and of the user's only what is named."""
+
+    folder: Path
+    settings: tuple[str, ...] = ()  # patterns
+    logins: tuple[str, ...] = ()
+    beside: tuple[Path, ...] = ()  # settings that the user has outside it
+
+
+def folder_in(environment: Mapping[str, str], variable: str, usual: str) -> Path:
+    """The one that a variable names, or else the usual one in the home."""
+    return Path(environment["HOME"], environment.get(variable) or usual)
 
 
 class Sign(Enum):
@@ -101,6 +120,8 @@ class Agent:
     mode_like_option: ClassVar[str | None] = None  # whose choices, such as planning, a caller may name as modes
     denial_ends_turn: ClassVar[bool] = False  # and with it goes any input that has joined meanwhile
     steering_request: ClassVar[str | None] = None  # by which it fetches input during a turn
+    project_settings: ClassVar[tuple[str, ...]] = ()  # in a working folder; they can name programs for it to run
+    unneeded_hosts: ClassVar[tuple[str, ...]] = ()  # for its telemetry and updates, which a sandbox refuses unasked
 
     @classmethod
     def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -116,6 +137,21 @@ class Agent:
     def auth_method(cls, environment: Mapping[str, str]) -> str | None:
         """One that needs no person, for when it asks for a login."""
         return None
+
+    @classmethod
+    def hosts(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
+        """Of its provider and its login, for a sandbox to admit."""
+        return ()
+
+    @classmethod
+    def state(cls, environment: Mapping[str, str]) -> tuple[State, ...]:
+        """`environment` has HOME."""
+        return ()
+
+    @classmethod
+    def when_confined(cls, environment: Mapping[str, str]) -> dict[str, str]:
+        """More variables to set in a sandbox."""
+        return {}
 
     def __init__(self) -> None:
         self.retrying: Diagnosis | None = None  # why its model call is waiting to be tried again

@@ -2,9 +2,23 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
-from gateway.agents.agent import NETWORK_VARIABLES, Agent, Cause, Diagnosis, Sign, by_words, server_in, text_at
+from gateway.agents.agent import (
+    GOOGLE_LOGIN_HOSTS,
+    NETWORK_VARIABLES,
+    USUAL_SETTINGS,
+    Agent,
+    Cause,
+    Diagnosis,
+    Sign,
+    State,
+    by_words,
+    folder_in,
+    server_in,
+    text_at,
+)
 from gateway.model.questions import Reach
 from protocol.acp.jsonrpc import RpcError
 from protocol.acp.messages import objects
@@ -50,6 +64,8 @@ class Claude(Agent):
     reaches: ClassVar[dict[str, Reach]] = {
         **dict.fromkeys(("allow-with-updates", "allow-skill-exact", "allow-skill-prefix"), "project"),
     }
+    project_settings = (".claude", ".mcp.json")
+    unneeded_hosts = ("*.datadoghq.com", "*.sentry.io", "statsig.anthropic.com", "downloads.claude.ai")
 
     @classmethod
     def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -62,6 +78,28 @@ class Claude(Agent):
         if environment.get("CLAUDE_CODE_USE_VERTEX"):
             names += ["CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"]
         return (*names, *NETWORK_VARIABLES)
+
+    @classmethod
+    def hosts(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
+        if environment.get("CLAUDE_CODE_USE_BEDROCK"):
+            region = environment.get("AWS_REGION", "us-east-1")
+            return tuple(f"{service}.{region}.amazonaws.com" for service in ("bedrock", "bedrock-runtime"))
+        if environment.get("CLAUDE_CODE_USE_VERTEX"):
+            return GOOGLE_LOGIN_HOSTS
+        return "api.anthropic.com", "platform.claude.com", "claude.ai"
+
+    @classmethod
+    def state(cls, environment: Mapping[str, str]) -> tuple[State, ...]:
+        settings = (*USUAL_SETTINGS, "settings*.json", ".claude.json", "plugins", "output-styles")
+        beside = () if environment.get("CLAUDE_CONFIG_DIR") else (Path(environment["HOME"], ".claude.json"),)
+        return (
+            State(folder_in(environment, "CLAUDE_CONFIG_DIR", ".claude"), settings, (".credentials.json",), beside),
+        )
+
+    @classmethod
+    def when_confined(cls, environment: Mapping[str, str]) -> dict[str, str]:
+        """Then it keeps .claude.json there too, and not in the home, which it cannot write."""
+        return {"CLAUDE_CONFIG_DIR": str(cls.state(environment)[0].folder)}
 
     def __init__(self) -> None:
         super().__init__()

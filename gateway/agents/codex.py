@@ -7,7 +7,18 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from gateway.agents.agent import NETWORK_VARIABLES, Agent, Cause, Diagnosis, Sign, by_status, text_at
+from gateway.agents.agent import (
+    NETWORK_VARIABLES,
+    USUAL_SETTINGS,
+    Agent,
+    Cause,
+    Diagnosis,
+    Sign,
+    State,
+    by_status,
+    folder_in,
+    text_at,
+)
 from gateway.model.questions import Reach
 from protocol.acp.jsonrpc import RpcError
 from protocol.jsontext import dig
@@ -40,6 +51,8 @@ class Codex(Agent):
         **dict.fromkeys(("allow_for_session", "allow_permissions_session", "allow_session"), "session"),
         **dict.fromkeys(("accept_execpolicy_amendment", "apply_network_policy_amendment", "allow_always"), "user"),
     }
+    project_settings = (".codex",)
+    unneeded_hosts = ("ab.chatgpt.com", "*.sentry.io")
 
     @classmethod
     def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -54,6 +67,15 @@ class Codex(Agent):
     @classmethod
     def auth_method(cls, environment: Mapping[str, str]) -> str | None:
         return "api-key" if any(map(environment.get, cls.keys)) else None
+
+    @classmethod
+    def hosts(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
+        return "api.openai.com", "auth.openai.com", "chatgpt.com"
+
+    @classmethod
+    def state(cls, environment: Mapping[str, str]) -> tuple[State, ...]:
+        settings = (*USUAL_SETTINGS, "*.toml", "hooks.json", "prompts", "plugins")
+        return (State(folder_in(environment, "CODEX_HOME", ".codex"), settings, ("auth.json", ".credentials.json")),)
 
     def __init__(self) -> None:
         super().__init__()

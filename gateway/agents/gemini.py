@@ -6,7 +6,19 @@ from typing import Any, ClassVar
 
 from msgspec import Raw
 
-from gateway.agents.agent import NETWORK_VARIABLES, Agent, Cause, Diagnosis, Sign, by_words, text_at
+from gateway.agents.agent import (
+    GOOGLE_LOGIN_HOSTS,
+    NETWORK_VARIABLES,
+    USUAL_SETTINGS,
+    Agent,
+    Cause,
+    Diagnosis,
+    Sign,
+    State,
+    by_words,
+    folder_in,
+    text_at,
+)
 from gateway.model.questions import Reach
 from protocol.acp.jsonrpc import RpcError
 from protocol.acp.messages import objects
@@ -32,6 +44,8 @@ class Gemini(Agent):
         **dict.fromkeys(("proceed_always", "proceed_always_server", "proceed_always_tool"), "session"),
         "proceed_always_and_save": "user",
     }
+    project_settings = (".gemini",)
+    unneeded_hosts = ("play.googleapis.com",)
 
     @classmethod
     def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -44,6 +58,17 @@ class Gemini(Agent):
     @classmethod
     def environment(cls, given: Mapping[str, str], configured: Collection[str]) -> dict[str, str]:
         return {"NO_BROWSER": "1"}
+
+    @classmethod
+    def hosts(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
+        return "generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", *GOOGLE_LOGIN_HOSTS
+
+    @classmethod
+    def state(cls, environment: Mapping[str, str]) -> tuple[State, ...]:
+        own = ("settings.json", "google_accounts.json", "gemini-credentials.json", "trustedFolders.json", ".env")
+        settings = (*USUAL_SETTINGS, *own, "installation_id", "extensions", "policies")
+        folder = folder_in(environment, "GEMINI_CLI_HOME", "") / ".gemini"
+        return (State(folder, settings, ("oauth_creds.json", "mcp-oauth-tokens.json")),)
 
     def __init__(self) -> None:
         super().__init__()

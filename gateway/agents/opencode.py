@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from msgspec import Raw
 
-from gateway.agents.agent import NETWORK_VARIABLES, Agent, Cause, Diagnosis, Sign, by_status
+from gateway.agents.agent import NETWORK_VARIABLES, Agent, Cause, Diagnosis, Sign, State, by_status, folder_in
 from gateway.model.questions import Reach
 from protocol import jsontext
 from protocol.acp.jsonrpc import RpcError
@@ -19,17 +19,17 @@ _ASK = {"edit*": "ask", "bash*": "ask", "webfetch*": "ask"}
 # Before it loads any plugin it waits for an npm install that ours does not need, for minutes if the registry is out
 # of reach. The plugin keeps these from the agent's commands.
 _IMPATIENT_NPM = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "15000"}
-_PROVIDERS = (
-    "ANTHROPIC",
-    "OPENAI",
-    "OPENROUTER",
-    "GEMINI",
-    "GOOGLE_GENERATIVE_AI",
-    "GROQ",
-    "MISTRAL",
-    "DEEPSEEK",
-    "XAI",
-)
+_PROVIDERS = {
+    "ANTHROPIC": "api.anthropic.com",
+    "OPENAI": "api.openai.com",
+    "OPENROUTER": "openrouter.ai",
+    "GEMINI": "generativelanguage.googleapis.com",
+    "GOOGLE_GENERATIVE_AI": "generativelanguage.googleapis.com",
+    "GROQ": "api.groq.com",
+    "MISTRAL": "api.mistral.ai",
+    "DEEPSEEK": "api.deepseek.com",
+    "XAI": "api.x.ai",
+}
 _LONG_WAIT_SECS = 120
 
 
@@ -48,6 +48,7 @@ class Opencode(Agent):
     hidden_commands = ("compact",)
     swallows_unknown_commands = True
     reaches: ClassVar[dict[str, Reach]] = {"always": "session"}
+    project_settings = (".opencode", "opencode.json", "opencode.jsonc")
 
     @classmethod
     def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -66,6 +67,18 @@ class Opencode(Agent):
             rules = rules if isinstance(rules, dict) else {"*": rules} if isinstance(rules, str) else {}
             added[_PERMISSION] = jsontext.encode(rules | _ASK).decode()
         return added
+
+    @classmethod
+    def hosts(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
+        """Its logins are in a file, so any of its usual providers may be in use."""
+        own = ("opencode.ai", "api.opencode.ai", "models.opencode.ai", "models.dev")
+        return *own, *_PROVIDERS.values(), "auth.openai.com", "chatgpt.com", "api.githubcopilot.com"
+
+    @classmethod
+    def state(cls, environment: Mapping[str, str]) -> tuple[State, ...]:
+        data = folder_in(environment, "XDG_DATA_HOME", ".local/share") / "opencode"
+        config = folder_in(environment, "XDG_CONFIG_HOME", ".config") / "opencode"
+        return State(data, logins=("auth.json", "mcp-auth.json")), State(config, ("*",))
 
     def __init__(self) -> None:
         super().__init__()

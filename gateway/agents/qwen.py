@@ -6,12 +6,15 @@ from typing import Any, ClassVar
 
 from gateway.agents.agent import (
     NETWORK_VARIABLES,
+    USUAL_SETTINGS,
     Agent,
     Cause,
     Diagnosis,
     Sign,
+    State,
     by_status,
     by_words,
+    folder_in,
     server_in,
     text_at,
 )
@@ -46,6 +49,8 @@ class Qwen(Agent):
         "proceed_always_project": "project",
         "proceed_always_user": "user",
     }
+    project_settings = (".qwen",)
+    unneeded_hosts = ("*.rum.aliyuncs.com",)
 
     @classmethod
     def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -55,6 +60,17 @@ class Qwen(Agent):
     @classmethod
     def environment(cls, given: Mapping[str, str], configured: Collection[str]) -> dict[str, str]:
         return {"NO_BROWSER": "1"}
+
+    @classmethod
+    def hosts(cls, environment: Mapping[str, str]) -> tuple[str, ...]:
+        regions = ("dashscope", "dashscope-intl", "dashscope-us", "coding.dashscope", "coding-intl.dashscope")
+        return "chat.qwen.ai", "portal.qwen.ai", *(f"{region}.aliyuncs.com" for region in regions)
+
+    @classmethod
+    def state(cls, environment: Mapping[str, str]) -> tuple[State, ...]:
+        settings = (*USUAL_SETTINGS, "settings.json", "trustedFolders.json", ".env", "installation_id", "extensions")
+        logins = ("oauth_creds.json", "mcp-oauth-tokens.json")
+        return (State(folder_in(environment, "QWEN_HOME", ".qwen"), settings, logins),)
 
     def __init__(self) -> None:
         super().__init__()

@@ -14,6 +14,7 @@ from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, one_line, p
 from gateway.config.keys import server_context
 from gateway.config.load import BadConfig
 from gateway.config.schema import Config, GatewaySettings
+from gateway.confinement.sandboxes import Sandboxes
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.probe import try_delegate
 from gateway.model.codes import SetupError
@@ -89,7 +90,9 @@ async def _try_peers(config: Config) -> list[Finding]:
     sender = config.gateway.id or made_id or _ID_BEFORE_FIRST_START
     # A folder and a lease of its own, as the gateway's may be in use.
     with tempfile.TemporaryDirectory(prefix="ldp-check-") as scratch, tempfile.TemporaryFile() as lease:
-        pool = ProcessPool(config, Keepers(Path(scratch, "keepers")), is_daemon=False)
+        pool = ProcessPool(
+            config, Keepers(Path(scratch, "keepers")), Sandboxes(config, Path(scratch, "lines")), is_daemon=False
+        )
         git = Git(config.limits.git_secs, lease.fileno())
         delegates = await asyncio.gather(
             *(try_delegate(settings, config, sender, pool, Path(scratch)) for settings in config.delegates)

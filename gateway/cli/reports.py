@@ -24,6 +24,7 @@ async def delegates(console: Console) -> None:
             (
                 one.name,
                 one.kind,
+                "yes" if one.sandboxed else "no" if one.kind == "acp" else None,
                 one.health,
                 one.active_sessions,
                 skill,
@@ -36,6 +37,7 @@ async def delegates(console: Console) -> None:
         header = (
             "NAME",
             "KIND",
+            "SANDBOX",
             "HEALTH",
             "SESSIONS",
             "SKILL",

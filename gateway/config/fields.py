@@ -28,6 +28,7 @@ class Reading(NamedTuple):
 
     base: Path  # where relative paths start
     need_secrets: bool
+    secret_files: set[Path]  # those that are named, as they are met
 
 
 class Table:
@@ -148,7 +149,7 @@ def read_path(value: object, reading: Reading) -> Path:
 
 def _read_secret(value: object, reading: Reading) -> secrets.Secret:
     try:
-        return secrets.resolve(value, reading.base)
+        return secrets.resolve(value, reading.base, reading.secret_files)
     except (ValueError, RuntimeError):
         if reading.need_secrets:
             raise
@@ -158,7 +159,7 @@ def _read_secret(value: object, reading: Reading) -> secrets.Secret:
 def _key_reader(kind: type[PrivateKey | PublicKey]) -> Read:
     def read(value: object, reading: Reading) -> object:
         try:
-            return kind(secrets.resolve(value, reading.base).value)
+            return kind(secrets.resolve(value, reading.base, reading.secret_files).value)
         except (ValueError, RuntimeError):
             if reading.need_secrets:
                 raise

@@ -35,10 +35,11 @@ def load_config(path: Path | None, *, need_secrets: bool = True) -> Config:
     """Read `path`, or give the defaults. A client passes `need_secrets=False`: it may be unable to read them."""
     document = _document(path) if path else {}
     variables = environment.apply(document)
-    config = validate(document, Reading(path.absolute().parent if path else Path.cwd(), need_secrets))
+    reading = Reading(path.absolute().parent if path else Path.cwd(), need_secrets, set())
+    config = validate(document, reading)
     if isinstance(config, Config):
         delegates = config.delegates or tuple(map(_as_from_a_shell, installed_agents()))
-        return replace(config, path=path, delegates=delegates)
+        return replace(config, path=path, secret_files=frozenset(reading.secret_files), delegates=delegates)
     lines = []
     for mistake in config:
         where = variables.get(mistake.key) or (f"{path}: {mistake.key}" if path else mistake.key)

@@ -42,8 +42,10 @@ from gateway.config.fields import (
     table,
 )
 from gateway.config.presets import BUILT_IN, Preset, ToolName
+from gateway.model import hosts
 from gateway.model.checks import SCHEMA, Candidates, Verify
 from gateway.model.codes import Code, Refusal
+from gateway.model.questions import NETWORK
 from gateway.model.routes import Strategy
 from gateway.model.sessions import Context
 from gateway.model.vocabulary import Budget
@@ -116,8 +118,15 @@ _PushHost = Annotated[
         'it is not a host; write one with no scheme or path, such as "hooks.example" or "127.0.0.1:9000"',
     ),
 ]
+_Host = Annotated[
+    str,
+    must(
+        hosts.parse,
+        'it is not a host; write one with no scheme or path, such as "pypi.org", "*.example.com" or "127.0.0.1:5432"',
+    ),
+]
 _KnownAgent = Annotated[str, WrittenAs(lambda: Literal[*KNOWN_AGENTS])]
-_ToolKind = Annotated[str, WrittenAs(lambda: Literal[*TOOL_KINDS])]
+_ToolKind = Annotated[str, WrittenAs(lambda: Literal[*TOOL_KINDS, NETWORK])]
 _Permissions = Annotated[Permission | dict[_ToolKind, Permission], one_of(lambda value: int(isinstance(value, dict)))]
 
 
@@ -370,7 +379,7 @@ class Rule(Table):
 
     decision: Permission = key("The answer to a request that it matches.")
     kind: _ToolKind | None = key("The kind of tool that it is for. Without it, any.", default=None)
-    match: Name | None = key("A pattern for the command or the paths. `*` matches any text.", default=None)
+    match: Name | None = key("A pattern for the command, the paths or the host. `*` matches any text.", default=None)
 
 
 @table(frozen=True)
@@ -384,6 +393,25 @@ class McpServer(Table):
     env: dict[str, GivenSecret] = key("Variables to set for the program. Each value is a secret.", factory=dict)
     url: _WebhookUrl | None = key("A secret, as it may hold a key: where it serves HTTP.", default=None)
     headers: dict[str, _Token] = key("Headers to send there. Each value is a secret.", factory=dict)
+
+
+@table(frozen=True)
+class Sandbox(Table):
+    """What a confined agent may do beyond working in its folder."""
+
+    network: Many[_Host] = key(
+        'The hosts that it may reach unasked, as "HOST" or "HOST:PORT". `*` matches any text.', default=()
+    )
+    read: Many[GivenPath] = key("More files and folders that it may read.", default=())
+    write: Many[GivenPath] = key("More files and folders that it may write.", default=())
+    home: Literal["read", "hidden"] = key("Whether it may read the home, beside the toolchains there.", default="read")
+
+
+_Sandbox = Annotated[
+    Sandbox | None,
+    WrittenAs(lambda *_: Annotated[bool | Sandbox, one_of(lambda value: int(isinstance(value, dict)))]),
+    Then(lambda written, _: Sandbox() if written is True else written or None),
+]
 
 
 @table(frozen=True)
@@ -402,6 +430,9 @@ class AcpDelegateSettings(Table):
         "The answer when it asks for permission, or a table of them by tool kind.", default="ask"
     )
     rules: Many[Rule] = key("Tried in order, before `permissions`.", default=())
+    sandbox: _Sandbox = key(
+        "Confine it, with its MCP servers and its project's commands. This needs Linux and bubblewrap.", default=None
+    )
     options: dict[str, str | bool] = key("Defaults for the agent's own options, such as `model`.", factory=dict)
     modes: Many[Name] = key("The modes that a caller may choose, beside the one in which it asks.", default=())
     mcp_servers: Many[Name] = key("The names of the MCP servers that it gets in every session.", default=())
@@ -424,7 +455,10 @@ class AcpDelegateSettings(Table):
     max_concurrent: Size | None = key(_MAX_CONCURRENT, default=None)
 
     def permission_for(self, tool_kind: str) -> Permission:
-        return self.permissions.get(tool_kind, "ask") if isinstance(self.permissions, dict) else self.permissions
+        """A blanket "allow" is for what it does inside its sandbox, and opens no way out."""
+        if isinstance(self.permissions, dict):
+            return self.permissions.get(tool_kind, "ask")
+        return "ask" if (tool_kind, self.permissions) == (NETWORK, "allow") else self.permissions
 
 
 UrlDelegateSettings = LdpDelegateSettings | A2aDelegateSettings
@@ -567,6 +601,7 @@ class Config(Table):
     """The configuration file of ldp-gateway. Relative paths start at the file."""
 
     path: FilledIn[Path | None] = None
+    secret_files: FilledIn[frozenset[Path]] = frozenset()
     served_at: FilledIn[str | None] = None  # the first HTTP address, once it listens
     gateway: GatewaySettings = key(
         "Where the gateway listens, who it is, and where it keeps things.", factory=GatewaySettings

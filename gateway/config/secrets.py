@@ -28,8 +28,8 @@ def read_text(path: Path) -> str:
     return decode_saved(path.read_bytes())
 
 
-def resolve(source: object, base: Path) -> Secret:
-    """Raises ValueError with the cause and the fix."""
+def resolve(source: object, base: Path, files: set[Path]) -> Secret:
+    """Adds any file that it reads to `files`. Raises ValueError with the cause and the fix."""
     match list(source.items()) if isinstance(source, dict) else source:
         case str(value):
             return Secret(value)
@@ -38,10 +38,12 @@ def resolve(source: object, base: Path) -> Secret:
                 raise ValueError(f"the environment variable {name} is not set; set it for the gateway")
             return Secret(os.environ[name])
         case [("file", str(name))]:
-            return read_secret(base / Path(name).expanduser())
+            files.add(path := base / Path(name).expanduser())
+            return read_secret(path)
         case [("credential", str(name))]:
             if not (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
                 raise ValueError(f"CREDENTIALS_DIRECTORY is not set; add LoadCredential={name}:PATH to the unit")
+            files.update((Path(folder, name), base / "secrets"))  # where `init` has put its source
             return read_secret(Path(folder, name))
     raise ValueError(f"it is not a secret; write {SOURCES}")
 

@@ -11,6 +11,7 @@ import structlog
 from gateway import __version__, metrics
 from gateway.background import Background
 from gateway.config.schema import Config
+from gateway.confinement.sandboxes import Sandboxes
 from gateway.core.access.quotas import Quotas
 from gateway.core.access.sign_in import SignIns
 from gateway.core.access.tool_grants import ToolGrants
@@ -107,9 +108,11 @@ class Gateway:
         self.sign_ins = SignIns(config, database, feeds)
         self.quotas = Quotas(config, database, feeds)
         keepers = Keepers(config.gateway.state_dir / "keepers")
-        pool, commands = ProcessPool(config, keepers, is_daemon=is_daemon), Commands(config, keepers)
+        self._sandboxes = sandboxes = Sandboxes(config, config.gateway.state_dir / "sandboxes", self.grants.socket)
+        pool = ProcessPool(config, keepers, sandboxes, is_daemon=is_daemon)
+        commands = Commands(config, keepers, sandboxes)
         self.delegates = delegates = Delegates(config, gateway_id, database, cluster.peers, pool)
-        self._workspaces = workspaces = Workspaces(config, cluster.peers, lease)
+        self._workspaces = workspaces = Workspaces(config, cluster.peers, lease, sandboxes)
         trust = Trust(database, workspaces)
         setup, checks = Setup(workspaces, commands, trust), ProjectChecks(remote_calls, workspaces, commands, trust)
         self._validators = validators = Validators(lambda: limits.schema_secs)
@@ -183,6 +186,7 @@ class Gateway:
         return self._database.problem and f"the store cannot be written: {self._database.problem}"
 
     async def start(self) -> None:
+        await asyncio.to_thread(self._sandboxes.clear_lines)
         await self.delegates.start()
         await self.cluster.start()
         await self.quotas.configure()

@@ -288,7 +288,7 @@ class Delegate(ABC):
         self.load = 0  # the unfinished tasks that are routed to it
         self.configured = False  # on this node; one that a reload has removed only finishes what it is running
         self.tools: tuple[str, ...] = ()
-        self.has_cwd = False
+        self.has_cwd = self.is_confined = False
         self.skills: dict[str, Capability] = {}
         self.routes: dict[str, tuple[str, ...]] = {}  # by skill, the gateways that it comes through
         self.takes: dict[str, tuple[str, ...]] = {}  # by skill, which of `model.delegates.EXTRAS`

@@ -217,6 +217,7 @@ class DelegateStatus(Struct, kw_only=True):
     standing: dict[str, SkillStanding]  # by skill
     active_sessions: int
     sessions: list[LinkStatus]
+    sandboxed: bool = False  # the gateway confines it
     has_cwd: bool = False  # it works in a folder that the config names
     options: list[AgentOption] = field(default_factory=list)  # known once one of its agents has opened a session
     takes: dict[str, list[str]] = field(default_factory=dict)  # by skill: attachments, options, steering

@@ -13,6 +13,8 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.states import QuestionState
 from protocol import jsontext
 
+NETWORK = "network"  # the kind of a sandbox's request for a host, beside those of an agent's tools
+
 # How far an agent's own "always" holds. The gateway is not asked about what it covers, and cannot take it back.
 Reach = Literal["session", "project", "user", "unknown"]
 REACH_IN_WORDS: dict[Reach, str] = {

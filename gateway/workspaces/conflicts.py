@@ -36,7 +36,8 @@ def for_index(unmerged: list[str], id_chars: int) -> bytes:
 
 
 def refuse_if_rebasing(worktree: Worktree) -> None:
-    if any((worktree.own_dir / name).exists() for name in ("rebase-merge", "rebase-apply", "sequencer")):
+    names = ("rebase-merge", "rebase-apply", "sequencer")
+    if any((records / name).exists() for records in (worktree.own_dir, worktree.box.git_dir) for name in names):
         raise Refusal(
             Code.DIRTY_WORKTREE, "the agent has left a rebase or cherry-pick unfinished; have it finish or abort that"
         )

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -9,13 +10,16 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gateway.confinement.sandboxes import Sandboxes
 from gateway.fairness import threads
 from gateway.model.codes import Code, Refusal
 from gateway.processes.environment import redacted, secrets_in
+from gateway.processes.sandbox.confine import NAMESPACE_FIX
 from gateway.workspaces import variables
 
 _FIXED = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
@@ -48,7 +52,9 @@ class Change(Struct, frozen=True):
 
 class Git(Struct, frozen=True):
     timeout_secs: float
-    lease: int  # a descriptor that git holds open, so that a restarted gateway can wait for it
+    lease: int | None  # a descriptor that git holds open, so that a restarted gateway can wait for it
+    sandboxes: Sandboxes | None = None
+    before: tuple[str, ...] = ()  # the command that confines it
     where: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     settings: tuple[str, ...] = ()
@@ -68,7 +74,7 @@ class Git(Struct, frozen=True):
     def with_secrets(self, env: Mapping[str, str]) -> "Git":
         return replace(self.with_env(**env), secrets=tuple(secrets_in(env)))
 
-    def __call__(self, *arguments: str, stdin: bytes = b"") -> str:
+    def __call__(self, *arguments: str, stdin: bytes | IO[bytes] = b"") -> str:
         """Its output less the last newline, or a refusal with what it said."""
         result = self.run(*arguments, stdin=stdin)
         if result.status or result.cut:
@@ -119,36 +125,47 @@ class Git(Struct, frozen=True):
         options = [word for parent in parents for word in ("-p", parent)]
         return git("commit-tree", *options, tree, stdin=message.rstrip("\n").encode() + b"\n")
 
-    def run(self, *arguments: str, stdin: bytes = b"", most_bytes: int = _OUTPUT_BYTES) -> Result:
+    def run(
+        self,
+        *arguments: str,
+        stdin: bytes | IO[bytes] = b"",
+        into: IO[bytes] | None = None,
+        most_bytes: int = _OUTPUT_BYTES,
+    ) -> Result:
+        """With `into`, its output goes to that file."""
         threads.checkpoint()
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         env = variables.of_user() | _FIXED | dict(self.env)
         try:
             with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as stderr:
-                given.write(stdin)
-                given.seek(0)
+                if isinstance(stdin, bytes):
+                    given.write(stdin)
+                    stdin = given
+                stdin.seek(0)
                 # In a session of its own, so that a signal to the gateway's group cannot stop it halfway.
                 with subprocess.Popen(
-                    ["git", *settings, *self.settings, *self.where, *arguments],
-                    stdin=given,
+                    [*self.before, "git", *settings, *self.settings, *self.where, *arguments],
+                    stdin=stdin,
                     stdout=subprocess.PIPE,
                     stderr=stderr,
                     env=env,
                     cwd="/",
-                    pass_fds=(self.lease,),
+                    pass_fds=() if self.lease is None else (self.lease,),
                     start_new_session=True,
                 ) as process:
-                    output = self._collect(process, most_bytes)
+                    output = self._collect(process, into, most_bytes)
                 stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4 * _STDERR_CHARS))
                 said = redacted(stderr.read().decode(errors="replace"), self.secrets).strip()[-_STDERR_CHARS:]
         except OSError as error:
             raise Refusal(Code.WORKSPACE_FAILED, f"git cannot be run: {error}") from None
         result = Result(process.returncode, output[:most_bytes], said, len(output) > most_bytes)
+        if self.before and result.status == 1 and said.startswith("bwrap: "):  # which is no answer of git's either
+            raise Refusal(Code.SANDBOX_UNAVAILABLE, f"this session's files need a sandbox ({said}); {NAMESPACE_FIX}")
         if result.status < 0 and not result.cut:  # which must not be taken for git's answer "there is none"
             raise failed(arguments[0], result)
         return result
 
-    def _collect(self, process: subprocess.Popen[bytes], most_bytes: int) -> bytes:
+    def _collect(self, process: subprocess.Popen[bytes], into: IO[bytes] | None, most_bytes: int) -> bytes:
         def stop() -> None:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGTERM)  # on which git removes its lock files
@@ -164,6 +181,8 @@ class Git(Struct, frozen=True):
         threading.Thread(target=keep_time).start()
         try:
             with threads.interruptible(stop):
+                if into:
+                    shutil.copyfileobj(process.stdout, into)
                 if len(output := process.stdout.read(most_bytes + 1)) > most_bytes:
                     stop()
                 process.wait()

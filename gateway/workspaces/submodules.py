@@ -1,5 +1,6 @@
 """Filling a worktree's submodules: from the user's checkout where that has them, and otherwise as git would."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from gateway.workspaces.worktree import Worktree
 
 
 def fill(worktree: Worktree, home: Repository, only: Collection[str] | None = None) -> None:
-    if only is None or only:
+    if (only is None or only) and not _has_own_list(worktree):
         git = home.online.at(*worktree.git.where)
         notes.note_made(worktree.path, _fill(git, worktree.path, home.checkout, only))
 
@@ -32,6 +33,15 @@ def empty_if_untouched(worktree: Worktree, paths: list[str]) -> list[str]:
         else:
             in_use.append(path)
     return in_use
+
+
+def _has_own_list(worktree: Worktree) -> bool:
+    """A confined agent must not have the gateway fetch from an address of its choosing."""
+    if not (worktree.is_confined and os.path.lexists(worktree.path / ".gitmodules")):
+        return False
+    git, starts = worktree.repository, (worktree.base_ref, worktree.record.start)
+    known = [git.ask("rev-parse", "--verify", f"{start}:.gitmodules") for start in starts if start]
+    return worktree.git.ask("hash-object", ".gitmodules") not in filter(None, known)
 
 
 def _fill(git: Git, folder: Path, users: Path | None, only: Collection[str] | None) -> list[str]:

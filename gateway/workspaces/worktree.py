@@ -9,16 +9,20 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
+from functools import cached_property
 from pathlib import Path
 from secrets import token_hex
 
 from msgspec.structs import replace
 
+from gateway.confinement.box import Box
 from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import Snapshot, WorkspaceRecord
-from gateway.workspaces import notes
+from gateway.workspaces import confined_git, notes
 from gateway.workspaces.files import remove_tree
 from gateway.workspaces.git import GITLINK, Git, failed, listing, shown
+from gateway.workspaces.mirror import Mirror
 from gateway.workspaces.repository import HEADS, tip_of
 
 # Git trips over another worktree's half-written records, so those are read and written in turn.
@@ -38,8 +42,52 @@ class Worktree:
         self.git_dir = Path(record.git_dir)
         self.own_dir = self.git_dir / "worktrees" / self.path.name
         self.repository = git.at("--git-dir", record.git_dir)
+        self.box = Box.of(record)
+        self._unconfined = git.at()
+        self._mirror: Mirror | None = Mirror(record, self.own_dir, git.at("--git-dir", self.own_dir))
+
+    @cached_property
+    def is_confined(self) -> bool:
+        return self.box.delegate is not None
+
+    @property
+    def git(self) -> Git:
+        """For its files. It knows of all that a confined agent has committed so far."""
+        self.sync()
+        return self._git
+
+    @cached_property
+    def _git(self) -> Git:
         # Named outright, because the folder's `.git` file is the agent's to change.
-        self.git = git.at("-C", self.path, "--git-dir", self.own_dir, "--work-tree", self.path)
+        return self._git_for(self.path).at("-C", self.path, "--git-dir", self.own_dir, "--work-tree", self.path)
+
+    @cached_property
+    def _mirrors_git(self) -> Git:
+        return confined_git.for_mirror(self._unconfined, self.record)
+
+    def _git_for(self, folder: Path) -> Git:
+        git = self._unconfined
+        return confined_git.for_worktree(git, self.record, self.own_dir, folder) if self.is_confined else git
+
+    def confine(self, delegate: str) -> None:
+        """From now on. It gets a mirror, in which that delegate's agent can commit."""
+        self.box.give_to(delegate)
+        assert self._mirror
+        self._mirror.ensure(lambda: self._mirrors_git)
+
+    def sync(self) -> None:
+        if self._mirror and self.is_confined and self.exists:
+            self._mirror.sync(lambda: self._mirrors_git, lambda: self._git, self._follow_mirror)
+
+    def _follow_mirror(self, commit: str, with_branch: bool) -> None:
+        git, why = self.repository.at("--git-dir", self.own_dir), ("-m", "ldp-gateway: as in the sandbox")
+        git("update-ref", *why, "--no-deref", self.branch_ref if with_branch else "HEAD", commit)
+        if with_branch:
+            git("symbolic-ref", "HEAD", self.branch_ref)
+
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        """A folder that its git can write."""
+        return tempfile.TemporaryDirectory(dir=self.box.path / "tmp" if self.is_confined else None)
 
     @property
     def exists(self) -> bool:
@@ -48,11 +96,14 @@ class Worktree:
     @contextmanager
     def looking(self) -> Iterator["Worktree"]:
         """The same worktree, but the objects that git writes are thrown away afterwards."""
-        with tempfile.TemporaryDirectory() as folder:
+        with self._scratch() as folder:
             Path(folder, "info").mkdir()
             Path(folder, "info/alternates").write_bytes(os.fsencode(self.git_dir / "objects"))
-            git = self.git.with_env(GIT_OBJECT_DIRECTORY=folder).with_setting("lfs.storage", f"{folder}/lfs")
-            yield Worktree(git, self.record)
+            looked_at = copy(self)
+            looked_at._git = self.git.with_env(GIT_OBJECT_DIRECTORY=folder).with_setting("lfs.storage", f"{folder}/lfs")
+            looked_at.repository = self.repository.with_env(GIT_OBJECT_DIRECTORY=folder)
+            looked_at._mirror = None  # which would take the agent's commits there too
+            yield looked_at
 
     def base_commit(self) -> str:
         if self.record.base is None:
@@ -68,6 +119,7 @@ class Worktree:
 
     def tips(self) -> list[str]:
         """Every commit that only this session may hold."""
+        self.sync()
         own = self.repository.at("--git-dir", self.own_dir).commit_of("HEAD") if self.own_dir.is_dir() else None
         return list(dict.fromkeys(filter(None, (own, self.repository.commit_of(self.branch_ref)))))
 
@@ -100,7 +152,7 @@ class Worktree:
     @contextmanager
     def staged(self) -> Iterator[Git]:
         """Git with an index of its own, which has the files as they are now. The agent's index is left alone."""
-        with tempfile.TemporaryDirectory() as folder:
+        with self._scratch() as folder:
             git = self.git.with_env(GIT_INDEX_FILE=f"{folder}/index")
             if (self.own_dir / "index").exists():
                 self._copy_index(git)
@@ -187,7 +239,7 @@ class Worktree:
         except Refusal:
             self.remove(with_branch=False)
             raise
-        return Worktree(self.git, replace(self.record, branch=branch))
+        return Worktree(self._unconfined, replace(self.record, branch=branch))
 
     def rebuild(self) -> bool:
         """Bring back a deleted folder; False if there was no need."""
@@ -204,13 +256,13 @@ class Worktree:
                 raise Refusal(Code.WORKSPACE_MISSING, gone)
             with self.records_lock:
                 self.repository("worktree", "add", "-q", "--no-checkout", "--", str(self.path), str(self.record.branch))
-            self.git("read-tree", "HEAD")
+            self._git("read-tree", "HEAD")
             shutil.rmtree(self.path)
         # Git still knows its HEAD and what was staged.
         (half_made := self.path.with_suffix(".rebuilding")).mkdir(0o700, parents=True, exist_ok=True)
         (half_made / ".git").write_text(f"gitdir: {self.own_dir}\n")
         self._share_keys()
-        self.git.at("-C", half_made)("checkout-index", "--all", "--force", "--index")
+        self._git_for(half_made).at("-C", half_made)("checkout-index", "--all", "--force", "--index")
         half_made.rename(self.path)
         return True
 
@@ -224,24 +276,25 @@ class Worktree:
             shutil.rmtree(self.own_dir, ignore_errors=True)
             if with_branch and self.record.branch:  # unless it is in use
                 self.repository.run("branch", "--delete", "--force", "--", self.record.branch)
-        with suppress(OSError):
-            remove_tree(trash)
+        for folder in (self.box.path, trash):
+            with suppress(OSError):
+                remove_tree(folder)
         return str(trash) if trash.exists() else None
 
     def _copy_index(self, git: Git) -> None:
         """Git rereads each file that is as new as its index, as after a checkout. So a refreshed copy is kept."""
-        index, copy = self.own_dir / "index", git.env["GIT_INDEX_FILE"]
+        index, own = self.own_dir / "index", git.env["GIT_INDEX_FILE"]
         status = index.stat()
         refreshed = self.own_dir / f"ldp-gateway-index-{status.st_ino}-{status.st_mtime_ns}"
         with suppress(FileNotFoundError):
-            shutil.copy2(refreshed, copy)  # with the mtime, by which git finds changed files
+            shutil.copy2(refreshed, own)  # with the mtime, by which git finds changed files
             return
-        shutil.copy2(index, copy)
+        shutil.copy2(index, own)
         if time.time() > status.st_mtime + 1 and git.ask(*_REFRESH) is not None:
             with suppress(OSError):
                 for old in self.own_dir.glob("ldp-gateway-index-*"):
                     old.unlink()
-                os.rename(shutil.copy2(copy, f"{refreshed}-{token_hex(4)}"), refreshed)
+                os.rename(shutil.copy2(own, f"{refreshed}-{token_hex(4)}"), refreshed)
 
     def _share_keys(self) -> None:
         """git-crypt looks for them among a worktree's own records."""

@@ -2,7 +2,6 @@
 
 import hmac
 import os
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.core.access import signed_tokens
+from gateway.processes.sandbox.confine import PYTHON
 from protocol.acp.messages import TOOL_SERVER
 
 _BRIDGE = str(Path(__file__).parents[2] / "doors/agent_tools/bridge.py")
@@ -33,7 +33,7 @@ class ToolGrants:
         """An entry for `mcpServers`."""
         return {
             "name": TOOL_SERVER,
-            "command": sys.executable,
+            "command": PYTHON,
             "args": ["-I", "-S", _BRIDGE, os.fspath(self.socket)],
             "env": [{"name": "LDP_GATEWAY_GRANT", "value": signed_tokens.seal(grant, self._key)}],
         }

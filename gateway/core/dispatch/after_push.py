@@ -29,7 +29,7 @@ class AfterPush(OwnWork):
         pushed = jsontext.loads(await job.reporter.input()) | {"base": workspace.base or ""}
         env = {f"LDP_{name.upper()}": value for name, value in pushed.items()}
         result = await self._commands.run(
-            job.task.skill, project.after_push, project, workspace.path, job.reporter, env, for_remote=True
+            job.task.skill, project.after_push, project, workspace, job.reporter, env, for_remote=True
         )
         output = jsontext.raw({"text": result.output, "stop_reason": None, "exit_code": result.exit_code})
         if result.problem:

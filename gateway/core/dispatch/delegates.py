@@ -205,6 +205,7 @@ class Delegates:
                     options=delegate.options,
                     has_cwd=delegate.has_cwd,
                     takes={skill: list(delegate.takes.get(skill, ())) for skill in skills},
+                    sandboxed=delegate.is_confined,
                 )
                 statuses.append(status)
         return statuses

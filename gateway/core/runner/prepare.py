@@ -92,7 +92,7 @@ class Preparer:
             reporter.warn("WINNER_ELSEWHERE", f"{where}; to build on it, go on there")
         try:
             with current.get().waiting("git"):
-                warning = await self._workspaces.restore(session)
+                warning = await self._workspaces.restore(session, delegate.name if delegate.is_confined else None)
         except Refusal as refusal:
             raise NotSent(failure(refusal.code, refusal.detail), refusal.retry_after) from None
         if warning:

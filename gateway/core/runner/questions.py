@@ -88,8 +88,8 @@ class QuestionDesk:
 
 
 def question_id(task: Task, key: str) -> str:
-    """The same for whichever holder asks it in this attempt."""
-    return str(uuid5(NAMESPACE_OID, f"{task.attempts[-1].upstream_task}/{key}"))
+    """The same for whichever holder asks it in this attempt. A project's `setup` can ask before there is one."""
+    return str(uuid5(NAMESPACE_OID, f"{task.attempts[-1].upstream_task if task.attempts else task.id}/{key}"))
 
 
 def how_closed(question: Question) -> str:

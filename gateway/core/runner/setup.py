@@ -31,7 +31,7 @@ class Setup:
         try:
             await self._make_ready(session, worktree, asker, was_ready)
         except Refusal as refusal:
-            if refusal.retry_after is not None:
+            if refusal.retry_after is not None or refusal.code is Code.SANDBOX_UNAVAILABLE:
                 raise NotSent(failure(refusal.code, refusal.detail), refusal.retry_after) from None
             raise Stopped(Stop(StopReason.PREREQUISITE, failure(Code.SETUP_FAILED, refusal.detail))) from None
 
@@ -54,7 +54,7 @@ class Setup:
         run = self._workspaces.stoppable
         changed, ignored = await run(lambda: (worktree.status()[1], _note_what_is_there(worktree)))
         try:
-            result = await self._commands.run("setup", command, project, str(worktree.path), asker)
+            result = await self._commands.run("setup", command, project, worktree.record, asker)
         finally:
             await run(lambda: _note_what_it_made(worktree, ignored))
         if result.problem:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gateway.config.schema import Caller, Config
+from gateway.confinement import box
 from gateway.core.cluster.cluster import Cluster
 from gateway.core.workspaces.workspaces import Workspaces
 from gateway.model.api import Page
@@ -16,6 +17,7 @@ from gateway.model.workspaces import Leftover
 from gateway.store.engine.database import Database
 from gateway.store.sessions import fence, merges, sessions
 from gateway.workspaces import leftovers, notes
+from gateway.workspaces.files import remove_tree
 from gateway.workspaces.notes import Note
 from gateway.workspaces.repository import Repository
 
@@ -49,9 +51,10 @@ class Leftovers:
                     await self._workspaces.aside(partial(self._workspaces.claim, session.key, session.workspace))
 
     async def forget_removed(self) -> None:
-        """Drop the checkpoints of the sessions that retention has removed."""
+        """Drop the checkpoints of the sessions that retention has removed, and what sandboxes have kept for them."""
         workspaces = self._workspaces
         with suppress(Refusal):
+            await workspaces.aside(lambda: [*map(remove_tree, box.abandoned(workspaces.folder.parent))])
             for note in await workspaces.look(lambda: list(notes.all_beside(workspaces.folder))):
                 is_ours = note.owner == workspaces.owner and not self._is_changing(note)
                 if is_ours and not await self._database.read(fence.exists, note.session):

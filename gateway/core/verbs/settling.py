@@ -1,5 +1,6 @@
 """Ending a merge, a push, a revert or an update by what git shows, also one that a crash or the store cut short."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
@@ -98,6 +99,10 @@ class Settling:
 
     async def end_reset(self, record: SessionRecord, reset: Reset, *, was_cut_short: bool) -> None:
         worktree, write = self._worktree(record), self._database.write
+        if await asyncio.to_thread(
+            lambda: worktree.is_confined
+        ):  # its guards hold only on the files that it began with
+            await self._links.close(record.key)
         try:
             warnings = await self._workspaces.aside(
                 lambda: resets.carry_out(worktree, self._workspaces.home(record), reset)

@@ -58,7 +58,7 @@ class ProjectChecks:
     ) -> tuple[Check, Verdict, Span]:
         """Also gives the work as it is afterwards."""
         command, revision = (project.checks or {})[name], review.revision_of(before)
-        result = await self._commands.run(name, command, project, str(worktree.path), sink)
+        result = await self._commands.run(name, command, project, worktree.record, sink)
         problem, after = result.problem, await self.work_of(worktree)
         if not problem and after.end.tree != before.end.tree:
             changed = await self._workspaces.stoppable(lambda: worktree.git.differing(before.end.tree, after.end.tree))

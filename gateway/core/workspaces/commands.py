@@ -6,14 +6,19 @@ from pathlib import Path
 
 from gateway.background import Signal
 from gateway.config.schema import Config, Project
+from gateway.confinement.sandboxes import Sandboxes
 from gateway.fairness.semaphore import FairSemaphore
 from gateway.fairness.shares import current
+from gateway.links.acp.network import NetworkRequests
 from gateway.links.link import Sink
 from gateway.links.throttle import Throttle
+from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind
-from gateway.model.workspaces import CommandResult
+from gateway.model.workspaces import CommandResult, WorkspaceRecord
 from gateway.processes.environment import redacted, secrets_in
 from gateway.processes.keepers import Keepers
+from gateway.processes.sandbox.confine import NAMESPACE_FIX
+from gateway.processes.sandbox.view import Unavailable
 from gateway.processes.spec import Ending, KeeperLimits, LaunchSpec
 from gateway.workspaces import variables
 
@@ -23,9 +28,10 @@ _LOGGED_CHARS, _TAIL_CHARS = 2**20, 16 * 1024
 
 
 class Commands:
-    def __init__(self, config: Config, keepers: Keepers) -> None:
+    def __init__(self, config: Config, keepers: Keepers, sandboxes: Sandboxes) -> None:
         self._limits = config.limits
         self._keepers = keepers
+        self._sandboxes = sandboxes
         self._slots = FairSemaphore(lambda: config.limits.agent_processes, lambda _: config.agents_per_caller)
 
     async def run(
@@ -33,17 +39,38 @@ class Commands:
         name: str,
         command: str,
         project: Project,
-        folder: str,
+        workspace: WorkspaceRecord,
         sink: Sink,
         env: Mapping[str, str] | None = None,
         *,
         for_remote: bool = False,
     ) -> CommandResult:
-        """No process of it is left afterwards, also after a cancel."""
+        """No process of it is left afterwards, also after a cancel. Raises `Refusal` if it lacks its sandbox.
+
+        One that is `for_remote` needs the user's credentials, and so is never confined.
+        """
         own = variables.of_project(project, for_remote=for_remote)
-        spec = LaunchSpec((*_SHELL, command), {**variables.of_user(), **own, **(env or {})}, Path(folder))
-        await self._slots.acquire(caller := current.get().share.caller)
+        spec = LaunchSpec((*_SHELL, command), {**variables.of_user(), **own, **(env or {})}, Path(workspace.path))
         secrets = secrets_in(variables.of_user() | own)
+        if for_remote or not (settings := await asyncio.to_thread(self._sandboxes.settings_for, workspace)):
+            return await self._run(name, command, spec, secrets, sink)
+        line, requests = self._sandboxes.line(), NetworkRequests(lambda: settings, lambda: sink)
+        requests.begin(can_be_rejoined=False)
+        try:
+            line.open(requests.decide)
+            spec = await asyncio.to_thread(self._sandboxes.confine, spec, settings, workspace, line)
+            result = await self._run(name, command, spec, secrets, sink)
+            if line.has_failed:
+                raise Unavailable(f"it {result.problem}; {NAMESPACE_FIX}")
+            return result
+        except (Unavailable, OSError) as error:
+            raise Refusal(Code.SANDBOX_UNAVAILABLE, f"the project's {name} has no sandbox, as {error}") from None
+        finally:
+            line.close()
+            requests.close()
+
+    async def _run(self, name: str, command: str, spec: LaunchSpec, secrets: list[str], sink: Sink) -> CommandResult:
+        await self._slots.acquire(caller := current.get().share.caller)
         output = _Output(name, sink, secrets, self._limits.output_bytes)
         sink.emit(Kind.COMMAND_STARTED, {"name": name, "command": redacted(command, secrets)})
         following = asyncio.ensure_future(self._follow(spec, output))

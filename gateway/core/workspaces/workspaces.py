@@ -17,6 +17,8 @@ from msgspec.structs import replace
 from gateway.background import to_the_end
 from gateway.config.presets import Preset
 from gateway.config.schema import Caller, Config
+from gateway.confinement.box import Box
+from gateway.confinement.sandboxes import Sandboxes
 from gateway.core.cluster.peers import Peers
 from gateway.core.workspaces.projects import Projects
 from gateway.fairness.semaphore import FairSemaphore
@@ -46,11 +48,12 @@ class Source(NamedTuple):
 
 
 class Workspaces:
-    def __init__(self, config: Config, peers: Peers, lease: int) -> None:
+    def __init__(self, config: Config, peers: Peers, lease: int, sandboxes: Sandboxes) -> None:
         self.projects = Projects(config, peers)
         self._peers = peers
         self._config = config
         self._lease = lease
+        self._sandboxes = sandboxes
         self._threads = FairThreads("workspace", _THREADS, _THREADS_EACH)
         # Diffs and lists leave some of a caller's threads for its tasks.
         self._looking = FairSemaphore(lambda: _THREADS - _THREADS_EACH, lambda _: _THREADS_EACH - 1)
@@ -58,7 +61,7 @@ class Workspaces:
 
     @property
     def git(self) -> Git:
-        return Git(self._config.limits.git_secs, self._lease)
+        return Git(self._config.limits.git_secs, self._lease, self._sandboxes)
 
     @cached_property
     def folder(self) -> Path:
@@ -134,13 +137,13 @@ class Workspaces:
         if record and not record.in_place:
             await self.aside(self.worktree(record).remove if record.git_dir else lambda: shutil.rmtree(record.path))
 
-    async def restore(self, session: SessionRecord) -> str | None:
-        """Make sure that its workspace is there. Returns a warning if somebody had deleted it."""
+    async def restore(self, session: SessionRecord, confined: str | None = None) -> str | None:
+        """Make sure that its workspace is there, also for a `confined` delegate. Warns if somebody had deleted it."""
         record = session.workspace
         assert record
         self._check_here(record)
         async with self.lock("folder", record.path):
-            return await to_the_end(self.aside(lambda: self._restore(session.key, record)))
+            return await to_the_end(self.aside(lambda: self._restore(session.key, record, confined)))
 
     async def status(self, record: WorkspaceRecord) -> Workspace:
         return await self.look(lambda: self._status(record))
@@ -168,6 +171,8 @@ class Workspaces:
         record = replace(record, git_dir=home.git_dir, branch=branch, paths=preset.paths)
         record, snapshot = self._start(session, home, record, source)
         notes.write(Note(self.owner, session.key, record))
+        if source and (delegate := Box.of(source.workspace).delegate):  # whose files it is about to have
+            Box.of(record).give_to(delegate)
         return self.worktree(record).create(snapshot).record
 
     def _start(
@@ -189,13 +194,16 @@ class Workspaces:
         record = replace(new, base=start.base, start=own, start_ref=start.ref, warning=lost or start.warning)
         return record, Snapshot(start.commit, start.commit)
 
-    def _restore(self, session: SessionKey, record: WorkspaceRecord) -> str | None:
+    def _restore(self, session: SessionKey, record: WorkspaceRecord, confined: str | None) -> str | None:
         if record.in_place:
             _check_exists(record)
             return None
         self.claim(session, record)
         if record.git_dir:
             lost = "rebuilt from its branch; uncommitted files are gone" if self.worktree(record).rebuild() else None
+            if delegate := confined or Box.of(record).delegate:
+                (worktree := self.worktree(record)).confine(delegate)
+                worktree.sync()
         else:
             lost = None if Path(record.path).is_dir() else "made again, empty"
             Path(record.path).mkdir(0o700, parents=True, exist_ok=True)

@@ -50,6 +50,7 @@ class AcpDelegate(Delegate):
         self.takes = dict.fromkeys(self.skills, EXTRAS)
         self._masked = mcp_servers.secrets_of(self._config.mcp_servers)
         self.context, self.tools, self.has_cwd = settings.context, settings.tools, settings.cwd is not None
+        self.is_confined = settings.sandbox is not None
         if self._launcher.configure(settings):
             self._outdated.update(self._sessions.values())
             self.breaker.forgive()
@@ -150,7 +151,9 @@ class AcpDelegate(Delegate):
     async def _open_new(self, task: Task, recall: Recall, worksite: Worksite) -> AcpSession:
         await self._until_stopped(task)
         given = Path(worksite.workspace.path) if worksite.workspace else self._launcher.settings.cwd
-        session = await self._launcher.spawn(task.caller, lambda: given or folders.make(self._scratch_folder(task)))
+        session = await self._launcher.spawn(
+            task.caller, lambda: given or folders.make(self._scratch_folder(task)), worksite.workspace
+        )
         with self._lending(session, task), self._judging():
             async with self._launcher.getting_ready(session):
                 await session.open(worksite.tool_servers, self._servers_for(worksite), await recall())

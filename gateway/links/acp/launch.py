@@ -25,6 +25,7 @@ def launch_of(settings: AcpDelegateSettings, agent: type[Agent]) -> Launch:
     given = passed((*BASE, *settings.pass_env)) | {name: secret.value for name, secret in settings.env.items()}
     command, environment = settings.command or agent.command, given | agent.environment(given, settings.env)
     fixed = (command, sorted(environment.items()), settings.cwd, settings.tools, settings.token_reports, settings.mode)
+    confined = (settings.sandbox,) if settings.sandbox else ()
     return Launch(
         agent,
         command,
@@ -32,7 +33,7 @@ def launch_of(settings: AcpDelegateSettings, agent: type[Agent]) -> Launch:
         secrets_in(given),
         settings.auth_method or agent.auth_method(environment),
         _login_advice(settings, agent, environment),
-        hashlib.sha256(ascii((*fixed, agent.capabilities)).encode()).hexdigest(),
+        hashlib.sha256(ascii((*fixed, agent.capabilities, *confined)).encode()).hexdigest(),
     )
 
 

@@ -18,10 +18,24 @@ from gateway.links.acp.session import AcpSession
 from gateway.links.link import LinkChanged, NotSent
 from gateway.model.codes import Code, failure
 from gateway.model.vocabulary import Failure
+from gateway.model.workspaces import WorkspaceRecord
+from gateway.processes.sandbox.confine import NAMESPACE_FIX
+from gateway.processes.sandbox.view import Unavailable
 from gateway.processes.spec import LaunchSpec
 from protocol.acp.jsonrpc import RpcError
 
-_FIXED_AT_START = ("command", "agent", "env", "pass_env", "auth_method", "cwd", "tools", "token_reports", "mode")
+_FIXED_AT_START = (
+    "command",
+    "agent",
+    "env",
+    "pass_env",
+    "auth_method",
+    "cwd",
+    "tools",
+    "token_reports",
+    "mode",
+    "sandbox",
+)
 
 
 class Launcher:
@@ -55,16 +69,24 @@ class Launcher:
             return f"the folder {cwd} does not exist; create it, or correct `cwd`"
         return None
 
-    async def spawn(self, caller: str, make_folder: Callable[[], Path]) -> AcpSession:
+    async def spawn(
+        self, caller: str, make_folder: Callable[[], Path], workspace: WorkspaceRecord | None = None
+    ) -> AcpSession:
         with current.get().waiting("process"):
             await self._pool.slots.acquire(caller)
         session = self._session(launch := self._launch)
         try:
             cwd = await asyncio.to_thread(make_folder)
             spec = LaunchSpec(launch.command, launch.environment, cwd)
+            if (settings := session.settings).sandbox:
+                session.listen(line := (sandboxes := self._pool.sandboxes).line())
+                spec = await asyncio.to_thread(sandboxes.confine, spec, settings, workspace, line, launch.agent)
             session.connect(await self._pool.keepers.start(spec, self._pool.keeping(), session.connection), cwd)
         except BaseException as fault:
             self._pool.slots.release(caller)
+            session.hang_up()
+            if isinstance(fault, Unavailable):
+                raise NotSent(self._unconfinable(str(fault))) from None
             if isinstance(fault, OSError):
                 raise NotSent(self._unavailable(f"could not be started: {fault}"), 0) from None
             raise
@@ -84,7 +106,7 @@ class Launcher:
         session.connect(process, Path())
         if label.request:
             session.recognise(launch_of(self.settings, KNOWN_AGENTS.get(label.agent or "", Unknown)))
-        session.take_over(label, cursor)
+        session.take_over(label, cursor, self._pool.sandboxes.line(label.line) if label.line else None)
         return session
 
     @asynccontextmanager
@@ -97,6 +119,9 @@ class Launcher:
                     await self._greet(session)
                 yield
         except AgentGone as gone:
+            if session.line and session.line.has_failed:
+                said = gone.error.message.rpartition("stderr: ")[2]
+                raise NotSent(self._unconfinable(f"bubblewrap failed ({said}); {NAMESPACE_FIX}")) from None
             raise (NotSent if is_new else LinkChanged)(gone.error) from None
         except RpcError as error:
             raise NotSent(
@@ -118,6 +143,9 @@ class Launcher:
         if session.launch.fingerprint != self._launch.fingerprint:  # it was started before we knew what it needs
             raise LinkChanged(self._unavailable("was restarted, set up to ask"))
         session.recognise(self._launch)
+
+    def _unconfinable(self, cause: str) -> Failure:
+        return failure(Code.SANDBOX_UNAVAILABLE, f"agent {self.settings.name} has no sandbox, as {cause}")
 
     def _unavailable(self, cause: str) -> Failure:
         return failure(Code.UNAVAILABLE, f"agent {self.settings.name} {cause}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gateway.background import Background
 from gateway.config.schema import Config
+from gateway.confinement.sandboxes import Sandboxes
 from gateway.fairness.semaphore import FairSemaphore
 from gateway.links.acp import folders
 from gateway.links.acp.session import AcpSession
@@ -21,9 +22,10 @@ NOBODY = ""  # in whose share a spare is
 class ProcessPool:
     """Tasks wait their turn for a slot. When one waits, a spare gives up its own, or else an idle agent does."""
 
-    def __init__(self, config: Config, keepers: Keepers, *, is_daemon: bool) -> None:
+    def __init__(self, config: Config, keepers: Keepers, sandboxes: Sandboxes, *, is_daemon: bool) -> None:
         """Only a daemon has a successor, for whom its agents' turns could wait."""
         self.keepers = keepers
+        self.sandboxes = sandboxes
         self._is_daemon = is_daemon
         self._unattached: set[str] = set()  # keepers that an earlier holder left
         self._working: dict[AcpSession, asyncio.TimerHandle] = {}

@@ -37,6 +37,7 @@ class Label(Struct, kw_only=True):
     fingerprint: str = ""  # of how it was started
     folder: str | None = None  # in which it works
     servers: str | None = None  # a digest of the user's MCP servers that it has
+    line: str | None = None  # of its sandbox
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -105,6 +105,12 @@ def read_permission(params: dict[str, Any], tracked: Tracked, agent: Agent, barr
 async def permit(
     ask: Ask, settings: AcpDelegateSettings, folder: str | None, is_ours: bool, is_logged: bool, sink: Sink, key: str
 ) -> dict[str, Any]:
+    return messages.permission_outcome((await decide(ask, settings, folder, is_ours, is_logged, sink, key)).option)
+
+
+async def decide(
+    ask: Ask, settings: AcpDelegateSettings, folder: str | None, is_ours: bool, is_logged: bool, sink: Sink, key: str
+) -> Answer:
     """`is_logged` if an earlier gateway stored the decision, and died before it told the agent."""
     assert ask.tool_call
     rule, name = settings.permission_for(ask.tool_call["kind"]), None
@@ -130,7 +136,7 @@ async def permit(
         decided = {"tool_call": ask.tool_call["id"], "rule": rule, "decision": answer.decision, "option": answer.option}
         sink.decided(ask, decided | ({"reach": reach} if (reach := ask.reach_of(answer)) else {}), name)
         await sink.flush()  # before the agent is told. A failing store does not hold the turn up, and gets it later
-    return messages.permission_outcome(answer.option)
+    return answer
 
 
 async def elicit(params: dict[str, Any], sink: Sink, key: str) -> dict[str, Any]:

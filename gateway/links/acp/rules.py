@@ -12,7 +12,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gateway.config.schema import Rule
-from gateway.model import tool_requests
+from gateway.model import hosts, tool_requests
+from gateway.model.questions import NETWORK
 from protocol.jsontext import dig
 
 # Even in quotes, as the command may hand its arguments to another shell.
@@ -37,6 +38,8 @@ def name_of(delegate: str, number: int, rule: Rule) -> str:
 def _matches(rule: Rule, call: dict[str, Any], root: str | None) -> bool:
     if rule.kind not in (None, call.get("kind")):
         return False
+    if call.get("kind") == NETWORK:
+        return _is_for_host(rule, call)
     if rule.match is None:
         return True
     try:
@@ -46,6 +49,12 @@ def _matches(rule: Rule, call: dict[str, Any], root: str | None) -> bool:
         return _allows(rule.match, call, root) if rule.decision == "allow" else _touches(rule.match, call, root)
     except (ValueError, OSError):  # such as an open quote, or a NUL in a path
         return rule.decision != "allow"
+
+
+def _is_for_host(rule: Rule, call: dict[str, Any]) -> bool:
+    """To allow, it must name the kind: `*.md` and `*.sh` are meant for files, and would fit hosts."""
+    asked, entry = hosts.parse(str(call.get("id")).removeprefix(f"{NETWORK}:")), hosts.parse(rule.match or "*")
+    return bool((rule.kind or rule.decision != "allow") and asked and entry and entry.covers(asked))
 
 
 def _allows(pattern: str, call: dict[str, Any], root: str | None) -> bool:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from gateway.agents.agent import Agent, Cause
 from gateway.config.schema import AcpDelegateSettings, Limits, McpServer
+from gateway.confinement.line import Line
 from gateway.fairness.shares import current
 from gateway.fairness.threads import parse_aside
 from gateway.links.acp import attachments, chooser, mcp_servers, options, steering, verdicts
@@ -20,11 +21,12 @@ from gateway.links.acp.connection import AgentGone, Connection, Pending
 from gateway.links.acp.holding import Hold
 from gateway.links.acp.inbox import Inbox
 from gateway.links.acp.launch import Launch
+from gateway.links.acp.network import NetworkRequests
 from gateway.links.acp.prompt import CANCEL_KEY, PROMPT_KEY, Ending, Label, Prompt
 from gateway.links.acp.setup import Setup
 from gateway.links.acp.states import LinkState
 from gateway.links.acp.updates import Updates
-from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome, Reporter, Worksite
+from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome, Reporter, Sink, Worksite
 from gateway.links.throttle import Throttle
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
@@ -65,6 +67,8 @@ class AcpSession(Link):
         self._setup = Setup(settings.name, self.connection)
         self._inbox = Inbox(self.connection, self._setup, limits, lambda: self.settings, self._on_work, self._on_spent)
         self._inbox.follow(launch.agent())
+        self.line: Line | None = None  # to its sandbox
+        self._network = NetworkRequests(lambda: self.settings, self._sink_for_network)
         self._cwd = Path()
         self._has_tools = False
         self._doubt: str | None = None  # why it may not ask as it should
@@ -137,6 +141,15 @@ class AcpSession(Link):
         self.connection.connect(process)
         self._cwd, self._inbox.folder = cwd, str(cwd)
 
+    def listen(self, line: Line) -> None:
+        self.line = line
+        line.open(self._network.decide)
+
+    def hang_up(self) -> None:
+        if self.line:
+            self.line.close()
+        self._network.close()
+
     def configure(self, settings: AcpDelegateSettings) -> None:
         self.settings = settings
 
@@ -191,9 +204,9 @@ class AcpSession(Link):
         choosing = chooser.Chooser(self._setup, self.conversation.upstream_id, self.settings, type(self.agent))
         self._option_warnings = await choosing.apply(own, worksite)
 
-    def take_over(self, label: Label, cursor: int) -> None:
+    def take_over(self, label: Label, cursor: int, line: Line | None) -> None:
         """Become the link that an earlier gateway had. `send` then follows its turn."""
-        self._left = label, cursor
+        self._left, self.line = (label, cursor), line
         self.conversation, self.blank, self.lost = label.conversation, label.blank, label.lost
         self._has_tools, self._doubt, self._servers = label.has_tools, label.doubt, label.servers
         self._cwd, self._inbox.folder = Path(label.folder or ""), label.folder
@@ -303,6 +316,7 @@ class AcpSession(Link):
         self._throttle.close()
         self._become(LinkState.GONE)
         self._inbox.requests.cancel_all()
+        self.hang_up()
         has_exited = self.connection.ended and self.connection.ended.code == Code.AGENT_EXITED
         if not (has_exited and self.connection.process.label):  # or its keeper stays until `release`, after the commit
             self._on_change(self)
@@ -347,6 +361,7 @@ class AcpSession(Link):
             fingerprint=self.launch.fingerprint,
             folder=self._inbox.folder,
             servers=self._servers,
+            line=self.line and self.line.path.name,
         )
         self._new_hold().begin(label)
         *before, last = [{"type": "text", "text": one} for one in parts]
@@ -385,6 +400,8 @@ class AcpSession(Link):
         if CANCEL_KEY in process.keys:
             prompt.stop_for(failure(Code.CANCELLED, "the gateway told the agent to stop, and was then restarted"))
         self._new_hold()
+        if self.line:  # only now that there is somebody to ask
+            self.listen(self.line)
         process.replay()
         return prompt
 
@@ -398,6 +415,7 @@ class AcpSession(Link):
         updates = Updates(job.reporter, self.agent, {one.name for one in job.task.given})
         self._prompt = prompt = Prompt(label, job.reporter, updates, response, cursor, keys)
         self._inbox.begin_turn(prompt)
+        self._network.begin(can_be_rejoined=True)
         self._become(LinkState.PROMPTING)
         return prompt
 
@@ -437,6 +455,7 @@ class AcpSession(Link):
         prompt.close(ending := Ending(meter.end_turn(self.agent.tokens(response)), diagnosis, updates.meta))
         self.conversation = replace(self.conversation, totals=meter.totals)
         self._inbox.end_turn(prompt, has_ended_well=not (fault or diagnosis or prompt.stopped_for))
+        self._network.begin(can_be_rejoined=False)
         return ending
 
     def _outcome(self, job: Job, prompt: Prompt) -> Outcome:
@@ -458,6 +477,12 @@ class AcpSession(Link):
         announced.chosen_mode = announced.mode if announced.mode in permitted else next(iter(permitted), None)
         if announced.chosen_mode:
             reporter.emit(Kind.OPTIONS_CHANGED, {"options": {MODE: announced.chosen_mode}})
+
+    def _sink_for_network(self) -> Sink | None:
+        """An idle agent is refused, so that it puts no question to a task that has ended."""
+        if self._prompt and not self._prompt.ending:
+            return None if self._prompt.stopped_for else self._prompt.reporter
+        return self._inbox.last_afterwork if self._inbox.has_jobs else None
 
     def _on_spent(self, afterwork: Afterwork, used: Usage) -> None:
         self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)

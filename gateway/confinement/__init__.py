@@ -1,0 +1,1 @@
+"""What the config means for a sandbox: what it is shown, what it keeps, and where it may connect."""

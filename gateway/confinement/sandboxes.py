@@ -1,0 +1,180 @@
+"""The sandboxes of one gateway, as its config has them now. All but `line` blocks."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from secrets import token_hex
+from urllib.parse import urlsplit
+
+from gateway.agents.agent import Agent
+from gateway.config.schema import AcpDelegateSettings, Config, McpServer, Sandbox
+from gateway.confinement import guards, hidden, state, toolchains
+from gateway.confinement.box import Box
+from gateway.confinement.line import Line
+from gateway.model import hosts
+from gateway.model.hosts import Target
+from gateway.model.workspaces import WorkspaceRecord
+from gateway.processes.sandbox.confine import Plan, bubblewrap, confine, offline
+from gateway.processes.sandbox.view import Unavailable, View
+from gateway.processes.spec import LaunchSpec
+
+
+class Sandboxes:
+    def __init__(self, config: Config, lines: Path, tool_socket: Path | None = None) -> None:
+        self._config = config
+        self._lines = lines.absolute()
+        self._sockets = [tool_socket] if tool_socket else []
+
+    def line(self, name: str | None = None) -> Line:
+        """A new one, or that of a sandbox which an earlier gateway left."""
+        return Line(self._lines / (name or token_hex(8)))
+
+    def clear_lines(self) -> None:
+        """At a start. Those that are still wanted are opened again."""
+        shutil.rmtree(self._lines, ignore_errors=True)
+
+    def settings_for(self, workspace: WorkspaceRecord) -> AcpDelegateSettings | None:
+        """Whose sandbox a worktree's commands run in. It stays confined, whatever becomes of that delegate."""
+        if (name := Box.of(workspace).delegate) is None:
+            return None
+        agents = (one for one in self._config.delegates if isinstance(one, AcpDelegateSettings))
+        found = next((one for one in agents if one.name == name and one.sandbox), None)
+        return found or AcpDelegateSettings(name=name, sandbox=Sandbox())
+
+    def confine(
+        self,
+        spec: LaunchSpec,
+        settings: AcpDelegateSettings,
+        workspace: WorkspaceRecord | None,
+        line: Line,
+        agent: type[Agent] | None = None,
+    ) -> LaunchSpec:
+        """Without an `agent`, it is a project's command, which gets no login or provider. Raises `Unavailable`."""
+        assert settings.sandbox
+        with _failing_closed():
+            env, folder, wanted = _with_home(spec.env), spec.cwd.resolve(), settings.sandbox
+            if (home := Path(env["HOME"]).resolve()).is_relative_to(folder):
+                raise Unavailable(f"it would be able to write the whole home, {home}; have it work in a folder there")
+            is_made = workspace is not None and not workspace.in_place
+            box = Box.of(workspace) if workspace and is_made else Box(self._config.gateway.workspace_dir, folder)
+            box.make()
+            servers = self._servers_of(settings) if agent else []
+            commands = [spec.command, *(server.command for server in servers if server.command)]
+            programs = [word for one in commands for word in (_found(one[0], env), *one[1:])]
+            view = self._view(env, programs, box, workspace, wanted)
+            for program in (_found(one[0], env) for one in commands):
+                if program.startswith("/") and view.hides(Path(program)) and not Path(program).is_relative_to(folder):
+                    raise Unavailable(f"{program} is in a folder that no sandbox is shown; install it elsewhere")
+            _give_caches(view, home, box, wanted)
+            view.insist(folder, writable=True)
+            if workspace and workspace.git_dir:
+                _give_git(view, box, Path(workspace.git_dir))
+            logins: list[tuple[Path, Path]] = []
+            for number, one in enumerate(agent.state(env) if agent else ()):
+                logins += state.give(view, one, box.path / "state" / f"{settings.name}-{number}")
+            for path in self._sockets:
+                view.scratch(path.parent)
+            plan = Plan(
+                view=view,
+                line=line.path,
+                lock=box.path,
+                placeholders=guards.guard(view, folder, is_users=self._is_users(folder, is_made)),
+                hosts=[*filter(None, map(hosts.parse, wanted.network)), *_provider(agent, env, servers)],
+                unneeded=agent.unneeded_hosts if agent else (),
+                sockets=self._sockets if agent else (),
+                logins=logins,
+            )
+            return confine(LaunchSpec(spec.command, env | (agent.when_confined(env) if agent else {}), folder), plan)
+
+    def around_git(
+        self, env: Mapping[str, str], workspace: WorkspaceRecord, shown: Iterable[Path], writable: Iterable[Path]
+    ) -> list[str]:
+        """What to put before the gateway's own git, for a worktree that an agent could change under it."""
+        with _failing_closed():
+            settings, box, env = self.settings_for(workspace), Box.of(workspace), _with_home(env)
+            read = settings.sandbox.read if settings and settings.sandbox else ()
+            view = self._view(
+                env, [_found("git", env), bubblewrap()], box, workspace, Sandbox(read=read, home="hidden")
+            )
+            for path in shown:
+                view.insist(path)
+            for path in writable:
+                view.insist(path, writable=True)
+            return offline(view, Path("/"))
+
+    def _view(
+        self,
+        env: Mapping[str, str],
+        programs: Sequence[str],
+        box: Box,
+        workspace: WorkspaceRecord | None,
+        wanted: Sandbox,
+    ) -> View:
+        view, home = View(), Path(env["HOME"])
+        whole_home = [home] if wanted.home == "read" and home != home.parent else []
+        for path in (*toolchains.SYSTEM, *toolchains.of(env, programs), *whole_home, *wanted.read):
+            view.show(path)
+        for path in wanted.write:
+            view.show(path, writable=True)
+        users = {*hidden.of_user(env), *hidden.of_user(_with_home(os.environ))}
+        for path in (*hidden.of_gateway(self._config), *users, *hidden.sockets(), box.workspace_dir):
+            view.hide(path)
+        if workspace and workspace.git_dir:
+            view.hide(git_dir.parent if (git_dir := Path(workspace.git_dir)).name == ".git" else git_dir)
+        view.scratch(Path("/tmp"))
+        view.scratch(Path("/var/tmp"))
+        return view
+
+    def _is_users(self, folder: Path, is_made: bool) -> bool:
+        return not (is_made or folder.is_relative_to(self._config.gateway.workspace_dir.resolve()))
+
+    def _servers_of(self, settings: AcpDelegateSettings) -> list[McpServer]:
+        """Any that it may be given, as a spare starts before its session's preset is known."""
+        names = {*settings.mcp_servers, *(name for preset in self._config.presets for name in preset.mcp_servers)}
+        return [server for server in self._config.mcp_servers if server.name in names]
+
+
+def _give_caches(view: View, home: Path, box: Box, wanted: Sandbox) -> None:
+    for name in toolchains.CACHES:
+        if home / name not in wanted.read and not any(map((home / name).is_relative_to, wanted.write)):
+            (own := box.path / "caches" / name.replace("/", "-")).mkdir(0o700, parents=True, exist_ok=True)
+            view.insist(home / name, own, writable=True)
+
+
+def _give_git(view: View, box: Box, git_dir: Path) -> None:
+    """The folder's `.git` leads to its mirror, and nothing of the project's own repository is there."""
+    view.insist(own_dir := git_dir / "worktrees" / box.folder.name, box.git_dir, writable=True)
+    view.insist(box.history_of(git_dir))
+    for name, source in (("modules", own_dir / "modules"), ("git-crypt", git_dir / "git-crypt")):
+        if source.is_dir():
+            view.insist(own_dir / name, source, resolve=False)
+
+
+def _provider(agent: type[Agent] | None, env: Mapping[str, str], servers: Sequence[McpServer]) -> Iterator[Target]:
+    """A URL in its settings is as explicit as an entry."""
+    if agent:
+        yield from filter(None, (hosts.parse(host, 443) for host in agent.hosts(env)))
+        urls = [value for name, value in env.items() if name.endswith("_BASE_URL")]
+        for url in (*urls, *(server.url.value for server in servers if server.url)):
+            if (parts := urlsplit(url)).scheme in ("http", "https") and "*" not in parts.netloc:
+                yield from filter(
+                    None, [hosts.parse(parts.netloc.rpartition("@")[2], 443 if parts.scheme == "https" else 80)]
+                )
+
+
+def _found(program: str, env: Mapping[str, str]) -> str:
+    return shutil.which(program, path=env.get("PATH")) or program
+
+
+def _with_home(env: Mapping[str, str]) -> dict[str, str]:
+    return {**env, "HOME": env.get("HOME") or str(Path.home())}
+
+
+@contextmanager
+def _failing_closed() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise Unavailable(f"{error}; correct that, or what `sandbox` names") from None

@@ -1,0 +1,79 @@
+"""The parent of one sandbox, between it and its keeper. It serves the sandbox's proxy and keeps its logins fresh.
+
+It is a program of its own, so connections outlive a gateway. As a keeper does, it imports all that it needs at its
+start. A running gateway starts the supervisors of an upgrade, so a new key of the order needs a default.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+_LOGIN_SECS = 0.5
+
+
+def main() -> NoReturn:
+    order, command = json.loads(sys.argv[2]), sys.argv[3:]
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is meant for the program, which bubblewrap's end would kill
+    with _placeholders(order["lock"], order["placeholders"]):
+        status = _supervise(order, command)
+    os._exit(status if status >= 0 else 128 - status)
+
+
+def _supervise(order: dict[str, Any], command: list[str]) -> int:
+    ours, theirs = socket.socketpair()
+    theirs.set_inheritable(True)
+    places = [*order["sockets"], *order["forwards"]]
+    entry = "\n".join([str(theirs.fileno()), "own" * order["has_own_loopback"], *places])
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    child = os.posix_spawn(command[0], command, env | {"LDP_SANDBOX_ENTRY": entry, "NODE_USE_ENV_PROXY": "1"})
+    theirs.close()
+    with open(os.devnull, "r+b") as nowhere:
+        for stream in (0, 1):
+            os.dup2(nowhere.fileno(), stream)
+
+    import threading  # these only now, while the sandbox is starting anyway
+
+    from gateway.processes.sandbox.asking import Line
+    from gateway.processes.sandbox.logins import Login
+    from gateway.processes.sandbox.proxy import Proxy
+
+    line, logins = Line(order["line"]), [Login(*pair) for pair in order["logins"]]
+    if servers := socket.recv_fds(ours, 1, len(places) + 1)[1]:
+        Proxy(order["hosts"], order["unneeded"], line).serve(places, [socket.socket(fileno=one) for one in servers])
+    else:
+        line.tell_failed()
+    ended = threading.Event()
+
+    def keep_logins() -> None:
+        is_last = False
+        while logins and not is_last:
+            is_last = ended.wait(_LOGIN_SECS)
+            for login in logins:
+                login.exchange()
+
+    (keeping := threading.Thread(target=keep_logins)).start()
+    status = os.waitpid(child, 0)[1]
+    ended.set()
+    keeping.join()
+    return os.waitstatus_to_exitcode(status)
+
+
+@contextmanager
+def _placeholders(lock: str, paths: list[str]) -> Iterator[None]:
+    """Empty folders to mount on. Removing one would unmount it in every sandbox, so the last to leave does that."""
+    fcntl.flock(held := os.open(lock, os.O_RDONLY), fcntl.LOCK_SH)
+    for path in paths:
+        with suppress(OSError):  # where we cannot, nor can the sandbox
+            os.mkdir(path)
+    yield
+    with suppress(BlockingIOError):
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for path in paths:
+            with suppress(OSError):
+                os.rmdir(path)
