@@ -18,6 +18,7 @@ from gateway.config.json_schema import schema_text
 from gateway.config.schema import APP, LOCAL, GatewaySettings
 from gateway.config.secrets import local_secret_path
 from gateway.store.engine.folder import is_held
+from gateway.processes.sandbox.confine import why_impossible
 
 _SCHEMA_FILE = "config.schema.json"
 _SECRET_FILES = ("admin.token", "client.token", "client.secret")
@@ -71,10 +72,13 @@ _AGENT = """\
 [delegates.{name}]
 agent = "{name}"
 permissions = "ask"   # or "allow", "deny", or by kind: {{ read = "allow", delete = "deny" }}
+{sandbox}
 pass_env = [   # its login, provider, proxy and certificates, from the gateway's environment
 {variables}
 ]
 """
+_SANDBOX = 'sandbox = true   # or { network = ["pypi.org"] }; in here, permissions = "allow" is reasonable'
+_NO_SANDBOX = "# sandbox = true   # confines it; `init` found that this host cannot"
 _ECHO = '[delegates.echo]   # bundled: it repeats its input\nagent = "echo"\n'
 
 
@@ -89,6 +93,7 @@ def init(
     path, agents = config or usual, installed_agents()
     if os.path.lexists(path):
         fail(f"{path} exists already; edit it, or name a new file with --config", BAD_USAGE)
+    hindrance = why_impossible() if set(agents) - {"echo"} else None
     os.umask(0o022)  # the service's user has to read the config, which holds no secret
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,12 +105,14 @@ def init(
                 _create(folder / name, secrets.token_urlsafe(32) + "\n", 0o600)
         if not os.path.lexists(schema := path.parent / _SCHEMA_FILE):
             _create(schema, schema_text(), 0o644)
-        _create(path, _config_text(agents, system), 0o644)
+        _create(path, _config_text(agents, system, not hindrance), 0o644)
     except OSError as error:
         where = error.filename or path
         fail(f"cannot create {where}: {error.strerror}; name another place with --config", BAD_USAGE)
     print(safe(str(path)))
     note(f"its secrets are in {folder}, and its agents are: {', '.join(agents)}")
+    if hindrance:
+        note(f"they are not in a sandbox, as {hindrance}")
     option = "" if path == usual else f" --config {shlex.quote(str(path))}"
     start = f"systemctl enable --now {APP}.socket {APP}.service" if system else f"{APP} serve{option}"
     if path == usual and not system and is_held(_usual_state_dir()):
@@ -113,9 +120,9 @@ def init(
     note(f"next: `{start}`, and `{APP} check{option}`")
 
 
-def _config_text(agents: list[str], system: bool) -> str:
+def _config_text(agents: list[str], system: bool, can_confine: bool) -> str:
     key, folder = ("credential", "") if system else ("file", f"{SECRETS}/")
-    tables = [_ECHO if name == "echo" else _agent_table(name) for name in agents]
+    tables = [_ECHO if name == "echo" else _agent_table(name, can_confine) for name in agents]
     if missing := [agent.command[0] for name, agent in KNOWN_AGENTS.items() if name not in agents]:
         tables.append(f"# Known, but not on PATH: {', '.join(missing)}.\n")
     return _CONFIG.format(
@@ -128,9 +135,10 @@ def _config_text(agents: list[str], system: bool) -> str:
     )
 
 
-def _agent_table(name: str) -> str:
+def _agent_table(name: str, can_confine: bool) -> str:
     quoted = " ".join(f'"{variable}",' for variable in KNOWN_AGENTS[name].variables(os.environ))
-    return _AGENT.format(name=name, variables=textwrap.fill(quoted, 100, initial_indent="  ", subsequent_indent="  "))
+    variables = textwrap.fill(quoted, 100, initial_indent="  ", subsequent_indent="  ")
+    return _AGENT.format(name=name, sandbox=_SANDBOX if can_confine else _NO_SANDBOX, variables=variables)
 
 
 def _ran_without_callers() -> bool:

@@ -14,8 +14,8 @@ SYSTEM = [
 ]
 # In a home. Programs on PATH lead to these by a shim, which cannot be followed.
 _MANAGERS = """
-    .pyenv .rbenv .nodenv .nvm .asdf .volta .rustup .sdkman .bun .deno .dotnet .ghcup .opam .cargo/bin .cargo/config.toml
-    .local/lib .local/share/mise .local/share/uv/python .local/share/fnm .config/mise .tool-versions
+    .pyenv .rbenv .nodenv .nvm .asdf .volta .rustup .sdkman .bun .deno .dotnet .ghcup .opam .cargo/bin
+    .cargo/config.toml .local/lib .local/share/mise .local/share/uv/python .local/share/fnm .config/mise .tool-versions
     .gitconfig .config/git/config .config/git/ignore .config/git/attributes
 """
 # In a home. A sandbox gets its own, as the user's programs would run what it put in theirs.

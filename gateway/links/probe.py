@@ -1,7 +1,9 @@
 """Trying a delegate as a task would, up to the moment when the task would be sent."""
 
+import asyncio
 from pathlib import Path
 
+from gateway.agents.known import KNOWN_AGENTS, Unknown
 from gateway.config.schema import (
     A2aDelegateSettings,
     AcpDelegateSettings,
@@ -9,8 +11,10 @@ from gateway.config.schema import (
     DelegateSettings,
     LdpDelegateSettings,
 )
+from gateway.confinement.probe import try_sandbox
 from gateway.links.a2a.delegate import A2aDelegate
 from gateway.links.acp.delegate import AcpDelegate
+from gateway.links.acp.launch import launch_of
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import MODE_FIX, AcpSession
 from gateway.links.ldp.delegate import LdpDelegate
@@ -34,7 +38,11 @@ async def try_delegate(
         return await _try_ldp_delegate(settings, config, sender)
     if isinstance(settings, A2aDelegateSettings):
         return [await _try_card(settings, config, sender)]
-    return await _try_agent(settings, config, pool, scratch)
+    if not settings.sandbox:
+        return await _try_agent(settings, config, pool, scratch)
+    launch = launch_of(settings, KNOWN_AGENTS.get(settings.agent or "", Unknown))
+    inside = await asyncio.to_thread(try_sandbox, settings, launch.agent, launch.environment, config, scratch)
+    return [inside] if inside.result == "failed" else [inside, *await _try_agent(settings, config, pool, scratch)]
 
 
 async def _try_card(settings: A2aDelegateSettings, config: Config, sender: str) -> Finding:

@@ -1,8 +1,8 @@
 """The repository that a confined agent has in place of the project's, and keeping the two in step.
 
 It holds the history of the session and its base, and the agent may do with it as it likes. Only three things come
-back: where its HEAD is, with the commits behind that; what it has staged; and what it is merging. They are read by a git
-that is confined too, and taken as data.
+back: where its HEAD is, with the commits behind that; what it has staged; and what it is merging. They are read by a
+git that is confined too, and taken as data.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import structlog
 
@@ -160,8 +160,14 @@ class Mirror:
                     shutil.copy2(path, copy)
         with (draft / "info/exclude").open("a") as ignored:  # or `git clean` would fail on the placeholders
             ignored.write("".join(f"\n/{name}/" for name in SETTINGS) + "\n")
-        shutil.rmtree(self._box.git_dir, ignore_errors=True)
-        draft.rename(self._box.git_dir)
+        self._box.git_dir.mkdir(exist_ok=True)  # which stays, as a running agent has it mounted
+        with tempfile.TemporaryDirectory(dir=self._box.path, ignore_cleanup_errors=True) as trash:
+            for old in self._box.git_dir.iterdir():
+                if old.name not in ("modules", "git-crypt"):  # mounts too
+                    old.rename(Path(trash, old.name))
+        for new in sorted(draft.iterdir(), key=lambda path: path.name == "HEAD"):
+            new.rename(self._box.git_dir / new.name)
+        draft.rmdir()
         self._write_agreed({"digest": state.digest, "base": base, "stamp": self._stamp()})
 
     def _extend_history(self) -> str | None:
@@ -189,10 +195,10 @@ class Mirror:
         outer = [*(self._own_dir / name for name in names), self._git_dir / branch]
         return [inner_as[0] if inner_as else _stamp_of(inner), _stamp_of(outer)]
 
-    def _read_agreed(self) -> dict[str, list[str]]:
+    def _read_agreed(self) -> dict[str, Any]:
         with suppress(ValueError):  # a power cut can leave it empty
             return dict(json.loads(self._agreed.read_bytes()))
-        return {"digest": [self._git("rev-parse", "HEAD"), ""], "base": [], "stamp": []}
+        return {"digest": [self._git("rev-parse", "HEAD"), ""], "base": None, "stamp": []}
 
     def _write_agreed(self, agreed: object) -> None:
         write_file(str(self._agreed), json.dumps(agreed).encode())

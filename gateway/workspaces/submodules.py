@@ -41,7 +41,7 @@ def _has_own_list(worktree: Worktree) -> bool:
         return False
     git, starts = worktree.repository, (worktree.base_ref, worktree.record.start)
     known = [git.ask("rev-parse", "--verify", f"{start}:.gitmodules") for start in starts if start]
-    return worktree.git.ask("hash-object", ".gitmodules") not in filter(None, known)
+    return worktree.git.ask("hash-object", ".gitmodules") not in [*filter(None, known)]
 
 
 def _fill(git: Git, folder: Path, users: Path | None, only: Collection[str] | None) -> list[str]:

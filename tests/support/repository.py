@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-_TOOLS = "basename cat cp git-crypt git-lfs ls mkdir rm sed seq sh sleep touch tr uname yes"
+_TOOLS = "basename bwrap cat cp git-crypt git-lfs install ls mkdir rm sed seq sh sleep touch tr uname yes"
 
 
 def add_tools(home):

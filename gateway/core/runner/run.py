@@ -377,7 +377,8 @@ class Run:
             await self._waits.while_running(self.task, partial(asyncio.sleep, RETRY_SECS))
             return self._verify
         except Refusal as refusal:
-            return partial(self._abort, failure(Code.CHECKS_FAILED, f"the checks could not run: {refusal.detail}"))
+            code = refusal.code if refusal.code is Code.SANDBOX_UNAVAILABLE else Code.CHECKS_FAILED
+            return partial(self._abort, failure(code, f"the checks could not run: {refusal.detail}"))
         hindrance = None
         if not all(one.passed for one in self.task.checks) and self.task.repairs < self.task.verify.repairs:
             await self._waits.insist(self._spending.count_children)

@@ -99,9 +99,8 @@ class Settling:
 
     async def end_reset(self, record: SessionRecord, reset: Reset, *, was_cut_short: bool) -> None:
         worktree, write = self._worktree(record), self._database.write
-        if await asyncio.to_thread(
-            lambda: worktree.is_confined
-        ):  # its guards hold only on the files that it began with
+        if await asyncio.to_thread(lambda: worktree.is_confined):
+            # A sandbox's guards hold only on the files that it began with.
             await self._links.close(record.key)
         try:
             warnings = await self._workspaces.aside(

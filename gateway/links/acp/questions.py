@@ -12,7 +12,7 @@ from gateway.links.acp import rules
 from gateway.links.acp.connection import Connection
 from gateway.links.acp.tool_calls import Tracked
 from gateway.links.link import Sink
-from gateway.model.questions import Answer, Ask, Option
+from gateway.model.questions import NETWORK, Answer, Ask, Option
 from protocol.acp import jsonrpc, messages
 from protocol.jsontext import dig
 
@@ -88,7 +88,8 @@ def read_permission(params: dict[str, Any], tracked: Tracked, agent: Agent, barr
     return Ask(
         kind="permission",
         text=tool.title or f"use a tool of kind {tool.kind}",
-        tool_call={name: getattr(tool, name) for name in ("id", "title", "kind", "input", "content", "locations")},
+        tool_call={name: getattr(tool, name) for name in ("id", "title", "kind", "input", "content", "locations")}
+        | ({"kind": "other"} if tool.kind == NETWORK else {}),  # only a sandbox asks for a host
         options=[
             Option(
                 one.option_id,

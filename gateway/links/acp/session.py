@@ -361,7 +361,7 @@ class AcpSession(Link):
             fingerprint=self.launch.fingerprint,
             folder=self._inbox.folder,
             servers=self._servers,
-            line=self.line and self.line.path.name,
+            line=self.line.path.name if self.line else None,
         )
         self._new_hold().begin(label)
         *before, last = [{"type": "text", "text": one} for one in parts]

@@ -104,9 +104,26 @@ def why_impossible() -> str | None:
     """On this host, for this user."""
     (view := View()).show(Path("/"))
     try:
-        tried = subprocess.run(
-            [*offline(view, Path("/")), "/bin/sh", "-c", ":"], capture_output=True, timeout=_TRY_SECS
-        )
-    except (Unavailable, OSError, subprocess.TimeoutExpired) as error:
+        output_of(LaunchSpec((*offline(view, Path("/")), "/bin/sh", "-c", ":"), {}, Path("/")))
+    except (Unavailable, OSError) as error:
         return str(error)
-    return f"{tried.stderr.decode(errors='replace').strip()}; {NAMESPACE_FIX}" if tried.returncode else None
+    return None
+
+
+def output_of(trial: LaunchSpec) -> str:
+    """Of a confined program that cannot fail by itself. Raises `Unavailable`."""
+    try:
+        tried = subprocess.run(
+            trial.command,
+            env=trial.env,
+            cwd=trial.cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_TRY_SECS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unavailable(f"bubblewrap could not be tried ({type(error).__name__}); {NAMESPACE_FIX}") from None
+    if tried.returncode:
+        raise Unavailable(f"bubblewrap failed ({tried.stderr.strip()[-500:]}); {NAMESPACE_FIX}")
+    return tried.stdout

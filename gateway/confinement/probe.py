@@ -1,0 +1,56 @@
+"""Trying a delegate's sandbox from the inside, for `check`. This blocks."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from gateway.agents.agent import Agent
+from gateway.config.schema import AcpDelegateSettings, Config
+from gateway.confinement.sandboxes import Sandboxes
+from gateway.model.findings import Finding
+from gateway.processes.sandbox.confine import PYTHON, output_of
+from gateway.processes.sandbox.view import Unavailable
+from gateway.processes.spec import LaunchSpec
+
+# Prints each thing that is not as it should be.
+_INSIDE = """
+import os, socket, sys
+hosts, *paths = sys.argv[1:]
+for path in paths:
+    if os.path.isfile(path):
+        print(f"it can see {path}")
+if os.readlink("/proc/self/ns/pid") in hosts:
+    print("it can see the gateway's processes")
+if not os.statvfs("/etc").f_flag & os.ST_RDONLY:
+    print("the system is not read-only")
+if not os.access(".", os.W_OK):
+    print("it cannot write its own folder")
+if os.readlink("/proc/self/ns/net") in hosts:
+    print("it is on the host's network")
+with socket.create_connection(os.environ["HTTP_PROXY"].removeprefix("http://").split(":"), 10) as proxy:
+    proxy.sendall(b"PING\\r\\n\\r\\n")
+    if not proxy.recv(64).startswith(b"HTTP/1.1 400"):
+        print("its proxy does not answer")
+"""
+_FIX = "see that `bwrap` on the gateway's PATH is bubblewrap itself"
+
+
+def try_sandbox(
+    settings: AcpDelegateSettings, agent: type[Agent], env: Mapping[str, str], config: Config, scratch: Path
+) -> Finding:
+    assert settings.sandbox
+    subject, sandboxes = f"delegates.{settings.name}", Sandboxes(config, scratch / "lines")
+    private = [*filter(None, [config.path]), *config.secret_files, *config.gateway.state_dir.glob("*")]
+    (folder := scratch / "sandbox" / settings.name).mkdir(parents=True)
+    try:
+        namespaces = " ".join(Path("/proc/self/ns", name).resolve().name for name in ("pid", "net"))
+        spec = LaunchSpec((PYTHON, "-I", "-S", "-c", _INSIDE, namespaces, *map(os.path.abspath, private)), env, folder)
+        faults = output_of(sandboxes.confine(spec, settings, None, sandboxes.line(), agent)).splitlines()
+    except Unavailable as error:
+        return Finding.failure(subject, "sandbox", str(error), _FIX)
+    if faults:
+        return Finding(subject, "sandbox", "failed", f"from the inside, {', and '.join(faults)}", _FIX)
+    if missing := [str(path) for path in (*settings.sandbox.read, *settings.sandbox.write) if not path.exists()]:
+        return Finding(subject, "sandbox", "warning", f"{missing[0]} is not there to show", "create it, or correct it")
+    seen = "it has its own folder and the proxy, and none of the gateway's files, processes or network"
+    return Finding(subject, "sandbox", "ok", f"from the inside, {seen}")
