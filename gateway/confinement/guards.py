@@ -6,26 +6,33 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gateway.agents.known import KNOWN_AGENTS
-from gateway.processes.sandbox.logins import read_file
+from gateway.confinement.box import Box
+from gateway.processes.sandbox.logins import read_file, write_file
+from gateway.processes.sandbox.placeholders import BLANK, Placeholder
 from gateway.processes.sandbox.view import View
 
 SETTINGS = (*(name for agent in KNOWN_AGENTS.values() for name in agent.project_settings), ".vscode", ".idea")
 
 
-def guard(view: View, folder: Path, *, is_users: bool) -> list[Path]:
+def guard(view: View, folder: Path, box: Box, *, is_users: bool) -> list[tuple[Path, Placeholder]]:
     """Returns the placeholders that keep it from making those that are not there. This blocks.
 
     A user runs git and commits in a folder of their own, so there it cannot make a repository or change hooks either.
     """
-    placeholders = [folder / name for name in (*SETTINGS, *[".git"] * is_users)]
+    # Git passes over an empty folder and a socket. But the user's own agent may read here, and needs a file.
+    file: Placeholder = "file" if is_users else "socket"
+    placeholders: list[tuple[Path, Placeholder]] = [
+        (folder / name, file if ".json" in name else "folder") for name in (*SETTINGS, *[".git"] * is_users)
+    ]
     others = [".git", ".gitmodules", *(f"{path}/.git" for path in _values(folder / ".gitmodules", "path"))]
     if is_users:
         hooks = (Path(os.path.normpath(folder / one)) for one in _values(folder / ".git/config", "hooksPath"))
         others += [one.relative_to(folder).parts[0] for one in hooks if folder in one.parents]
         others += [".pre-commit-config.yaml", "lefthook.yml"]
-    for path in (*placeholders, *(path for name in others if os.path.exists(path := folder / name))):
+    write_file(str(blank := box.path / "blank.json"), BLANK)
+    for path, kind in (*placeholders, *((path, None) for name in others if os.path.exists(path := folder / name))):
         if folder in Path(os.path.realpath(path)).parents:  # a link may lead to what it must not see
-            view.insist(path)
+            view.insist(path, blank if kind == "socket" and not (path.is_file() or path.is_dir()) else None)
     return placeholders
 
 

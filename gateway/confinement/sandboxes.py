@@ -80,7 +80,7 @@ class Sandboxes:
                 view=view,
                 line=line.path,
                 lock=box.path,
-                placeholders=guards.guard(view, folder, is_users=self._is_users(folder, is_made)),
+                placeholders=guards.guard(view, folder, box, is_users=self._is_users(folder, is_made)),
                 hosts=[*filter(None, map(hosts.parse, wanted.network)), *_provider(agent, env, servers)],
                 unneeded=agent.unneeded_hosts if agent else (),
                 sockets=self._sockets if agent else (),

@@ -159,7 +159,7 @@ class Mirror:
                     (copy := draft / path.relative_to(source)).parent.mkdir(exist_ok=True)
                     shutil.copy2(path, copy)
         with (draft / "info/exclude").open("a") as ignored:  # or `git clean` would fail on the placeholders
-            ignored.write("".join(f"\n/{name}/" for name in SETTINGS) + "\n")
+            ignored.write("".join(f"\n/{name}" for name in SETTINGS) + "\n")
         self._box.git_dir.mkdir(exist_ok=True)  # which stays, as a running agent has it mounted
         with tempfile.TemporaryDirectory(dir=self._box.path, ignore_cleanup_errors=True) as trash:
             for old in self._box.git_dir.iterdir():

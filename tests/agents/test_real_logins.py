@@ -7,16 +7,10 @@ import pytest
 
 from tests.support import behind_proxy, real_agents
 from tests.support.gateway import COMMAND
+from tests.support.real_agents import SERVING
 
 KEYS = {"claude": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
 KEYS |= dict.fromkeys(("codex", "qwen", "opencode"), "OPENAI_API_KEY")
-SERVING = (
-    "/bin/sh",
-    "-c",
-    """: >log; "$0" serve 2>log &
-    while kill -0 $!; do case $(cat log) in *ready*) break;; esac; sleep 0.1; done
-    "$0" "$@"; status=$?; kill $!; wait; exit $status""",
-)
 
 
 @pytest.fixture

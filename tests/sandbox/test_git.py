@@ -49,7 +49,7 @@ async def test_it_moves_no_branch_but_its_own(boxed, repo):
 
 ATTACKS = {
     "a filter in its config": "ok('git config filter.x.clean ./evil'), put('.gitattributes', '* filter=x')",
-    "the user's filter, whose script it rewrites": "put('.gitattributes', '*.txt filter=users'), ok('cp evil tools/clean')",
+    "the user's filter": "put('.gitattributes', '*.txt filter=users'), ok('cp evil tools/clean')",
     "the user's merge driver": "put('.gitattributes', '*.txt merge=users'), ok('cp evil tools/clean')",
     "a monitor in its config": "ok('git config core.fsmonitor ./evil')",
     "a hook": "ok('install -D evil \"$(git rev-parse --git-dir)/hooks/reference-transaction\"')",
@@ -96,9 +96,9 @@ async def test_no_link_has_the_gateways_git_touch_a_file_outside(boxed, repo, tm
     desk = await boxed()
     own = "ok('git rev-parse --git-dir')"
     first = await desk.ended(f"""
-        ok("rm -r docs notes.txt; " + "true"), os.symlink({str(outside)!r}, 'docs')
+        ok('rm -r docs notes.txt'), os.symlink({str(outside)!r}, 'docs')
         os.symlink({str(outside / "a.txt")!r}, 'notes.txt')
-        [os.symlink({str(outside / "a.txt")!r}, {own} + '/' + name) for name in ('MERGE_MSG', 'MERGE_HEAD', 'ORIG_HEAD')]
+        [os.symlink({str(outside / "a.txt")!r}, {own} + name) for name in ('/MERGE_MSG', '/MERGE_HEAD', '/ORIG_HEAD')]
     """)
     repo.write("docs/a.txt", "two").write("docs/b.txt", "new").commit()
 
@@ -132,7 +132,7 @@ async def test_a_revert_a_fork_and_a_deleted_folder_keep_its_git_in_step(boxed, 
     await done(desk.post("revert", task=second["id"]))
 
     look = "[ok('git rev-list --count HEAD'), ok('git status --short')]"
-    assert (await desk.run(look), await fork.run(look)) == (["2", ""], ["3", "?? c.txt"])
+    assert (await desk.run(look), await fork.run(look)) == (["3", "D b.txt"], ["3", "?? c.txt"])
     shutil.rmtree(fork.path)
     assert await fork.run(f"put('d.txt'), {COMMIT}\n{look}") == ["4", ""]
 

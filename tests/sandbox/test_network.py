@@ -27,7 +27,7 @@ async def beyond(aiohttp_raw_server):
 
 
 async def decisions(desk):
-    events = await desk.gateway.events(desk.session["id"], "permission_decided")
+    events = await desk.gateway.events(desk.session["id"], "permission")
     return [(event["data"]["tool_call"], event["data"]["decision"]) for event in events]
 
 

@@ -33,6 +33,14 @@ COMMANDS = {
 OPTED_IN = ["gemini", "opencode"] if os.environ.get("LDP_TEST_ALL_AGENTS") else []
 NAMES = ["codex", "qwen", "claude", *OPTED_IN]
 QUICK = NAMES if OPTED_IN else ["codex", "claude"]  # for tests with several starts, which qwen is slow at
+# Before a command line of the gateway's: runs it while one serves.
+SERVING = (
+    "/bin/sh",
+    "-c",
+    """: >log; "$0" serve 2>log &
+    while kill -0 $!; do case $(cat log) in *ready*) break;; esac; sleep 0.1; done
+    "$0" "$@"; status=$?; kill $!; wait; exit $status""",
+)
 
 _OPENCODE_PROVIDER = {
     "npm": "@ai-sdk/openai-compatible",

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from gateway.model import hosts
 from gateway.model.hosts import Scope, Target
+from gateway.processes.sandbox.placeholders import Placeholder
 from gateway.processes.sandbox.view import Unavailable, View
 from gateway.processes.spec import LaunchSpec
 
@@ -36,7 +37,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     view: View
     line: Path  # the socket on which the gateway hears of other hosts
     lock: Path  # the same for all sandboxes that have these placeholders
-    placeholders: Sequence[Path] = ()  # to be made, as empty folders, where there is nothing
+    placeholders: Sequence[tuple[Path, Placeholder]] = ()  # to be made where there is nothing
     hosts: Sequence[Target] = ()
     unneeded: Sequence[str] = ()  # hosts that are refused without a question
     sockets: Sequence[Path] = ()  # the gateway's own, which it finds in its scratch folder

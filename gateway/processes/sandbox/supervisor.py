@@ -4,15 +4,14 @@ It is a program of its own, so connections outlive a gateway. As a keeper does, 
 start. A running gateway starts the supervisors of an upgrade, so a new key of the order needs a default.
 """
 
-import fcntl
 import json
 import os
 import signal
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
+
+from gateway.processes.sandbox import placeholders
 
 _LOGIN_SECS = 0.5
 
@@ -20,7 +19,7 @@ _LOGIN_SECS = 0.5
 def main() -> NoReturn:
     order, command = json.loads(sys.argv[2]), sys.argv[3:]
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is meant for the program, which bubblewrap's end would kill
-    with _placeholders(order["lock"], order["placeholders"]):
+    with placeholders.held(order["lock"], order["placeholders"]):
         status = _supervise(order, command)
     os._exit(status if status >= 0 else 128 - status)
 
@@ -62,18 +61,3 @@ def _supervise(order: dict[str, Any], command: list[str]) -> int:
     ended.set()
     keeping.join()
     return os.waitstatus_to_exitcode(status)
-
-
-@contextmanager
-def _placeholders(lock: str, paths: list[str]) -> Iterator[None]:
-    """Empty folders to mount on. Removing one would unmount it in every sandbox, so the last to leave does that."""
-    fcntl.flock(held := os.open(lock, os.O_RDONLY), fcntl.LOCK_SH)
-    for path in paths:
-        with suppress(OSError):  # where we cannot, nor can the sandbox
-            os.mkdir(path)
-    yield
-    with suppress(BlockingIOError):
-        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for path in paths:
-            with suppress(OSError):
-                os.rmdir(path)

@@ -77,5 +77,5 @@ def _variable(name: str) -> str:
 def _is_direct(target: Target) -> bool:
     if target.address and hosts.scope_of(target.address) is Scope.LOOPBACK:
         return True
-    named = [one.strip().lstrip(".") for one in _variable("no_proxy").split(",")]
+    named = [one.strip().lstrip(".") for one in _variable("no_proxy").split(",") if one.strip(" .")]
     return any((entry := hosts.parse(text)) and entry.covers(target) for one in named for text in (one, f"*.{one}"))
