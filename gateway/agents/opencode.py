@@ -49,6 +49,7 @@ class Opencode(Agent):
     swallows_unknown_commands = True
     reaches: ClassVar[dict[str, Reach]] = {"always": "session"}
     project_settings = (".opencode", "opencode.json", "opencode.jsonc")
+    installs_into = ".opencode"
 
     @classmethod
     def variables(cls, environment: Mapping[str, str]) -> tuple[str, ...]:

@@ -36,6 +36,16 @@ def guard(view: View, folder: Path, box: Box, *, is_users: bool) -> list[tuple[P
     return placeholders
 
 
+def lend(view: View, settings: Path, own: Path) -> None:
+    """Let it add to a folder of settings, in a private one. What is there already stays read-only."""
+    if not settings.is_symlink():
+        own.mkdir(0o700, parents=True, exist_ok=True)
+        view.insist(settings, own, writable=True)
+        for path in settings.glob("*"):
+            if not path.is_symlink():
+                view.insist(path)
+
+
 def _values(git_config: Path, key: str) -> Iterator[str]:
     text = os.fsdecode(read_file(str(git_config)) or b"")
     return (found[1].strip() for found in re.finditer(rf'(?im)^[ \t]*{key}[ \t]*=[ \t]*"?([^"\n\0]+)', text))

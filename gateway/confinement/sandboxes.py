@@ -76,11 +76,14 @@ class Sandboxes:
                 logins += state.give(view, one, box.path / "state" / f"{settings.name}-{number}")
             for path in self._sockets:
                 view.scratch(path.parent)
+            placeholders = guards.guard(view, folder, box, is_users=self._is_users(folder, is_made))
+            if agent and agent.installs_into:
+                guards.lend(view, folder / agent.installs_into, box.path / "state" / agent.installs_into)
             plan = Plan(
                 view=view,
                 line=line.path,
                 lock=box.path,
-                placeholders=guards.guard(view, folder, box, is_users=self._is_users(folder, is_made)),
+                placeholders=placeholders,
                 hosts=[*filter(None, map(hosts.parse, wanted.network)), *_provider(agent, env, servers)],
                 unneeded=agent.unneeded_hosts if agent else (),
                 sockets=self._sockets if agent else (),

@@ -122,7 +122,8 @@ async def test_a_known_agent_renews_its_login_and_changes_none_of_the_users_sett
 
     seen = [home.path / name for name in (login, settings, ".config/opencode/plugin/own.js")]
     assert await desk.run(readable([*seen, home.path / ".local/share/opencode/storage/talk"])) == [*map(str, seen)]
-    await desk.run(writable([*seen[1:], home.path / ".config/opencode/plugin/new.js"]))
+    await desk.run(writable([*seen[1:], home.path / ".config/opencode/plugin/new.js", ".opencode/plugin/a.js"]))
+    assert not os.listdir(Path(desk.path, ".opencode"))
     assert (home.read(settings), os.listdir(seen[2].parent), seen[2].read_text()) == ("{}", ["own.js"], "own")
 
     await desk.run(f"({replace})" % (renewed := '{"a": {"type": "oauth", "access": "new"}}'))

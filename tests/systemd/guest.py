@@ -24,6 +24,35 @@ tools = ["ask_human"]
 env = {{ LEDGER = "{home}/ledger", KEY = {{ {secret} }} }}
 """
 
+CONFINED = """
+[delegates.confined]
+command = ["/usr/bin/python3", "-I", "-S", "{clone}/tests/support/scripted_agent.py"]
+skills = ["confined"]
+mode_warning = false
+tools = ["ask_human"]
+env = {{ LEDGER = "/tmp/ledger" }}
+sandbox = {{ read = ["/"], network = ["127.0.0.1:8090"] }}
+
+[projects.app]
+path = "{home}/app"
+setup = "test ! -e {config}/config.toml"
+"""
+
+# It is asked about a host, which is no use to a machine without a network, and then looks around and commits.
+CONFINED_TURN = """
+import glob, urllib.request
+def status(url):
+    try:
+        return urllib.request.urlopen(url).status
+    except urllib.error.HTTPError as error:
+        return error.code
+seen = [status('http://far.invalid/'), status('http://127.0.0.1:8090/readyz')]
+seen += [tool('ask_human', question='Colour?')['answer']]
+seen += [path for pattern in {private!r} for path in glob.glob(pattern)]
+subprocess.run('touch a && git add a && git -c user.name=A -c user.email=a@example.test commit -qm Work', shell=True)
+say(json.dumps(seen))
+"""
+
 # It counts aloud until it is told to finish, and then uses what it was given before the disturbance.
 TURN = """
 import tempfile
@@ -136,6 +165,30 @@ class Installation:
         assert groups == {unit}, groups
         return path
 
+    def confined_turn(self):
+        """With a restart while its question is open."""
+        owner = "ldp-gateway" if self.user == "root" else self.user
+        git = f"runuser -u {owner} -- git -C {self.home} -c user.name=A -c user.email=a@example.test"
+        shell(f"{git} init -q -b main app\n{git} -C app commit -q --allow-empty -m First")
+        with open(self.config / "config.toml", "a") as config:
+            config.write(CONFINED.format(clone=CLONE, home=self.home, config=self.config))
+        self.restart()
+        assert "sandbox: from the inside" in shell("ldp-gateway check", self.user)
+        private = [f"{self.config}/*", "/run/credentials/*/*", "/var/lib/ldp-gateway/*", f"{self.home}/app/*"]
+        private.append(f"{self.home}/.local/state/ldp-gateway/*")
+        session = self.call("/sessions", {"project": "app"})["id"]
+        task = {"skill": "confined", "session": session, "input": CONFINED_TURN.format(private=private)}
+        path = "/tasks/" + self.call("/tasks", task)["id"]
+        for disturb, answer in ((self.restart, {"decision": "deny"}), (lambda: None, {"text": "blue"})):
+            asked = until(lambda: self.call("/questions?state=open")["items"] or self.call(path)["ended_at"])
+            assert isinstance(asked, list), self.call(path)
+            disturb()
+            self.call(f"/questions/{asked[0]['id']}/answer", answer)
+        until(lambda: self.call(path)["ended_at"])
+        assert self.call(path)["output"]["text"] == '[403, 200, "blue"]', self.call(path)
+        self.call(f"/sessions/{session}/merge", {"squash": False})
+        assert (self.home / "app/a").exists()
+
     def main_pid(self, unit=GATEWAY):
         return int(self.systemctl(f"show --value -p MainPID {unit}"))
 
@@ -172,6 +225,7 @@ class Installation:
         check(f"{name}: a turn", self.turn)
         check(f"{name}: a restart during a turn", self.turn, self.restart)
         check(f"{name}: SIGKILL during a turn", self.turn, self.kill)
+        check(f"{name}: a turn in a sandbox", self.confined_turn)
         check(f"{name}: a stop leaves no process", self.stop_leaves_nothing)
 
 
