@@ -17,8 +17,8 @@ from gateway.config import environment
 from gateway.config.json_schema import schema_text
 from gateway.config.schema import APP, LOCAL, GatewaySettings
 from gateway.config.secrets import local_secret_path
-from gateway.store.engine.folder import is_held
 from gateway.processes.sandbox.confine import why_impossible
+from gateway.store.engine.folder import is_held
 
 _SCHEMA_FILE = "config.schema.json"
 _SECRET_FILES = ("admin.token", "client.token", "client.secret")
