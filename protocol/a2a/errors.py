@@ -3,6 +3,12 @@
 from enum import Enum
 from typing import Any
 
+from msgspec import Raw
+
+from protocol import jsontext
+
+STATUSES = (400, 404)  # the client errors of HTTP that A2A's own errors have
+_DOMAIN = "a2a-protocol.org"
 _STATUS_NAMES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -57,4 +63,16 @@ class A2aError(Exception):
     @property
     def _details(self) -> list[dict[str, Any]]:
         kind = "type.googleapis.com/google.rpc.ErrorInfo"
-        return [{"@type": kind, "reason": self.reason.name, "domain": "a2a-protocol.org", "metadata": self._facts}]
+        return [{"@type": kind, "reason": self.reason.name, "domain": _DOMAIN, "metadata": self._facts}]
+
+
+def read(body: bytes) -> tuple[object, object] | None:
+    """The JSON-RPC code and the message of an error in either binding. None if the body is not A2A's."""
+    error = jsontext.dig(jsontext.loose(Raw(body or b"null")), "error")
+    code, message, details = (jsontext.dig(error, name) for name in ("code", "message", "details"))
+    if isinstance(code, int) and code < 0:
+        return code, message
+    for detail in details if isinstance(details, list) else ():
+        if jsontext.dig(detail, "domain") == _DOMAIN and isinstance(name := jsontext.dig(detail, "reason"), str):
+            return Reason[name].code if name in Reason.__members__ else name, message
+    return None

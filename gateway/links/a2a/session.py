@@ -332,7 +332,8 @@ class A2aLink(Link):
     def _headers(self, job: Job, message: Message | None = None) -> dict[str, str]:
         headers = {"traceparent": job.traceparent} if job.traceparent else {}
         if message and message.extensions:
-            headers["A2A-Extensions"] = ",".join(quote(one, safe=":/#?=&%@+")[:500] for one in message.extensions[:10])
+            name = "X-A2A-Extensions" if self._peer.endpoint.is_legacy else "A2A-Extensions"
+            headers[name] = ",".join(quote(one, safe=":/#?=&%@+")[:500] for one in message.extensions[:10])
         if self._peer.card.gateway_id:
             headers[HOPS_HEADER] = ",".join(quote(one) for one in (*job.task.hops, self._sender))
         return headers

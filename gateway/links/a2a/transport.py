@@ -17,17 +17,17 @@ from gateway.links.http_transport import CARD_BYTES, HttpRefusal, HttpTransport,
 from gateway.links.link import MaybeSent
 from gateway.model.codes import Code, failure
 from protocol import jsontext, sse
-from protocol.a2a import legacy, messages
+from protocol.a2a import errors, legacy, messages
 from protocol.a2a.cards import Card, Interface, read_card
 from protocol.a2a.messages import Event, Json
 from protocol.a2a.requests import CARD_PATH, MEDIA_TYPE, VERSION_HEADER, Operation
 
 
 class AgentError(MaybeSent):
-    """A JSON-RPC error. An agent's own code can raise any, so it does not prove that nothing ran."""
+    """One of A2A's errors. An agent's own code can raise any, so it does not prove that nothing ran."""
 
     def __init__(self, name: str, code: object, message: object) -> None:
-        super().__init__(failure(Code.DELEGATE_FAILED, f"{name} answered with error {code!s:.20}: {message!s:.500}"))
+        super().__init__(failure(Code.DELEGATE_FAILED, f"{name} answered with error {code!s:.40}: {message!s:.500}"))
         self.code = code
 
 
@@ -121,6 +121,8 @@ class Endpoint(Origin):
                             del data
                     return
                 data = await self._read(response, self._limits.output_bytes, room)
+                if response.status in errors.STATUSES and (found := errors.read(data)):
+                    raise AgentError(self._name, *found)
                 if response.status >= 400:
                     raise self._refusal(response, data)
         except HttpError as error:

@@ -76,6 +76,8 @@ async def test_a_streams_updates_and_a_questions_parts_pass_unchanged(launch, a2
         (web.Response(status=429), None, True),
         (web.json_response({"error": {"code": -32009, "message": "old"}}), None, True),
         (web.json_response({"error": {"code": -32602, "message": "raised by its code"}}), "DELEGATE_FAILED", False),
+        (web.json_response({"error": {"code": -32602, "message": "also"}}, status=400), "DELEGATE_FAILED", False),
+        (web.json_response({"error": {"code": 400, "message": "from a proxy"}}, status=400), None, True),
         (web.json_response({"code": "UNAVAILABLE"}, status=503), "DELEGATE_FAILED", False),
         (web.Response(status=307, headers={"Location": "/"}), "BAD_REPLY", False),
         (web.Response(text="<html>"), "BAD_REPLY", False),
@@ -93,6 +95,17 @@ async def test_only_a_message_that_cannot_have_run_is_sent_elsewhere(
     ended = await gateway.run("x")
     assert (ended["error"] and ended["error"]["code"], len(a2a_agent.requests)) == (code, 1)
     assert bool(delegate.got("TASK_SUBMIT")) == fails_over
+
+
+@pytest.mark.parametrize(("version", "header"), [("1.0", "A2A-Extensions"), ("0.3", "X-A2A-Extensions")])
+async def test_a_messages_extensions_are_asked_for_in_the_header_of_the_agents_version(
+    launch, a2a_agent, version, header
+):
+    a2a_agent.card["supportedInterfaces"][0]["protocolVersion"] = version
+    a2a_agent.on["message/send"] = lambda _: task()
+    gateway = await launch(a2a_agent.settings())
+    await A2aCaller(gateway).result("SendMessage", message=message("x", extensions=["urn:one", "urn:two"]))
+    assert a2a_agent.requests[0][0][header] == "urn:one,urn:two"
 
 
 async def test_an_answer_that_may_have_been_sent_is_not_sent_again(launch, a2a_agent):

@@ -35,3 +35,14 @@ async def test_an_sdks_agent_converses_asks_fails_is_cancelled_and_is_rejoined(p
         assert (await (await gateway.ldp().open()).submit("by LDP", wait=60))["output"]["text"] == "got by LDP"
         await until(lambda: len(agent.got) >= 7)
         assert [one["text"] for one in agent.got] == ["hello", "ask", "blue", "fail", go, never, "by LDP"]
+
+
+async def test_an_error_that_an_agent_raises_half_way_does_not_send_its_task_elsewhere(peers, launch, delegate):
+    """In REST it is an HTTP 400, which from anyone else would prove that nothing ran."""
+    async with peers.serving("python-1", "rest") as agent:
+        delegates = {"first": agent.settings | {"quality": 1}, "second": delegate.settings(quality=0.01)}
+        gateway = await launch(delegates=delegates, routing={"explore": 0, "strategy": "quality"})
+        task = await gateway.run("raise")
+        await until(lambda: agent.got)
+        assert [(one["delegate"], one["sent"]) for one in task["attempts"]] == [("first", True)]
+        assert "half-way" in task["error"]["message"]

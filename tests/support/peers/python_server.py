@@ -31,6 +31,8 @@ class Agent(AgentExecutor):
     async def execute(self, context, queue):
         text = context.get_user_input()
         print(json.dumps({"text": text, "context": context.context_id}), flush=True)
+        if text == "raise":
+            raise types.InvalidParamsError("Found unfit, half-way")
         if not context.current_task:
             await queue.enqueue_event(new_task(context.message))
         task = TaskUpdater(queue, context.task_id, context.context_id)
