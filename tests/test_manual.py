@@ -15,22 +15,19 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import skip_for
+from tests.support import a2a_peers, real_agents
 from tests.support.gateway import COMMAND, bare_environment, free_port
 from tests.support.repository import Repository
 from tests.support.terminal import Terminal
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TRIED_ELSEWHERE = {
-    "console": "tests/console",
-    "performance": "benchmarks",
-    "sandbox": "tests",
-    "security": "tests",
-    "service": "scripts/test-systemd",
-    "untested": "nothing",
-    "upgrading": "tests",
-}
-TOOLS = ["cat", "cp", "curl", "grep", "ls", "mkdir", "openssl", "sed", "sh"]
+# These need root, a browser or another release, which their own tests have, or tell of nothing to do.
+WITHOUT_EXAMPLE = {"console", "performance", "sandbox", "security", "service", "untested", "upgrading"}
+TOOLS = ["cat", "curl", "grep", "mkdir", "openssl", "sh"]
+SERVE = ("console", "$ ldp-gateway serve\n")
+USUAL_ADDRESS = {"LDP_GATEWAY_LISTEN": "127.0.0.1:8090"}
 ID = re.compile(r"\b(SESSION|TASK)\b")
 
 
@@ -61,54 +58,71 @@ def put_on_path(home, name, command, env=None):
     program.chmod(0o755)
 
 
-def new_user(home, examples, request):
-    """The environment of one who has installed the gateway, and whatever else these examples use."""
-    env = bare_environment(home)
-    for name, path in {"ldp-gateway": COMMAND, **{tool: shutil.which(tool) for tool in TOOLS}}.items():
-        (home / "bin" / name).symlink_to(path)
-    put_on_path(home, "python", [sys.executable])
-    # The fake model does what AGENTS.md says, whatever the prompt.
-    app = Repository.new(home / "app").write("README.md", "Read teh manual.\n")
-    app.write("AGENTS.md", "[[shell sed -i s/teh/the/ README.md]]\n").commit("Add a manual")
-    if "codex" in examples:
-        put_on_path(
-            home, "codex-acp", *map(request.getfixturevalue("independent_agent")("codex").get, ("command", "env"))
-        )
-        env["OPENAI_API_KEY"] = "dummy"
-    if "acpx" in examples:
-        peers = request.getfixturevalue("peers")
-        put_on_path(home, "acpx", [peers.NODE, peers.PEERS / "node_modules/acpx/dist/cli.js"])
-    if "LDP_DATABASE" in examples:
-        env["LDP_DATABASE"] = request.getfixturevalue("database_url")
-    return env
+class User:
+    """One who has installed the gateway, and has a repository in ~/app."""
+
+    def __init__(self, home, has_codex, **variables):
+        self.home, self._ids = home, {}
+        self._ports = defaultdict(free_port)  # the usual ones may be taken
+        env = bare_environment(home, **{name: self._with_ports(value) for name, value in variables.items()})
+        for name, path in {"ldp-gateway": COMMAND, **{tool: shutil.which(tool) for tool in TOOLS}}.items():
+            (home / "bin" / name).symlink_to(path)
+        put_on_path(home, "python", [sys.executable])
+        put_on_path(home, "acpx", [a2a_peers.NODE, a2a_peers.PEERS / "node_modules/acpx/dist/cli.js"])
+        if has_codex:
+            codex = real_agents.real_agent("codex", home / "agent-home")
+            put_on_path(home, "codex-acp", codex["command"], codex["env"])
+            env["OPENAI_API_KEY"] = "dummy"
+        app = Repository.new(home / "app").write("README.md", "Read teh manual.\n")
+        # The fake model does what this file says, whatever the prompt.
+        app.write("AGENTS.md", "[[shell sed -i s/teh/the/ README.md]]\n").commit("Add a manual")
+        self.terminal = Terminal(app.path, env)
+
+    def follow(self, examples):
+        for language, text in examples:
+            if language != "console":
+                Repository(self.home).write(text.split()[1].removeprefix("~/"), self._with_ports(text))
+                continue
+            for command, expected in steps(self._with_ports(text)):
+                typed = ID.sub(lambda name: self._ids[name[0]], command)
+                if typed == "ldp-gateway serve":  # which a user gives a terminal of its own
+                    typed += " 2>~/gateway.log &"
+                self._ids |= ids_in(self.terminal.type(typed), expected)
+        assert [log.name for log in self.home.rglob("*.log") if '"level":"error"' in log.read_text()] == []
+
+    def _with_ports(self, text):
+        return re.sub(r"\b809\d\b", lambda port: str(self._ports[port[0]]), text)
+
+
+@pytest.fixture(scope="module")
+def user_with_no_config(tmp_path_factory):
+    """The pages that set nothing up share one gateway, which saves a start for each."""
+    user = User(tmp_path_factory.mktemp("home"), has_codex=True, **USUAL_ADDRESS)
+    with user.terminal:
+        user.follow([SERVE])
+        yield user
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [one for one in PAGES if "```console" in one.read_text()], ids=lambda one: one.stem)
 def test_the_examples_do_what_the_page_shows(page, tmp_path, request):
-    ports = defaultdict(free_port)  # the usual ones may be taken
-    run = [
-        (language, re.sub(r"\b809\d\b", lambda port: str(ports[port[0]]), text))
-        for language, text in blocks(page)
-        if language == "console" or re.match(r"# ~/\S+\n", text)
-    ]
-    examples, ids = "".join(text for _, text in run), {}
-    env = new_user(tmp_path, examples, request)
-    if "listen =" not in examples:
-        env["LDP_GATEWAY_LISTEN"] = f"127.0.0.1:{ports['8090']}"
-    to_start = [] if "ldp-gateway serve" in examples else [("ldp-gateway serve", [])]
-    with Terminal(tmp_path / "app", env) as terminal:
-        for language, text in run:
-            if language != "console":
-                Repository(tmp_path).write(text.split()[1].removeprefix("~/"), text)
-                continue
-            for command, expected in [*to_start, *steps(text)]:
-                typed = ID.sub(lambda name: ids[name[0]], command)
-                if typed == "ldp-gateway serve":  # which a user gives a terminal of its own
-                    typed += " 2>~/gateway.log &"
-                ids.update(ids_in(terminal.type(typed), expected))
-            to_start = []
-    assert [log.name for log in tmp_path.rglob("*.log") if '"level":"error"' in log.read_text()] == []
+    examples = [block for block in blocks(page) if block[0] == "console" or re.match(r"# ~/\S+\n", block[1])]
+    text = "".join(text for _, text in examples)
+    skip_for(("codex" in text and real_agents.why_unavailable()) or ("acpx" in text and a2a_peers.why_unavailable()))
+    if "ldp-gateway serve" not in text:
+        if "config.toml" not in text:
+            return request.getfixturevalue("user_with_no_config").follow(examples)
+        examples.insert([language for language, _ in examples].index("console"), SERVE)
+    variables = {} if "listen =" in text else dict(USUAL_ADDRESS)
+    if "LDP_DATABASE" in text:
+        variables["LDP_DATABASE"] = request.getfixturevalue("database_url")
+    user = User(tmp_path, "codex" in text, **variables)
+    with user.terminal:
+        return user.follow(examples)
+
+
+def test_each_page_has_an_example_that_is_run():
+    assert {page.stem for page in PAGES if "```console" not in page.read_text()} <= WITHOUT_EXAMPLE
 
 
 def test_the_readmes_way_to_run_the_tests_is_that_of_ci():
