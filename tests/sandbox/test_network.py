@@ -4,11 +4,13 @@ A host that is not on this machine is played by `beyond`, the next proxy, so tha
 """
 
 import signal
+from functools import partial
 
 import pytest
 from aiohttp import web
 
 from tests.support.sandbox import Desk, value_of
+from tests.support.waiting import until
 
 FAR = "far.invalid"
 FETCH = f"get('http://{FAR}/')[0]"
@@ -113,8 +115,14 @@ async def test_a_projects_setup_and_checks_are_confined_and_can_ask(boxed, beyon
     repo.commit()
     desk = await boxed(project=project)
 
+    async def is_withdrawn(question):
+        return (await desk.gateway.get(f"/v1/questions/{question['id']}"))["state"] == "withdrawn"
+
     task = await desk.submit("put('a.txt')", verify={})
     for _ in ("setup", "check"):
+        before = await desk.gateway.question()
+        await desk.gateway.restart()  # which ends the command, and so its question
+        await until(partial(is_withdrawn, before))
         await desk.gateway.answer(await desk.gateway.question(), decision="allow")
     task = await desk.gateway.ended(task)
 

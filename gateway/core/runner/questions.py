@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from gateway.config.schema import Limits
 from gateway.core.feeds import Feeds
 from gateway.model import clock
-from gateway.model.questions import Approval, Ask, Question
+from gateway.model.questions import NETWORK, Approval, Ask, Question
 from gateway.model.states import QuestionState
 from gateway.model.tasks import GATEWAY, Task
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
@@ -80,6 +80,12 @@ class QuestionDesk:
 
     async def open_for(self, task: Task) -> list[Question]:
         return await self._database.read(questions.open_for, task.session, task.id)
+
+    async def withdraw_commands(self, task: Task) -> None:
+        """What a project's command has asked of an earlier holder. It ended with that one, and will ask again."""
+        for question in await self.open_for(task):
+            if question.tool_call and question.tool_call["kind"] == NETWORK:
+                await self.withdraw(question)
 
     async def withdraw_orphans(self, holder: str) -> None:
         """An agent between tasks does not outlive its gateway, so nobody waits for what it had asked."""

@@ -250,6 +250,8 @@ class Run:
 
     async def _recover(self) -> Phase:
         """Take up a task that an earlier holder left."""
+        if self.task.in_workspace and (self.task.is_command or not self.task.open_attempt):
+            await self._waits.insist(partial(self._needs.questions.withdraw_commands, self.task))
         if (attempt := self.task.open_attempt) is None:
             if self.task.is_being_checked or self.task.repairs:
                 await self._waits.insist(self._journal.read_back)
