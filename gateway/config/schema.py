@@ -111,13 +111,6 @@ _Token = Annotated[
         "it cannot be sent in a header; use one line of printable ASCII",
     ),
 ]
-_PushHost = Annotated[
-    str,
-    must(
-        lambda host: re.fullmatch(r"([\w.*-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?", host, re.ASCII),
-        'it is not a host; write one with no scheme or path, such as "hooks.example" or "127.0.0.1:9000"',
-    ),
-]
 _Host = Annotated[
     str,
     must(
@@ -229,7 +222,7 @@ class GatewaySettings(Table):
     metrics: Literal["open", "operator", "off"] = key("Who may read /metrics.", default="open")
     otlp_url: _Url | None = key("The collector of traces.", default=None)
     proxy: _ProxyUrl | None = key("A secret: the http:// URL of a proxy for delegates and webhooks.", default=None)
-    push_hosts: Many[_PushHost] = key(
+    push_hosts: Many[_Host] = key(
         'The hosts that A2A callers may have pushes sent to, as "HOST" or "HOST:PORT". `*` matches any text.',
         default=(),
     )

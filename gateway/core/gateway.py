@@ -43,7 +43,7 @@ from gateway.core.verbs.inboxes import Inboxes
 from gateway.core.verbs.leftovers import Leftovers
 from gateway.core.verbs.lifecycle import Lifecycle
 from gateway.core.verbs.links import SessionLinks
-from gateway.core.verbs.pushes import Pushes
+from gateway.core.verbs.push_targets import PushTargets
 from gateway.core.verbs.questions import Questions
 from gateway.core.verbs.reports import Reports
 from gateway.core.verbs.reviews import Reviews
@@ -173,7 +173,7 @@ class Gateway:
         }
         self.questions = Questions(database, sessions)
         self.inboxes = Inboxes(database, feeds)
-        self.pushes = Pushes(config, database)
+        self.push_targets = PushTargets(config, database)
         self.reports = Reports(database, self._tally, workspaces)
 
     @property

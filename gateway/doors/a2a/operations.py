@@ -95,14 +95,14 @@ class Operations:
         sending.check(send.message, gateway.config.limits.id_chars)
         if target := push and pushing.target_for(push, asked.version):
             self._check_pushes()
-            gateway.pushes.check(target)
+            gateway.push_targets.check(target)
         if send.message.task_id:
             task = await sending.go_on(gateway, asked.caller, send.message)
         else:
             task = await sending.start(gateway, asked.caller, send, asked.skill, asked.request)
         if target:
             try:
-                await gateway.pushes.put(task, target)
+                await gateway.push_targets.put(task, target)
             except (Refusal, StoreUnavailable) as error:  # a refusal would say that the task was not taken
                 problem = f"task {task.id} is stored, but not its push config ({error}); send the message again"
                 raise Refusal(Code.INTERNAL, problem) from None
@@ -175,7 +175,7 @@ class Operations:
 
     async def _push_configs(self, asked: Asked, params: PushConfig | AboutPush) -> object:
         self._check_pushes()
-        task, pushes = await self._tasks.get(asked.caller, params.task_id or ""), self._gateway.pushes
+        task, pushes = await self._tasks.get(asked.caller, params.task_id or ""), self._gateway.push_targets
         if isinstance(params, PushConfig):
             await pushes.put(task, target := pushing.target_for(params, asked.version))
             return pushing.config_for(target, task.id)

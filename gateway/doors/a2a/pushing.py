@@ -45,7 +45,7 @@ class Pusher:
         return [queue_for(name) for name in names] if config.gateway.push_hosts else []
 
     async def deliver(self, queue: str, notice: Notice) -> str | None:
-        if (due := await self._gateway.pushes.due(notice)) is None:
+        if (due := await self._gateway.push_targets.due(notice)) is None:
             return None
         task, target = due
         view = View(task, NO_QUESTIONS if task.ended else await self._gateway.questions.latest_of(task))

@@ -1,12 +1,12 @@
 """The verbs on a task's push targets."""
 
 from contextlib import suppress
-from fnmatch import fnmatchcase
 
 from yarl import URL
 
 from gateway.config.schema import Config
 from gateway.core.verbs.ids import check_ids
+from gateway.model import hosts
 from gateway.model.codes import Code, Refusal
 from gateway.model.pushes import PushTarget
 from gateway.model.tasks import Task
@@ -18,7 +18,7 @@ from gateway.store.tasks import push_targets, tasks
 _MOST_CHARS, _PUSHED_BYTES = 8000, 256 * 1024
 
 
-class Pushes:
+class PushTargets:
     def __init__(self, config: Config, database: Database) -> None:
         self._config = config
         self._database = database
@@ -53,15 +53,15 @@ class Pushes:
         return (task, target) if task and task.session == due.session else None
 
 
-def admits(hosts: tuple[str, ...], text: str) -> bool:
+def admits(entries: tuple[str, ...], text: str) -> bool:
     """An entry with no port admits only its scheme's own."""
     with suppress(ValueError):
         url = URL(text)
-        if url.scheme in ("http", "https") and url.raw_host and not (url.user or url.password):
-            for entry in hosts:
-                name, colon, port = entry.lower().rpartition(":")
-                if not (colon and port.isdecimal()):
-                    name, port = entry.lower(), "443" if url.scheme == "https" else "80"
-                if int(port) == url.port and fnmatchcase(url.raw_host, name.strip("[]")):
-                    return True
+        if url.scheme in ("http", "https") and not (url.user or url.password):
+            usual = 443 if url.scheme == "https" else 80
+            asked, listed = (
+                hosts.parse(url.host_port_subcomponent or "", usual),
+                (hosts.parse(one, usual) for one in entries),
+            )
+            return any(asked and entry and entry.covers(asked) for entry in listed)
     return False
