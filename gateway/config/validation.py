@@ -35,6 +35,9 @@ def validate(document: dict[str, Any], reading: Reading) -> Config | list[Mistak
 
 
 def _remove(table: dict[str, Any], path: tuple[str, ...]) -> None:
-    for part in path[:-1]:
-        table = table.get(part, {})
-    table.pop(path[-1], None)
+    """A list goes whole."""
+    name, *rest = path
+    if rest and isinstance(table.get(name), dict):
+        _remove(table[name], tuple(rest))
+    else:
+        table.pop(name, None)

@@ -10,7 +10,7 @@ from gateway.config.rules import EITHER_KIND
 
 # Keys that people expect of a delegate, where the nearest spelling would mislead.
 _ADVICE = {
-    "model": "choose a model with the agent's own arguments in `command`, or its variable in `env`",
+    "model": 'choose a model with options = { model = "NAME" }',
     "args": "put the arguments in `command`, after the program",
 }
 _BOUNDS = {"exclusiveMinimum": "above", "minimum": "of at least", "maximum": "up to"}
@@ -44,7 +44,7 @@ def explain(error: ErrorDetails) -> Fault:
         return Fault(found.path, "it is not UTF-8 text; write it in UTF-8")
     if kind == "value_error":
         return Fault(found.path, str(error["ctx"]["error"]))
-    if kind == "dataclass_type" and "properties" not in found.table:
+    if kind == "dataclass_type" and found.table.get("additionalProperties"):
         return Fault(found.path, f"each entry is a table; put its keys under [{'.'.join(found.path[:-1])}.NAME]")
     if kind in ("dataclass_type", "dict_type") and len(found.path) == 1:
         header = found.path[0] + ".NAME" * (kind == "dict_type")
@@ -54,13 +54,16 @@ def explain(error: ErrorDetails) -> Fault:
 
 
 def _find(location: tuple[int | str, ...]) -> _Location:
-    """Follow an error's location through the schema, as far as a key: a list counts as one value."""
+    """Follow an error's location through the schema, as far as a key. Only a list of tables is gone into."""
     found, parts = _Location((), json_schema(), {}, []), iter(location)
     for part in parts:
         table = (kinds := forms(found.rule) if found.rule else [{}])[0]
         if "oneOf" in found.rule:  # the location names the member that was tried
             table, part = kinds[int(part)], next(parts, 0)
-        if isinstance(part, int) or not found.rule:
+        if isinstance(part, int) and "$ref" in table.get("items", ()):
+            found = _Location((*found.path, str(part + 1)), table["items"], table, kinds)
+            continue
+        if isinstance(part, int) or table.get("type") != "object":
             break
         rule = table["properties"].get(part, {}) if "properties" in table else table["additionalProperties"]
         known = "propertyNames" not in table or part in _keys(table)
@@ -105,6 +108,8 @@ def _describe_form(form: Rule) -> str:
             return "true or false, without quotes"
         case {"items": {"enum": _} as item}:
             return f"a list of {_describe(item)}"
+        case {"items": {"$ref": _} as item}:
+            return f"a list in which each entry is {_describe(item)}"
         case {"items": item}:
             return f'a list of strings{" that are not empty" * ("minLength" in item)}, such as ["a", "b"]'
         case {"type": "object"}:

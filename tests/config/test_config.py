@@ -56,11 +56,11 @@ def test_files_load_however_an_editor_saved_them(tmp_path, encoding):
         ("[projects.a]", "projects.a.path", "add it"),
         ("[delegates.a]\ncommand = ['~no-such-user/a']", "delegates.a.command", "whole path"),
         ("[delegates.a]\nurl = 'http://a'\ncommand = ['a']", "delegates.a.command", "either `url`"),
-        (
-            "[delegates.a]\nagent = 'qwen'\nmodel = 'opus'",
-            "delegates.a.model",
-            "in `command`, or its variable in `env`",
-        ),
+        ("[delegates.a]\nagent = 'qwen'\nmodel = 'opus'", "delegates.a.model", "options = { model"),
+        ("[delegates.a]\nagent = 'qwen'\noptions.effort = 1", "delegates.a.options.effort", "a string"),
+        ("[delegates.a]\nagent = 'qwen'\nrules = 'allow'", "delegates.a.rules", "a table of decision"),
+        ("[delegates.a]\nagent = 'qwen'\nrules = ['allow']", "delegates.a.rules.1", "a table of decision"),
+        ("[delegates.a]\nagent = 'qwen'\nrules = [{ decision = 'yes' }]", "delegates.a.rules.1.decision", '"allow"'),
         ("[gateway\n", "line 1", "correct"),
     ],
 )

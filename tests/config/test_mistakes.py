@@ -43,6 +43,10 @@ def mistakes(tmp_path, text):
         ("mcp_servers.a = {}\nmcp_servers.b = { url = 'http://b', env.K = 'v' }", "mcp_servers.a mcp_servers.b.env"),
         ("mcp_servers.ldp-gateway.url = 'http://a'", "mcp_servers.ldp-gateway"),
         ("presets.a.mcp_servers = ['b']", "presets.a.mcp_servers"),
+        (
+            "delegates.a = { agent = 'echo', options.a = 1, rules = [{ kind = 'read' }, { decison = 'ask' }] }",
+            "delegates.a.options.a delegates.a.rules.1.decision delegates.a.rules.2.decison",
+        ),
         ("webhooks.a = {}", "webhooks.a.url webhooks.a.secret"),
         # What only follows from a mistake is not another.
         ("callers.a.tokn = 't'", "callers.a.tokn"),
