@@ -3,7 +3,6 @@
 import asyncio
 from pathlib import Path
 
-from gateway.agents.known import KNOWN_AGENTS, Unknown
 from gateway.config.schema import (
     A2aDelegateSettings,
     AcpDelegateSettings,
@@ -14,7 +13,7 @@ from gateway.config.schema import (
 from gateway.confinement.probe import try_sandbox
 from gateway.links.a2a.delegate import A2aDelegate
 from gateway.links.acp.delegate import AcpDelegate
-from gateway.links.acp.launch import launch_of
+from gateway.links.acp.launch import first_launch
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.session import MODE_FIX, AcpSession
 from gateway.links.ldp.delegate import LdpDelegate
@@ -40,7 +39,7 @@ async def try_delegate(
         return [await _try_card(settings, config, sender)]
     if not settings.sandbox:
         return await _try_agent(settings, config, pool, scratch)
-    launch = launch_of(settings, KNOWN_AGENTS.get(settings.agent or "", Unknown))
+    launch = first_launch(settings)
     inside = await asyncio.to_thread(try_sandbox, settings, launch.agent, launch.environment, config, scratch)
     return [inside] if inside.result == "failed" else [inside, *await _try_agent(settings, config, pool, scratch)]
 

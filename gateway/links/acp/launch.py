@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from gateway.agents.agent import Agent
+from gateway.agents.known import KNOWN_AGENTS, guess
 from gateway.config.schema import AcpDelegateSettings
 from gateway.processes.environment import BASE, passed, secrets_in
 
@@ -35,6 +36,11 @@ def launch_of(settings: AcpDelegateSettings, agent: type[Agent]) -> Launch:
         _login_advice(settings, agent, environment),
         hashlib.sha256(ascii((*fixed, agent.capabilities, *confined)).encode()).hexdigest(),
     )
+
+
+def first_launch(settings: AcpDelegateSettings) -> Launch:
+    """Until one of its agents has said which it is."""
+    return launch_of(settings, KNOWN_AGENTS[settings.agent] if settings.agent else guess(settings.command))
 
 
 def _login_advice(settings: AcpDelegateSettings, agent: type[Agent], environment: dict[str, str]) -> str:

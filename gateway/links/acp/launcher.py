@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from gateway.agents.agent import Agent, Cause, Diagnosis
-from gateway.agents.known import KNOWN_AGENTS, Unknown, guess, recognise
+from gateway.agents.known import KNOWN_AGENTS, Unknown, recognise
 from gateway.config.schema import AcpDelegateSettings, Limits
 from gateway.fairness.shares import current
 from gateway.links.acp.connection import AgentGone
-from gateway.links.acp.launch import Launch, launch_of
+from gateway.links.acp.launch import Launch, first_launch, launch_of
 from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.prompt import read_label
 from gateway.links.acp.session import AcpSession
@@ -46,13 +46,13 @@ class Launcher:
         self._limits = limits
         self._pool = pool
         self._on_change = on_change
-        self._launch = _first_launch(settings)
+        self._launch = first_launch(settings)
 
     def configure(self, settings: AcpDelegateSettings) -> bool:
         """Says whether the agents that it has started are now out of date."""
         before, self.settings = self.settings, settings
         if outdates := self.outdates(before):
-            self._launch = _first_launch(settings)
+            self._launch = first_launch(settings)
         return outdates
 
     @property
@@ -149,7 +149,3 @@ class Launcher:
 
     def _unavailable(self, cause: str) -> Failure:
         return failure(Code.UNAVAILABLE, f"agent {self.settings.name} {cause}")
-
-
-def _first_launch(settings: AcpDelegateSettings) -> Launch:
-    return launch_of(settings, KNOWN_AGENTS[settings.agent] if settings.agent else guess(settings.command))
