@@ -1,7 +1,8 @@
 // Starts the console: takes a sign-in link's code, then shows the sign-in form or the signed-in shell.
 import { post, request } from "./lib/api.js";
 import { html, render } from "./lib/html.js";
-import { currentPass, forgetDrafts, keepPass, onPassChange } from "./lib/pass.js";
+import { currentPass, keepPass, onPassChange } from "./lib/pass.js";
+import { forgetDrafts } from "./lib/storage.js";
 import { Shell } from "./views/shell.js";
 import { SignIn } from "./views/sign-in.js";
 

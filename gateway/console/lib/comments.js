@@ -1,7 +1,7 @@
 // A person's comments on lines of a diff. They are a draft until they go to the agent, all in one message.
 import { newId } from "./api.js";
 import { useMemo, useState } from "./html.js";
-import { unlessBlocked } from "./pass.js";
+import { storedDraft, storeDraft } from "./storage.js";
 
 const QUOTED_LINES = 12;
 const QUOTED_CHARS = 300;
@@ -15,13 +15,13 @@ export const isSameLine = (kept, line) =>
 
 /** Gives the comments, each {id, path, lines, text}, and the ways to change them. */
 export function useComments(session) {
-  const key = `draft ${location.pathname} comments on ${session}`;
-  const [comments, setComments] = useState(() => unlessBlocked(() => JSON.parse(sessionStorage.getItem(key))) ?? []);
+  const name = `comments on ${session}`;
+  const [comments, setComments] = useState(() => storedDraft(name) ?? []);
   const edits = useMemo(() => {
     const change = (how) =>
       setComments((before) => {
         const next = how(before);
-        unlessBlocked(() => (next.length ? sessionStorage.setItem(key, JSON.stringify(next)) : sessionStorage.removeItem(key)));
+        storeDraft(name, next.length ? next : null);
         return next;
       });
     const amend = (id, fields) => change((all) => all.map((one) => (one.id === id ? { ...one, ...fields } : one)));
@@ -37,7 +37,7 @@ export function useComments(session) {
       remove: (id) => change((all) => all.filter((one) => one.id !== id)),
       clear: () => change(() => []),
     };
-  }, [key]);
+  }, [name]);
   return [comments, edits];
 }
 

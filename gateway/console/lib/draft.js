@@ -2,7 +2,7 @@
 import { newId } from "./api.js";
 import { useShared } from "./hooks.js";
 import { useRef, useState } from "./html.js";
-import { unlessBlocked } from "./pass.js";
+import { storedDraft, storeDraft } from "./storage.js";
 
 const BLANK = { text: "", options: {}, files: [] };
 
@@ -12,21 +12,17 @@ const heldFiles = new WeakMap();
 /** A draft outlasts a reload with its task id and how it was sent, so that sending it again cannot run it twice. */
 export function useDraft(session) {
   const { me } = useShared();
-  const key = `draft ${location.pathname} ${session}`;
+  const name = `message to ${session}`;
   if (!heldFiles.has(me)) heldFiles.set(me, new Map());
   const held = heldFiles.get(me);
-  const [draft, setDraft] = useState(() => ({
-    ...BLANK,
-    ...unlessBlocked(() => JSON.parse(sessionStorage.getItem(key))),
-    files: held.get(session) ?? [],
-  }));
+  const [draft, setDraft] = useState(() => ({ ...BLANK, ...storedDraft(name), files: held.get(session) ?? [] }));
   const latest = useRef(draft); // a file may be read while the text goes on changing
   function keep(next) {
     const { files, ...stored } = (latest.current = next);
     const isBlank = !next.text && !Object.keys(next.options).length;
     setDraft(next);
     held.set(session, files);
-    unlessBlocked(() => (isBlank ? sessionStorage.removeItem(key) : sessionStorage.setItem(key, JSON.stringify(stored))));
+    storeDraft(name, isBlank ? null : stored);
     return next;
   }
   return {

@@ -15,6 +15,7 @@ export const dollars = known((value) => {
 export const moment = known((at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const fullSentence = (text) => sentence(text.trim()).replace(/[\p{L}\p{N})`]$/u, "$&.");
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
 export const duration = known((ms) => {
@@ -68,9 +69,12 @@ export function excerpt(value, length = 120) {
 
 const DECEPTIVE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069]|\r(?!\n|$)/g;
 
+export const spelledOut = (mark) => `‹U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}›`;
+
 /** Spells out the characters that could make a command, a name or a diff look like another. */
-export function revealed(value) {
-  return asText(value).replace(DECEPTIVE, (mark) => `‹U+${mark.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}›`);
-}
+export const revealed = (value) => asText(value).replace(DECEPTIVE, spelledOut);
+
+/** A command's output without its colour codes, and without what a progress bar has drawn over. */
+export const printed = (output) => output.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").replace(/^.*\r(?!$)/gm, "").trimEnd();
 
 export const titleOf = (session) => session.title || `Session ${excerpt(session.id, 14)}`;

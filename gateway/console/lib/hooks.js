@@ -43,9 +43,10 @@ export function useResource(load, inputs, { every, always } = {}) {
   return { ...state, reload: () => setRound((count) => count + 1) };
 }
 
+/** It is loaded again when `options.version` changes. */
 export function useList(route, query, options) {
   const [count, setCount] = useState(options?.count ?? PAGE_ITEMS);
-  const resource = useResource(() => list(route, query, count), [route, JSON.stringify(query), count], options);
+  const resource = useResource(() => list(route, query, count), [route, JSON.stringify(query), count, options?.version], options);
   return { ...resource, count, showMore: () => setCount(count + PAGE_ITEMS) };
 }
 
@@ -76,6 +77,19 @@ export function useRepeatable() {
     if (!ids.has(key)) ids.set(key, newId());
     return { ...fields, id: ids.get(key) };
   };
+}
+
+/** Whether `box` has come within a few screens of view. */
+export function useNearness(box, isAlready = false) {
+  const [isNear, setNear] = useState(isAlready);
+  useLayoutEffect(() => {
+    if (isNear) return;
+    const options = { root: box.current.closest(".scroller, main"), rootMargin: "150% 0px" };
+    const watcher = new IntersectionObserver((seen) => seen.some((one) => one.isIntersecting) && setNear(true), options);
+    watcher.observe(box.current);
+    return () => watcher.disconnect();
+  }, [isNear]);
+  return isNear || isAlready;
 }
 
 export function useClock(ms) {

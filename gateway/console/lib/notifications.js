@@ -2,9 +2,9 @@
 import { get, path, taskRoute } from "./api.js";
 import { excerpt, revealed, titleOf } from "./format.js";
 import { useEffect, useRef } from "./html.js";
-import { unlessBlocked } from "./pass.js";
 import { askedInWords, askerOf, wishOf } from "./questions.js";
 import { go, sessionLink } from "./router.js";
+import { unlessBlocked } from "./storage.js";
 
 const KEY = `notifications ${location.pathname}`;
 const MOST_AT_ONCE = 3;

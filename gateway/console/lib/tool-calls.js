@@ -1,5 +1,5 @@
 // What a tool call would run or reach. Every field is as the agent sent it, so none has a shape that can be relied on.
-import { asText, isObject } from "./format.js";
+import { asText, isObject, spelledOut } from "./format.js";
 
 const quoted = (word) => (/^[\w./=:@%+,-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
@@ -8,7 +8,6 @@ export function commandOf(call) {
   return Array.isArray(command) ? command.map(asText).map(quoted).join(" ") : asText(command);
 }
 
-const spelledOut = (mark) => `‹U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}›`;
 const plain = (value) => asText(value).replace(/[^\w.:[\]-]/gu, spelledOut);
 
 /** Of a request to use the network. All but the ASCII of host names is spelled out, so that no host passes for another. */

@@ -1,13 +1,12 @@
 // The results of a project's checks, for a task or for a session's files.
 import { get, taskRoute } from "../lib/api.js";
-import { sentence } from "../lib/format.js";
+import { fullSentence, printed } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { Code, Fold } from "./basics.js";
 import { Icon } from "./icons.js";
 import { Loaded } from "./problems.js";
 
-const COLOUR_CODES = /\x1b\[[0-9;]*[A-Za-z]/g;
 const STATES = {
   passed: { tone: "good", icon: "check", words: "Passed" },
   failed: { tone: "bad", icon: "cross", words: "Failed" },
@@ -63,10 +62,10 @@ function StoredResult({ check, caller }) {
 const toEnd = (box) => box?.scrollTo(0, box.scrollHeight);
 
 function Result({ name, output, problem, revision, isCurrent }) {
-  return html`${problem && html`<p>${sentence(`it ${problem}.`)}</p>`}
+  return html`${problem && html`<p>${fullSentence(`it ${problem}`)}</p>`}
     ${output.trim()
       ? html`<div class="check-output" role="group" aria-label="Output of ${name}" tabindex="0" ref=${toEnd}>
-          <${Code} value=${output.replace(COLOUR_CODES, "").trimEnd()} />
+          <${Code} value=${printed(output)} />
         </div>`
       : html`<p class="muted">It printed nothing.</p>`}
     ${revision && html`<small>Run on ${isCurrent ? "the files as they are shown here" : html`revision <code>${revision.slice(0, 10)}</code>`}.</small>`}`;

@@ -1,5 +1,5 @@
 // The lines of one file's diff: coloured, with what changed in each marked, and with nothing that differs left invisible.
-import { asText, plural, revealed } from "../lib/format.js";
+import { asText, plural, revealed, spelledOut } from "../lib/format.js";
 import { useAction, useResource } from "../lib/hooks.js";
 import { html, useMemo, useState } from "../lib/html.js";
 import { marksOf } from "../lib/marks.js";
@@ -87,7 +87,7 @@ function stepThroughLines(event) {
 }
 
 /** The space keeps a last "\r" from passing for half of a line's ending. */
-const spelled = (text) => revealed(`${text} `).slice(0, -1).replaceAll("\ufeff", "‹U+FEFF›");
+const spelled = (text) => revealed(`${text} `).slice(0, -1).replaceAll("\ufeff", spelledOut);
 
 function textsOf(given, paint, isWholeFile) {
   const rows = given.map((row) => ("ending" in row ? { ...row, text: spelled(row.text) } : row));

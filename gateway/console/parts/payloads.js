@@ -1,8 +1,8 @@
 // A task's input and output, each of which can be any JSON.
 import { path, request, taskRoute } from "../lib/api.js";
 import { asText, excerpt, isObject, objectsIn, revealed } from "../lib/format.js";
-import { useAction } from "../lib/hooks.js";
-import { html } from "../lib/html.js";
+import { useAction, useNearness } from "../lib/hooks.js";
+import { html, useRef } from "../lib/html.js";
 import { save } from "../lib/save.js";
 import { Code, Fold } from "./basics.js";
 import { Icon } from "./icons.js";
@@ -35,8 +35,10 @@ export function Attachments({ task, direction = "output" }) {
 export function Attachment({ file: { name, media_type }, task, caller }) {
   const route = taskRoute(task, caller, path`/attachments/${name}`);
   const download = useAction(async () => save(await (await request(route)).blob(), revealed(name)));
-  return html`<div class="attachment">
-      <${Picture} route=${route} name=${revealed(name)} />
+  const box = useRef();
+  const isNear = useNearness(box);
+  return html`<div class="attachment" ref=${box}>
+      ${isNear && html`<${Picture} route=${route} name=${revealed(name)} />`}
       <button disabled=${download.busy} onClick=${download.run}><${Icon} name="download" />Download ${revealed(name)}</button>
       <small class="clipped">${revealed(media_type)}</small>
     </div>

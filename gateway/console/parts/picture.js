@@ -24,12 +24,11 @@ export function Raster({ blob, name, side, children }) {
   return image ? html`<canvas class="raster" role="img" aria-label=${name} ref=${canvas} />` : children;
 }
 
-/** The attachment at `route`, if it is a raster image. It is fetched once it comes into view. */
+/** The attachment at `route`, if it is a raster image. */
 export function Picture({ route, name }) {
-  const [place, isSeen] = useSeen();
   const [enlarged, setEnlarged] = useState(false);
-  const { data: blob } = useResource(async (signal) => isSeen && fetchRaster(route, signal), [isSeen, route]);
-  return html`<div class="picture" ref=${place}>
+  const { data: blob } = useResource((signal) => fetchRaster(route, signal), [route]);
+  return html`<div class="picture">
     ${blob &&
     html`<button type="button" aria-label="Enlarge ${name}" onClick=${() => setEnlarged(true)}><${Raster} ...${{ blob, name }} side=${INLINE_PX} /></button>`}
     ${enlarged && html`<${Dialog} title=${name} onClose=${() => setEnlarged(false)}><${Raster} ...${{ blob, name }} side=${ENLARGED_PX} /><//>`}
@@ -46,15 +45,4 @@ async function fetchRaster(route, signal) {
     if (!wasJudged && size >= SIGNATURE_BYTES && !(await startsAsRaster(new Blob(pieces)))) return reader.cancel();
   }
   return new Blob(pieces);
-}
-
-function useSeen() {
-  const place = useRef();
-  const [isSeen, setSeen] = useState(false);
-  useLayoutEffect(() => {
-    const watch = new IntersectionObserver((changes) => changes.some((one) => one.isIntersecting) && setSeen(true));
-    watch.observe(place.current.parentElement);
-    return () => watch.disconnect();
-  }, []);
-  return [place, isSeen];
 }

@@ -1,5 +1,5 @@
 // Saying what went wrong, and what to do next.
-import { revealed, sentence } from "../lib/format.js";
+import { fullSentence, revealed } from "../lib/format.js";
 import { isOutage } from "../lib/hooks.js";
 import { html, useErrorBoundary } from "../lib/html.js";
 import { explained, reworded } from "../lib/wording.js";
@@ -7,8 +7,7 @@ import { FileNames, Notice } from "./basics.js";
 
 /** Text of the gateway's as a sentence, with what it has in backticks as code. */
 function prose(text) {
-  const whole = sentence(revealed(text).trim()).replace(/[\p{L}\p{N})`]$/u, "$&.");
-  return whole.split(/`([^`\n]+)`/).map((piece, index) => (index % 2 ? html`<code>${piece}</code>` : piece));
+  return fullSentence(revealed(text)).split(/`([^`\n]+)`/).map((piece, index) => (index % 2 ? html`<code>${piece}</code>` : piece));
 }
 
 /** A warning, a reason or the like, from the gateway. */

@@ -1,7 +1,7 @@
 // The files that a session has written: listing, reading and downloading them.
-import { list, path, request } from "../lib/api.js";
+import { path, request } from "../lib/api.js";
 import { bytes, revealed } from "../lib/format.js";
-import { useAction, useResource } from "../lib/hooks.js";
+import { useAction, useList, useResource } from "../lib/hooks.js";
 import { html, useState } from "../lib/html.js";
 import { save } from "../lib/save.js";
 import { Empty, More, Section } from "../parts/basics.js";
@@ -9,7 +9,6 @@ import { Icon } from "../parts/icons.js";
 import { Markdown } from "../parts/markdown.js";
 import { Loaded, Trouble } from "../parts/problems.js";
 
-const PAGE_ITEMS = 100;
 const READABLE_BYTES = 2 ** 20;
 
 const fetched = (session, name) => request(path`sessions/${session}/artifacts/${name}`);
@@ -18,14 +17,13 @@ export const isReadable = (name) => /\.md$/i.test(name);
 
 /** They are loaded again when `version` changes. */
 export function Artifacts({ session, version }) {
-  const [count, setCount] = useState(PAGE_ITEMS);
-  const artifacts = useResource(() => list(path`sessions/${session}/artifacts`, {}, count), [version, count]);
+  const artifacts = useList(path`sessions/${session}/artifacts`, {}, { version });
   return html`<${Loaded} resource=${artifacts}>
     ${({ items }) =>
       items.length
         ? html`<${Section} title="Artifacts">
             <ul class="card rows">${items.map((one) => html`<${Artifact} key=${one.name} session=${session} ...${one} />`)}</ul>
-            <${More} list=${{ ...artifacts, showMore: () => setCount(count + PAGE_ITEMS) }} />
+            <${More} list=${artifacts} />
           <//>`
         : html`<${Empty} icon="download" title="No files yet">Ask the agent to write some.<//>`}
   <//>`;

@@ -3,6 +3,7 @@ import { path, post, Problem, taskRoute } from "../lib/api.js";
 import { useDraft } from "../lib/draft.js";
 import { useAction, useShared } from "../lib/hooks.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
+import { isWritable, recipientOf } from "../lib/recipient.js";
 import { packed, withFiles } from "../lib/uploads.js";
 import { Select } from "../parts/basics.js";
 import { GuardedButton } from "../parts/guarded-button.js";
@@ -30,16 +31,15 @@ export function Composer({ session, delegates, unfinished, openDialog, onSent })
     </div>`;
   let body = html`<${Message} ...${{ session, delegates, unfinished, onSent, stop }} />`;
   if (session.caller !== me.name) body = instead(`Only ${session.caller} can write here. Fork it to carry on.`, "Fork");
-  else if (session.state === "closed" && session.closed_reason !== "expired") {
-    body = instead(`This session was ${session.closed_reason}.`, "Resume");
-  }
+  else if (!isWritable(session, me)) body = instead(`This session was ${session.closed_reason}.`, "Resume");
   return html`<${Trouble} problem=${cancel.problem} />${body}`;
 }
 
 function Message({ session, delegates, unfinished, onSent, stop }) {
   const { me } = useShared();
   const draft = useDraft(session.id);
-  const { skills, skill, chooseSkill, isUnserved, takes, offered } = useRecipient(session, delegates);
+  const [chosen, chooseSkill] = useState(session.skill);
+  const { skills, skill, isUnserved, takes, offered } = recipientOf(session, delegates, chosen);
   const standing = useStandingOptions(session, unfinished);
   const [choosing, setChoosing] = useState(false);
   const box = useRef();
@@ -129,21 +129,4 @@ function Message({ session, delegates, unfinished, onSent, stop }) {
     </form>
     ${choosing &&
     html`<${OptionsDialog} ...${{ offered, standing }} chosen=${draft.options} onChoice=${(options) => draft.change({ options })} onClose=${() => setChoosing(false)} />`}`;
-}
-
-/** The skill that a message would use, and what the delegates with that skill take beside text. */
-function useRecipient(session, delegates) {
-  const [chosen, chooseSkill] = useState(session.skill);
-  const able = delegates.filter(({ name }) => !session.delegate || name === session.delegate);
-  const skills = [...new Set(able.flatMap((delegate) => delegate.skills))];
-  const skill = skills.includes(chosen) ? chosen : (skills[0] ?? session.skill);
-  const skilled = able.filter((delegate) => delegate.skills.includes(skill));
-  return {
-    skills,
-    skill,
-    chooseSkill,
-    isUnserved: able.length > 0 && !skill,
-    takes: (extra) => skilled.some((delegate) => delegate.takes[skill].includes(extra)),
-    offered: skilled.length === 1 ? skilled[0].options : [],
-  };
 }

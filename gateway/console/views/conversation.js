@@ -1,5 +1,5 @@
 // A session's live transcript.
-import { useAction, useResource, useShared } from "../lib/hooks.js";
+import { useAction, useResource } from "../lib/hooks.js";
 import { html, useEffect, useMemo, useState } from "../lib/html.js";
 import { Log } from "../lib/log.js";
 import { useScrolling } from "../lib/scrolling.js";
@@ -48,13 +48,11 @@ export function Conversation(props) {
 }
 
 function useLog(session, reloadSession, from) {
-  const { inbox } = useShared();
   const [, redraw] = useState();
   const log = useMemo(() => {
     return new Log(session.id, (events) => {
       redraw({});
       if (events.some(({ kind }) => CHANGES_SESSION.test(kind))) reloadSession();
-      if (events.some(({ kind }) => kind.startsWith("question_"))) inbox.reload();
     });
   }, []);
   const opening = useResource(() => log.open(session, from).then(() => true), []);

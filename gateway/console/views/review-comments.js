@@ -4,6 +4,7 @@ import { linesInWords, messageOf, quoteOf, written } from "../lib/comments.js";
 import { plural, revealed } from "../lib/format.js";
 import { useRepeatable } from "../lib/hooks.js";
 import { html, useState } from "../lib/html.js";
+import { recipientOf } from "../lib/recipient.js";
 import { go, sessionLink } from "../lib/router.js";
 import { Code, Field } from "../parts/basics.js";
 import { Dialog } from "../parts/dialog.js";
@@ -11,8 +12,7 @@ import { Dialog } from "../parts/dialog.js";
 /** Gives a function that sends a message, and then goes to the conversation. */
 export function useTelling(session, delegates) {
   const repeatable = useRepeatable();
-  const skills = delegates.filter(({ name }) => !session.delegate || name === session.delegate).flatMap((one) => one.skills);
-  const skill = skills.includes(session.skill) ? session.skill : (skills[0] ?? session.skill);
+  const { skill } = recipientOf(session, delegates);
   return async (input) => {
     await post("tasks", repeatable({ skill, input, session: session.id }));
     go(sessionLink(session.id));

@@ -2,7 +2,7 @@
 import { get, path as route } from "../lib/api.js";
 import { isSameLine } from "../lib/comments.js";
 import { plural, revealed } from "../lib/format.js";
-import { useResource } from "../lib/hooks.js";
+import { useNearness, useResource } from "../lib/hooks.js";
 import { html, useLayoutEffect, useMemo, useRef, useState } from "../lib/html.js";
 import { rowsIn, sectionsOf } from "../lib/patch.js";
 import { Badge } from "../parts/basics.js";
@@ -84,19 +84,6 @@ function keepInView(box) {
   setTimeout(letGo, SETTLE_MS);
   watcher.observe(box.parentElement);
   return letGo;
-}
-
-/** Whether it has come within a few screens of view. */
-function useNearness(box, isAlready) {
-  const [isNear, setNear] = useState(isAlready);
-  useLayoutEffect(() => {
-    if (isNear) return;
-    const options = { root: box.current.closest(".scroller"), rootMargin: "150% 0px" };
-    const watcher = new IntersectionObserver((seen) => seen.some((one) => one.isIntersecting) && setNear(true), options);
-    watcher.observe(box.current);
-    return () => watcher.disconnect();
-  }, [isNear]);
-  return isNear || isAlready;
 }
 
 /** Only of the revision that is being reviewed. */

@@ -4,6 +4,7 @@ import { useComments } from "../lib/comments.js";
 import { excerpt, joined, plural, revealed } from "../lib/format.js";
 import { useResource, useShared } from "../lib/hooks.js";
 import { html, useMemo, useRef, useState } from "../lib/html.js";
+import { isWritable } from "../lib/recipient.js";
 import { go, reviewLink, sessionLink } from "../lib/router.js";
 import { Empty, Fold, Notice, Select } from "../parts/basics.js";
 import { KeptWork } from "../parts/kept-work.js";
@@ -86,7 +87,7 @@ function Work(props) {
   const { session, delegates, query } = props;
   const work = useWork(session, query.task);
   const [comments, edits] = useComments(session.id);
-  const canWrite = session.caller === useShared().me.name && Boolean(session.workspace);
+  const canWrite = isWritable(session, useShared().me) && Boolean(session.workspace);
   const [diff, isAllOpenWork] = [work.data?.diff, Boolean(session.workspace) && !query.task];
   const source = useMemo(
     () => ({ session: session.id, task: query.task, revision: diff?.revision, isLive: isAllOpenWork, onStale: work.reload }),

@@ -2,6 +2,7 @@
 import { get, path, post, request, taskRoute } from "../lib/api.js";
 import { useAction, useShared } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
+import { isWritable } from "../lib/recipient.js";
 import { packed } from "../lib/uploads.js";
 import { GuardedButton } from "../parts/guarded-button.js";
 import { Trouble } from "../parts/problems.js";
@@ -18,8 +19,7 @@ export function SendAgain({ turn, entries, session, after, onSent }) {
     await post("tasks", { ...asBefore, id, delegate: named && !candidates ? delegate : null, session: session.id, after });
     onSent();
   });
-  const canWrite = session.caller === me.name && (session.state !== "closed" || session.closed_reason === "expired");
-  if (!canWrite || entries.some(({ task }) => task === id)) return null;
+  if (!isWritable(session, me) || entries.some(({ task }) => task === id)) return null;
   return html`<${Trouble} problem=${send.problem} />
     <div class="buttons"><${GuardedButton} subject=${id} disabled=${send.busy} onClick=${send.run}>Send again<//></div>`;
 }

@@ -1,12 +1,13 @@
 // What surrounds every view once signed in: navigation, the count of open questions, and word of an outage.
 import { get, post } from "../lib/api.js";
-import { sentence } from "../lib/format.js";
+import { fullSentence } from "../lib/format.js";
 import { isOutage, Shared, useAction, useResource } from "../lib/hooks.js";
 import { html, useEffect, useLayoutEffect, useRef } from "../lib/html.js";
 import { useInbox } from "../lib/inbox.js";
 import { useNotifications } from "../lib/notifications.js";
-import { keepOnlyDraftsOf, keepPass } from "../lib/pass.js";
+import { keepPass } from "../lib/pass.js";
 import { usePlace } from "../lib/router.js";
+import { keepOnlyDraftsOf } from "../lib/storage.js";
 import { Empty, Page } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { Contained, Loaded } from "../parts/problems.js";
@@ -93,7 +94,7 @@ export function Shell({ linkProblem, onDismiss }) {
 
 function streamTrouble(problem) {
   if (isOutage(problem)) return "The gateway does not answer. This page will catch up when it is back.";
-  return `New questions may show late. ${sentence(problem.message)}.`;
+  return `New questions may show late. ${fullSentence(problem.message)}`;
 }
 
 function Nowhere() {
