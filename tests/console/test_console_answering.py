@@ -9,24 +9,12 @@ from playwright.async_api import expect
 
 from gateway.model.questions import REACH_IN_WORDS
 from tests.support.accessibility import flaws_of
-from tests.support.browser import PHONE, button, sign_in, visit, watched_page
+from tests.support.browser import PHONE, button, sign_in, tap_twice, visit, watched_page
 
 pytestmark = pytest.mark.slow
 
 page = pytest.fixture(watched_page)
 
-# The second tap comes at the worst moment: as soon as there is something new to hit.
-TAP_AND_TAP_WHAT_FOLLOWS = """(first, label) => new Promise((done) => {
-    const watch = new MutationObserver(() => {
-        const next = [...document.querySelectorAll("button")].find((one) => one.textContent === label);
-        if (!next || next === first) return;
-        watch.disconnect();
-        next.click();
-        done();
-    });
-    watch.observe(document.body, { childList: true, subtree: true });
-    first.click();
-})"""
 LONG = 2**53 + 1
 FORM = {
     "properties": {
@@ -55,11 +43,6 @@ def connect(host):
 def option(card, label):
     """The agent's name for it follows its label."""
     return card.get_by_role("button", name=label)
-
-
-async def tap_twice(control):
-    await expect(control).to_be_enabled()
-    await control.evaluate(TAP_AND_TAP_WHAT_FOLLOWS, await control.text_content())
 
 
 async def test_a_permission_is_read_before_it_is_allowed_remembered_or_denied(page, host):

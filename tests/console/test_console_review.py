@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.accessibility import flaws_of
-from tests.support.browser import button, confirm, sign_in, visit, watched_page
+from tests.support.browser import button, confirm, sign_in, tap_twice, visit, watched_page
 from tests.support.sessions import done, open_session, turn, writing
 from tests.support.showcase import PROPOSAL
 
@@ -242,6 +242,14 @@ async def test_proposals_open_plans_are_refreshed_and_each_rescue_works(page, st
         repo.git(*shlex.split(await command.inner_text())[1:])
         assert repo.read(name) == "at stake\n"
         tree = repo.of(await done(studio.post(f"{path}/resume")))
+
+    await button(page, "Close…").click()
+    await expect(button(page, "Close session")).to_be_enabled()
+    tree.write("unseen.txt", "written behind the dialog\n")
+    await tap_twice(button(page, "Close session"), then="Discard work and close")
+    await expect(button(page, "Discard work and close")).to_be_enabled()
+    assert (await studio.get(path))["state"] == "open"
+    assert await flaws_of(page) == []
 
     folder = repo.of(await studio.post("/v1/sessions", {"id": "plan", "preset": "planning"})).write("plan.md", "One")
     await visit(page, "/sessions/plan/review")

@@ -28,6 +28,22 @@ _FLAGS = [
     f"--host-resolver-rules=MAP *{FOREIGN_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
+# The second tap comes at the worst moment: as soon as there is something new to hit.
+_TAP_AND_TAP_WHAT_FOLLOWS = """(first, label) => new Promise((done) => {
+    const labelled = () => [...document.querySelectorAll("button")].filter((one) => one.textContent === label);
+    const before = labelled();
+    const isNew = (one) => !before.includes(one) || (!first.isConnected && one !== first);
+    const watch = new MutationObserver(() => {
+        const next = labelled().find(isNew);
+        if (!next) return;
+        watch.disconnect();
+        next.click();
+        done();
+    });
+    watch.observe(document.body, { childList: true, characterData: true, subtree: true });
+    first.click();
+})"""
+
 expect.set_options(timeout=30_000)
 
 
@@ -83,6 +99,12 @@ async def send(page, text):
 async def confirm(page, verb):
     await button(page.get_by_role("dialog"), verb).click()
     await expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+async def tap_twice(control, then=None):
+    """The second tap hits the button labelled `then`, or the next that is labelled as `control` is."""
+    await expect(control).to_be_enabled()
+    await control.evaluate(_TAP_AND_TAP_WHAT_FOLLOWS, then or await control.text_content())
 
 
 async def sign_in(page, gateway, who="alice", url=None):

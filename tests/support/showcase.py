@@ -4,6 +4,8 @@ import json
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
+from playwright.async_api import expect
+
 from tests.support.agents import ScriptedAgent
 from tests.support.browser import visit
 from tests.support.delegate import FakeDelegate, failed, result
@@ -131,7 +133,7 @@ class Showcase:
                 if dialogs is None or dialog in dialogs:
                     for button in buttons:
                         await page.get_by_role("button", name=button).click()
-                    await page.locator("dialog .end button:last-child:enabled").wait_for()
+                    await expect(page.locator("dialog .end button").last).to_be_enabled()
                     yield dialog
                     await page.keyboard.press("Escape")
 

@@ -1,8 +1,12 @@
 import { useAction } from "../lib/hooks.js";
 import { html, useId, useLayoutEffect, useRef } from "../lib/html.js";
+import { GuardedButton } from "./guarded-button.js";
 import { Trouble } from "./problems.js";
 
-/** A modal form. It closes once `onSubmit` has taken its fields, and shows a refusal in place, as `explain` has it. */
+/**
+ * A modal form. It closes once `onSubmit` has taken its fields, and shows a refusal in place, as `explain` has it.
+ * Its button is guarded, as it may open under the finger, or turn from "Close" into "Discard".
+ */
 export function Dialog({ title, verb, danger, disabled, explain, onSubmit, onClose, children }) {
   const [dialog, heading] = [useRef(), useId()];
   useLayoutEffect(() => dialog.current.showModal(), []);
@@ -22,7 +26,8 @@ export function Dialog({ title, verb, danger, disabled, explain, onSubmit, onClo
       ${action.problem && explain ? explain(action.problem) : html`<${Trouble} problem=${action.problem} />`}
       <div class="buttons end">
         <button type="button" onClick=${close}>${verb ? "Cancel" : "Done"}</button>
-        ${verb && html`<button class=${danger ? "danger" : "primary"} disabled=${disabled || action.busy}>${verb}</button>`}
+        ${verb &&
+        html`<${GuardedButton} type="submit" subject=${verb} class=${danger ? "danger" : "primary"} disabled=${disabled || action.busy}>${verb}<//>`}
       </div>
     </form>
   </dialog>`;
