@@ -1,4 +1,4 @@
-"""Real Chromium on a gateway's console."""
+"""A real browser on a gateway's console: Chromium, or the Firefox that LDP_TEST_FIREFOX names."""
 
 import os
 import shutil
@@ -10,6 +10,7 @@ from playwright.async_api import async_playwright, expect
 from tests.support.real_agents import INSTALLED
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+FIREFOX = os.environ.get("LDP_TEST_FIREFOX")
 AXE = INSTALLED / "axe/node_modules/axe-core/axe.min.js"
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 780}, "is_mobile": True, "has_touch": True}
@@ -53,9 +54,12 @@ def require(present, otherwise):
 
 
 @asynccontextmanager
-async def chromium():
+async def running_browser():
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
+        if FIREFOX:  # this channel drives a stock build, through WebDriver BiDi
+            browser = await playwright.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
+        else:
+            browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
         try:
             yield browser
         finally:
@@ -77,8 +81,8 @@ def faults_of(context):
 
 async def watched_page():
     """For a fixture: a page whose test fails on any fault that the test does not take out of `page.faults`."""
-    require(CHROMIUM, "Chromium is not on PATH")
-    async with chromium() as browser:
+    require(FIREFOX or CHROMIUM, "Chromium is not on PATH")
+    async with running_browser() as browser:
         context = await browser.new_context(**DESKTOP)
         faults, page = faults_of(context), await context.new_page()
         page.faults = faults
