@@ -20,7 +20,7 @@ export function Badge({ word }) {
 }
 
 export function SessionBadge({ session: { state, activity, closed_reason } }) {
-  const doing = { waiting: "needs an answer", busy: "working" }[activity] ?? activity;
+  const doing = { waiting: "needs an answer", busy: "working", asleep: "idle" }[activity] ?? activity;
   return html`<${Badge} word=${state === "open" ? doing : (closed_reason ?? state)} />`;
 }
 

@@ -84,7 +84,7 @@ export function Details({ session, onClose }) {
   const { workspace, parent, usage, labels } = session;
   const facts = {
     Id: session.id,
-    Caller: session.caller,
+    "Started by": session.caller,
     Delegate: session.delegate,
     Model: session.model,
     Started: moment(session.created_at),
@@ -93,7 +93,7 @@ export function Details({ session, onClose }) {
     Branch: workspace?.branch,
     Folder: workspace?.path,
     Node: workspace?.node,
-    "Tokens in, out": usage && `${count(usage.input_tokens)}, ${count(usage.output_tokens)}`,
+    Tokens: usage && `${count(usage.input_tokens)} in · ${count(usage.output_tokens)} out`,
     Cost: usage && dollars(usage.cost_usd),
     Instructions: session.instructions,
   };

@@ -24,7 +24,7 @@ export function Sessions({ query }) {
       <a href=${sessionLink(session.id)}>
         <span class="titled"><strong class="clipped">${titleOf(session)}</strong><${ForkMark} session=${session} /></span>
         <${SessionBadge} session=${session} />
-        <small class="clipped">
+        <small>
           ${joined(session.caller !== me.name && session.caller, session.delegate, session.project, session.preset, usageLine(session.usage))}
         </small>
         <small><${Ago} at=${session.active_at} /></small>
@@ -51,7 +51,8 @@ export function Sessions({ query }) {
 
 /** A fork may have its parent's title, and so may that one's other forks. */
 export function ForkMark({ session: { id, parent } }) {
-  return parent && html`<small class="fork-mark"><${Icon} name="fork" />fork ${[...id].slice(-6).join("")}</small>`;
+  const mark = /candidate-\d+$/.exec(id)?.[0].replace("-", " ") ?? `fork ${[...id].slice(-6).join("")}`;
+  return parent && html`<small class="fork-mark"><${Icon} name="fork" />${mark}</small>`;
 }
 
 /** Its words are kept in the URL, once the typing pauses. */

@@ -25,11 +25,13 @@ export function Tasks({ query }) {
       <a href=${taskLink(task.id, task.caller)}>
         <strong class="clipped">${excerpt(task.input) || task.id}</strong>
         <${Badge} word=${task.state} />
-        <small class="clipped">
+        <small>
           ${joined(
             task.caller !== me.name && task.caller,
             task.state === "failed" && failureTitle(task.error.code),
             [task.skill, GATEWAY].includes(task.delegate) ? task.skill : `${task.skill} by ${task.delegate}`,
+            task.candidates && "with candidates",
+            task.origin?.tool === "candidate" && "as a candidate",
             span(task.started_at, task.ended_at),
             usageLine(task.usage),
           )}
