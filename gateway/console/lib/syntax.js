@@ -1,4 +1,5 @@
 // Syntax colour. Prism is loaded when a language is first needed, and only its tokens are used, never its markup.
+import { useResource } from "./hooks.js";
 
 // Its patterns can take time by the square of a text's length, so anything longer stays plain.
 const MOST_LINE_CHARS = 1000;
@@ -44,14 +45,20 @@ const COLOURS = new Map(
   }).flatMap(([colour, types]) => types.split(" ").map((type) => [type, colour])),
 );
 
-/** A function from lines to each one's ranges of [from, to, colour], or null if the file's language is not known. */
-export async function painterFor(path) {
+const painters = new Map();
+
+/** A function from lines to each one's ranges of [from, to, colour]. There is none until the file's language has loaded. */
+export function usePainter(path) {
   const ending = path.toLowerCase().split(/[./]/).pop();
   const name = Object.keys(LANGUAGES).find((one) => LANGUAGES[one][0].split(" ").includes(ending));
-  if (!name) return null;
+  useResource(async () => name && !painters.has(name) && load(name), [name]);
+  return painters.get(name);
+}
+
+async function load(name) {
   globalThis.Prism ??= { manual: true }; // or it would search the page for code
   for (const part of ["core", ...(LANGUAGES[name][1]?.split(" ") ?? []), name]) await import(`../vendor/prism/${part}.js`);
-  return (lines) => batchesOf(lines).flatMap((batch) => paint(batch, Prism.languages[name]));
+  if (!painters.has(name)) painters.set(name, (lines) => batchesOf(lines).flatMap((batch) => paint(batch, Prism.languages[name])));
 }
 
 function batchesOf(lines) {

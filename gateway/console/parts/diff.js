@@ -1,10 +1,10 @@
 // The lines of one file's diff: coloured, with what changed in each marked, and with nothing that differs left invisible.
 import { asText, plural, revealed, spelledOut } from "../lib/format.js";
-import { useAction, useResource } from "../lib/hooks.js";
+import { useAction } from "../lib/hooks.js";
 import { html, useMemo, useState } from "../lib/html.js";
 import { marksOf } from "../lib/marks.js";
 import { compare, folded, isChange, unfolded } from "../lib/patch.js";
-import { painterFor } from "../lib/syntax.js";
+import { usePainter } from "../lib/syntax.js";
 import { Icon } from "./icons.js";
 import { Trouble } from "./problems.js";
 
@@ -35,7 +35,7 @@ export function DiffLines({ path, rows: given, whole, numbered, onPick, isPicked
   const [wider, setWider] = useState({});
   const rows = wider.of === given ? wider.rows : given;
   const unfold = useAction(async (gap) => setWider({ of: given, rows: unfolded(rows, gap, await whole()) }));
-  const { data: paint } = useResource(() => painterFor(path), [path]);
+  const paint = usePainter(path);
   const shown = useMemo(() => rows.slice(0, most), [rows, most]);
   const texts = useMemo(() => textsOf(shown, paint, numbered), [shown, paint]);
   const first = shown.find(isChange);
