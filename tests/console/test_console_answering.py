@@ -8,8 +8,10 @@ import pytest
 from playwright.async_api import expect
 
 from gateway.model.questions import REACH_IN_WORDS
+from gateway.processes.sandbox.confine import why_impossible
 from tests.support.accessibility import flaws_of
-from tests.support.browser import PHONE, button, sign_in, tap_twice, visit, watched_page
+from tests.support.browser import PHONE, button, require, sign_in, tap_twice, visit, watched_page
+from tests.support.sandbox import confined, equip, program, value_of
 
 pytestmark = pytest.mark.slow
 
@@ -33,13 +35,6 @@ def form(schema):
     return f"say(json.dumps({asking}['result']))"
 
 
-def connect(host):
-    tool = {"toolCallId": "n", "title": f"connect to {host}:443", "kind": "network"}
-    tool["rawInput"] = {"host": host, "port": 443}
-    options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
-    return f"call('session/request_permission', toolCall={tool!r}, options={options!r})"
-
-
 def option(card, label):
     """The agent's name for it follows its label."""
     return card.get_by_role("button", name=label)
@@ -51,8 +46,8 @@ async def test_a_permission_is_read_before_it_is_allowed_remembered_or_denied(pa
     await visit(await sign_in(page, host), f"/sessions/{task['session']}")
     card = page.get_by_role("article")
     await tap_twice(option(card, "Allow once"))
+    await expect(card.locator(".code")).to_have_text(["rm -r data"])
     await expect(option(card, "Allow once")).to_be_enabled()
-    await expect(card.locator(".code")).to_have_text("rm -r data")
     await expect(card.get_by_role("button", name="Always allow")).to_contain_text(REACH_IN_WORDS["unknown"])
 
     await button(card, "Add a reason…").click()
@@ -60,7 +55,7 @@ async def test_a_permission_is_read_before_it_is_allowed_remembered_or_denied(pa
     assert await flaws_of(page) == []
     await option(card, "Deny with this reason").click()
     await card.filter(has_text="npm test").get_by_role("button", name="Allow for this session").click()
-    await expect(card).to_contain_text("npm publish")
+    await expect(card.locator(".code")).to_have_text(["npm publish"])
     assert await host.said(task["session"], "allow_oncereject_onceallow_onceallow_once")
     settled = page.locator(".settled")
     await expect(settled).to_contain_text(
@@ -76,23 +71,33 @@ async def test_a_permission_is_read_before_it_is_allowed_remembered_or_denied(pa
     await expect(settled.last).to_contain_text("no longer allowed")
     assert (await host.get(f"/v1/sessions/{task['session']}/approvals"))["items"] == []
 
-    # In the inbox the next card slides into the place of the one that was answered.
-    await visit(page, "/inbox")
-    for name in ("registry.example", "\u0430pple.example\u202e", "xn--pple-43d.example"):
-        await host.submit(connect(name))
-        await expect(card.last.locator(".host")).to_contain_text(name[1:8])
-    await expect(card.locator(".address")).to_have_text(
-        [
-            "registry.example port 443",
-            "\u2039U+0430\u203apple.example\u2039U+202E\u203a port 443",
-            "xn--pple-43d.example port 443",
-        ]
-    )
-    await expect(card.filter(has_text="look like another")).to_have_count(2)
+
+async def test_a_sandbox_asks_for_a_host_and_is_let_through_for_a_turn_or_the_session(page, launch, agent, listener):
+    """The listener plays the next proxy, so that nothing is sent or looked up anywhere else."""
+    require(not (why := why_impossible()), why)
+    env = {"HTTP_PROXY": listener.url, "RES_OPTIONS": "attempts:0"}
+    gateway = equip(await launch(confined(agent, env=env)))
+    fetch = program("get('http://registry.invalid/')[0]")
+    first = await gateway.submit(fetch)
+    card = (await sign_in(page, gateway)).get_by_role("article", name="worker wants to use the network")
+    await expect(card).to_have_count(1)
+    lookalike = await gateway.submit(program("get('http://xn--pple-43d.invalid/')[0]"))
+    await expect(card.locator(".address")).to_have_text(["registry.invalid port 80", "xn--pple-43d.invalid port 80"])
+    await expect(card.filter(has_text="look like another")).to_contain_text("xn--pple")
     assert await flaws_of(page) == []
-    await tap_twice(button(card.nth(1), "Allow for this turn"))
-    await expect(button(card.nth(1), "Allow for this turn")).to_be_enabled()
-    assert (await host.get("/v1/inbox"))["open_questions"] == 3
+
+    await tap_twice(button(card.first, "Allow for this turn"))  # the next card slides into its place
+    await button(card, "Deny").click()
+    assert [value_of(await gateway.ended(task)) for task in (first, lookalike)] == [200, 403]
+
+    await visit(page, f"/sessions/{first['session']}")
+    await gateway.submit(fetch, session=first["session"])
+    await option(card, "Allow for this session").click()
+    assert value_of(await gateway.run(fetch, session=first["session"])) == 200
+    await expect(page.locator(".settled")).to_contain_text(["Connect to registry.invalid:80Allowed", "this session"])
+    assert len(listener.got) == 3
+    await visit(page, "/delegates")
+    await expect(page.get_by_role("article", name="worker").locator(".badge").first).to_have_text("Sandboxed")
 
 
 async def test_a_question_that_closes_elsewhere_stays_and_disturbs_nothing(page, host):

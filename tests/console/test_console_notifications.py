@@ -16,6 +16,10 @@ KEEP_NOTIFICATIONS = """window.shown = [];
 window.Notification = class extends Notification { constructor(...given) { super(...given); shown.push(this); } };"""
 
 
+def is_the_stream(exchange):
+    return exchange.url.endswith("/v1/inbox")
+
+
 async def shown_in(tab):
     return await tab.evaluate("shown.map(({ title, body }) => `${title}: ${body}`)")
 
@@ -32,25 +36,22 @@ async def test_tabs_share_one_stream_and_notify_once_when_allowed(page, host):
     await expect(button(page, "Turn off notifications")).to_be_visible()
     await page.evaluate("shown.length = 0")
 
-    # Were each to hold a stream, the browser would have no connection left.
-    others = [await context.new_page() for _ in range(6)]
-    for tab in others:
-        async with tab.expect_response("**/v1/inbox"):
-            await tab.goto(f"{host.url}/console#/tasks")
-    newest = others.pop()
+    # Were each to hold a stream, six tabs would leave the browser no connection.
+    newest = await context.new_page()
+    async with page.expect_event("requestfailed", is_the_stream), newest.expect_response(is_the_stream):
+        await newest.goto(f"{host.url}/console#/tasks")
     await host.submit("ask(command='rm -r build')", session="s")
-    for tab in (page, *others, newest):
+    for tab in (page, newest):
         await expect(tab).to_have_title(re.compile(r"^\(1\) "))
     await newest.wait_for_function("() => shown.length")
     await newest.evaluate("shown[0].dispatchEvent(new Event('click'))")
     await newest.get_by_role("button", name="Allow once").click()
     await newest.wait_for_function("() => shown.length > 1")
     assert await shown_in(newest) == ["worker wants to run a command: rm -r build", "A task has completed: Tidy up"]
-    assert [await shown_in(tab) for tab in (page, *others)] == [[]] * 6
+    assert await shown_in(page) == []
 
-    async with page.expect_response("**/v1/inbox"):
-        for tab in (*others, newest):
-            await tab.close()
+    async with page.expect_response(is_the_stream):
+        await newest.close()
     await page.clock.install()
     await page.reload()
     await expect(page.get_by_text("Nothing needs you")).to_be_visible()

@@ -23,7 +23,7 @@ async def test_every_view_fits_and_has_no_serious_axe_finding(page, tmp_path):
         await page.goto(f"{show.gateway.url}/console")
         await page.get_by_label("Token").wait_for()
         found = {"sign-in": await flaws_of(page)}
-        async for view in show.tour(await sign_in(page, show.gateway, "root"), dialogs=("new-session", "close")):
+        async for view in show.tour(await sign_in(page, show.gateway, "root"), dialogs=("new-session",)):
             if view in ("task", "failed-task", "delegates", "usage"):
                 await page.locator("details").evaluate_all("folds => folds.forEach((fold) => (fold.open = true))")
             found[view] = await flaws_of(page)

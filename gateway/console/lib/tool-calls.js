@@ -1,5 +1,5 @@
 // What a tool call would run or reach. Every field is as the agent sent it, so none has a shape that can be relied on.
-import { asText, isObject, spelledOut } from "./format.js";
+import { asText, isObject } from "./format.js";
 
 const quoted = (word) => (/^[\w./=:@%+,-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
@@ -8,11 +8,5 @@ export function commandOf(call) {
   return Array.isArray(command) ? command.map(asText).map(quoted).join(" ") : asText(command);
 }
 
-const plain = (value) => asText(value).replace(/[^\w.:[\]-]/gu, spelledOut);
-
-/** Of a request to use the network. All but the ASCII of host names is spelled out, so that no host passes for another. */
-export function addressOf(call) {
-  if (call?.kind !== "network" || typeof call.input?.host !== "string") return null;
-  const host = plain(call.input.host);
-  return { host, port: plain(call.input.port), isOdd: host !== call.input.host, isEncoded: /(^|\.)xn--/i.test(host) };
-}
+/** Of a sandbox's request to use the network. The gateway makes those itself, and only for hosts in ASCII. */
+export const addressOf = (call) => (call?.kind === "network" ? call.input : null);

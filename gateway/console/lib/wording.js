@@ -115,6 +115,7 @@ const REWORDINGS = [
   [/push to another `branch`/, "push to another branch"],
   [/give a `commit` message/, "give a commit message"],
   [/, or force the close/, ", or discard them"],
+  [/add them to delegates\.\S+\.sandbox\.network/, "an operator can allow them in the gateway's config"],
   [/^it waits for task .*, which it follows$/, "it waits for the task that it follows"],
   [/^the work of task .* is in session .*, and not in this one;/, "the last turn's work is in the winning candidate's session, and not in this one;"],
   [/^(no candidate succeeded|the checks failed)([^\n]*?):\n.*/s, "$1$2"],

@@ -62,10 +62,9 @@ function Input({ call, hidesCommand }) {
     </dl>`}`;
 }
 
-function Address({ host, port, isOdd, isEncoded }) {
+function Address({ host, port }) {
   return html`<p class="address"><span class="host" translate="no">${host}</span> <span class="muted">port ${port}</span></p>
-    ${isOdd && html`<${Notice}>This name has unusual characters, which are spelled out above. It may be made to look like another.<//>`}
-    ${isEncoded && html`<${Notice}>A part that starts with xn-- stands for letters outside plain English. It may be made to look like another name.<//>`}`;
+    ${/(^|\.)xn--/.test(host) && html`<${Notice}>A part that starts with xn-- stands for letters outside plain English. It may be made to look like another name.<//>`}`;
 }
 
 function Content({ part }) {
