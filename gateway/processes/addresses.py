@@ -1,4 +1,4 @@
-"""Reaching a Unix socket whose path may be longer than a socket's name can be."""
+"""Unix sockets whose paths may be longer than a socket's name can be."""
 
 import os
 import socket
@@ -38,3 +38,17 @@ def connect(path: Path) -> socket.socket:
         connection.close()
         raise
     return connection
+
+
+def listen(path: Path) -> socket.socket:
+    """For this user alone."""
+    server = socket.socket(socket.AF_UNIX)
+    try:
+        with short_name(path) as name:
+            server.bind(name)
+        path.chmod(0o600)
+        server.listen()
+    except OSError:
+        server.close()
+        raise
+    return server

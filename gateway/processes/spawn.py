@@ -1,12 +1,13 @@
 """Running the keeper's program, from the code that is installed now."""
 
-import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import psutil
+
+from gateway.processes.environment import passed
 
 # A gateway that is still running starts the keepers of an upgrade, so every version must keep this entry point.
 _PROGRAM = "import sys; sys.path += sys.argv[1:]; from gateway.processes.keeper import main; main()"
@@ -20,7 +21,7 @@ def spawn_keeper(client: socket.socket) -> None:
         with client:
             started = subprocess.run(
                 [sys.executable, "-I", "-S", "-c", _PROGRAM, *_IMPORT_FOLDERS],
-                env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+                env=passed(["LD_LIBRARY_PATH"]),
                 stdin=client.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from msgspec import Raw
 from gateway.fairness.semaphore import FairSemaphore
 from gateway.fairness.shares import current
 from gateway.model.codes import Code, Refusal
+from gateway.processes.environment import passed
 from protocol import jsontext
 
 _PROGRAM = "import sys; sys.path[:0] = sys.argv[1:]; from gateway.schemas import main; main()"
@@ -83,7 +83,7 @@ class Validators:
 
 
 async def _start() -> Process:
-    env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    env = passed(["LD_LIBRARY_PATH"])
     command = (sys.executable, "-I", "-S", "-c", _PROGRAM, str(Path(__file__).parents[2]), *filter(None, sys.path))
     return await asyncio.create_subprocess_exec(
         *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=env, start_new_session=True

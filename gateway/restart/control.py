@@ -4,21 +4,17 @@ Only the gateway's user and root can open it. The two ends may be different rele
 """
 
 import asyncio
-import os
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from gateway.config.address import Address
-from gateway.http.server import bind
+from gateway.processes import addresses
 
 _NAME = "control.sock"
 _REQUEST = b"restart\n"
 _REQUEST_SECS = 5
-_LONGEST_PATH_BYTES = 100  # of a Unix socket
 
 
 class Answer(msgspec.Struct):
@@ -29,8 +25,8 @@ class Answer(msgspec.Struct):
 def ask(state_dir: Path) -> Answer | None:
     """None if the gateway ended without an answer. Raises OSError if none listens."""
     with socket.socket(socket.AF_UNIX) as connection:
-        with _path_in(state_dir) as path:
-            connection.connect(str(path))
+        with addresses.short_name(state_dir / _NAME) as name:
+            connection.connect(name)
         with suppress(ConnectionError, msgspec.DecodeError), connection.makefile("rb") as lines:
             connection.sendall(_REQUEST)
             return msgspec.json.decode(lines.readline(), type=Answer)
@@ -38,8 +34,9 @@ def ask(state_dir: Path) -> Answer | None:
 
 
 def listen(state_dir: Path) -> socket.socket:
-    with _path_in(state_dir) as path:
-        return bind(Address(f"unix:{path}"), "0600")
+    """Only the folder's holder listens, so a socket that is there is one that a killed gateway has left."""
+    remove(state_dir)
+    return addresses.listen(state_dir / _NAME)
 
 
 def remove(state_dir: Path) -> None:
@@ -63,16 +60,3 @@ async def next_request(listener: socket.socket) -> socket.socket:
 def reply(connection: socket.socket, answer: Answer) -> None:
     with connection, suppress(OSError):  # the command may have been interrupted
         connection.sendall(msgspec.json.encode(answer) + b"\n")
-
-
-@contextmanager
-def _path_in(folder: Path) -> Iterator[Path]:
-    """A folder whose path is too long for a socket is reached through a descriptor, which Linux allows."""
-    if len(bytes(folder / _NAME)) <= _LONGEST_PATH_BYTES:
-        yield folder / _NAME
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield Path(f"/proc/self/fd/{descriptor}", _NAME)
-    finally:
-        os.close(descriptor)

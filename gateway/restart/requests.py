@@ -10,7 +10,6 @@ import structlog
 from gateway import service
 from gateway.config.schema import Config
 from gateway.http.server import Server, address_of
-from gateway.model.codes import SetupError
 from gateway.restart import control
 from gateway.restart.handover import Handover, Listener
 from gateway.store.engine.folder import StateFolder
@@ -35,7 +34,7 @@ class Restarts:
         try:
             kept = given.control
             self._control = control.listen(self._state_dir) if kept is None else socket.socket(fileno=kept)
-        except (SetupError, OSError) as error:  # all else works without it
+        except OSError as error:  # all else works without it
             log.warning("no_control_socket", problem=str(error))
 
     async def wait(self) -> None:
