@@ -173,21 +173,15 @@ class _Talk:
                     session=task.session,
                     delegate=named,
                     contract=task.contract,
+                    options=task.options,
                     verify=task.verify,
                 )
             )
         return task
 
     async def _wants_again(self, task: "Task") -> bool:
-        from gateway.cli.keyboard import Interrupted
-
-        if not self._keyboard.is_terminal:
-            return False
-        try:
-            typed = await self._keyboard.reply(f'send "{one_line(str(task.input), 40)}" again? [y/N] ')
-        except (Interrupted, EOFError):
-            return False
-        return typed.lower() in ("y", "yes")
+        offer = f'send "{one_line(str(task.input), 40)}" again?'
+        return self._keyboard.is_terminal and await self._keyboard.agrees(offer)
 
 
 async def _chosen(client: "Client", session: str | None, latest: bool, project: str | None) -> "Session | None":

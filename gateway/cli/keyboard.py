@@ -46,6 +46,11 @@ class Keyboard:
         termios.tcflush(0, termios.TCIFLUSH)
         return (await _new_editor().prompt_async(prompt, handle_sigint=False)).strip()
 
+    async def agrees(self, question: str) -> bool:
+        with suppress(Interrupted, EOFError):
+            return (await self.reply(f"{question} [y/N] ")).lower() in ("y", "yes")
+        return False
+
     def has_typed_ahead(self) -> bool:
         """Whether a person has already typed the whole of the next line."""
         if self.is_terminal:

@@ -108,13 +108,15 @@ def report(console: Console, session: "Session") -> None:
 
 async def _revision_to_take(client: "Client", id: str, verb: str) -> str | None:
     """Of the work as it is now, unless that holds a surprise."""
+    from gateway.cli.keyboard import Keyboard
+
     if not (await client.session(id)).workspace:
         return None
     found = await client.diff(id)
     if found.warning:
         fail(f"{found.warning}; review it, and {verb} again", WORK_FAILED)
     point_out(found.outside_files, found.left_out)
-    if found.outside_files and sys.stdin.isatty() and not await _agrees(f"{verb} them too? [y/N] "):
+    if found.outside_files and sys.stdin.isatty() and not await Keyboard().agrees(f"{verb} them too?"):
         fail(f"nothing was {verb.removesuffix('e')}ed", WORK_FAILED)
     return found.revision
 
@@ -139,12 +141,3 @@ async def _note_events(client: "Client", since: "Session") -> None:
     for event in (await client.event_page(since.id, after=since.head)).items:
         if event.kind in ("warning", "reverted", "updated"):
             note(f"{'warning' if event.kind == 'warning' else 'the agent will be told'}: {event.data['message']}")
-
-
-async def _agrees(prompt: str) -> bool:
-    from gateway.cli.keyboard import Interrupted, Keyboard
-
-    try:
-        return (await Keyboard().reply(prompt)).lower() in ("y", "yes")
-    except (EOFError, Interrupted):
-        return False

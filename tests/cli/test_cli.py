@@ -152,7 +152,8 @@ async def test_chat_on_a_terminal_takes_long_lines_and_no_answer_that_was_typed_
         os.close(end)
 
 
-async def test_chat_offers_to_send_again_what_was_typed_behind_a_turn_that_failed(host, agent, tmp_path):
+async def test_chat_offers_to_send_again_what_was_typed_behind_a_turn_that_failed(launch, agent, tmp_path):
+    host = await launch(agent.settings({"OFFERS": "options"}))
     ours, theirs = pty.openpty()
     place, screen = against(host), bytearray()
     env = bare_environment(place.pop("home"), **place, TERM="xterm", PROMPT_TOOLKIT_NO_CPR="1")
@@ -163,13 +164,15 @@ async def test_chat_offers_to_send_again_what_was_typed_behind_a_turn_that_faile
         await until(lambda: b">" in screen)
         os.write(ours, first.encode() + b"\rsay('unwanted')\r")
         await until(agent.prompts)
-        os.write(ours, b"say('wanted')\rsay('last')\r")
+        os.write(ours, b"/option model=large\rsay('wanted')\rsay('last')\r")
         (tmp_path / "go").touch()
         for offer, answer in ((b"\"say('unwanted')\"", b"\r"), (b"\"say('wanted')\"", b"y\r")):
             await until(lambda offer=offer: offer in screen)
             os.write(ours, answer)
         await until(lambda: len(agent.prompts()) == 3)
         assert agent.prompts() == [first, "say('wanted')", "say('last')"]
+        sent_again = (await host.get("/v1/tasks"))["items"][1]
+        assert (sent_again["input"], sent_again["options"]) == ("say('wanted')", {"model": "large"})
     finally:
         chat.kill()
         await chat.wait()
