@@ -83,8 +83,8 @@ def with_client(target: Target, command: Callable[[Client], Awaitable[T]], *, as
 
 
 def _token_hint(target: Target) -> str:
-    stale = "" if any(target.named()) else "; if the config is new or has changed, restart the gateway"
-    return f" (pass --token, or set LDP_GATEWAY_TOKEN{stale})"
+    from_config = "; or see that the config has an operator with a token, and restart the gateway if that is new"
+    return f" (pass --token, or set LDP_GATEWAY_TOKEN{'' if any(target.named()) else from_config})"
 
 
 def daemon_addresses(target: Target) -> tuple[str, str]:

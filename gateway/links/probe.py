@@ -86,8 +86,8 @@ async def _try_ldp_delegate(settings: LdpDelegateSettings, config: Config, sende
             link = await _open(delegate)
         except NotSent as refusal:
             fix = (
-                f"check its `secret` and `token`, and that the delegate admits {sender} (gateway.id) "
-                f"from the trust domain {config.gateway.trust_domain}"
+                f"check its `secret` and `token`, and that the delegate admits {sender} "
+                f"from the trust domain {config.gateway.trust_domain}; if it expects another id, set gateway.id"
             )
             return [card, Finding.failure(subject, "handshake", refusal.error.message, fix)]
         link.release()

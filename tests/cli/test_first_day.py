@@ -19,6 +19,8 @@ async def test_a_mistaken_skill_or_a_token_that_is_too_new_is_explained(host):
     assert install in (await host.submit("hello", skill="codex")).refused(422, "NO_DELEGATE")
     assert install in (await run_command("chat", "codex", **against(host)))[2]
     assert "npm" not in (await host.submit("hello", skill="juggle")).refused(422, "NO_DELEGATE")
+    racing = await host.submit("hello", skill="codex", candidates={"delegates": ["worker"]})
+    assert "`skills`" in racing.refused(422, "NO_DELEGATE")
     status, _, said = await run_command("send", "Fix the test", **against(host))
     assert (status, "'Fix the test' is taken as the skill" in said) == (2, True)
 

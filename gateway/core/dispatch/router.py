@@ -83,7 +83,9 @@ class Router:
             for one in considered
         )
         problem = f"the skill {skill!r} is not on offer{' there' if named else ''}: {reasons}"
-        is_new = not named and all(one.name != skill for one in considered)
+        if named:
+            return Refusal(Code.NO_DELEGATE, f"{problem}. To let agents share a skill, list it in the `skills` of each")
+        is_new = all(one.name != skill for one in considered)
         return Refusal(Code.NO_DELEGATE, problem + (how_to_offer(skill) if is_new else ""))
 
     def choose(self, skill: str, able: Sequence[Delegate], named: bool = False) -> tuple[Delegate, Route]:
