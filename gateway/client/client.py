@@ -8,12 +8,11 @@ from functools import partial
 from typing import Any, Literal, Self
 
 from aiohttp import ClientResponse
-from msgspec import UNSET, UnsetType
 
-from gateway.client.connection import Connection, GatewayError, Refused, Unreachable
+from gateway.client.connection import Connection, GatewayError, Refused, Unreachable, given
 from gateway.client.reports import Reports
 from gateway.client.worktrees import GIT_SECS, Worktrees
-from gateway.model.api import ForkRequest, Labels, Page, Seed, SessionRequest, Steered
+from gateway.model.api import Labels, Page, Seed, Steered
 from gateway.model.attachments import NewAttachment
 from gateway.model.checks import Candidates, Verify
 from gateway.model.codes import Code
@@ -75,23 +74,10 @@ class Client(Reports, Worktrees):
         candidates: Candidates | Mapping[str, Any] | None = None,
         wait: float = 0,
     ) -> Task:
-        body: dict[str, object] = {
-            "skill": skill,
-            "input": input,
-            "id": id,
-            "session": session,
-            "delegate": delegate,
-            "contract": contract,
-        }
-        newer = {"attachments": attachments, "options": options and dict(options), "on_question": on_question}
-        # An older gateway refuses a field that it does not know.
-        body |= {name: value for name, value in newer.items() if value}
-        body |= {
-            name: value
-            for name, value in (("after", after), ("verify", verify), ("candidates", candidates))
-            if value is not None
-        }
-        return await self._call("POST", ("tasks",), Task, body, wait)
+        body = given(id=id, session=session, delegate=delegate, contract=contract, after=after, on_question=on_question)
+        body |= given(attachments=attachments or None, options=dict(options) if options else None)
+        body |= given(verify=verify, candidates=candidates)
+        return await self._call("POST", ("tasks",), Task, {"skill": skill, "input": input, **body}, wait)
 
     async def task(self, id: str, /, *, caller: str | None = None, wait: float = 0) -> Task:
         return await self._call("GET", ("tasks", id), Task, wait=wait, caller=caller)
@@ -116,9 +102,7 @@ class Client(Reports, Worktrees):
         return await self._call("POST", ("tasks", task, "steer"), Steered, {"input": input, "id": id})
 
     async def attachment(self, task: str, /, name: str, *, caller: str | None = None) -> bytes:
-        path = ("tasks", task, "attachments", name)
-        async with self._connection.open("GET", path, None, {}, {"caller": caller}) as response:
-            return await response.read()
+        return await self._connection.download(("tasks", task, "attachments", name), caller=caller)
 
     async def feedback(self, id: str, /, score: float, *, caller: str | None = None) -> Task:
         return await self._call("POST", ("tasks", id, "feedback"), Task, {"score": score}, caller=caller)
@@ -152,8 +136,8 @@ class Client(Reports, Worktrees):
         cwd: str | None = None,
     ) -> Session:
         """For an operator, `project` may be a repository's absolute path, and `cwd` a folder to work in place."""
-        newer = dict(options) if options else UNSET, _if_given(base), _if_given(cwd)
-        body = SessionRequest(id, project, delegate, title, instructions, labels, seed, preset, *newer)
+        body = given(id=id, project=project, preset=preset, delegate=delegate, title=title, instructions=instructions)
+        body |= given(labels=labels, seed=seed, options=dict(options) if options else None, base=base, cwd=cwd)
         return await self._call("POST", ("sessions",), Session, body, GIT_SECS)
 
     async def session(self, id: str, /) -> Session:
@@ -186,8 +170,7 @@ class Client(Reports, Worktrees):
         labels: Labels | None = None,
         options: Mapping[str, str | bool] | None = None,
     ) -> Session:
-        given = {"title": title, "labels": labels, "options": options and dict(options)}
-        changes = {name: value for name, value in given.items() if value is not None}
+        changes = given(title=title, labels=labels, options=options and dict(options))
         return await self._call("PATCH", ("sessions", id), Session, changes)
 
     async def events(self, session: str, /, *, after: int = 0, task: str | None = None) -> AsyncGenerator[Event]:
@@ -237,8 +220,8 @@ class Client(Reports, Worktrees):
         at: str | None = None,
         title: str | None = None,
     ) -> Session:
-        request = ForkRequest(mode, id, delegate, _if_given(at), _if_given(title))
-        return await self._call("POST", ("sessions", session, "fork"), Session, request, GIT_SECS)
+        body = given(mode=mode, id=id, delegate=delegate, at=at, title=title)
+        return await self._call("POST", ("sessions", session, "fork"), Session, body, GIT_SECS)
 
     async def continue_session(
         self,
@@ -322,10 +305,6 @@ async def _frames_of(response: ClientResponse) -> AsyncGenerator[bytes]:
     async for chunk in response.content.iter_any():
         for data in reader.feed(chunk):
             yield data
-
-
-def _if_given(value: str | None) -> str | UnsetType:
-    return UNSET if value is None else value
 
 
 class _Outage:

@@ -75,6 +75,10 @@ class Connection:
             data = await response.read()
         return self.parse(data, answer)
 
+    async def download(self, path: tuple[str, ...], wait: float = 0, **query: object) -> bytes:
+        async with self.open("GET", path, None, {}, query, wait) as response:
+            return await response.read()
+
     def parse(self, data: bytes, shape: type[T]) -> T:
         """A number that no float or int can hold becomes a Decimal, so that no stored task spoils a list."""
         if _DIGITS.search(data):
@@ -102,11 +106,11 @@ class Connection:
             )
             self._http = aiohttp.ClientSession(connector=connector, headers=self._headers)
         route = "/".join([str(self._base).rstrip("/"), "v1", *(quote(part, safe="") for part in path)])
-        given = urlencode({key: value for key, value in query.items() if value is not None})
+        asked = urlencode(given(**query))
         try:
             async with self._http.request(
                 method,
-                URL(f"{route}?{given}" if given else route, encoded=True),
+                URL(f"{route}?{asked}" if asked else route, encoded=True),
                 data=None if body is None else jsontext.encode(body),
                 headers={"Content-Type": "application/json", **headers},
                 timeout=aiohttp.ClientTimeout(connect=10, sock_read=wait + _SILENCE_SECS),
@@ -132,6 +136,11 @@ class Connection:
             )
         kind = Unreachable if response.status >= 500 else GatewayError
         return kind(f"{self._url} answered HTTP {response.status}, but not as a gateway does")
+
+
+def given(**fields: object) -> dict[str, object]:
+    """Without those that are None, as an older gateway refuses a field that it does not know."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 @cache

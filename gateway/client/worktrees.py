@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from msgspec import UNSET
-
-from gateway.client.connection import ClientPart
-from gateway.model.api import MergeRequest, Page, Proposals, PushRequest
+from gateway.client.connection import ClientPart, given
+from gateway.model.api import Page, Proposals
 from gateway.model.sessions import Session
 from gateway.model.tasks import Task
 from gateway.model.workspaces import Artifact, Diff, Leftover
@@ -26,9 +24,8 @@ class Worktrees(ClientPart):
         self, session: str, /, *, task: str | None = None, file: str | None = None, revision: str | None = None
     ) -> bytes:
         """The same for `git apply`: whole, and with binary files."""
-        query = {"task": task, "file": file, "revision": revision}
-        async with self._connection.open("GET", ("sessions", session, "patch"), None, {}, query, GIT_SECS) as response:
-            return await response.read()
+        path = ("sessions", session, "patch")
+        return await self._connection.download(path, GIT_SECS, task=task, file=file, revision=revision)
 
     async def changes(self, session: str, /, *, limit: int | None = None, cursor: str | None = None) -> Proposals:
         return await self._call("GET", ("sessions", session, "changes"), Proposals, limit=limit, cursor=cursor)
@@ -39,19 +36,18 @@ class Worktrees(ClientPart):
         return await self._call("GET", ("sessions", session, "artifacts"), Page[Artifact], limit=limit, cursor=cursor)
 
     async def artifact(self, session: str, /, name: str) -> bytes:
-        async with self._connection.open("GET", ("sessions", session, "artifacts", name), None, {}, {}) as response:
-            return await response.read()
+        return await self._connection.download(("sessions", session, "artifacts", name))
 
     async def merge_session(
         self, session: str, /, *, commit: str | None = None, revision: str | None = None, squash: bool = False
     ) -> Session:
-        body = MergeRequest(commit, revision, squash or UNSET)
+        body = given(commit=commit, revision=revision, squash=squash or None)
         return await self._call("POST", ("sessions", session, "merge"), Session, body, GIT_SECS)
 
     async def push_session(
         self, session: str, /, *, commit: str | None = None, revision: str | None = None, branch: str | None = None
     ) -> Session:
-        body = PushRequest(commit, revision, branch)
+        body = given(commit=commit, revision=revision, branch=branch)
         return await self._call("POST", ("sessions", session, "push"), Session, body, GIT_SECS)
 
     async def update_session(self, session: str, /) -> Session:

@@ -92,9 +92,9 @@ class SessionRequest(Struct, forbid_unknown_fields=True):
     labels: Labels | None = None
     seed: Seed | None = None
     preset: str | None = None
-    options: Options | UnsetType | None = UNSET
-    base: str | UnsetType | None = UNSET
-    cwd: str | UnsetType | None = UNSET
+    options: Options | None = None
+    base: str | None = None
+    cwd: str | None = None
 
 
 class SessionChanges(Struct, forbid_unknown_fields=True):
@@ -107,8 +107,8 @@ class ForkRequest(Struct, forbid_unknown_fields=True):
     mode: ForkMode = "full"
     id: str | None = None
     delegate: str | None = None
-    at: str | UnsetType | None = UNSET
-    title: str | UnsetType | None = UNSET
+    at: str | None = None
+    title: str | None = None
 
 
 class ContinueRequest(Struct, forbid_unknown_fields=True):
@@ -133,7 +133,7 @@ class Feedback(Struct, forbid_unknown_fields=True):
 class MergeRequest(Struct, forbid_unknown_fields=True):
     commit: str | None = None
     revision: str | None = None
-    squash: bool | UnsetType = UNSET
+    squash: bool = False
 
 
 class PushRequest(Struct, forbid_unknown_fields=True):

@@ -61,7 +61,7 @@ class Forks:
     async def _fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
         record = await self._sessions.visible(caller, parent_id)
         key = record.key
-        at, snapshot = await self._point(record, request.at) if isinstance(request.at, str) else (None, None)
+        at, snapshot = await self._point(record, request.at) if request.at is not None else (None, None)
         child, seed = await self._draft(caller, record, request, at)
 
         async def store(ready: SessionRecord) -> bool:

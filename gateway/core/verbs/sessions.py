@@ -7,7 +7,7 @@ from secrets import token_hex
 from typing import Any
 
 from cachetools import LRUCache
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from gateway.config.presets import NO_PRESET, Preset
@@ -83,11 +83,11 @@ class Sessions:
     async def create(self, caller: Caller, request: SessionRequest) -> Session:
         check_ids(self._limits.id_chars, id=request.id)
         check_description(request.title, request.labels)
-        project, cwd = request.project, _given(request.cwd)
+        project, cwd = request.project, request.cwd
         self._projects.check(caller, project, cwd)
         if project is not None and cwd is not None:
             raise Refusal(Code.INVALID_MESSAGE, "give `project` for a worktree or `cwd` to work in place, not both")
-        if project is None and _given(request.base) is not None:
+        if project is None and request.base is not None:
             raise Refusal(Code.INVALID_MESSAGE, "base: only a session with a `project` starts from a ref")
         self._delegates.check_exists(request.delegate)
         needs_one = project or self.preset(request.preset).workspace != "none"
@@ -110,8 +110,8 @@ class Sessions:
             caller,
             request.id,
             project=request.project and await self._workspaces.project_for(caller, request.project),
-            base=_given(request.base),
-            cwd=(cwd := _given(request.cwd)) and str(PurePosixPath(cwd)),
+            base=request.base,
+            cwd=request.cwd and str(PurePosixPath(request.cwd)),
             preset=request.preset,
             delegate=request.delegate,
             title=request.title,
@@ -274,10 +274,6 @@ class Sessions:
         except Refusal as refusal:
             status = replace(described(workspace), problem=refusal.detail)
         return replace(session, workspace=status)
-
-
-def _given(value: str | UnsetType | None) -> str | None:
-    return None if value is UNSET else value
 
 
 def _made_from(session: Session | SessionRecord) -> object:

@@ -95,7 +95,7 @@ class Worktrees:
                 return await self._sessions.view(record.key)
             async with self._idle(caller, record, "merge") as (worktree, home):
                 await self._database.write(merges.begin, record.id)
-                plan, squash = None, request.squash is True
+                plan, squash = None, request.squash
                 async with self._workspaces.lock("repository", home.git_dir):
                     try:
                         made = await self._aside(
