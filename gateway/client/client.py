@@ -2,20 +2,19 @@
 
 import asyncio
 import ssl
-import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
 from aiohttp import ClientResponse
 
-from gateway.client.connection import Connection, GatewayError, Refused, Unreachable, given
+from gateway.client.connection import Connection, GatewayError, given
+from gateway.client.outage import Outage
 from gateway.client.reports import Reports
 from gateway.client.worktrees import GIT_SECS, Worktrees
 from gateway.model.api import Labels, Page, Seed, Steered
 from gateway.model.attachments import NewAttachment
 from gateway.model.checks import Candidates, Verify
-from gateway.model.codes import Code
 from gateway.model.events import Event, Kind
 from gateway.model.history import Message
 from gateway.model.inbox import Inbox
@@ -46,7 +45,7 @@ class Client(Reports, Worktrees):
         on_outage: Callable[[GatewayError], None] | None = None,
     ):
         super().__init__(Connection(url, token, tls))
-        self._outage = partial(_Outage, reconnect_secs, on_outage)
+        self._outage = partial(Outage, reconnect_secs, on_outage)
 
     async def __aenter__(self) -> Self:
         return self
@@ -84,15 +83,11 @@ class Client(Reports, Worktrees):
 
     async def result(self, id: str, /, *, caller: str | None = None) -> Task:
         """Wait for a task's end, through restarts of the gateway."""
-        outage = self._outage()
+        poll = partial(self.task, id, caller=caller, wait=_POLL_SECS)
         while True:
-            try:
-                if (task := await self.task(id, caller=caller, wait=_POLL_SECS)).ended:
-                    return task
-                outage.over()
-                await asyncio.sleep(0.1)  # a gateway that is shutting down answers at once
-            except GatewayError as error:
-                await outage.pause(error)
+            if (task := await self._outage().outlast(poll)).ended:
+                return task
+            await asyncio.sleep(0.1)  # a gateway that is shutting down answers at once
 
     async def cancel(self, id: str, /, *, caller: str | None = None) -> Task:
         return await self._call("POST", ("tasks", id, "cancel"), Task, caller=caller)
@@ -305,25 +300,3 @@ async def _frames_of(response: ClientResponse) -> AsyncGenerator[bytes]:
     async for chunk in response.content.iter_any():
         for data in reader.feed(chunk):
             yield data
-
-
-class _Outage:
-    """Paces reconnecting, and gives up in the end."""
-
-    def __init__(self, limit_secs: float, on_start: Callable[[GatewayError], None] | None) -> None:
-        self._on_start = on_start
-        self._limit_secs = limit_secs
-        self._began: float | None = None
-
-    def over(self) -> None:
-        self._began = None
-
-    async def pause(self, error: GatewayError) -> None:
-        if not (isinstance(error, Unreachable) or (isinstance(error, Refused) and error.code == Code.UNAVAILABLE)):
-            raise error
-        if self._began is None and self._on_start:
-            self._on_start(error)
-        self._began = self._began or time.monotonic()
-        if (lasted := time.monotonic() - self._began) >= self._limit_secs:
-            raise error
-        await asyncio.sleep(min(0.05 + lasted / 4, 2))

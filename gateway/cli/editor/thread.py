@@ -11,7 +11,9 @@ from gateway.cli.editor import asking, updates
 from gateway.cli.editor.choices import Choices
 from gateway.cli.editor.connection import FAILED, Editor, EditorError
 from gateway.cli.editor.updates import TurnUpdates, Update
+from gateway.cli.transcript import events_after
 from gateway.client import Client, Event, GatewayError, NewAttachment, Question, Refused, Session, Task, Unreachable
+from gateway.client.outage import Outage
 from gateway.model.codes import Code
 from gateway.model.events import Kind
 from gateway.model.history import output_text
@@ -22,7 +24,7 @@ from protocol.ids import new_id
 T = TypeVar("T")
 
 _STOP_REASONS = ("max_tokens", "max_turn_requests", "refusal")
-_RETRY_SECS, _RETRIES = 0.5, 120
+_OUTAGE_SECS = 60
 _CANCEL_SECS = 10
 _PATCH_CHARS = 100_000
 
@@ -55,12 +57,10 @@ class Thread:
     async def replay(self) -> None:
         """Up to where it is being followed."""
         past = Thread(self._editor, self._client, self.session, self._skill)
-        after, until = "0", self._cursor
-        while after:
-            page = await self._client.event_page(self.session.id, after=int(after), limit=500)
-            for event in (one for one in page.items if one.seq <= until):
+        until = self._cursor
+        async for event in events_after(self._client, self.session.id):
+            if event.seq <= until:
                 await past._show(event, is_live=False)
-            after = page.next or ""
         self._turns = past._turns | self._turns
 
     def attach(self) -> None:
@@ -284,14 +284,7 @@ class Thread:
 
 async def _insist(call: Callable[[], Awaitable[T]]) -> T:
     """Through a restart of the gateway. Every call here is safe to repeat."""
-    for _ in range(_RETRIES):
-        try:
-            return await call()
-        except (Unreachable, Refused) as error:
-            if isinstance(error, Refused) and error.code != Code.UNAVAILABLE:
-                raise
-        await asyncio.sleep(_RETRY_SECS)
-    return await call()
+    return await Outage(_OUTAGE_SECS).outlast(call)
 
 
 def _stop_reason(task: Task) -> str:
