@@ -121,7 +121,7 @@ async def _try_agent(settings: AcpDelegateSettings, config: Config, pool: Proces
 
 
 def _asking(subject: str, settings: AcpDelegateSettings, session: AcpSession) -> Finding:
-    if mode := session.wanted_mode:
+    if mode := session.chooser.wanted_mode:
         return Finding(subject, "asking", "ok", f"it is in mode {mode}")
     if session.agent.name and session.doubt:
         problem, _, fix = session.doubt.rpartition("; ")

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from gateway.agents.agent import Agent
 from gateway.config.schema import AcpDelegateSettings
 from gateway.links.acp import options
 from gateway.links.acp.setup import Setup
 from gateway.links.link import NotSent, Worksite
 from gateway.model.codes import Code, failure
-from gateway.model.options import MODE, Options, Value
+from gateway.model.options import MODE, AgentOption, Options, Value
 from protocol.acp.jsonrpc import RpcError
 
 
@@ -28,7 +30,7 @@ def mode_objection(settings: AcpDelegateSettings, permitted: Sequence[str], mode
 
 
 class Chooser:
-    """For one task."""
+    """For one session, as it is now."""
 
     def __init__(self, setup: Setup, session: str, settings: AcpDelegateSettings, agent: type[Agent]) -> None:
         self._setup = setup
@@ -36,6 +38,35 @@ class Chooser:
         self._session = session
         self._settings = settings
         self._agent = agent
+
+    @property
+    def wanted_mode(self) -> str | None:
+        return self._announced.chosen_mode or asking_mode(self._settings, self._agent)
+
+    @property
+    def offered(self) -> list[AgentOption]:
+        """As a caller could choose them, each with the value that it has if none does."""
+        permitted = permitted_modes(self._settings, self._agent)
+        return [
+            replace(one, choices=[*permitted], value=next(iter(permitted), None))
+            if options.is_mode(one)
+            else replace(one, value=self._announced.initial.get(one.id, one.value))
+            for one in self._announced.options
+        ]
+
+    async def ensure_mode(self) -> None:
+        await self._setup.ensure_mode(self._session, self.wanted_mode)
+
+    def follow_mode(self) -> str | None:
+        """An agent leaves a chosen mode by itself when its plan is approved, and must not be put back in it.
+
+        Returns the mode that has taken that one's place, if any.
+        """
+        announced, permitted = self._announced, permitted_modes(self._settings, self._agent)
+        if announced.chosen_mode in (None, announced.mode):
+            return None
+        announced.chosen_mode = announced.mode if announced.mode in permitted else next(iter(permitted), None)
+        return announced.chosen_mode
 
     async def apply(self, own: Options, worksite: Worksite) -> list[str]:
         """Raises `NotSent`. An option that an earlier agent took, and this one cannot, only gives a warning."""
@@ -57,7 +88,7 @@ class Chooser:
                     raise NotSent(failure(Code.INVALID_OPTION, problem + fix))
                 warnings.append(f"this session's option {key} could not be applied: {problem}")
         self._announced.chosen_mode = mode
-        await self._setup.ensure_mode(self._session, mode or asking_mode(self._settings, self._agent))
+        await self.ensure_mode()
         return warnings
 
     def _take_mode(self, wanted: dict[str, Value]) -> str | None:

@@ -84,7 +84,8 @@ class AcpDelegate(Delegate):
             session.release()  # it is as good as before, for a task with other options
             raise
         finally:
-            self._note_options(session.options, are_defaults=session.blank and not (task.options or worksite.options))
+            are_defaults = session.blank and not (task.options or worksite.options)
+            self._note_options(session.chooser.offered, are_defaults=are_defaults)
         return session
 
     async def _open(self, task: Task, recall: Recall, worksite: Worksite) -> AcpSession:
@@ -97,7 +98,7 @@ class AcpDelegate(Delegate):
         if live:
             with self._lending(live, task), self._judging():
                 async with self._launcher.getting_ready(live):
-                    await live.ensure_mode()
+                    await live.chooser.ensure_mode()
             return live
         session = await self._open_spare(task, recall, worksite) or await self._open_new(task, recall, worksite)
         metrics.count(metrics.HANDSHAKES, self.name, "ok")

@@ -1,8 +1,6 @@
 """One agent process with one ACP session, running one prompt at a time."""
 
 import asyncio
-import hashlib
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,8 +14,10 @@ from gateway.config.schema import AcpDelegateSettings, Limits, McpServer
 from gateway.confinement.line import Line
 from gateway.fairness.shares import current
 from gateway.fairness.threads import parse_aside
-from gateway.links.acp import attachments, chooser, mcp_servers, options, steering, verdicts
+from gateway.links.acp import mcp_servers, steering, verdicts
+from gateway.links.acp.chooser import Chooser
 from gateway.links.acp.connection import AgentGone, Connection, Pending
+from gateway.links.acp.content import read_content
 from gateway.links.acp.holding import Hold
 from gateway.links.acp.inbox import Inbox
 from gateway.links.acp.launch import Launch
@@ -26,11 +26,11 @@ from gateway.links.acp.prompt import CANCEL_KEY, PROMPT_KEY, Ending, Label, Prom
 from gateway.links.acp.setup import Setup
 from gateway.links.acp.states import LinkState
 from gateway.links.acp.updates import Updates
-from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, NotSent, Outcome, Reporter, Sink, Worksite
+from gateway.links.link import Afterwork, Job, Link, LinkChanged, MaybeSent, Outcome, Reporter, Sink, Worksite
 from gateway.links.throttle import Throttle
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
-from gateway.model.options import MODE, AgentOption, Options
+from gateway.model.options import MODE, Options
 from gateway.model.sessions import AgentFacts, Conversation
 from gateway.model.tasks import Handle, Task, scope_of
 from gateway.model.usage import Usage
@@ -41,7 +41,6 @@ from protocol.acp import jsonrpc
 
 MODE_FIX = "set its `mode` or `agent`, or `mode_warning = false`"
 _MAX_SETTLES = 10
-_COMMAND = re.compile(r"/([\w:.-]+)(?:\s|$)")
 
 
 class AcpSession(Link):
@@ -95,27 +94,16 @@ class AcpSession(Link):
         return verdicts.Judge(self.settings.name, self.launch, self._setup.announced, self.connection.redact)
 
     @property
+    def chooser(self) -> Chooser:
+        return Chooser(self._setup, self.conversation.upstream_id, self.settings, type(self.agent))
+
+    @property
     def is_greeted(self) -> bool:
         return bool(self._setup.announced.greeting)
 
     @property
     def is_at_work(self) -> bool:
         return self.state is LinkState.WORKING
-
-    @property
-    def wanted_mode(self) -> str | None:
-        return self._setup.announced.chosen_mode or chooser.asking_mode(self.settings, type(self.agent))
-
-    @property
-    def options(self) -> list[AgentOption]:
-        """As a caller could choose them, each with the value that it has if none does."""
-        announced, permitted = self._setup.announced, chooser.permitted_modes(self.settings, type(self.agent))
-        return [
-            replace(one, name=one.name.strip(), choices=[*permitted], value=next(iter(permitted), None))
-            if options.is_mode(one)
-            else replace(one, name=one.name.strip(), value=announced.initial.get(one.id, one.value))
-            for one in announced.options
-        ]
 
     @property
     def takes_steering(self) -> bool:
@@ -175,14 +163,14 @@ class AcpSession(Link):
         self.conversation = replace(self.conversation, scope=scope_of(task), frame=frame)
 
     def has_servers(self, servers: Sequence[McpServer]) -> bool:
-        return self._servers in (None, _digest_of(servers))
+        return self._servers in (None, mcp_servers.digest_of(servers))
 
     async def open(
         self, tool_servers: list[dict[str, Any]], servers: Sequence[McpServer], stored: Conversation | None
     ) -> None:
         # A spare may have opened just such a session.
         if not self.conversation.upstream_id or tool_servers or stored or not self.has_servers(servers):
-            self.blank, self._has_tools, self._servers = False, bool(tool_servers), _digest_of(servers)
+            self.blank, self._has_tools, self._servers = False, bool(tool_servers), mcp_servers.digest_of(servers)
             entries, self._unreachable_servers = mcp_servers.entries_for(servers, self._setup.announced.greeting)
             params: dict[str, Any] = {"cwd": str(self._cwd), "mcpServers": [*tool_servers, *entries]}
             params |= {"_meta": self.agent.session_meta} if self.agent.session_meta else {}
@@ -195,14 +183,10 @@ class AcpSession(Link):
                 self._begin_session("", Usage())
                 self._begin_session(await self._setup.new_session(params, auth_method), Usage())
             self._doubt = self.agent.doubt
-        await self.ensure_mode()
-
-    async def ensure_mode(self) -> None:
-        await self._setup.ensure_mode(self.conversation.upstream_id, self.wanted_mode)
+        await self.chooser.ensure_mode()
 
     async def choose(self, own: Options, worksite: Worksite) -> None:
-        choosing = chooser.Chooser(self._setup, self.conversation.upstream_id, self.settings, type(self.agent))
-        self._option_warnings = await choosing.apply(own, worksite)
+        self._option_warnings = await self.chooser.apply(own, worksite)
 
     def take_over(self, label: Label, cursor: int, line: Line | None) -> None:
         """Become the link that an earlier gateway had. `send` then follows its turn."""
@@ -329,30 +313,20 @@ class AcpSession(Link):
         self._inbox.begin_session(upstream_id, totals, self._has_tools)
 
     async def _write_prompt(self, job: Job) -> Prompt:
-        given = await job.reporter.input()
-        self._task_text = text = await parse_aside(len(given), partial(as_text, given))
-        named = _COMMAND.match(text)
-        is_command = bool(named and (named[1] in self.agent.hidden_commands or await self._setup.offers(named[1])))
-        attached = await self._attached(job) if job.task.attachments else []
+        content = await read_content(job, self.agent, self._setup, self._cwd, self._limits.context_bytes)
+        self._task_text = content.text
         if self.connection.ended:
             raise LinkChanged(self.connection.ended)
         self._warn_of_setup(job.reporter)
-        if is_command and attached:
-            job.reporter.warn("COMMAND_WITH_ATTACHMENTS", "an agent may take a command with attachments for plain text")
-        parts = [job.briefing, text] if job.briefing else [text]
-        if is_command and job.briefing:  # agents differ on which block they take a command from
-            parts = [text]
-            job.reporter.warn("CONTEXT_INCOMPLETE", "a command goes alone, so the session's context follows later")
-        elif parts[0].lstrip().startswith("/") and self.agent.swallows_unknown_commands and not is_command:
-            parts.insert(0, "The task:\n")
+        blocks = content.blocks(job, self.agent)
         label = Label(
             attempt=job.upstream_task,
             request=self.connection.next_id,
             conversation=self.conversation,
             blank=self.blank,
             lost=self.lost,
-            heard=None if is_command and job.briefing else job.heard,
-            is_command=is_command,
+            heard=None if content.is_command and job.briefing else job.heard,
+            is_command=content.is_command,
             agent=self.agent.name,
             announced=self._setup.announced,
             has_tools=self._has_tools,
@@ -364,21 +338,9 @@ class AcpSession(Link):
             line=self.line.path.name if self.line else None,
         )
         self._new_hold().begin(label)
-        *before, last = [{"type": "text", "text": one} for one in parts]
-        blocks = [last, *attached] if is_command else [*before, *attached, last]
         params: dict[str, Any] = {"sessionId": self.conversation.upstream_id, "prompt": blocks}
         params |= {"_meta": {"traceparent": job.traceparent}} if job.traceparent else {}
         return self._begin_turn(label, job, self.connection.request("session/prompt", params, PROMPT_KEY))
-
-    async def _attached(self, job: Job) -> list[dict[str, Any]]:
-        files, greeting, most = await job.reporter.files(), self._setup.announced.greeting, self._limits.context_bytes
-        try:
-            return await asyncio.to_thread(
-                attachments.blocks_for, files, greeting, self._cwd, job.task.session_key, most
-            )
-        except OSError as error:
-            problem = f"an attachment could not be saved in the agent's folder: {error.strerror} ({error.filename})"
-            raise NotSent(failure(Code.WORKSPACE_FAILED, problem)) from None
 
     def _warn_of_setup(self, reporter: Reporter) -> None:
         if doubt := self.doubt:
@@ -466,17 +428,9 @@ class AcpSession(Link):
         if self._inbox.meter.reports == "last_call" and job.reporter.turn.tool_calls:
             job.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
         self._is_sound &= prompt.stopped_for is not None or not verdicts.needs_new_process(fault, ending.diagnosis)
-        self._follow_mode(job.reporter)
+        if mode := self.chooser.follow_mode():
+            job.reporter.emit(Kind.OPTIONS_CHANGED, {"options": {MODE: mode}})
         return self.judge.outcome(job, self._task_text, prompt, ending)
-
-    def _follow_mode(self, reporter: Reporter) -> None:
-        """An agent leaves a chosen mode by itself when its plan is approved, and must not be put back in it."""
-        announced, permitted = self._setup.announced, chooser.permitted_modes(self.settings, type(self.agent))
-        if announced.chosen_mode in (None, announced.mode):
-            return
-        announced.chosen_mode = announced.mode if announced.mode in permitted else next(iter(permitted), None)
-        if announced.chosen_mode:
-            reporter.emit(Kind.OPTIONS_CHANGED, {"options": {MODE: announced.chosen_mode}})
 
     def _sink_for_network(self) -> Sink | None:
         """An idle agent is refused, so that it puts no question to a task that has ended."""
@@ -495,8 +449,3 @@ class AcpSession(Link):
     def _rest(self) -> None:
         self._become(LinkState.WORKING if self._inbox.is_at_work else LinkState.IDLE)
         self._on_change(self)
-
-
-def _digest_of(servers: Sequence[McpServer]) -> str:
-    entries = mcp_servers.entries_for(servers, {"agentCapabilities": {"mcpCapabilities": {"http": True}}})[0]
-    return hashlib.sha256(ascii(entries).encode()).hexdigest()
