@@ -59,16 +59,6 @@ def objects(value: object) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def config_option(holder: object, category: str) -> dict[str, Any]:
-    options = objects(dig(holder, "configOptions"))
-    return next((option for option in options if category in (option.get("category"), option.get("id"))), {})
-
-
-def current_model(holder: object) -> str | None:
-    model = config_option(holder, "model").get("currentValue") or dig(holder, "models", "currentModelId")
-    return model if isinstance(model, str) else None
-
-
 def permission_options(params: object) -> list[PermissionOption]:
     return [salvage(PermissionOption, option) for option in objects(dig(params, "options"))]
 

@@ -29,6 +29,10 @@ def find(options: Sequence[AgentOption], key: str) -> AgentOption | None:
     return next((one for one in options if one.id == key), None) or next(by_category, None)
 
 
+def value_of(options: Sequence[AgentOption], key: str) -> str | None:
+    return option.value if (option := find(options, key)) and isinstance(option.value, str) else None
+
+
 def is_mode(option: AgentOption) -> bool:
     return MODE in (option.id, option.category)
 

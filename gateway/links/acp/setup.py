@@ -13,7 +13,7 @@ from gateway.links.acp import options
 from gateway.links.acp.connection import Connection
 from gateway.links.link import NotSent
 from gateway.model.codes import Code, failure
-from gateway.model.options import AgentOption, Value
+from gateway.model.options import MODE, AgentOption, Value
 from protocol.acp import messages
 from protocol.acp.jsonrpc import RpcError
 from protocol.jsontext import dig, salvage
@@ -96,10 +96,9 @@ class Setup:
             params = {"sessionId": session, "configId": option.id, "value": value}
             params |= {"type": "boolean"} if isinstance(value, bool) else {}
             reply = await self._connection.request("session/set_config_option", params)
-        announced = self.announced
-        announced.options = [replace(one, value=value) if one.id == option.id else one for one in announced.options]
-        if isinstance(value, str) and "model" in (option.id, option.category):
-            announced.model = value
+        self._take_options(
+            [replace(one, value=value) if one.id == option.id else one for one in self.announced.options]
+        )
         self.note(reply)
 
     def restore(self, announced: Announced) -> None:
@@ -107,12 +106,12 @@ class Setup:
 
     def note(self, update: dict[str, Any]) -> None:
         announced = self.announced
-        announced.model = messages.current_model(update) or announced.model
-        mode = update.get("currentModeId") or messages.config_option(update, "mode").get("currentValue")
-        announced.mode = announced.mode if mode is None else str(mode)
+        mode = update.get("currentModeId")
         if "configOptions" in update:
-            older = [one for one in announced.options if one.legacy]
-            announced.options = [*options.read({"configOptions": update["configOptions"]}), *older]
+            newer = options.read({"configOptions": update["configOptions"]})
+            self._take_options([*newer, *(one for one in announced.options if one.legacy)])
+            mode = mode or options.value_of(newer, MODE)
+        announced.mode = announced.mode if mode is None else str(mode)
         if update.get("sessionUpdate") == "available_commands_update":
             announced.commands = messages.objects(update.get("availableCommands"))
             self._has_commands.set()
@@ -123,6 +122,10 @@ class Setup:
             self.announced.commands = []
         return any(str(one.get("name")).split(" ")[0] == command for one in self.announced.commands or ())
 
+    def _take_options(self, offered: list[AgentOption]) -> None:
+        self.announced.options = offered
+        self.announced.model = options.value_of(offered, "model") or self.announced.model
+
     async def _open(self, method: str, params: dict[str, Any], auth_method: str | None) -> dict[str, Any]:
         try:
             opened = await self._connection.request(method, params)
@@ -132,11 +135,11 @@ class Setup:
                 raise
             await self._log_in(auth_method)
             opened = await self._connection.request(method, params)
-        self.announced.model = messages.current_model(opened) or self.announced.model
-        self.announced.options, self.announced.initial = options.read(opened), {}
+        self._take_options(options.read(opened))
+        self.announced.initial = {}
         self.announced.mode = None  # agents forget it on load, whatever they report
-        if not opened.get("modes") and isinstance(option := messages.config_option(opened, "mode").get("id"), str):
-            self.announced.mode_option = option
+        if not opened.get("modes") and (option := options.find(self.announced.options, MODE)):
+            self.announced.mode_option = option.id
         return opened
 
     async def _log_in(self, method: str) -> None:
