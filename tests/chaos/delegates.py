@@ -1,78 +1,17 @@
-"""The delegates' side: they write down what they do, before the gateway can hear of it."""
+"""The servers that the gateway reaches. They write down what they do, before it can hear of that."""
 
 import asyncio
-import textwrap
-import time
-from collections import defaultdict
+import json
+from contextlib import suppress
 from uuid import uuid4
 
+from aiohttp import web
+
+from tests.support.a2a_agent import task as a2a_task
 from tests.support.delegate import FakeDelegate, failed, result, update
 
 LDP_PLANS = ("answer", "answer", "answer", "be_polled", "be_polled", "fail", "hang_up", "refuse_once")
-AGENT_PLANS = {
-    "talk": "for n in range(5): say(f'{n} '); sleep(secs / 5)",
-    "ask": """
-        options = [{'optionId': kind, 'name': kind, 'kind': kind + '_once'} for kind in ('allow', 'reject')]
-        asked = call('session/request_permission', toolCall={'toolCallId': id, 'title': id}, options=options)
-        note('told', asked['result']['outcome'].get('optionId', 'reject'))
-        update('tool_call_update', toolCallId=id, status='completed')
-    """,
-    "die": "say('dying'); sleep(secs); note('failed', 'AGENT_EXITED'); os.kill(os.getpid(), 9)",
-    "detach": """
-        command = [sys.executable, '-S', '-c', 'import time; time.sleep(3600)']
-        note('started', subprocess.Popen(command, start_new_session=True, stdin=-3, stdout=-3, stderr=-3).pid)
-    """,
-    "write": """
-        try:
-            with open(id + '.txt', 'a') as file:
-                file.write(id + '\\n')
-        except OSError:
-            note('failed', 'AGENT_FAILED')
-            fail(-32603, 'no room')
-    """,
-}
-_PROMPT = """
-import resource
-resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))  # the gateway's limit is inherited, and the ledger must not fill
-id, secs = {id!r}, {secs}
-def note(fact, value):
-    with open({ledger!r}, 'a') as ledger:
-        ledger.write(f'{{time.time()}} {{id}} {{fact}} {{value}}\\n')
-def say(text, send=say):
-    note('said', text.encode().hex())
-    send(text)
-note('began', 'agent')
-note('started', os.getpid())
-{plan}
-note('finished', proof := uuid4().hex)
-say(proof)
-"""
-
-
-class Ledger:
-    """Lines of `TIME TASK FACT VALUE`. A task that is finished gets a random proof, which its output must end with."""
-
-    def __init__(self, path):
-        self.path = path
-        path.touch()
-
-    def note(self, id, fact, value):
-        with self.path.open("a") as file:
-            file.write(f"{time.time()} {id} {fact} {value}\n")
-
-    def lines(self):
-        return [line.split() for line in self.path.read_text().splitlines()]
-
-    def facts(self):
-        """The values, by task and fact."""
-        found = defaultdict(lambda: defaultdict(list))
-        for _, id, fact, value in self.lines():
-            found[id][fact].append(value)
-        return found
-
-    def prompt(self, id, plan, secs):
-        """A prompt for the scripted agent."""
-        return _PROMPT.format(id=id, secs=secs, ledger=str(self.path), plan=textwrap.dedent(AGENT_PLANS[plan]))
+A2A_PLANS = ("answer", "answer", "answer", "fail", "hang_up", "hang_up_once_named")
 
 
 class LedgerDelegate(FakeDelegate):
@@ -86,9 +25,7 @@ class LedgerDelegate(FakeDelegate):
         self._refused = set()
 
     def cut_connections(self):
-        for connection in self._runner.server.connections:
-            if connection.transport:
-                connection.transport.abort()
+        _cut(self._runner)
 
     async def _submit(self, message):
         order, transport = message["body"]["input"], self.last_request.transport
@@ -117,3 +54,86 @@ class LedgerDelegate(FakeDelegate):
             return failed(message, "OUT_OF_LUCK")
         self._ledger.note(id, "finished", proof := uuid4().hex)
         return result(message, {"text": proof})
+
+
+class _Server:
+    async def start(self):
+        self._runner = web.ServerRunner(web.Server(self._answer, handler_cancellation=True), shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    async def stop(self):
+        await self._runner.cleanup()
+
+
+class NextProxy(_Server):
+    """It plays every host beyond a sandbox, so that nothing leaves this machine. A host is named after its task."""
+
+    def __init__(self, ledger):
+        self._ledger = ledger
+
+    async def _answer(self, request):
+        self._ledger.note(request.host.partition(".")[0], "reached", request.host)
+        return web.Response(text="hello")
+
+
+class LedgerA2aAgent(_Server):
+    """Like any A2A agent, it runs a message again if it is sent again."""
+
+    def __init__(self, ledger):
+        self._ledger = ledger
+        self._work = {}
+
+    def settings(self):
+        return {"url": self.url, "protocol": "a2a", "context": "task"}
+
+    def cut_connections(self):
+        _cut(self._runner)
+
+    async def _answer(self, request):
+        if request.method == "GET":
+            card = {"name": "far", "skills": [{"id": "research"}], "capabilities": {"streaming": True}}
+            interface = {"url": self.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+            return web.json_response(card | {"supportedInterfaces": [interface]})
+        call = await request.json()
+        if call["method"] == "SendStreamingMessage":
+            order = call["params"]["message"]["parts"][0]["data"]
+            self._ledger.note(order["id"], "began", "a2a")
+            self._work[id := uuid4().hex] = asyncio.create_task(self._do(**order))
+            return await self._stream(request, id, order["plan"])
+        if call["method"] == "SubscribeToTask":
+            return await self._stream(request, call["params"]["id"])
+        # A cancel comes too late, as the work is short.
+        return web.json_response({"id": call["id"], "result": self._view(call["params"]["id"])})
+
+    async def _stream(self, request, id, plan=None):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        with suppress(ConnectionError):
+            for last_plan in ("hang_up", "hang_up_once_named"):
+                if plan == last_plan and request.transport:
+                    request.transport.close()
+                await response.prepare(request)
+                await response.write(f"data: {json.dumps({'result': {'task': self._view(id)}})}\n\n".encode())
+                if plan != "hang_up_once_named":
+                    await asyncio.shield(self._work[id])
+        return response
+
+    def _view(self, id):
+        work = self._work[id]
+        return (work.result() if work.done() else a2a_task("WORKING")) | {"id": id, "contextId": id}
+
+    async def _do(self, id, plan, secs):
+        await asyncio.sleep(secs)
+        if plan == "fail":
+            self._ledger.note(id, "failed", "DELEGATE_FAILED")
+            return a2a_task("FAILED")
+        self._ledger.note(id, "finished", proof := uuid4().hex)
+        return a2a_task("COMPLETED", {"text": proof})
+
+
+def _cut(runner):
+    for connection in runner.server.connections:
+        if connection.transport:
+            connection.transport.abort()

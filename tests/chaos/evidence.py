@@ -1,89 +1,143 @@
 """All that is known at the end of a run, read from outside the gateway."""
 
-from collections import Counter
+import asyncio
+import os
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 from tests.chaos.clients import Told
+from tests.chaos.ledger import no_facts
 from tests.support.waiting import until
 
 
 @dataclass
 class Evidence:
     told: Told
-    ledger: dict
-    killed: set  # the pids of the agents that were killed on purpose
+    ledger: dict  # by task id
+    killed: set  # the marks of the agents that were killed on purpose
     tasks: dict
     questions: dict
     sessions: dict
     logs: dict
-    commits: dict  # of the base: id -> subject
-    files: dict  # of its checkout: name -> text
+    commits: dict  # of the bases: id -> subject
+    files: dict  # of their checkouts: name -> text
     uncommitted: list
-    branches: dict  # besides the base: name -> its worktree, if any
+    branches: dict  # besides the bases: name -> its worktree, if any
+    pushed: dict  # the remote's branches: name -> its commit, that one's subject and its parents
+    network: str  # the namespace outside all sandboxes
     strays: list
     errors: list
-    deaths: list  # when each life of the gateway ended
+    deaths: dict  # by node, or None for an only one: when each life ended
+
+    def facts(self, id):
+        return self.ledger.get(id) or no_facts()
+
+    def events_by_task(self, kind=None):
+        found = defaultdict(list)
+        for log in self.logs.values():
+            for event in log:
+                if kind in (None, event["kind"]):
+                    found[event["task"]].append(event)
+        return found
+
+    def met_a_death(self, attempt):
+        began, ended = span_of(attempt)
+        return any(began < death < ended for death in self.deaths[attempt.get("node")])
 
     def tally(self):
-        ends = Counter(
-            f"{'agent' if task['skill'] == 'work' else 'LDP'} tasks ended {(task['error'] or {}).get('code', 'well')}"
-            for task in self.tasks.values()
-        )
+        tasks = self.tasks.values()
+        ends = Counter(f"{kind_of(task)} ended {(task['error'] or {}).get('code', 'well')}" for task in tasks)
+        turns = [task for task in tasks if kind_of(task) == "turns"]
+        survivors = [task for task in turns if task["state"] == "completed" and self.met_a_death(task["attempts"][-1])]
         counts = {
             "tasks accepted": len(self.told.accepted),
+            "tasks accepted over A2A": len(self.told.over_a2a),
+            "tasks stored": len(tasks),
             "questions answered": len(self.told.answers),
-            "agent turns that outlived a gateway": sum(
-                self._outlived_a_gateway(task) for task in self.tasks.values() if task["skill"] == "work"
-            ),
+            "questions for a host": sum(bool(facts["fetched"]) for facts in self.ledger.values()),
+            "turns in a sandbox": sum(task["delegate"] == "boxed" for task in turns),
+            "turns that outlived a gateway": len(survivors),
+            "turns that outlived a gateway in a sandbox": sum(task["delegate"] == "boxed" for task in survivors),
+            "steers that ran as the next turn": sum(bool(task["steering"]) for task in turns),
+            "checks run": sum(len(facts["checked"]) for facts in self.ledger.values()),
+            "repairs": sum(task["repairs"] for task in turns),
             "merges": len(self.told.merges),
+            "pushes": len(self.told.pushes),
             "unused worktrees, of sessions that a kill kept from being stored": len(self.branches),
             "events": sum(map(len, self.logs.values())),
             "events watched": sum(map(len, self.told.events.values())),
         }
         return ends + Counter(counts)
 
-    def _outlived_a_gateway(self, task):
-        if task["state"] != "completed":
-            return False
-        began, ended = (datetime.fromisoformat(task["attempts"][-1][key]) for key in ("started_at", "ended_at"))
-        return any(began.timestamp() < death < ended.timestamp() for death in self.deaths)
+
+def kind_of(task):
+    if task["candidates"]:
+        return "races"
+    if task["steering"] and task["steering"].get("delivery") != "queued":
+        return "steers"
+    return {"work": "turns", "relay": "LDP relays", "research": "A2A relays"}.get(task["skill"], "commands")
 
 
-async def gather(world, stray_secs=10):
-    """This stops the gateway, after which none of its processes may be left."""
-    gateway, repository = world.gateway, world.repository
+def span_of(work):
+    """Of a task or an attempt."""
+    began, ended = work.get("created_at") or work["started_at"], work["ended_at"]
+    return datetime.fromisoformat(began).timestamp(), datetime.fromisoformat(ended or "3000-01-01").timestamp()
+
+
+async def gather(world, stray_secs=30):
+    """This stops the gateways, after which none of their processes may be left."""
+    clients, repositories = world.clients, world.repositories
     tasks, questions, sessions = [
-        {item["id"]: item for item in await _all(gateway, f"/v1/{kind}")} for kind in ("tasks", "questions", "sessions")
+        {item["id"]: item for item in await _all(clients, f"/v1/{kind}")} for kind in ("tasks", "questions", "sessions")
     ]
-    logs = {id: await _all(gateway, f"/v1/sessions/{id}/events") for id in sessions}
-    await gateway.stop()
+    logs, unread = {}, iter(sessions)
+
+    async def read_logs():
+        for id in unread:
+            logs[id] = await _all(clients, f"/v1/sessions/{id}/events")
+
+    await asyncio.gather(*(read_logs() for _ in range(8)))
+    await asyncio.gather(*(node.stop() for node in world.nodes))
     with suppress(AssertionError):
         await until(lambda: not world.strays(), stray_secs)
-    branches = repository.git("branch", "--format=%(refname:short) %(worktreepath)").splitlines()
+
+    def lines(*arguments):
+        return [line for repository in repositories for line in repository.git(*arguments).splitlines()]
+
+    branches = (line.partition(" ") for line in lines("branch", "--format=%(refname:short) %(worktreepath)"))
+    pushed = world.remote.git("branch", "--format=%(refname:short) %(objectname) %(subject) %(parent)").splitlines()
+    ids = _ids_by_name(clients.told, tasks)
     return Evidence(
-        world.clients.told,
-        world.ledger.facts(),
-        world.killed,
-        tasks,
-        questions,
-        sessions,
-        logs,
-        dict(line.split(" ", 1) for line in repository.git("log", "--format=%H %s", "main").splitlines()),
-        {path.name: path.read_text() for path in repository.path.glob("*.txt")},
-        repository.git("status", "--short").splitlines(),
-        {name: worktree for name, _, worktree in (line.partition(" ") for line in branches) if name != "main"},
-        [f"{process.pid} {process.cmdline()}" for process in world.strays()],
-        gateway.errors,
-        gateway.deaths,
+        told=clients.told,
+        ledger={ids.get(name, name): facts for name, facts in world.ledger.facts().items()},
+        killed=world.killed,
+        tasks=tasks,
+        questions=questions,
+        sessions=sessions,
+        logs=logs,
+        commits=dict(line.split(" ", 1) for line in lines("log", "--format=%H %s", "main")),
+        files={path.name: path.read_text() for repository in repositories for path in repository.path.glob("*.txt")},
+        uncommitted=lines("status", "--short"),
+        branches={name: worktree for name, _, worktree in branches if name != "main"},
+        pushed={name: tip for name, *tip in map(str.split, pushed)},
+        network=os.readlink("/proc/self/ns/net"),
+        strays=[f"{process.pid} {process.cmdline()}" for process in world.strays()],
+        errors=[error for node in world.nodes for error in node.errors],
+        deaths={node.config["gateway"].get("node"): node.deaths for node in world.nodes},
     )
 
 
-async def _all(gateway, path):
+def _ids_by_name(told, tasks):
+    """The ledger has other names for the tasks whose ids the gateway chose."""
+    candidates = {f"{task['origin']['task']}/{task['delegate']}": id for id, task in tasks.items() if task["origin"]}
+    return candidates | {name: replies[0][0] for name, replies in told.over_a2a.items()}
+
+
+async def _all(clients, path):
     items, cursor = [], ""
     while cursor is not None:
-        page = await gateway.get(f"{path}?limit=1000&cursor={cursor}")
-        assert page.status == 200, page
+        page = await clients.insist(lambda: clients.gateway.get(f"{path}?limit=1000&cursor={cursor}"))  # noqa: B023
         items, cursor = items + page["items"], page["next"]
     return items
