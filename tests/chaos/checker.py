@@ -219,8 +219,8 @@ def pushed_work_is_there_once(evidence):
 
 def the_repository_is_left_tidy(evidence):
     yield from evidence.uncommitted
-    for name, worktree in evidence.branches.items():
-        if name in evidence.told.branches or not worktree:
+    for name, worktree in evidence.branches:
+        if worktree in evidence.told.worktrees or not worktree:
             yield f"the branch {name} is left"
 
 

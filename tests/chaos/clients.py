@@ -23,7 +23,7 @@ class Told:
         self.over_a2a = defaultdict(list)  # message id -> (task id, state, text) of each reply
         self.merges = {}  # task id -> commit
         self.pushes = {}  # likewise
-        self.branches = set()
+        self.worktrees = set()
         self.full_disks = []  # from when to when
         self.surprises = []
 

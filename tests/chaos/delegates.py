@@ -83,6 +83,7 @@ class LedgerA2aAgent(_Server):
     """Like any A2A agent, it runs a message again if it is sent again."""
 
     def __init__(self, ledger):
+        self.forgets = False
         self._ledger = ledger
         self._work = {}
 
@@ -103,6 +104,8 @@ class LedgerA2aAgent(_Server):
             self._ledger.note(order["id"], "began", "a2a")
             self._work[id := uuid4().hex] = asyncio.create_task(self._do(**order))
             return await self._stream(request, id, order["plan"])
+        if self.forgets:
+            return web.json_response({"id": call["id"], "error": {"code": -32001, "message": "no such task"}})
         if call["method"] == "SubscribeToTask":
             return await self._stream(request, call["params"]["id"])
         # A cancel comes too late, as the work is short.

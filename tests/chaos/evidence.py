@@ -24,7 +24,7 @@ class Evidence:
     commits: dict  # of the bases: id -> subject
     files: dict  # of their checkouts: name -> text
     uncommitted: list
-    branches: dict  # besides the bases: name -> its worktree, if any
+    branches: list  # besides the bases, each with its worktree, if any
     pushed: dict  # the remote's branches: name -> its commit, that one's subject and its parents
     network: str  # the namespace outside all sandboxes
     strays: list
@@ -120,7 +120,7 @@ async def gather(world, stray_secs=30):
         commits=dict(line.split(" ", 1) for line in lines("log", "--format=%H %s", "main")),
         files={path.name: path.read_text() for repository in repositories for path in repository.path.glob("*.txt")},
         uncommitted=lines("status", "--short"),
-        branches={name: worktree for name, _, worktree in branches if name != "main"},
+        branches=[(name, worktree) for name, _, worktree in branches if name != "main"],
         pushed={name: tip for name, *tip in map(str.split, pushed)},
         network=os.readlink("/proc/self/ns/net"),
         strays=[f"{process.pid} {process.cmdline()}" for process in world.strays()],

@@ -144,7 +144,7 @@ class Jobs:
 
     async def _open_worktree(self, id):
         session = await self._clients.post("/v1/sessions", {"id": id, "project": "app"})
-        self._told.branches.add(session["workspace"]["branch"])
+        self._told.worktrees.add(session["workspace"]["path"])
 
     async def _close(self, session):
         await self._clients.post(f"/v1/sessions/{session}/close", {"force": True})
