@@ -16,7 +16,7 @@ from gateway.cli.terminal import BAD_USAGE, fail, note, safe
 from gateway.config import environment
 from gateway.config.json_schema import schema_text
 from gateway.config.schema import APP, LOCAL, GatewaySettings
-from gateway.config.secrets import local_secret_path
+from gateway.config.secrets import create_file, local_secret_path
 from gateway.processes.sandbox.confine import why_impossible
 from gateway.store.engine.folder import is_held
 
@@ -102,10 +102,10 @@ def init(
             if os.path.lexists(folder / name):
                 note(f"kept {folder / name}")
             else:
-                _create(folder / name, secrets.token_urlsafe(32) + "\n", 0o600)
+                create_file(folder / name, secrets.token_urlsafe(32) + "\n")
         if not os.path.lexists(schema := path.parent / _SCHEMA_FILE):
-            _create(schema, schema_text(), 0o644)
-        _create(path, _config_text(agents, system, not hindrance), 0o644)
+            create_file(schema, schema_text(), 0o644)
+        create_file(path, _config_text(agents, system, not hindrance), 0o644)
     except OSError as error:
         where = error.filename or path
         fail(f"cannot create {where}: {error.strerror}; name another place with --config", BAD_USAGE)
@@ -148,14 +148,3 @@ def _ran_without_callers() -> bool:
 
 def _usual_state_dir() -> Path:
     return Path(environment.settings("gateway").get("state_dir") or GatewaySettings().state_dir)
-
-
-def _create(path: Path, text: str, mode: int) -> None:
-    with open(path, "x", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        try:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        except OSError:
-            path.unlink()  # or the next try would keep half a file
-            raise

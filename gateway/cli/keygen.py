@@ -1,12 +1,12 @@
 """`ldp-gateway keygen`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gateway.cli.terminal import BAD_USAGE, fail, note
+from gateway.config.secrets import create_file
 
 
 def keygen(path: Annotated[Path, typer.Argument(help="Where the private key goes.")] = Path("gateway.key")) -> None:
@@ -18,8 +18,7 @@ def keygen(path: Annotated[Path, typer.Argument(help="Where the private key goes
 
     key = Ed25519PrivateKey.generate()
     try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+        create_file(path, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode())
     except OSError as error:
         fail(f"cannot create {path}: {error.strerror}", BAD_USAGE)
     note(f'set gateway.private_key = {{ file = "{path}" }}, and give your peers this as its public_key:')

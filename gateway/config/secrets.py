@@ -64,8 +64,18 @@ def local_secret_path(state_dir: Path) -> Path:
 def ensure_local_secret(state_dir: Path) -> Secret:
     path = local_secret_path(state_dir)
     if not path.exists() or not read_secret(path).value:
-        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(secrets.token_urlsafe(32) + "\n")
+        path.unlink(missing_ok=True)
+        create_file(path, secrets.token_urlsafe(32) + "\n")
+    return read_secret(path)
+
+
+def create_file(path: Path, text: str, mode: int = 0o600) -> None:
+    """A new one, whole and on the disk. Raises OSError."""
+    with open(path, "x", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        try:
+            file.write(text)
             file.flush()
             os.fsync(file.fileno())
-    return read_secret(path)
+        except OSError:
+            path.unlink()  # or the next try would keep half a file
+            raise
