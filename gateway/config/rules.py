@@ -16,9 +16,9 @@ from gateway.config.schema import (
     McpServer,
     Peer,
     UrlDelegateSettings,
-    is_url,
 )
 from gateway.config.secrets import UNREADABLE
+from gateway.config.values import is_url
 from protocol.acp.messages import TOOL_SERVER
 
 EITHER_KIND = "give it either `url` (an LDP delegate), or `command` or `agent` (an ACP agent)"

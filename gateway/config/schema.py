@@ -1,16 +1,13 @@
 """The tables of the configuration file. What one key must be is said here; `rules` has what spans keys."""
 
-import base64
 import hashlib
 import re
-from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 import platformdirs
-from annotated_types import Ge, Gt, Le, MaxLen
+from annotated_types import Ge, Gt, Le
 
 from gateway.agents.agent import TokenReports
 from gateway.agents.known import KNOWN_AGENTS
@@ -18,6 +15,7 @@ from gateway.config.address import Address
 from gateway.config.fields import (
     TEN_YEARS,
     FilledIn,
+    Fraction,
     GivenAddress,
     GivenPath,
     GivenPrivateKey,
@@ -30,7 +28,6 @@ from gateway.config.fields import (
     Reading,
     Secs,
     SecsOrZero,
-    Share,
     Size,
     Table,
     Then,
@@ -38,15 +35,26 @@ from gateway.config.fields import (
     key,
     must,
     one_of,
-    read_path,
     table,
 )
 from gateway.config.presets import BUILT_IN, Preset, ToolName
-from gateway.model import hosts
-from gateway.model.checks import SCHEMA, Candidates, Verify
+from gateway.config.routing import Routing
+from gateway.config.values import (
+    Command,
+    DatabaseUrl,
+    FilledSecret,
+    Host,
+    NodeName,
+    ProxyUrl,
+    SecretUrl,
+    Token,
+    Url,
+    WebhookSecret,
+    webhook_key,
+)
+from gateway.model.checks import SCHEMA
 from gateway.model.codes import Code, Refusal
 from gateway.model.questions import NETWORK
-from gateway.model.routes import Strategy
 from gateway.model.sessions import Context
 from gateway.model.vocabulary import Budget
 from protocol.acp.messages import TOOL_KINDS
@@ -60,64 +68,6 @@ Signing = Literal["none", "hmac", "full"]
 Permission = Literal["ask", "allow", "deny"]
 
 
-def is_url(text: str, *schemes: str) -> bool:
-    with suppress(ValueError):
-        return bool((parts := urlsplit(text)).scheme in schemes and parts.hostname and parts.port != 0)
-    return False
-
-
-def _webhook_key(text: str) -> bytes:
-    with suppress(ValueError):
-        return base64.b64decode(text[6:] + "==") if text.startswith("whsec_") else text.encode()
-    return b""
-
-
-def _find_program(command: tuple[str, ...], reading: Reading) -> tuple[str, ...]:
-    """A relative path is resolved here, as the agent starts in another folder."""
-    return (str(read_path(command[0], reading)), *command[1:]) if command and "/" in command[0] else command
-
-
-_NO_URL = 'it is not a whole URL; write one such as "{}"'
-
-_Url = Annotated[str, must(lambda url: is_url(url, "http", "https"), _NO_URL.format("https://host.example:8443"))]
-_ProxyUrl = Annotated[
-    GivenSecret,
-    must(lambda url: is_url(url.value, "http"), 'it is not an http:// URL; write one such as "http://proxy:3128"'),
-]
-_WebhookUrl = Annotated[
-    GivenSecret, must(lambda url: is_url(url.value, "http", "https"), _NO_URL.format("https://hooks.example/gateway"))
-]
-_WebhookSecret = Annotated[
-    GivenSecret,
-    must(lambda secret: _webhook_key(secret.value), 'it holds no key; give it a text, or "whsec_" and a key in base64'),
-]
-_DatabaseUrl = Annotated[
-    GivenSecret,
-    must(
-        lambda url: re.match("postgres(ql)?://", url.value),
-        'it is not a PostgreSQL URL; write one such as "postgresql://user@host/name", or remove it to use SQLite',
-    ),
-]
-_NodeName = Annotated[
-    Name, MaxLen(100), must(str.isprintable, "it has a control character; write it as printable text")
-]
-_FilledSecret = Annotated[
-    GivenSecret, must(lambda secret: secret.value, "it is empty; give it a value, or remove the key")
-]
-_Token = Annotated[
-    _FilledSecret,
-    must(
-        lambda token: token.value.isascii() and token.value.isprintable(),
-        "it cannot be sent in a header; use one line of printable ASCII",
-    ),
-]
-_Host = Annotated[
-    str,
-    must(
-        hosts.parse,
-        'it is not a host; write one with no scheme or path, such as "pypi.org", "*.example.com" or "127.0.0.1:5432"',
-    ),
-]
 _KnownAgent = Annotated[str, WrittenAs(lambda: Literal[*KNOWN_AGENTS])]
 _ToolKind = Annotated[str, WrittenAs(lambda: Literal[*TOOL_KINDS, NETWORK])]
 _Permissions = Annotated[Permission | dict[_ToolKind, Permission], one_of(lambda value: int(isinstance(value, dict)))]
@@ -131,9 +81,8 @@ class Limits(Table):
     json_depth: int = key(
         "Levels of nesting in a request or a delegate's reply, the envelope included.", default=64, ge=8, le=256
     )
-    id_chars: int = key(
-        "Characters in an id or a skill's name.", default=256, ge=36, le=512
-    )  # 512 at most, so that ids fit in a PostgreSQL index
+    # 512 at most, so that ids fit in a PostgreSQL index.
+    id_chars: int = key("Characters in an id or a skill's name.", default=256, ge=36, le=512)
     agent_line_bytes: Size = key("Bytes in one message from an agent.", default=16 * MIB)
     output_bytes: Size = key("Bytes in a delegate's reply, or all that an agent writes in one turn.", default=32 * MIB)
     agent_processes: Size = key("The most agents alive at once.", default=8)
@@ -214,22 +163,22 @@ class GatewaySettings(Table):
     on_stop: Literal["end", "detach"] = key(
         "Whether SIGTERM ends agents' turns, or leaves them running for the next start.", default="end"
     )
-    public_url: _Url | None = key("Its address behind a reverse proxy, with any path prefix.", default=None)
+    public_url: Url | None = key("Its address behind a reverse proxy, with any path prefix.", default=None)
     allowed_hosts: Many[Name] = key('More host names that a loopback listener answers to; "*" is any.', default=())
     allow_anonymous: bool = key(
         "Let unauthenticated requests in as the caller `anonymous`. Only on loopback and Unix sockets.", default=False
     )
     metrics: Literal["open", "operator", "off"] = key("Who may read /metrics.", default="open")
-    otlp_url: _Url | None = key("The collector of traces.", default=None)
-    proxy: _ProxyUrl | None = key("A secret: the http:// URL of a proxy for delegates and webhooks.", default=None)
-    push_hosts: Many[_Host] = key(
+    otlp_url: Url | None = key("The collector of traces.", default=None)
+    proxy: ProxyUrl | None = key("A secret: the http:// URL of a proxy for delegates and webhooks.", default=None)
+    push_hosts: Many[Host] = key(
         'The hosts that A2A callers may have pushes sent to, as "HOST" or "HOST:PORT". `*` matches any text.',
         default=(),
     )
-    database: _DatabaseUrl | None = key(
+    database: DatabaseUrl | None = key(
         "A secret: the URL of a PostgreSQL that gateways can share. Without it, the store is SQLite.", default=None
     )
-    node: _NodeName | None = key("This gateway's name among those that share `database`.", default=None)
+    node: NodeName | None = key("This gateway's name among those that share `database`.", default=None)
     private_key: OneOrMany[GivenPrivateKey] = key(
         "A secret, or a list of them: Ed25519 keys for whole-message signatures.", default=()
     )
@@ -243,8 +192,8 @@ class Peer(Table):
     """What callers and LDP delegates have in common."""
 
     name: FilledIn[str] = ""
-    secret: _FilledSecret | None = key("A secret: the key of its LDP signatures.", default=None)
-    token: _Token | None = key("A secret: its bearer token.", default=None)
+    secret: FilledSecret | None = key("A secret: the key of its LDP signatures.", default=None)
+    token: Token | None = key("A secret: its bearer token.", default=None)
     signing: Signing | None = key('How its messages are signed. With a `secret`, the default is "hmac".', default=None)
     public_key: OneOrMany[GivenPublicKey] = key('Its key for `signing = "full"`, or a list of them.', default=())
 
@@ -339,7 +288,7 @@ class LdpDelegateSettings(Peer):
     )
     max_session_tasks: Size | None = key("Replace a caller's cached session after this many tasks.", default=None)
     idempotent: bool = key(_IDEMPOTENT, default=False)
-    quality: Share | None = key(_QUALITY, default=None)
+    quality: Fraction | None = key(_QUALITY, default=None)
     max_concurrent: Size | None = key(_MAX_CONCURRENT, default=None)
     never_started_codes: Many[Name] = key("Its own error codes that prove that no work began.", default=())
     tls_ca: GivenPath | None = key("The PEM file of the authority to trust, in place of the system's.", default=None)
@@ -354,12 +303,12 @@ class A2aDelegateSettings(Table):
     name: FilledIn[str] = ""
     url: str = key("Its base URL, below which its card lies; or the card's own, if that ends in .json.")
     protocol: Literal["a2a"] = key(_PROTOCOL)
-    token: _Token | None = key("A secret: the bearer token to send it.", default=None)
-    headers: dict[str, _Token] = key("Other headers to send it. Each value is a secret.", factory=dict)
-    origins: Many[_Url] = key("Other origins to which its card may send tasks and credentials.", default=())
+    token: Token | None = key("A secret: the bearer token to send it.", default=None)
+    headers: dict[str, Token] = key("Other headers to send it. Each value is a secret.", factory=dict)
+    origins: Many[Url] = key("Other origins to which its card may send tasks and credentials.", default=())
     context: Context = key(_CONTEXT, default="session")
     idempotent: bool = key(_IDEMPOTENT, default=False)
-    quality: Share | None = key(_QUALITY, default=None)
+    quality: Fraction | None = key(_QUALITY, default=None)
     max_concurrent: Size | None = key(_MAX_CONCURRENT, default=None)
     tls_ca: GivenPath | None = key("The PEM file of the authority to trust, in place of the system's.", default=None)
     tls_cert: GivenPath | None = key("The PEM file of the gateway's client certificate.", default=None)
@@ -380,19 +329,17 @@ class McpServer(Table):
     """An MCP server of your own, for agents. It needs `command` or `url`."""
 
     name: FilledIn[str] = ""
-    command: Annotated[Many[str], Then(_find_program)] = key(
-        "The program and its arguments. No shell is involved.", default=()
-    )
+    command: Command = key("The program and its arguments. No shell is involved.", default=())
     env: dict[str, GivenSecret] = key("Variables to set for the program. Each value is a secret.", factory=dict)
-    url: _WebhookUrl | None = key("A secret, as it may hold a key: where it serves HTTP.", default=None)
-    headers: dict[str, _Token] = key("Headers to send there. Each value is a secret.", factory=dict)
+    url: SecretUrl | None = key("A secret, as it may hold a key: where it serves HTTP.", default=None)
+    headers: dict[str, Token] = key("Headers to send there. Each value is a secret.", factory=dict)
 
 
 @table(frozen=True)
 class Sandbox(Table):
     """What a confined agent may do beyond working in its folder."""
 
-    network: Many[_Host] = key(
+    network: Many[Host] = key(
         'The hosts that it may reach unasked, as "HOST" or "HOST:PORT". `*` matches any text.', default=()
     )
     read: Many[GivenPath] = key("More files and folders that it may read.", default=())
@@ -412,9 +359,7 @@ class AcpDelegateSettings(Table):
     """An ACP agent, which the gateway starts. It needs `command` or `agent`."""
 
     name: FilledIn[str] = ""
-    command: Annotated[Many[str], Then(_find_program)] = key(
-        "The program and its arguments. No shell is involved.", default=()
-    )
+    command: Command = key("The program and its arguments. No shell is involved.", default=())
     agent: _KnownAgent | None = key("The known agent that it is, which gives other keys their defaults.", default=None)
     skills: Annotated[Many[Name], must(len, "it is empty; name a skill, or remove the key")] = key(
         "The skills that it offers. Without it, one of its own name.", factory=tuple
@@ -444,7 +389,7 @@ class AcpDelegateSettings(Table):
     warm: int = key("How many spare agents to keep started.", default=0, ge=0)
     idle_secs: Secs = key("Seconds after which an idle process is stopped.", default=1800)
     idempotent: bool = key(_IDEMPOTENT, default=False)
-    quality: Share | None = key(_QUALITY, default=None)
+    quality: Fraction | None = key(_QUALITY, default=None)
     max_concurrent: Size | None = key(_MAX_CONCURRENT, default=None)
 
     def permission_for(self, tool_kind: str) -> Permission:
@@ -516,69 +461,13 @@ class Project(Table):
     pass_env: Many[Name] = key("Variables to pass on to those. `*` matches any text.", default=())
 
 
-def _usable(schema: dict[str, Any], _: Reading) -> dict[str, Any]:
-    from gateway import schemas  # its library is slow to import
-
-    if problem := schemas.flaw_in(schema):
-        raise ValueError(f"{problem}; correct it")
-    return schema
-
-
-@table(frozen=True)
-class VerifySettings(Table):
-    """What is checked after each turn."""
-
-    checks: list[Name] | None = key("Which of the project's checks. Without it, all.", default=None)
-    schema: Annotated[dict[str, Any], Then(_usable)] | None = key("A JSON Schema for the answer.", default=None)
-    repairs: int = key("How often a failure goes back to the delegate.", default=0, ge=0)
-
-
-@table(frozen=True)
-class CandidateSettings(Table):
-    """Who tries each task."""
-
-    delegates: Annotated[list[Name], must(len, "it is empty; name a delegate")] = key("Their names, in order.")
-    run: Literal["together", "in_turn"] = key("All at once, or each only if those before it fail.", default="together")
-
-
-_Verify = Annotated[
-    Verify, WrittenAs(lambda: VerifySettings), Then(lambda one, _: Verify(one.checks, one.schema, one.repairs))
-]
-_Candidates = Annotated[
-    Candidates, WrittenAs(lambda: CandidateSettings), Then(lambda one, _: Candidates(one.delegates, one.run))
-]
-
-
-@table(frozen=True)
-class SkillRouting(Table):
-    """How the tasks of one skill are routed."""
-
-    name: FilledIn[str] = ""
-    strategy: Strategy | None = key("The strategy for this skill, in place of the general one.", default=None)
-    hand_off: bool = key("Let another agent take over from one that is at its limit.", default=False)
-    verify: _Verify | None = key("For a task that gives no `verify` of its own.", default=None)
-    candidates: _Candidates | None = key("For a task that names no candidates and no delegate.", default=None)
-
-
-@table(frozen=True)
-class Routing(Table):
-    """How a delegate is chosen."""
-
-    strategy: Strategy = key("What counts most in the choice.", default="balanced")
-    explore: Share = key("The share of tasks that is routed at random.", default=0.01)
-    skills: Named[SkillRouting] = key("Settings for single skills, by name.", factory=tuple)
-
-    def for_skill(self, skill: str) -> SkillRouting:
-        return next((one for one in self.skills if one.name == skill), SkillRouting())
-
-
 @table(frozen=True)
 class Webhook(Table):
     """A receiver of notices."""
 
     name: FilledIn[str] = ""
-    url: _WebhookUrl = key("A secret, as many services put a key in it: where notices are posted.")
-    secret: _WebhookSecret = key("A secret: the key of their signatures.")
+    url: SecretUrl = key("A secret, as many services put a key in it: where notices are posted.")
+    secret: WebhookSecret = key("A secret: the key of their signatures.")
     events: Many[Literal["question_opened", "task_ended"]] = key(
         "What it is told of.", default=("question_opened", "task_ended")
     )
@@ -586,7 +475,7 @@ class Webhook(Table):
 
     @property
     def key(self) -> bytes:
-        return _webhook_key(self.secret.value)
+        return webhook_key(self.secret.value)
 
 
 @table(frozen=False)  # a gateway keeps one for life, and a reload replaces its tables
