@@ -6,7 +6,7 @@ Every timeout runs on this clock. So after a pause, what delegates sent meanwhil
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
 import uvloop
@@ -14,6 +14,7 @@ import uvloop
 T = TypeVar("T")
 _BEAT_SECS = 0.25
 _PAUSE_SECS = 1  # a longer gap between two beats is a pause
+_NEVER = 1e12
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -26,6 +27,9 @@ class _Loop(uvloop.Loop):
         super().__init__()
         self._paused_secs = 0.0
         self._seen_at = time.monotonic()
+        # Most timers are limits, which are cancelled long before they are due. So none is armed until it is near.
+        self.unarmed: dict[float, dict[_Timer, None]] = {}  # by the second in which they are due
+        self.armed_until = self._seen_at // 1
         self._beat()
 
     def time(self) -> float:
@@ -36,13 +40,16 @@ class _Loop(uvloop.Loop):
         return now - self._paused_secs
 
     def call_later(self, delay: float, callback: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
-        return self.call_at(self.time() + delay, callback, *args, context=context)
+        return _Timer(self, self.time() + delay, callback, args, context)
 
     def call_at(self, when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
         return _Timer(self, when, callback, args, context)
 
     def _beat(self) -> None:
-        self.time()
+        while self.armed_until < self.time() + _PAUSE_SECS:
+            for timer in self.unarmed.pop(self.armed_until, ()):
+                timer.arm()
+            self.armed_until += 1
         super().call_later(_BEAT_SECS, self._beat)
 
 
@@ -54,24 +61,36 @@ class _Timer:
     def __init__(
         self, loop: _Loop, when: float, callback: Callable[..., Any], args: tuple[Any, ...], context: Context | None
     ) -> None:
-        self._loop, self._when, self._callback, self._args, self._context = loop, when, callback, args, context
-        self._arm()
+        self._loop, self._when, self._args = loop, min(when, _NEVER), args
+        self._callback: Callable[..., Any] | None = callback
+        self._context = copy_context() if context is None else context
+        self._handle: asyncio.TimerHandle | None = None
+        if when < loop.armed_until:
+            self.arm()
+        else:
+            loop.unarmed.setdefault(self._when // 1, {})[self] = None
 
     def when(self) -> float:
         return self._when
 
     def cancel(self) -> None:
-        self._handle.cancel()
+        if self._handle:
+            self._handle.cancel()
+        elif self._callback:
+            del (others := self._loop.unarmed[second := self._when // 1])[self]
+            if not others:
+                del self._loop.unarmed[second]
+        self._callback, self._args = None, ()
 
     def cancelled(self) -> bool:
-        return self._handle.cancelled()
+        return self._callback is None
 
-    def _arm(self) -> None:
+    def arm(self) -> None:
         secs = self._when - self._loop.time()
         self._handle = uvloop.Loop.call_later(self._loop, secs, self._wake, context=self._context)
 
     def _wake(self) -> None:
         if self._when - self._loop.time() > _BEAT_SECS / 5:
-            self._arm()
-        else:
+            self.arm()
+        elif self._callback:
             self._callback(*self._args)

@@ -63,6 +63,9 @@ class SkillRouting(Table):
     candidates: _Candidates | None = key("For a task that names no candidates and no delegate.", default=None)
 
 
+_USUAL_ROUTING = SkillRouting()
+
+
 @table(frozen=True)
 class Routing(Table):
     """How a delegate is chosen."""
@@ -72,4 +75,4 @@ class Routing(Table):
     skills: Named[SkillRouting] = key("Settings for single skills, by name.", factory=tuple)
 
     def for_skill(self, skill: str) -> SkillRouting:
-        return next((one for one in self.skills if one.name == skill), SkillRouting())
+        return next((one for one in self.skills if one.name == skill), _USUAL_ROUTING)

@@ -7,7 +7,7 @@ earlier one, and never the other way round, so nothing can wait in a circle.
 import asyncio
 import math
 from collections.abc import Callable
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from gateway.fairness.pacing import Pace
 from gateway.fairness.semaphore import FairSemaphore
@@ -21,7 +21,7 @@ _PROGRESS_BYTES = 256 * 1024
 _BYTES_PER_SEC = 100 * 2**20  # about what a core can receive, check, store and send on
 
 
-class Stage(Enum):
+class Stage(IntEnum):
     UNIDENTIFIED = auto()  # a body that has yet to show who sent it
     BODY = auto()  # until it is stored
     INPUT = auto()  # a task's, until it is sent

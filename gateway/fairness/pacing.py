@@ -20,11 +20,7 @@ _IN_HAND_SECS = 0.05  # a request that takes longer is waiting for something els
 
 class Pacer:
     def __init__(self) -> None:
-        self._paces: dict[str, Pace] = {}
         self._active: tuple[Pace, ...] = ()  # or lately so. It is replaced whole, as threads read it
-
-    def of(self, caller: str) -> "Pace":
-        return self._paces.get(caller) or self._paces.setdefault(caller, Pace(self))
 
     def is_contended(self) -> bool:
         now = time.monotonic()

@@ -17,9 +17,10 @@ class Shares:
     def __init__(self, total_bytes: Callable[[], int], has_one_caller: Callable[[], bool]) -> None:
         self.pacer = Pacer()
         self.pools = {stage: Pool(stage, total_bytes, has_one_caller) for stage in Stage}
+        self._shares: dict[str, Share] = {}
 
     def of(self, caller: str) -> "Share":
-        return Share(caller, self.pacer.of(caller), self)
+        return self._shares.get(caller) or self._shares.setdefault(caller, Share(caller, Pace(self.pacer), self))
 
     def resized(self) -> None:
         for pool in self.pools.values():

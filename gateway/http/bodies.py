@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from aiohttp import web
 
 from gateway.config.schema import Limits
-from gateway.fairness.memory import FREE_BYTES, Room, SlownessWatch
+from gateway.fairness.memory import FREE_BYTES, SlownessWatch
 from gateway.http.connections import Claim, connection_of
 from gateway.model.codes import Code, Refusal
 
@@ -21,16 +22,19 @@ async def read_body(
     if (request.content_length or 0) > limits.body_bytes:
         raise _too_large(limits)
     chunks = list[bytes]()
-    if (size := await _read_until(request, chunks, min(FREE_BYTES, limits.body_bytes), limits)) > limits.body_bytes:
-        raise _too_large(limits)
-    if size > FREE_BYTES:
+    size = await _read_until(request, chunks, min(FREE_BYTES, limits.body_bytes), limits)
+    if FREE_BYTES < size <= limits.body_bytes:
         connection = connection_of(request)
         room = connection.room_for_body(claim_of(b"".join(chunks)))
         await room.take(request.content_length or limits.body_bytes)
         connection.body_room = room
-        if (size := await _read_until(request, chunks, limits.body_bytes, limits, room)) > limits.body_bytes:
-            raise _too_large(limits)
-        room.count(size)
+        slow = "the body came too slowly, while other requests waited for its room (limits.bytes_in_flight)"
+        give_up = partial(request.content.set_exception, Refusal(Code.REQUEST_TIMEOUT, slow))
+        with SlownessWatch(room, _PIECE_SECS, give_up) as watch:
+            watch.moved(0)
+            room.count(size := await _read_until(request, chunks, limits.body_bytes, limits, watch))
+    if size > limits.body_bytes:
+        raise _too_large(limits)
     return b"".join(chunks)
 
 
@@ -51,23 +55,19 @@ async def write(request: web.Request, response: web.StreamResponse, data: bytes)
 
 
 async def _read_until(
-    request: web.Request, chunks: list[bytes], most: int, limits: Limits, room: Room | None = None
+    request: web.Request, chunks: list[bytes], most: int, limits: Limits, watch: SlownessWatch | None = None
 ) -> int:
     """To its end, or until the chunks are larger than `most`. Returns their size."""
     content, size, deadline = request.content, sum(map(len, chunks)), None
-    slow = "the body came too slowly, while other requests waited for its room (limits.bytes_in_flight)"
     try:
-        with SlownessWatch(
-            room, _PIECE_SECS, lambda: content.set_exception(Refusal(Code.REQUEST_TIMEOUT, slow))
-        ) as watch:
-            watch.moved(0)
-            while size <= most and not content.at_eof():
-                if not (chunk := content.read_nowait()):
-                    deadline = deadline or asyncio.get_running_loop().time() + limits.client_secs
-                    async with asyncio.timeout_at(deadline):
-                        chunk = await content.readany()
-                chunks.append(chunk)
-                size += len(chunk)
+        while size <= most and not content.at_eof():
+            if not (chunk := content.read_nowait()):
+                deadline = deadline or asyncio.get_running_loop().time() + limits.client_secs
+                async with asyncio.timeout_at(deadline):
+                    chunk = await content.readany()
+            chunks.append(chunk)
+            size += len(chunk)
+            if watch:
                 watch.moved(len(chunk))
     except Refusal:
         raise

@@ -57,15 +57,19 @@ class Response:
 
     async def read(self, limit: int, room: Room | None = None) -> bytes | None:
         """The body, or None as soon as it passes `limit`. A large one waits for `room`, and keeps it."""
-        chunks, size = [], 0
-        with self.watched(room, lambda: size) as moved:
-            async for chunk in self:
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > limit:
-                    return None
-                if size > FREE_BYTES:
+        chunks, size, rest = [], 0, aiter(self)
+        while size <= min(limit, FREE_BYTES) and (chunk := await anext(rest, None)):
+            chunks.append(chunk)
+            size += len(chunk)
+        if size > FREE_BYTES:
+            with self.watched(room, lambda: size) as moved:
+                while size <= limit and chunk:
                     await self.make_room(room, size)
                     moved(len(chunk))
+                    chunks.append(chunk := await anext(rest, b""))
+                    size += len(chunk)
+        if size > limit:
+            return None
         if room and room.size:
             room.count(size)
         return b"".join(chunks)

@@ -14,13 +14,14 @@ _OPENING = re.compile(r"(?m)^[\[{]")
 _TRIES = 5
 
 
-def is_agents(output: Raw) -> bool:
-    return {"text", "stop_reason"} <= jsontext.fields(output).keys()
+def agents_members(output: Raw) -> dict[str, Raw]:
+    """Those of an agent's output, and none of any other."""
+    return members if "text" in (members := jsontext.fields(output)) and "stop_reason" in members else {}
 
 
 def data_in(output: Raw, schema: JsonSchema | None) -> Raw | None:
     """An LDP delegate's output is JSON already, though a string may hold more."""
-    text = jsontext.fields(output)["text"] if is_agents(output) else output
+    text = agents_members(output).get("text", output)
     wants_a_string = jsontext.dig(schema, "type") == "string"
     if not jsontext.is_string(text) or (wants_a_string and text is output):
         return output

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
-from gateway.model.answers import is_agents
+from gateway.model.answers import agents_members
 from gateway.model.attachments import Attachment, named_in_words
 from gateway.model.sessions import Said
 from gateway.model.states import TaskState
@@ -99,7 +99,7 @@ def output_text(output: Raw | None) -> str:
     """An agent's text, a string as it is, and other JSON indented."""
     if output is None:
         return ""
-    return jsontext.readable(jsontext.fields(output)["text"] if is_agents(output) else output)
+    return jsontext.readable(agents_members(output).get("text", output))
 
 
 def said_in(task: Task) -> list[Said]:

@@ -18,7 +18,7 @@ class Usage(Struct, frozen=True):
     cost_usd: Dollars | None = None
 
     def __bool__(self) -> bool:
-        return any(figure is not None for figure in astuple(self))
+        return self != _UNKNOWN
 
     def __add__(self, other: "Usage") -> "Usage":
         pairs = zip(astuple(self), astuple(other), strict=True)
@@ -36,6 +36,9 @@ class Usage(Struct, frozen=True):
     def over(self, earlier: "Usage") -> "Usage":
         """The newest known value of each running total."""
         return Usage(*(b if a is None else a for a, b in zip(astuple(self), astuple(earlier), strict=True)))
+
+
+_UNKNOWN = Usage()
 
 
 class Spending(Struct, frozen=True):

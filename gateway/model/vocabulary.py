@@ -6,7 +6,7 @@ door and link, may import that package.
 
 from msgspec import Raw
 
-from gateway.model.parts import flat
+from gateway.model.parts import lone_data, parted, text_of
 from protocol.ldp import negotiation
 from protocol.ldp.contract import Budget, Contract, Moment, Policy
 from protocol.ldp.errors import Category, LdpError
@@ -36,4 +36,6 @@ __all__ = [
 
 def as_text(input: Raw) -> str:
     """Any input, for a reader."""
-    return negotiation.as_text(flat(input))
+    if (found := parted(input)) is None:
+        return negotiation.as_text(input)
+    return text_of(found.parts) if (data := lone_data(found.parts)) is None else negotiation.as_text(data)

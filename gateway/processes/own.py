@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
@@ -57,5 +58,10 @@ def _has_ended(pid: int) -> bool:
         return True
 
 
+@cache
+def _itself() -> psutil.Process:
+    return psutil.Process()
+
+
 def resident_bytes() -> int:
-    return int(psutil.Process().memory_info().rss)
+    return int(_itself().memory_info().rss)

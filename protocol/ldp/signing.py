@@ -29,7 +29,8 @@ def signature_of(envelope: Envelope, secret: bytes) -> str:
     parts = [envelope.sender, envelope.to, envelope.session_id, envelope.timestamp, envelope.message_id]
     if envelope.nonce:
         parts.append(envelope.nonce)
-    parts += (_signed_key(envelope.body), envelope.body.type)
+    parts += [getattr(envelope.body, name) or "" for name in _SIGNED_FIELDS.get(type(envelope.body), ())] or [""]
+    parts.append(envelope.body.type)
     mac = _keyed(secret).copy()
     mac.update("|".join(parts).encode())
     return mac.hexdigest()
@@ -39,10 +40,6 @@ def signature_of(envelope: Envelope, secret: bytes) -> str:
 def _keyed(secret: bytes) -> hmac.HMAC:
     """Copying one costs a fraction of setting one up."""
     return hmac.new(secret, digestmod="sha256")
-
-
-def _signed_key(body: wire.Body) -> str:
-    return "|".join([getattr(body, name) or "" for name in _SIGNED_FIELDS.get(type(body), ())])
 
 
 class Gate:

@@ -32,13 +32,14 @@ class Router:
         self._config = config
         self._delegates = delegates
         self._random = random
-        self._evidence = _table([])
-        self._unsaved: list[tuple[str, _Lesson]] = []  # each with its skill
+        self._learnt = _table([])
+        self._unlearnt: list[tuple[str, _Lesson]] = []  # each with its skill. They wait until there is a choice to make
+        self._unsaved: list[tuple[str, _Lesson]] = []
         self._storing = asyncio.Lock()  # a load during a save would find its lessons in neither place
 
     async def load(self, database: Database) -> None:
         async with self._storing:
-            self._evidence = _learn(_table(await database.read(evidence.load)), self._unsaved)
+            self._start_from(await database.read(evidence.load))
 
     async def save(self, database: Database) -> None:
         async with self._storing:
@@ -55,7 +56,7 @@ class Router:
 
         try:
             if lessons:
-                await database.write(evidence.update, changed)
+                self._start_from(await database.write(evidence.update, changed))
         except StoreUnavailable:
             self._unsaved[:0] = lessons
             raise
@@ -132,14 +133,18 @@ class Router:
             cost_per_pass_usd=float(f"{cost.mean / rate:.3g}") if rate and cost.weight else None,
         )
 
+    def _start_from(self, stored: list[Row]) -> None:
+        self._learnt, self._unlearnt = _table(stored), self._unsaved[:]
+
     def _take(self, skill: str, lesson: _Lesson) -> None:
-        lesson(self._evidence[skill])
+        self._unlearnt.append((skill, lesson))
         self._unsaved.append((skill, lesson))
 
     def _contender(self, delegate: Delegate, skill: str) -> Contender:
         offered = delegate.skills.get(skill)  # its card may have changed since it was found able
         claim = (offered and offered.quality) or Quality()
-        return Contender(delegate.name, claim, delegate.quality, self._evidence[skill][delegate.name])
+        self._learnt, self._unlearnt = _learn(self._learnt, self._unlearnt), []
+        return Contender(delegate.name, claim, delegate.quality, self._learnt[skill][delegate.name])
 
 
 def _table(stored: Iterable[Row]) -> _Table:

@@ -37,7 +37,8 @@ class Lessons:
         earlier = self._taught.get(task.delegate)
         if earlier and earlier.millis:
             millis = earlier.millis + (millis or 0)
-        cost = (task.usage_at(task.delegate) + (used or Usage())).cost_usd
+        before = task.usage_at(task.delegate)
+        cost = (before + used if used else before).cost_usd
         self._taught[task.delegate] = seen = Observation(succeeded, millis, cost)
         self._router.observe(task.delegate, task.skill, seen, earlier)
 

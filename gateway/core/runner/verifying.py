@@ -90,7 +90,7 @@ class Verifier:
                 error=error,
                 provenance=replace(provenance, verified=False, verification_status="unverified"),
             )
-        if task.verify.schema is not None and answers.is_agents(output):
+        if task.verify.schema is not None and answers.agents_members(output):
             output = await parse_aside(len(output), lambda: _with_data(output_of(task, answer, turn), task))
         evidence = (*map(self._evidence, task.checks), *provenance.evidence)
         return replace(

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import PurePosixPath
-from secrets import token_hex
 from typing import Any
 
 from cachetools import LRUCache
@@ -66,7 +65,7 @@ class Sessions:
     def draft(self, caller: Caller, id: str | None = None, **facts: Any) -> SessionRecord:
         """A session that is not stored yet."""
         facts.setdefault("idle_secs", _API_IDLE_SECS)
-        incarnation = token_hex(8)
+        incarnation = new_id().replace("-", "")[-16:]
         return SessionRecord(
             id=id or new_id(), incarnation=incarnation, caller=caller.name, created_at=clock.now(), **facts
         )

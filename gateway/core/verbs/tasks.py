@@ -93,8 +93,9 @@ class Tasks:
 
     async def submit(self, caller: Caller, request: TaskRequest, arrival: Arrival, enter: Enter | None = None) -> Task:
         """Store a task and start it, or find it if its id is known."""
-        check_ids(self._limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate)
-        check_ids(self._limits.id_chars, after=request.after)
+        check_ids(
+            self._limits.id_chars, id=request.id, skill=request.skill, delegate=request.delegate, after=request.after
+        )
         task_id, cached, files = request.id or new_id(), True, list[File]()
         if given := request.attachments:
             files = await parse_aside(sum(len(one.data) for one in given), lambda: attachments.unpack(given))

@@ -80,12 +80,12 @@ class A2aDoor:
 
     def routes(self) -> list[web.RouteDef]:
         found = [web.get(base + CARD_PATH, self._card) for base in ("", *_BASES)]
-        for base in _BASES:
+        for base in _BASES:  # they are tried in order, so the usual ones come first
+            found += [web.post(base + end, partial(self._serve, None)) for end in ("", "/")]
             for operation in Operation:
                 path = base + operation.path.replace("{task}", "{task:[^/]+}").replace("{config}", "{config:[^/]+}")
                 verbs = ("POST", "GET") if operation is Operation.SUBSCRIBE else (operation.verb,)
                 found += [web.route(verb, path, partial(self._serve, operation)) for verb in verbs]
-        found += [web.post(base + end, partial(self._serve, None)) for base in _BASES for end in ("", "/")]
         return [*found, web.route("*", "/a2a{rest:(/.*)?}", self._nothing)]
 
     async def _card(self, request: web.Request) -> web.Response:

@@ -34,9 +34,9 @@ class View:
         self._task = task
         self._latest, self._questions = latest, latest.questions
         result = task.result
-        self._members = jsontext.fields(result) if result is not None and answers.is_agents(result) else None
-        self._files = objects(jsontext.loose(self._members.get("attachments", jsontext.NULL))) if self._members else []
-        self.native = parts.parted_output(result) if self._members and "artifacts" in self._members else None
+        self._members = members = {} if result is None else answers.agents_members(result)
+        self._files = objects(jsontext.loose(members["attachments"])) if "attachments" in members else []
+        self.native = parts.parted_output(result) if "artifacts" in members else None
         if native := self.native:
             contents: Iterator[str] = (str(one.get("data", "")) for one in self._files)
             for artifact in native.artifacts:
@@ -83,7 +83,7 @@ class View:
             return self.native.artifacts
         if result is None:
             return []
-        if self._members is None:
+        if not self._members:
             part = Part(text=jsontext.readable(result)) if jsontext.is_string(result) else Part(data=result)
             return [Artifact(RESULT, [part], RESULT)]
         files = [

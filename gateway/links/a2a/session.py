@@ -144,7 +144,7 @@ class A2aLink(Link):
     def _peer(self) -> Peer:
         """A reload may change its credentials. If it moves the delegate, the task is still where it was sent."""
         found, known = self._find_peer(), self._known_peer
-        if found and (known is None or known.endpoint.interface == found.endpoint.interface):
+        if found and found is not known and (known is None or known.endpoint.interface == found.endpoint.interface):
             self._known_peer = known = found
         if known is None:
             raise NotSent(failure(Code.UNAVAILABLE, "the delegate's card cannot be had"), 0)

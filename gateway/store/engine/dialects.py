@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from importlib import resources
 from itertools import chain, count
-
-from msgspec import Raw
+from operator import length_hint
 
 from gateway.model.codes import SetupError
 from gateway.store.engine.database import Row
@@ -59,17 +58,13 @@ def in_bulk(statement: str, rows: Sequence[Row]) -> Iterator[tuple[str, list[obj
     start = 0
     while left := len(rows) - start:
         size = min(1 << left.bit_length() - 1, _MOST_ROWS)
-        while size > 1 and _weight(rows[start : start + size]) > _MOST_BYTES:
-            size //= 2
-        yield _repeated(statement, size), list(chain.from_iterable(rows[start : start + size]))
+        values = list(chain.from_iterable(rows[start : start + size]))
+        while size > 1 and sum(map(length_hint, values)) > _MOST_BYTES:
+            size, values = size // 2, values[: len(values) // 2]
+        yield _repeated(statement, size), values
         start += size
 
 
 @lru_cache(512)
 def _repeated(statement: str, times: int) -> str:
     return re.sub(r"VALUES (\((?:[^()]|\([^()]*\))*\))", lambda row: f"VALUES {', '.join([row[1]] * times)}", statement)
-
-
-def _weight(rows: Sequence[Row]) -> int:
-    """The rows' rough size in bytes. Only the last two columns count, as large values always come last."""
-    return sum([len(value) for row in rows for value in row[-2:] if type(value) in (bytes, Raw)])

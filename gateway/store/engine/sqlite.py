@@ -40,7 +40,8 @@ class _Connection:
         self.raw = sqlite_file.connect(path)
         self.announced: set[str] = set()
         self.allowance = Allowance()
-        self.raw.create_function("clock", 0, time.time)
+        # Once for each statement, as in PostgreSQL. A call for each row would take the interpreter from the loop.
+        self.raw.create_function("clock", 0, time.time, deterministic=True)
         self.raw.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
 
     async def rows(self, statement: str, *values: object) -> list[Row]:

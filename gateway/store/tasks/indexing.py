@@ -1,8 +1,12 @@
 """Bringing tasks into the index of words, apart from their own commits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from gateway.model.attachments import Attachment
 from gateway.model.history import output_text
 from gateway.model.vocabulary import as_text
 from gateway.model.words import rough_text, words_in
@@ -14,6 +18,15 @@ from gateway.store.tasks import tasks
 _TASKS, _SESSIONS, _BYTES = 50, 50, 2**17
 _READ_BYTES = 2**19
 _BACKLOG = "unindexed"  # the setting with the number of the newest session from before there was an index
+
+
+class _Attached(Struct):
+    """As much of a task's record as has words."""
+
+    attachments: tuple[Attachment, ...] = ()
+
+
+_ATTACHED = Decoder(_Attached)
 
 
 class Found(NamedTuple):
@@ -31,16 +44,15 @@ async def next_found(sql: Sql) -> list[Found]:
         _TASKS,
     )
     session_of, found = {number: session for number, session, _ in fit_page(sized, _TASKS, _BYTES)[0]}, []
-    for number, task in await tasks.numbered(sql, list(session_of), _READ_BYTES):
-        said = [" ".join(one.name for one in task.attachments)]
-        if task.input is None:
-            said += map(rough_text, await tasks.starts_of(sql, number, _READ_BYTES))
-        else:
-            said += as_text(task.input), output_text(task.result)
-        found.append(
-            Found(session_of[number], number, [*{word for text in said for word in words_in(text)}], task.ended)
-        )
+    for number, has_ended, record, input, result in await tasks.starts_of(sql, list(session_of), _READ_BYTES):
+        names = " ".join(one.name for one in _ATTACHED.decode(record).attachments)
+        said = {*words_in(names), *_words_of(input, as_text), *_words_of(result, output_text)}
+        found.append(Found(session_of[number], number, list(said), bool(has_ended)))
     return found
+
+
+def _words_of(start: bytes | None, read: Callable[[Raw], str]) -> list[str]:
+    return words_in(read(Raw(start)) if len(start) < _READ_BYTES else rough_text(start)) if start else []
 
 
 async def note(sql: Sql, found: Sequence[Found]) -> None:

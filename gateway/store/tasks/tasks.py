@@ -12,7 +12,7 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.states import TaskState
 from gateway.model.tasks import GATEWAY, Handle, Task
 from gateway.model.turn import Digest
-from gateway.store.engine.database import Sql, newest_first, placeholders
+from gateway.store.engine.database import Row, Sql, newest_first, placeholders
 from gateway.store.tasks import attachments
 from protocol import jsontext
 
@@ -50,24 +50,13 @@ async def find(sql: Sql, caller: str, task: str, most_bytes: float = math.inf) -
     return None
 
 
-async def numbered(sql: Sql, numbers: Sequence[int], most_bytes: int) -> list[tuple[int, Task]]:
-    """As `find`, by the store's numbers."""
-    payloads = ", ".join(f"CASE WHEN {SIZE} <= {most_bytes:d} THEN {one} END" for one in (_INPUT, _OUTPUT))
-    select = f"SELECT number, record, {payloads} FROM tasks WHERE number IN ({placeholders(numbers)})"
-    rows = await sql.rows(select, *numbers) if numbers else []
-    return [(number, RECORD.decode(row[0]) if row[1] is None else _task(*row)) for number, *row in rows]
-
-
-async def starts_of(sql: Sql, number: int, most_bytes: int) -> list[bytes]:
-    """Of its input and, if it has one, its result."""
-    start = f"substr(payload, 1, {most_bytes:d})"
-    select = ", ".join(_OF_EVENT.format(start, seq) for seq in ("first_seq", "last_seq"))
-    return [
-        bytes(one)
-        for row in await sql.rows(f"SELECT {select} FROM tasks WHERE number = ?", number)
-        for one in row
-        if one
-    ]
+async def starts_of(sql: Sql, numbers: Sequence[int], most_bytes: int) -> list[Row]:
+    """By the store's numbers: each one, whether it has ended, its record, and the starts of its input and result."""
+    starts = ", ".join(
+        _OF_EVENT.format(f"substr(payload, 1, {most_bytes:d})", seq) for seq in ("first_seq", "last_seq")
+    )
+    select = f"SELECT number, holder IS NULL, record, {starts} FROM tasks WHERE number IN ({placeholders(numbers)})"
+    return await sql.rows(select, *numbers) if numbers else []
 
 
 async def whole(sql: Sql, caller: str, task: str) -> Task | None:

@@ -193,6 +193,8 @@ async def advance(sql: Sql, moves: Sequence[tuple[Task, Step]]) -> None:
     await _save_conversations(sql, steps)
     for step in steps:
         await _follow_up(sql, step)
+    for caller in {step.task.caller for step in steps if step.task.ended}:
+        inbox.announce(sql, caller)
 
 
 async def checkpoint(sql: Sql, step: Step) -> None:
@@ -299,7 +301,6 @@ async def _follow_up(sql: Sql, step: Step) -> None:
         sql.announce(task.session)
     if task.ended:
         sql.announce(end_of(task.session, task.id))
-        inbox.announce(sql, task.caller)
 
 
 async def _tell(sql: Sql, step: Step) -> None:
