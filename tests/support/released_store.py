@@ -10,6 +10,7 @@ from pathlib import Path
 from gateway import __version__
 from tests.support.agents import ScriptedAgent
 from tests.support.gateway import GatewayProcess
+from tests.support.sessions import done
 from tests.support.waiting import until
 
 FOLDER = Path(__file__).parents[1] / "stores"
@@ -42,6 +43,21 @@ async def end_some_work(gateway):
     return {route: await gateway.get(f"/v1/{route}") for route in routes}
 
 
+async def _end_newer_work(gateway):
+    """As `end_some_work`, of the kinds that the last release does not have."""
+    await done(gateway.post("/v1/sessions", {"id": "newer"}))
+    given = {"attachments": [{"name": "note.txt", "data": "bm90ZQ=="}], "session": "newer"}
+    asking = await done(gateway.submit("ask(command='make'); say(steers.get())", id="steered", **given))
+    await done(gateway.answer(await gateway.question(), decision="allow", remember="session"))
+    await done(gateway.post("/v1/tasks/steered/steer", {"id": "steer", "input": " and more"}))
+    await gateway.ended(asking)
+    await gateway.run("say('[1]')", id="checked", session="newer", verify={"schema": {"type": "array"}})
+    await done(gateway.post("/v1/sessions/newer/fork", {"id": "fork", "mode": "full"}))
+    routes = ["tasks/steered", "tasks/steer", "tasks/checked", "sessions/fork", "sessions/fork/messages"]
+    routes += [f"sessions/newer/{listed}" for listed in ("events", "messages", "approvals")]
+    return {route: await done(gateway.get(f"/v1/{route}")) for route in routes}
+
+
 async def begin_some_work(gateway, **where):
     running = await gateway.submit(UNFINISHED[0], id="running", **where)
     await until(lambda: gateway.said(running["session"], "begun"))
@@ -49,13 +65,14 @@ async def begin_some_work(gateway, **where):
 
 
 async def _keep(scratch):
-    gateway = GatewayProcess(scratch, {"worker": ScriptedAgent(scratch).settings()}, LIMITS)
+    gateway = GatewayProcess(scratch, {"worker": ScriptedAgent(scratch).settings({"OFFERS": "steering"})}, LIMITS)
     async with gateway.http:
         try:
-            answers = await end_some_work(await gateway.start())
+            answers = await end_some_work(await gateway.start()) | await _end_newer_work(gateway)
             await begin_some_work(gateway)
         finally:
             await gateway.stop(9)
+            await gateway.stop_keepers()
     with closing(sqlite3.connect(scratch / "state/gateway.db")) as store:
         stamps = [(name, *store.execute(f"PRAGMA {name}").fetchone()) for name in ("application_id", "user_version")]
         lines = [*(f"PRAGMA {name} = {value};" for name, value in stamps), *store.iterdump()]
