@@ -111,8 +111,7 @@ async def _fill_in(question: Question, keyboard: Keyboard) -> dict[str, Any]:
 
 
 def _label(name: str, rule: dict[str, Any], schema: dict[str, Any]) -> str:
-    items = rule["items"] if isinstance(rule.get("items"), dict) else rule
-    kind = " | ".join(map(str, forms.choices_of(items))) or rule.get("type")
+    kind = " | ".join(map(str, forms.choices_of(forms.items_of(rule) or rule))) or rule.get("type")
     about = rule.get("description") or rule.get("title")
     terms = [f"{key} {rule[key]}" for key in ("minimum", "maximum", "default") if key in rule]
     terms += [] if name in forms.required_of(schema) else ["optional"]

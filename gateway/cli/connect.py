@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -17,7 +16,7 @@ from gateway import pauses
 from gateway.cli.terminal import BAD_USAGE, WORK_FAILED, fail, note, print_json
 from gateway.client import Client, GatewayError, Refused
 from gateway.config import secrets
-from gateway.config.address import Address
+from gateway.config.address import Address, is_loopback
 from gateway.config.keys import client_context
 from gateway.model.codes import Code, SetupError
 from gateway.store.engine.folder import FolderBusy, announced_url
@@ -126,7 +125,7 @@ def _configured_url(config: "Config") -> str:
 
 def _is_local(url: str) -> bool:
     host = urlsplit(url if "://" in url else f"//{url}").hostname or ""
-    return url.startswith("unix:") or host in ("localhost", "::1") or bool(re.fullmatch(r"127(\.\d+){3}", host))
+    return url.startswith("unix:") or is_loopback(host)
 
 
 def _same_place(one: str, other: str) -> bool:

@@ -6,7 +6,6 @@ saves over aiohttp's `ClientSession`.
 
 import asyncio
 import base64
-import ipaddress
 import os
 import socket
 import ssl
@@ -19,6 +18,7 @@ from yarl import URL
 
 from gateway import __version__
 from gateway.background import SingleFlight
+from gateway.config.address import is_loopback
 from gateway.config.keys import system_context
 from gateway.config.secrets import Secret
 from gateway.links.http_connection import Connection, HttpError, Response, Upload
@@ -168,10 +168,7 @@ def _is_fresh(connection: Connection) -> bool:
 def _is_loopback(url: URL) -> bool:
     """A proxy would take such a host for itself."""
     host = (url.host or "").rstrip(".")
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.rpartition(".")[2] == "localhost"
+    return is_loopback(host) or host.endswith(".localhost")
 
 
 def _refusal(status: int) -> str:

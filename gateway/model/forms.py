@@ -30,6 +30,15 @@ def required_of(schema: dict[str, Any]) -> list[str]:
     return [name for name in fields_of(schema) if isinstance(required, list) and name in required]
 
 
+def needed_of(schema: dict[str, Any]) -> list[str]:
+    """The fields that an answer in words is for: those that are required, or else all."""
+    return required_of(schema) or list(fields_of(schema))
+
+
+def items_of(rule: dict[str, Any]) -> dict[str, Any]:
+    return rule["items"] if isinstance(rule.get("items"), dict) else {}
+
+
 def choices_of(rule: dict[str, Any]) -> list[Any]:
     if isinstance(rule.get("enum"), list):
         return list(rule["enum"])
@@ -38,7 +47,7 @@ def choices_of(rule: dict[str, Any]) -> list[Any]:
 
 def choices_in_words(rule: dict[str, Any]) -> str:
     """Of a field or of its items, each with any title."""
-    rule = rule["items"] if isinstance(rule.get("items"), dict) else rule
+    rule = items_of(rule) or rule
     titles = {str(one.get("const")): one.get("title") for one in objects(rule.get("oneOf") or rule.get("anyOf"))}
     return ", ".join(f"{one} ({titles[one]})" if titles.get(one) else one for one in map(str, choices_of(rule)))
 
@@ -46,8 +55,7 @@ def choices_in_words(rule: dict[str, Any]) -> str:
 def parse_field(rule: dict[str, Any], text: str) -> Any:
     """Typed text as the field's type, where it can be read so."""
     if rule.get("type") == "array":
-        items = rule["items"] if isinstance(rule.get("items"), dict) else {}
-        return [parse_field(items, item.strip()) for item in text.split(",") if item.strip()]
+        return [parse_field(items_of(rule), item.strip()) for item in text.split(",") if item.strip()]
     if rule.get("type") in ("integer", "number", "boolean"):
         word = text.strip().lower()
         with suppress(jsontext.JsonError):
@@ -57,7 +65,7 @@ def parse_field(rule: dict[str, Any], text: str) -> Any:
 
 def from_text(schema: dict[str, Any], text: str) -> dict[str, Any]:
     fields = fields_of(schema)
-    if len(needed := required_of(schema) or list(fields)) != 1:
+    if len(needed := needed_of(schema)) != 1:
         raise Refusal(Code.INVALID_ANSWER, f"a text fills one field; send values for: {', '.join(fields):.500}")
     return {needed[0]: parse_field(fields[needed[0]], text)}
 
@@ -83,6 +91,6 @@ def fault_in(rule: dict[str, Any], value: Any) -> str | None:
     with suppress(KeyError, TypeError):
         if measure > rule[most]:
             return f"is above its {most} of {rule[most]}"
-    if isinstance(value, list) and isinstance(rule.get("items"), dict):
-        return next((f"has an item that {fault}" for item in value if (fault := fault_in(rule["items"], item))), None)
+    if isinstance(value, list) and (items := items_of(rule)):
+        return next((f"has an item that {fault}" for item in value if (fault := fault_in(items, item))), None)
     return None

@@ -67,6 +67,11 @@ def flat(input: Raw) -> Raw:
     return jsontext.raw(text_of(found.parts)) if (data := lone_data(found.parts)) is None else data
 
 
+def part_of(value: Raw) -> Part:
+    """A string as text, and other JSON as data."""
+    return Part(text=jsontext.readable(value)) if jsontext.is_string(value) else Part(data=value)
+
+
 def essence(input: Raw) -> Raw:
     """What a repeated request must agree in. Its metadata may hold the time, or a trace's id."""
     return input if (found := parted(input)) is None else jsontext.raw(found.parts)

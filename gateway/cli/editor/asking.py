@@ -56,7 +56,7 @@ def in_words(question: Question) -> str:
     """For an editor that shows no forms."""
     schema = question.schema or {}
     fields, how = forms.fields_of(schema), "Your next message answers this"
-    if len(needed := forms.required_of(schema) or list(fields)) > 1:
+    if len(needed := forms.needed_of(schema)) > 1:
         how += f", as a JSON object with: {', '.join(needed)}"
     elif not needed:
         how += ", with yes or no"

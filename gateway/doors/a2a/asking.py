@@ -28,7 +28,7 @@ def message_for(task: Task, question: Question, others: Latest) -> Message:
     if not fields:
         yes = f"yes {_tag(question)}" if _may_mean_another(others) else "yes"
         how = f'\n\nAnswer "{yes}" to allow this once, or "no".'
-    elif len(needed := forms.required_of(schema) or [*fields]) > 1:
+    elif len(needed := forms.needed_of(schema)) > 1:
         how = f"\n\nAnswer with a JSON object that has: {', '.join(needed)}."
     elif choices := forms.choices_in_words(fields[needed[0]]):
         how = f"\n\nThe choices are: {choices}."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from urllib.parse import quote
 
-from msgspec import UNSET, Raw
+from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway.config.schema import APP
@@ -84,8 +84,7 @@ class View:
         if result is None:
             return []
         if not self._members:
-            part = Part(text=jsontext.readable(result)) if jsontext.is_string(result) else Part(data=result)
-            return [Artifact(RESULT, [part], RESULT)]
+            return [Artifact(RESULT, [parts.part_of(result)], RESULT)]
         files = [
             Part(raw=str(one.get("data", "")), filename=str(one.get("name")), media_type=str(one.get("media_type")))
             for one in self._files
@@ -109,10 +108,7 @@ class View:
         task = self._task
         if most == 0 or task.input is None:
             return None
-        is_text = jsontext.is_string(task.input)
-        sent = parts.parted(task.input) or parts.Parted(
-            [Part(text=jsontext.readable(task.input)) if is_text else Part(data=task.input)]
-        )
+        sent = parts.parted(task.input) or parts.Parted([parts.part_of(task.input)])
         folder = f"{base_url.rstrip('/')}/v1/tasks/{quote(task.id, safe='')}/attachments/"
         links = (folder + quote(one.name, safe="") for one in task.given)
         said = [one if one.raw is None else replace(one, raw=None, url=next(links, folder)) for one in sent.parts]
@@ -139,5 +135,5 @@ def status_at(moment: datetime, state: State, message: Message | None = None) ->
     return Status(state, message, messages.timestamp(moment))
 
 
-def said_by_us(task: Task, id: str, text: str, metadata: Json = UNSET) -> Message:
-    return Message(id, AGENT, [Part(text=text)], task.session, task.id, metadata=metadata)
+def said_by_us(task: Task, id: str, text: str) -> Message:
+    return Message(id, AGENT, [Part(text=text)], task.session, task.id)

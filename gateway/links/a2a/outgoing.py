@@ -19,7 +19,7 @@ def for_task(
     if sent := parts.parted(input):
         said = parts.refilled(sent.parts, (one.data for one in packed))
     else:
-        said = [Part(text=jsontext.readable(input)) if jsontext.is_string(input) else Part(data=input)]
+        said = [parts.part_of(input)]
         said += [Part(raw=one.data, filename=one.name, media_type=one.media_type) for one in packed]
     metadata = sent.metadata if sent else UNSET
     if skill:
