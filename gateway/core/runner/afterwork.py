@@ -24,7 +24,7 @@ from gateway.model.tasks import Task
 from gateway.model.usage import Usage
 from gateway.model.vocabulary import Provenance
 from gateway.store.engine.database import RETRY_SECS, Database, StoreUnavailable
-from gateway.store.tasks import background
+from gateway.store.tasks import afterwork
 
 log = structlog.get_logger()
 
@@ -95,7 +95,7 @@ class AfterworkLog:
     def spend(self, used: Usage, source: Provenance, conversation: Conversation | None) -> None:
         if line := transitions.used(self.task, used, source):
             caller = self._config.caller(self.task.caller)
-            self._background.start(self._spend(background.Spent(line, conversation, bool(caller and caller.budget))))
+            self._background.start(self._spend(afterwork.Spent(line, conversation, bool(caller and caller.budget))))
 
     def warn(self, code: str, message: str) -> None:
         self.emit(Kind.WARNING, {"code": code, "message": message})
@@ -118,7 +118,7 @@ class AfterworkLog:
             try:
                 if batch := self._pending.peek():
                     notices = notices_of(self._config, self.task, batch)
-                    await self._database.write(background.append, self.task, self._holder, batch, notices)
+                    await self._database.write(afterwork.append, self.task, self._holder, batch, notices)
             except StoreUnavailable:
                 return False
             except Exception:  # a bug, which another try would meet again
@@ -126,10 +126,10 @@ class AfterworkLog:
             self._pending.drop(len(batch))
             return True
 
-    async def _spend(self, spent: background.Spent) -> None:
+    async def _spend(self, spent: afterwork.Spent) -> None:
         await self._attempt_ended.wait()
         while True:
             with suppress(StoreUnavailable):
-                await self._database.write(background.spend, self.task, spent)
+                await self._database.write(afterwork.spend, self.task, spent)
                 return count_spending(spent.line)
             await asyncio.sleep(RETRY_SECS)

@@ -14,15 +14,16 @@ from gateway.config.schema import AcpDelegateSettings, Limits, McpServer
 from gateway.confinement.line import Line
 from gateway.fairness.shares import current
 from gateway.fairness.threads import parse_aside
-from gateway.links.acp import mcp_servers, steering, verdicts
+from gateway.links.acp import mcp_servers, steering
 from gateway.links.acp.chooser import Chooser
 from gateway.links.acp.connection import AgentGone, Connection, Pending
 from gateway.links.acp.content import read_content
 from gateway.links.acp.holding import Hold
-from gateway.links.acp.inbox import Inbox
+from gateway.links.acp.judge import Judge, needs_new_process, secs_to_reset, stall_of
 from gateway.links.acp.launch import Launch
 from gateway.links.acp.network import NetworkRequests
 from gateway.links.acp.prompt import CANCEL_KEY, PROMPT_KEY, Ending, Label, Prompt
+from gateway.links.acp.receiver import Receiver
 from gateway.links.acp.setup import Setup
 from gateway.links.acp.states import LinkState
 from gateway.links.acp.updates import Updates
@@ -64,8 +65,10 @@ class AcpSession(Link):
         self._keeping = keeping
         self._on_change = on_change
         self._setup = Setup(settings.name, self.connection)
-        self._inbox = Inbox(self.connection, self._setup, limits, lambda: self.settings, self._on_work, self._on_spent)
-        self._inbox.follow(launch.agent())
+        self._receiver = Receiver(
+            self.connection, self._setup, limits, lambda: self.settings, self._on_work, self._on_spent
+        )
+        self._receiver.follow(launch.agent())
         self.line: Line | None = None  # to its sandbox
         self._network = NetworkRequests(lambda: self.settings, self._sink_for_network)
         self._cwd = Path()
@@ -83,15 +86,15 @@ class AcpSession(Link):
 
     @property
     def agent(self) -> Agent:
-        return self._inbox.agent
+        return self._receiver.agent
 
     @property
     def facts(self) -> AgentFacts:
         return AgentFacts(self.settings.name, self._setup.announced.model, self._setup.announced.commands or [])
 
     @property
-    def judge(self) -> verdicts.Judge:
-        return verdicts.Judge(self.settings.name, self.launch, self._setup.announced, self.connection.redact)
+    def judge(self) -> Judge:
+        return Judge(self.settings.name, self.launch, self._setup.announced, self.connection.redact)
 
     @property
     def chooser(self) -> Chooser:
@@ -110,7 +113,7 @@ class AcpSession(Link):
         prompt, agent = self._prompt, self.agent
         if self.state is not LinkState.PROMPTING or not prompt or prompt.response.done() or prompt.label.is_command:
             return False
-        asked = self._inbox.requests  # a plan that is refused ends the turn too
+        asked = self._receiver.requests  # a plan that is refused ends the turn too
         would_be_dropped = asked.asks_to_switch_mode or (agent.denial_ends_turn and bool(asked))
         can = steering.is_announced(self._setup.announced.greeting) or bool(agent.steering_request)
         return can and not would_be_dropped
@@ -127,7 +130,7 @@ class AcpSession(Link):
 
     def connect(self, process: Process, cwd: Path) -> None:
         self.connection.connect(process)
-        self._cwd, self._inbox.folder = cwd, str(cwd)
+        self._cwd, self._receiver.folder = cwd, str(cwd)
 
     def listen(self, line: Line) -> None:
         self.line = line
@@ -149,7 +152,7 @@ class AcpSession(Link):
     def recognise(self, launch: Launch) -> None:
         if launch.agent is not self.launch.agent:
             self.launch = launch
-            self._inbox.follow(launch.agent())
+            self._receiver.follow(launch.agent())
 
     def assign(self, task: Task, remembers: bool) -> None:
         """It is the task's until `release`, and its conversation's for good."""
@@ -193,7 +196,7 @@ class AcpSession(Link):
         self._left, self.line = (label, cursor), line
         self.conversation, self.blank, self.lost = label.conversation, label.blank, label.lost
         self._has_tools, self._doubt, self._servers = label.has_tools, label.doubt, label.servers
-        self._cwd, self._inbox.folder = Path(label.folder or ""), label.folder
+        self._cwd, self._receiver.folder = Path(label.folder or ""), label.folder
         self.forgotten = PROMPT_KEY not in self.connection.process.keys  # the label then says nothing of the session
         self._is_sound = label.fingerprint == self.launch.fingerprint and not self.forgotten and bool(label.folder)
         self._setup.restore(label.announced)
@@ -215,7 +218,7 @@ class AcpSession(Link):
         stall_secs = self._limits.stall_secs
         while not prompt.response.done():
             if self.agent.gave_up or not await prompt.wait(stall_secs):
-                return await self._give_up(job, verdicts.stall_of(self.settings.name, stall_secs))
+                return await self._give_up(job, stall_of(self.settings.name, stall_secs))
         await self._settle(prompt)
         return self._outcome(job, prompt)
 
@@ -224,7 +227,7 @@ class AcpSession(Link):
         if not (self.takes_steering and self._prompt and self._prompt.label.attempt == job.upstream_task):
             return False
         if self.agent.steering_request:
-            return await self._inbox.offers.make(text, self._prompt.response)
+            return await self._receiver.offers.make(text, self._prompt.response)
         return await steering.push(self.connection, self.conversation.upstream_id, text)
 
     async def abort(self, job: Job, reason: Failure) -> Outcome:
@@ -241,7 +244,7 @@ class AcpSession(Link):
             self._become(LinkState.CANCELLING)
             cancel = jsonrpc.notification("session/cancel", {"sessionId": self.conversation.upstream_id})
             self.connection.write(cancel, CANCEL_KEY)
-            self._inbox.requests.cancel_all()
+            self._receiver.requests.cancel_all()
         await asyncio.wait([prompt.response], timeout=self._limits.cancel_secs)
         if not prompt.response.done():
             self.retire()
@@ -268,7 +271,7 @@ class AcpSession(Link):
         self._rest()
 
     def retire(self, why: str = "the gateway stopped it") -> None:
-        if not self.state.has_ended and self._inbox.has_jobs and (afterwork := self._inbox.last_afterwork):
+        if not self.state.has_ended and self._receiver.has_jobs and (afterwork := self._receiver.last_afterwork):
             afterwork.warn("BACKGROUND_STOPPED", f"agent {self.settings.name} was still at work when {why}")
         self._become(LinkState.RETIRED)
         self.connection.end(Code.INTERRUPTED, "was stopped")
@@ -283,7 +286,7 @@ class AcpSession(Link):
         ):
             self.connection.end(Code.AGENT_AUTH_REQUIRED, f"needs a login: {found.said}; {self.launch.login_advice}")
         elif message:
-            self._inbox.take(number, message, size)
+            self._receiver.take(number, message, size)
         if (prompt := self._prompt) is None or prompt.ending:
             return
         prompt.reporter.reached(number)
@@ -293,13 +296,13 @@ class AcpSession(Link):
             self._hold.count(prompt.reporter, number, size)
 
     def on_batch(self, unfinished_bytes: int, secs: float) -> Awaitable[None] | None:
-        return self._throttle.after_batch(unfinished_bytes, secs, self._inbox.sink)
+        return self._throttle.after_batch(unfinished_bytes, secs, self._receiver.sink)
 
     def on_end(self) -> None:
         self.connection.process.hurry()
         self._throttle.close()
         self._become(LinkState.GONE)
-        self._inbox.requests.cancel_all()
+        self._receiver.requests.cancel_all()
         self.hang_up()
         has_exited = self.connection.ended and self.connection.ended.code == Code.AGENT_EXITED
         if not (has_exited and self.connection.process.label):  # or its keeper stays until `release`, after the commit
@@ -310,7 +313,7 @@ class AcpSession(Link):
 
     def _begin_session(self, upstream_id: str, totals: Usage) -> None:
         self.conversation = replace(self.conversation, upstream_id=upstream_id, totals=totals)
-        self._inbox.begin_session(upstream_id, totals, self._has_tools)
+        self._receiver.begin_session(upstream_id, totals, self._has_tools)
 
     async def _write_prompt(self, job: Job) -> Prompt:
         content = await read_content(job, self.agent, self._setup, self._cwd, self._limits.context_bytes)
@@ -330,10 +333,10 @@ class AcpSession(Link):
             agent=self.agent.name,
             announced=self._setup.announced,
             has_tools=self._has_tools,
-            earlier_calls=self._inbox.running_calls(),
+            earlier_calls=self._receiver.running_calls(),
             doubt=self._doubt,
             fingerprint=self.launch.fingerprint,
-            folder=self._inbox.folder,
+            folder=self._receiver.folder,
             servers=self._servers,
             line=self.line.path.name if self.line else None,
         )
@@ -368,7 +371,7 @@ class AcpSession(Link):
         return prompt
 
     def _new_hold(self) -> Hold:
-        self._hold = Hold(self.connection.process, self._inbox.requests, self._keeping())
+        self._hold = Hold(self.connection.process, self._receiver.requests, self._keeping())
         return self._hold
 
     def _begin_turn(
@@ -376,7 +379,7 @@ class AcpSession(Link):
     ) -> Prompt:
         updates = Updates(job.reporter, self.agent, {one.name for one in job.task.given})
         self._prompt = prompt = Prompt(label, job.reporter, updates, response, cursor, keys)
-        self._inbox.begin_turn(prompt)
+        self._receiver.begin_turn(prompt)
         self._network.begin(can_be_rejoined=True)
         self._become(LinkState.PROMPTING)
         return prompt
@@ -388,7 +391,7 @@ class AcpSession(Link):
             return await self.abort(job, stall)
         said = retrying.said or "its model calls are refused, and it waits to try again"
         outcome = await self.abort(job, error := self.judge.failure_of(None, replace(retrying, said=said)))
-        raise MaybeSent(error, outcome.usage, outcome.meta, verdicts.secs_to_reset(retrying))
+        raise MaybeSent(error, outcome.usage, outcome.meta, secs_to_reset(retrying))
 
     @property
     def _settle_secs(self) -> float:
@@ -406,7 +409,7 @@ class AcpSession(Link):
     def _close(self, prompt: Prompt) -> Ending:
         if prompt.ending:
             return prompt.ending
-        fault, updates, meter = prompt.response.exception(), prompt.updates, self._inbox.meter
+        fault, updates, meter = prompt.response.exception(), prompt.updates, self._receiver.meter
         response = {} if fault else prompt.response.result()
         updates.at_line(0, False)
         updates.keep_meta(response)
@@ -416,7 +419,7 @@ class AcpSession(Link):
         diagnosis = None if isinstance(fault, AgentGone) else self.agent.diagnose(error)
         prompt.close(ending := Ending(meter.end_turn(self.agent.tokens(response)), diagnosis, updates.meta))
         self.conversation = replace(self.conversation, totals=meter.totals)
-        self._inbox.end_turn(prompt, has_ended_well=not (fault or diagnosis or prompt.stopped_for))
+        self._receiver.end_turn(prompt, has_ended_well=not (fault or diagnosis or prompt.stopped_for))
         self._network.begin(can_be_rejoined=False)
         return ending
 
@@ -425,9 +428,9 @@ class AcpSession(Link):
         self._become(LinkState.LENT)
         if fault is None and prompt.label.heard is not None:
             self.took(prompt.label.heard)
-        if self._inbox.meter.reports == "last_call" and job.reporter.turn.tool_calls:
+        if self._receiver.meter.reports == "last_call" and job.reporter.turn.tool_calls:
             job.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")
-        self._is_sound &= prompt.stopped_for is not None or not verdicts.needs_new_process(fault, ending.diagnosis)
+        self._is_sound &= prompt.stopped_for is not None or not needs_new_process(fault, ending.diagnosis)
         if mode := self.chooser.follow_mode():
             job.reporter.emit(Kind.OPTIONS_CHANGED, {"options": {MODE: mode}})
         return self.judge.outcome(job, self._task_text, prompt, ending)
@@ -436,10 +439,10 @@ class AcpSession(Link):
         """An idle agent is refused, so that it puts no question to a task that has ended."""
         if self._prompt and not self._prompt.ending:
             return None if self._prompt.stopped_for else self._prompt.reporter
-        return self._inbox.last_afterwork if self._inbox.has_jobs else None
+        return self._receiver.last_afterwork if self._receiver.has_jobs else None
 
     def _on_spent(self, afterwork: Afterwork, used: Usage) -> None:
-        self.conversation = replace(self.conversation, totals=self._inbox.meter.totals)
+        self.conversation = replace(self.conversation, totals=self._receiver.meter.totals)
         afterwork.spend(used, self.judge.provenance(used), self.to_store(briefed=True))
 
     def _on_work(self) -> None:
@@ -447,5 +450,5 @@ class AcpSession(Link):
             self._rest()
 
     def _rest(self) -> None:
-        self._become(LinkState.WORKING if self._inbox.is_at_work else LinkState.IDLE)
+        self._become(LinkState.WORKING if self._receiver.is_at_work else LinkState.IDLE)
         self._on_change(self)

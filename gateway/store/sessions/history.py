@@ -16,7 +16,7 @@ from gateway.model.turn import Digest
 from gateway.model.vocabulary import as_text
 from gateway.store.engine.database import PAGE_BYTES, Sql
 from gateway.store.sessions import events, sessions, steps
-from gateway.store.tasks import background, tasks
+from gateway.store.tasks import afterwork, tasks
 from protocol import jsontext
 
 _END = 2**62
@@ -211,7 +211,7 @@ async def _turn_messages(sql: Sql, session: SessionRecord, task_id: str) -> list
             **_shown(digest),
         ),
     ]
-    if later := await background.turn_after(sql, task):
+    if later := await afterwork.turn_after(sql, task):
         turn, at = later[0], datetime.fromtimestamp(later[1], UTC)
         more = {
             "delegate": task.delegate,

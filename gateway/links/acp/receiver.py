@@ -31,7 +31,7 @@ class Earlier(NamedTuple):
     afterwork: Afterwork
 
 
-class Inbox:
+class Receiver:
     def __init__(
         self,
         connection: Connection,
