@@ -79,3 +79,16 @@ async def test_a_statement_that_always_fails_is_a_bug_and_no_outage(host, tmp_pa
     assert ((await host.get("/readyz")).status, host.logged("store_failing")) == (200, [])
     await until(lambda: host.logged("request_fault"))
     assert host.take_errors() == {"checkpoint_fault", "request_fault"}
+
+
+async def test_an_agents_tool_is_answered_after_a_bug_too(launch, agent):
+    gateway = await launch(agent.settings(tools=["delegate"]))
+    with store_of(gateway) as other:
+        other.execute(
+            "CREATE TRIGGER no_children BEFORE INSERT ON tasks WHEN NEW.parent IS NOT NULL "
+            "BEGIN SELECT abs(-9223372036854775807 - 1); END"
+        )
+    task = await gateway.run("say(tool('delegate', skill='work', input='pass'))")
+    assert task["output"]["text"].startswith("INTERNAL: ")
+    await until(lambda: gateway.logged("request_fault"))
+    assert gateway.take_errors() == {"request_fault"}

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
+import structlog
 
 from gateway import __version__
 from gateway.background import Background, Signal
@@ -20,6 +21,8 @@ from protocol import jsontext
 from protocol.acp import jsonrpc
 from protocol.acp.messages import TOOL_SERVER
 from protocol.lines import LineTooLong
+
+log = structlog.get_logger()
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _GREETING_SECS = 10
@@ -118,16 +121,21 @@ class _Connection:
             run = tools.running(grant.delegate, grant.scope)
             current.set(Work(self._gateway.shares.of(run.task.caller)))
             text = jsontext.encode(await tool.run(tools, run, key)).decode()
-        except (Refusal, msgspec.ValidationError, StoreUnavailable) as error:
-            code = (
-                error.code
-                if isinstance(error, Refusal)
-                else Code.UNAVAILABLE
-                if isinstance(error, StoreUnavailable)
-                else Code.INVALID_MESSAGE
-            )
-            return {"content": [{"type": "text", "text": f"{code}: {error}"}], "isError": True}
+        except Exception as error:  # the agent must not wait for ever
+            return {"content": [{"type": "text", "text": _in_words(error)}], "isError": True}
         return {"content": [{"type": "text", "text": text}], "isError": False}
+
+
+def _in_words(error: Exception) -> str:
+    match error:
+        case Refusal():
+            return f"{error.code}: {error}"
+        case msgspec.ValidationError():
+            return f"{Code.INVALID_MESSAGE}: {error}"
+        case StoreUnavailable():
+            return f"{Code.UNAVAILABLE}: {error}"
+    log.error("request_fault", exc_info=error)
+    return f"{Code.INTERNAL}: the gateway failed on this call; see its log"
 
 
 def _describe(name: str) -> dict[str, Any]:
