@@ -78,7 +78,7 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Relay tasks to LDP delegates and ACP agents, and never lose one."""
+    """Relay tasks to ACP agents and to LDP and A2A delegates, and never lose one."""
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""`ldp-gateway delegates`, `usage`, `audit` and `nodes`."""
+"""`ldp-gateway delegates`, `usage` and `audit`."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
@@ -96,7 +96,7 @@ async def audit(
     limit: Limit = 20,
     cursor: Cursor = None,
 ) -> None:
-    """List who answered, cancelled, closed or merged, newest first."""
+    """List who answered, cancelled, closed, merged, pushed, reverted or updated, newest first."""
     page = await console.client.audit(session=session, caller=caller, limit=limit, cursor=cursor)
     if not console.printed_json(page):
         rows = [(local_time(e.at), e.by, e.action, e.caller, e.session, e.subject, e.detail) for e in page.items]

@@ -19,7 +19,7 @@ async def tasks(
     limit: Limit = 20,
     cursor: Cursor = None,
 ) -> None:
-    """List tasks, newest first, or show or cancel one."""
+    """List tasks, newest first, or work with one."""
     page = await console.client.tasks(state=state, session=session, caller=caller, limit=limit, cursor=cursor)
     if not console.printed_json(page):
         rows = [

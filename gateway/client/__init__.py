@@ -1,4 +1,4 @@
-"""The async Python client of a gateway's /v1 routes. The names exported here are supported."""
+"""The Python client of a gateway's /v1 routes, async and blocking. The names exported here are supported."""
 
 from gateway.client.blocking import SyncClient
 from gateway.client.client import Client

@@ -1,1 +1,1 @@
-"""The configuration file, its secrets, and what is known about agents."""
+"""The configuration file and its secrets."""

@@ -21,7 +21,7 @@ from gateway.config.secrets import UNREADABLE
 from gateway.config.values import is_url
 from protocol.acp.messages import TOOL_SERVER
 
-EITHER_KIND = "give it either `url` (an LDP delegate), or `command` or `agent` (an ACP agent)"
+EITHER_KIND = "give it either `url` (an LDP or A2A delegate), or `command` or `agent` (an ACP agent)"
 
 _NAME = re.compile(r"\w[\w.-]*")
 

@@ -1,1 +1,1 @@
-"""Links to delegates: LDP sessions and ACP processes behind one interface."""
+"""Links to delegates: LDP sessions, A2A tasks and ACP processes behind one interface."""

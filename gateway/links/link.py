@@ -181,7 +181,7 @@ class Job(Struct, frozen=True):
 
 
 class Link(ABC):
-    """One upstream session. A delegate lends it out for each task, until `release`."""
+    """One upstream session or agent process. A delegate lends it out for each task, until `release`."""
 
     takes_follow_ups = False  # any text is an input for it, whatever the shape of the task's own
 

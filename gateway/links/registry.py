@@ -1,4 +1,4 @@
-"""Which kind of link serves which settings. A new protocol is added here, and to `model.delegates`."""
+"""Which kind of link serves which settings. A new protocol is added here, and to `probe` and `model.delegates`."""
 
 from gateway.config.schema import A2aDelegateSettings, Config, DelegateSettings, LdpDelegateSettings
 from gateway.links.a2a.delegate import A2aDelegate

@@ -1,4 +1,4 @@
-"""What webhooks have yet to take. A notice is committed with the event that it tells of."""
+"""What webhooks and push targets have yet to take. A notice is committed with the event that it tells of."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

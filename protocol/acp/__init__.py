@@ -1,1 +1,1 @@
-"""The Agent Client Protocol, version 1, as far as a client of agents needs it. Private."""
+"""The Agent Client Protocol, version 1, as far as the gateway needs it. Private."""

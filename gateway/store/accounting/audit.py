@@ -1,4 +1,4 @@
-"""Who answered, cancelled, closed or merged. Each entry is written in the transaction that does the deed."""
+"""The audit trail. Each entry is written in the transaction that does the deed."""
 
 from msgspec.json import Decoder
 
