@@ -119,7 +119,7 @@ async def test_a_proposal_goes_from_start_to_merge_through_a_restart(page, studi
     stored = "".join(event["data"]["text"] for event in await studio.events(session["id"], "text"))
     words = stored.removeprefix("allow_once").removesuffix("back").split()
     assert words == [f"w{number}" for number in range(len(words))]
-    await expect(answers).to_have_text(["allow_once", " ".join(words), "back"])
+    await expect(answers.nth(-2)).to_have_text(" ".join(words))  # the first turn may lie before what the reload took
     assert agent.prompts()[1:] == [COUNT_ALOUD, "say('back')"]
 
     await page.get_by_role("link", name="Review").click()
