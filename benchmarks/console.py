@@ -19,7 +19,7 @@ from workspaces import git
 import gateway
 from gateway.client import Client
 
-ROUNDS = 15
+ROUNDS = 9
 REVIEWS = (5, 500)  # by their changed files
 # A turn's checkpoint stores the files in git. Until then each look must store them afresh, and throw that away.
 STATES = AFTER_A_TURN, _ = "after a turn", "edited by hand"
