@@ -140,7 +140,9 @@ async def test_the_last_releases_cluster_survives_a_kill_goes_on_and_goes_back(
     )
     answers = await leave_work_of_every_kind(one, repo)
     await one.stop()
-    assert "in use by b" in (await run_command("serve", "--config", one.config_path, home=one.folder))[2]
+    serve = "serve", "--config", one.config_path
+    status, _, said = await run_command(*serve, home=one.folder)
+    assert (status, "in use by b" in said) == (2, True)
     await other.stop()
 
     # A reader of a table that a late script changes holds the migration up there.
@@ -160,12 +162,25 @@ async def test_the_last_releases_cluster_survives_a_kill_goes_on_and_goes_back(
     await goes_on_with_it(other, agent, repo, answers)
     await asyncio.gather(one.stop(), other.stop())
 
+    status, _, said = await run_command(*serve, home=one.folder, command=release)
+    assert (status, "is newer" in said) == (2, True)
     [backup] = backups_of(one, other)
     one.command, one.config["gateway"]["database"] = release, postgres.new_database()
     one.write_config()
     assert (await run_command("restore", backup, "--config", one.config_path, home=one.folder, command=release))[0] == 0
     await one.start()
     assert await one.get("/v1/tasks/first") == answers["tasks/first"]
+
+
+async def test_a_nodes_turn_outlives_the_migration_to_a_later_release(join, agent, tmp_path):
+    node = await join("a", agent.settings(), limits={"detached_secs": 120})
+    task = await node.submit(f"say('before'); wait_for({str(tmp_path / 'go')!r}); say(' after')")
+    await until(lambda: node.said(task["session"], "before"))
+    node.env = a_later_release(tmp_path)
+    await node.restart(signal.SIGUSR2)
+    (tmp_path / "go").touch()
+    assert (await node.ended(task))["output"]["text"] == "before after"
+    assert (len(agent.prompts()), len(backups_of(node))) == (1, 1)
 
 
 @pytest.mark.parametrize("older", ["release", "this"])

@@ -118,10 +118,6 @@ class TestBetweenTwoOfTheLastRelease:
     async def test_everything_crosses_every_hop(self, chain, agent):
         await test_events_questions_answers_and_cancel_cross_every_hop(chain, agent)
 
-    @pytest.mark.parametrize("signing", ["hmac"])
-    async def test_ours_picks_its_task_up_again_after_a_kill(self, chain, agent):
-        await test_a_middle_gateway_that_is_killed_picks_its_task_up_again(chain, agent)
-
 
 async def test_a_ring_ends_at_once_and_lets_a_withdrawn_skill_die(launch, delegate):
     ports, ring = [free_port() for _ in range(3)], []
