@@ -50,8 +50,9 @@ async def measure(relay, secs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--secs", type=float, default=1.5)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--secs", type=float, default=1)
+    parser.add_argument("--beside", metavar="PYTHON", help="also run the gateway that this interpreter has installed")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
@@ -62,17 +63,18 @@ def main():
             "ldp-gateway": harness.gateway(folder, table),
             "SDK relay": harness.peer("a2a_sdk", folder, agent.url, python=SDK),
         }
+        if options.beside:
+            starters["beside"] = harness.gateway(folder / "beside", table, python=options.beside)
         relays = {name: stack.enter_context(starter) for name, starter in starters.items()}
-        idle_mib, rounds = relays["ldp-gateway"].mib(), {name: [] for name in relays}
-        for _ in range(options.rounds):  # interleaved, so that a noisy moment hits all alike
-            for name, results in rounds.items():
-                results.append(uvloop.run(measure(relays[name], options.secs)))
-    cpu = {name: median(results) for name, results in rounds.items()}
+        idle_mib = relays["ldp-gateway"].mib()
+        cpu = harness.interleaved(lambda one: uvloop.run(measure(one, options.secs)), relays, options.rounds)
     for name, micros in cpu.items():
-        print(f"{name}: {micros:.0f} µs of CPU per task")
+        print(f"{name}: {median(micros):.0f} µs of CPU per task")
+    ours = cpu.pop("ldp-gateway")
+    over = {name: harness.ratio(f"CPU / {name}", ours, theirs) for name, theirs in cpu.items()}
     harness.judge(
-        ("CPU / bare proxy", cpu["ldp-gateway"] / cpu["bare proxy"], 3.5),
-        ("CPU / a third of the SDK relay's", 3 * cpu["ldp-gateway"] / cpu["SDK relay"], 1),
+        ("CPU / bare proxy", over["bare proxy"], 3.5),
+        ("CPU / a third of the SDK relay's", 3 * over["SDK relay"], 1),
         ("idle MiB", idle_mib, 90),
     )
 
