@@ -46,7 +46,7 @@ def try_sandbox(
         namespaces = " ".join(Path("/proc/self/ns", name).resolve().name for name in ("pid", "net"))
         spec = LaunchSpec((PYTHON, "-I", "-S", "-c", _INSIDE, namespaces, *map(os.path.abspath, private)), env, folder)
         faults = output_of(sandboxes.confine(spec, settings, None, sandboxes.line(), agent)).splitlines()
-    except Unavailable as error:
+    except (Unavailable, OSError) as error:
         return Finding.failure(subject, "sandbox", str(error), _FIX)
     if faults:
         return Finding(subject, "sandbox", "failed", f"from the inside, {', and '.join(faults)}", _FIX)

@@ -13,7 +13,7 @@ from gateway.config.schema import AcpDelegateSettings, Config, McpServer, Sandbo
 from gateway.confinement import guards, hidden, state, toolchains
 from gateway.confinement.box import Box
 from gateway.confinement.line import Line
-from gateway.model import hosts
+from gateway.model import disk, hosts
 from gateway.model.hosts import Target
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.processes.sandbox.confine import Plan, bubblewrap, confine, offline
@@ -180,4 +180,6 @@ def _failing_closed() -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and disk.retry_after_for(error) is not None:
+            raise  # there is nothing to correct, and the task waits for room
         raise Unavailable(f"{error}; correct that, or what `sandbox` names") from None

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from gateway.confinement.sandboxes import Sandboxes
 from gateway.fairness import threads
+from gateway.model import disk
 from gateway.model.codes import Code, Refusal
 from gateway.processes.environment import redacted, secrets_in
 from gateway.processes.sandbox.confine import NAMESPACE_FIX
@@ -193,7 +194,8 @@ class Git(Struct, frozen=True):
 
 def failed(command: str, result: Result) -> Refusal:
     cause = "it wrote too much" if result.cut else "it ran out of time (limits.git_secs)" if result.status < 0 else None
-    return Refusal(Code.WORKSPACE_FAILED, f"git {command} failed: {cause or result.said}")
+    detail = f"git {command} failed: {cause or result.said}"
+    return Refusal(Code.WORKSPACE_FAILED, detail, retry_after=disk.retry_after_for(result.said))
 
 
 def listing(items: Iterable[str]) -> bytes:

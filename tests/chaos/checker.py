@@ -4,11 +4,11 @@ import re
 from collections import Counter
 
 from tests.chaos.clients import decision_for
-from tests.chaos.evidence import kind_of, span_of
+from tests.chaos.evidence import kind_of
 
 # What the faults account for in a relay, besides a cancel and the delegate's own failure.
 _BY_FAULTS = ("INTERRUPTED", "UNAVAILABLE", "SESSION_NOT_FOUND")
-_NO_ROOM = re.compile("No space left|Out of diskspace|File too large")
+_KILLED = re.compile("SIGKILL|signal 9|status 137")  # the last from a sandbox
 
 
 def no_acknowledged_task_is_lost(evidence):
@@ -44,7 +44,7 @@ def results_match_what_happened(evidence):
 
 
 def no_turn_ends_with_the_gateway(evidence):
-    """An agent's turn fails only if it was cancelled or beaten, its agent gave up or was killed, or git had no room."""
+    """An agent's turn fails only if it was cancelled or beaten, or its agent gave up or was killed."""
     for id, task in _of_kind("turns", evidence):
         if task["error"]:
             facts = evidence.facts(id)
@@ -53,7 +53,7 @@ def no_turn_ends_with_the_gateway(evidence):
                 causes.append("CANCELLED")
             if _was_killed(task, evidence):
                 causes.append("AGENT_EXITED")
-            if task["error"]["code"] not in causes and not _had_no_room(task, evidence):
+            if task["error"]["code"] not in causes:
                 yield f"{id} ended {task['error']['code']}: {task['error']['message']}"
 
 
@@ -76,11 +76,8 @@ def texts_are_what_agents_sent(evidence):
 def _was_killed(task, evidence):
     """One that was killed before it could write a line is not known by its mark."""
     marks = evidence.facts(task["id"])["agent"]
-    return marks[-1] in evidence.killed if len(marks) > task["repairs"] else bool(evidence.killed)
-
-
-def _had_no_room(task, evidence):
-    return evidence.told.disk_was_full(*span_of(task)) and _NO_ROOM.search(task["error"]["message"])
+    is_marked = marks[-1] in evidence.killed if len(marks) > task["repairs"] else evidence.killed
+    return is_marked and _KILLED.search(task["error"]["message"])
 
 
 def _of_kind(kind, evidence):

@@ -361,8 +361,8 @@ class Run:
         self._answer = replace(outcome, usage=None)
         return self._verify
 
-    async def _verify(self) -> Phase:
-        """It keeps its lane, and needs no slot."""
+    async def _verify(self, waited_secs: float = 0) -> Phase:
+        """It keeps its lane, and needs no slot. `waited_secs` were for room on the disk."""
         self.under_way.set()
         self._slot.give_back()
         answer, turn, verifier = self._answer, self._journal.turn, self._needs.verifier
@@ -379,6 +379,9 @@ class Run:
             await self._waits.while_running(self.task, partial(asyncio.sleep, RETRY_SECS))
             return self._verify
         except Refusal as refusal:
+            if refusal.retry_after is not None and waited_secs < self._needs.config.limits.retry_secs:
+                await self._waits.while_running(self.task, partial(asyncio.sleep, RETRY_SECS))
+                return partial(self._verify, waited_secs + RETRY_SECS)
             code = refusal.code if refusal.code is Code.SANDBOX_UNAVAILABLE else Code.CHECKS_FAILED
             return partial(self._abort, failure(code, f"the checks could not run: {refusal.detail}"))
         hindrance = None

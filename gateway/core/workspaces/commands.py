@@ -12,6 +12,7 @@ from gateway.fairness.shares import current
 from gateway.links.acp.network import NetworkRequests
 from gateway.links.link import Sink
 from gateway.links.throttle import Throttle
+from gateway.model import disk
 from gateway.model.codes import Code, Refusal
 from gateway.model.events import Kind
 from gateway.model.workspaces import CommandResult, WorkspaceRecord
@@ -64,6 +65,9 @@ class Commands:
                 raise Unavailable(f"it {result.problem}; {NAMESPACE_FIX}")
             return result
         except (Unavailable, OSError) as error:
+            if isinstance(error, OSError) and (secs := disk.retry_after_for(error)) is not None:
+                detail = f"the project's {name} could not be started: {error}"
+                raise Refusal(Code.WORKSPACE_FAILED, detail, retry_after=secs) from None
             raise Refusal(Code.SANDBOX_UNAVAILABLE, f"the project's {name} has no sandbox, as {error}") from None
         finally:
             line.close()

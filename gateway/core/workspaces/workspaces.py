@@ -1,7 +1,6 @@
 """Sessions' workspaces, as the verbs and the runner need them. The blocking work is done in threads."""
 
 import asyncio
-import errno
 import os
 import shutil
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from gateway.core.workspaces.projects import Projects
 from gateway.fairness.semaphore import FairSemaphore
 from gateway.fairness.shares import current
 from gateway.fairness.threads import FairThreads
+from gateway.model import disk
 from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import SessionKey, SessionRecord
 from gateway.model.workspaces import Snapshot, Workspace, WorkspaceRecord
@@ -95,8 +95,7 @@ class Workspaces:
             return await self._threads.run(work, droppable=droppable, waits=waits)
         except OSError as error:
             detail = f"the workspace cannot be used: {error!s:.500}"
-            retry_after = 0 if error.errno in (errno.ENOSPC, errno.EDQUOT) else None  # there may be room in a moment
-            raise Refusal(Code.WORKSPACE_FAILED, detail, retry_after=retry_after) from None
+            raise Refusal(Code.WORKSPACE_FAILED, detail, retry_after=disk.retry_after_for(error)) from None
 
     def worktree(self, record: WorkspaceRecord) -> Worktree:
         self._check_here(record)

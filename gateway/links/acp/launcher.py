@@ -16,6 +16,7 @@ from gateway.links.acp.pool import ProcessPool
 from gateway.links.acp.prompt import read_label
 from gateway.links.acp.session import AcpSession
 from gateway.links.link import LinkChanged, NotSent
+from gateway.model import disk
 from gateway.model.codes import Code, failure
 from gateway.model.vocabulary import Failure
 from gateway.model.workspaces import WorkspaceRecord
@@ -87,6 +88,10 @@ class Launcher:
             session.hang_up()
             if isinstance(fault, Unavailable):
                 raise NotSent(self._unconfinable(str(fault))) from None
+            if isinstance(fault, OSError) and (secs := disk.retry_after_for(fault)) is not None:
+                raise NotSent(
+                    failure(Code.WORKSPACE_FAILED, f"the agent's folder cannot be used: {fault}"), secs
+                ) from None
             if isinstance(fault, OSError):
                 raise NotSent(self._unavailable(f"could not be started: {fault}"), 0) from None
             raise

@@ -1,0 +1,39 @@
+"""A disk that is full for a moment fails no task."""
+
+import shutil
+from pathlib import Path
+
+from tests.chaos.disk import SmallDisk
+from tests.support.gateway import COMMAND
+from tests.support.sandbox import program, value_of
+from tests.support.waiting import until
+
+
+async def test_a_sandbox_and_a_check_wait_for_room(boxed, repo, tmp_path):
+    (work := tmp_path / "small").mkdir()
+    mounted = f'{shutil.which("mount")} -t tmpfs -o size=8m tmpfs {work} && exec {COMMAND} "$@"'
+    command = repo.script("../in-a-namespace", f"exec {shutil.which('unshare')} -rm /bin/sh -c '{mounted}' sh \"$@\"")
+    # The check fills the disk, so that git cannot look at the files after it.
+    filling = "[ -e .cache ] || { mkdir .cache; echo '*' > .cache/.gitignore; yes > .cache/ballast; true; }"
+    desk = await boxed(
+        project={"checks": {"test": filling}},
+        command=str(command),
+        gateway={"workspace_dir": str(work)},
+        limits={"retry_secs": 30},
+    )
+    gateway, inside = desk.gateway, Path(f"/proc/{desk.gateway.process.pid}/root")
+
+    (disk := SmallDisk(Path(f"{inside}{work}"))).fill(None)
+    task = await gateway.submit(program("1"), delegate="boxed")
+    await until(lambda: gateway.logged("task_requeued") or gateway.logged("task_ended"))
+    disk.free(None)
+    assert value_of(await gateway.ended(task)) == 1
+
+    async def has_run_its_check():
+        return await gateway.events(desk.session["id"], "command_ended")
+
+    task = await desk.submit("put('a.txt')", verify={})
+    await until(has_run_its_check)
+    assert (await gateway.get(f"/v1/tasks/{task['id']}", wait=2))["state"] == "running"
+    Path(f"{inside}{desk.path}/.cache/ballast").unlink()
+    assert [check["passed"] for check in (await gateway.ended(task))["checks"]] == [True]
