@@ -32,11 +32,11 @@ def counts_of(relay):
     counts = Counter()
     for path, function, number in json.loads(file.read_text()):
         counts[path, function] += number
-    return counts, time.perf_counter()
+    return counts
 
 
 async def per_task(relay):
-    """By function, less what the relay runs in the same time when it is idle."""
+    """By function; and apart, the sum of the functions that run when it is idle too, as that grows with time."""
     async with client() as http:
         session = await open_session(http, relay)
 
@@ -51,21 +51,21 @@ async def per_task(relay):
         counts_of(relay)
         await submit_in_waves(2)
         await asyncio.sleep(2)  # for what it has put off
-        before, began = counts_of(relay)
-        await asyncio.sleep(2)
-        then, idled = counts_of(relay)
+        before = counts_of(relay)
+        await asyncio.sleep(3)
+        idle = counts_of(relay)
         await submit_in_waves(WAVES)
         await asyncio.sleep(1)
-        total, ended = counts_of(relay)
-    share, idle, busy = (ended - idled) / (idled - began), then - before, total - then
-    return Counter({place: (number - share * idle[place]) / CONNECTIONS / WAVES for place, number in busy.items()})
+        counts = Counter({place: number / CONNECTIONS / WAVES for place, number in (counts_of(relay) - idle).items()})
+    return counts, sum(counts.pop(place, 0) for place in idle - before)
 
 
-def show(name, counts, functions):
+def show(name, counts, unsure, functions):
     parts = Counter()
     for (path, _), number in counts.items():
         parts[found[1] if (found := PART.match(path)) else "the standard library"] += number
     print(f"{name}: {counts.total():.0f} instructions per task, in {sum(n >= 1 for n in counts.values())} functions")
+    print(f"and at most {unsure:.0f} more in the timers and waits that it also runs when idle")
     print(", ".join(f"{part} {number:.0f}" for part, number in parts.most_common() if number >= 50))
     for (path, function), number in counts.most_common(functions):
         print(f"{number:6.0f} {function} ({Path(path).name})")
@@ -87,7 +87,7 @@ def main():
             starters["beside"] = harness.gateway(folder / "beside", tables, python=options.beside)
         for name, starter in starters.items():
             with starter as relay:
-                show(name, uvloop.run(per_task(relay)), options.functions)
+                show(name, *uvloop.run(per_task(relay)), options.functions)
 
 
 if __name__ == "__main__":
