@@ -204,6 +204,9 @@ def merged_work_is_there_once(evidence):
 def pushed_work_is_there_once(evidence):
     """A push whose answer was lost is made again, and each push has one `after_push`."""
     commands = _of_kind("commands", evidence)
+    for id, task in commands:
+        if task["error"] and task["error"]["code"] not in ("INTERRUPTED", "CANCELLED"):  # by a kill, or by the close
+            yield f"{id} failed for no cause: {task['error']}"
     for id, commit in evidence.told.pushes.items():
         tip, subject, *parents = evidence.pushed.get(id, [None, None])
         if (tip, subject) != (commit, id) or not set(parents) <= evidence.commits.keys():

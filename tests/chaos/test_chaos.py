@@ -118,6 +118,11 @@ def _called(evidence):
     return evidence.told.over_a2a["called"][0][0]
 
 
+def failed_after_push(evidence):
+    [task] = [task for task in evidence.tasks.values() if task["skill"] == "after_push"]
+    task["error"] = {"code": "DELEGATE_FAILED", "retryable": False}
+
+
 def shown_again(evidence):
     event = {"seq": 0, "task": "steered", "kind": "steer", "data": {"id": "steered-steer", "delivery": "joined"}}
     evidence.logs["steered"].append(event)
@@ -139,5 +144,6 @@ FORGERIES = [
     ("a2a_messages_keep_their_task", "and is stored as", replied(None, "COMPLETED", "another")),
     ("the_sandbox_holds", "reached", noted("fetched", "reached", "fetched.invalid")),
     ("the_sandbox_holds", "after 1 questions", noted("fetched", "fetched", "502")),
+    ("pushed_work_is_there_once", "for no cause", failed_after_push),
     ("pushed_work_is_there_once", "ran 2 times", noted("pushed", "announced", "again")),
 ]
