@@ -2,7 +2,8 @@
 
 import re
 
-_FULL = re.compile("No space left on device|[Dd]is[ck] quota exceeded|Out of diskspace")
+# The last two are git's own. A checkout gives no cause for a write that fails once the file is open.
+_FULL = re.compile("No space left on device|[Dd]is[ck] quota exceeded|Out of diskspace|error: unable to write file ")
 
 
 def retry_after_for(fault: OSError | str) -> int | None:

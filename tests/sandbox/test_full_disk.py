@@ -9,7 +9,7 @@ from tests.support.sandbox import program, value_of
 from tests.support.waiting import until
 
 
-async def test_a_sandbox_and_a_check_wait_for_room(boxed, repo, tmp_path):
+async def test_a_sandbox_a_check_and_a_race_wait_for_room(boxed, repo, tmp_path):
     (work := tmp_path / "small").mkdir()
     mounted = f'{shutil.which("mount")} -t tmpfs -o size=8m tmpfs {work} && exec {COMMAND} "$@"'
     command = repo.script("../in-a-namespace", f"exec {shutil.which('unshare')} -rm /bin/sh -c '{mounted}' sh \"$@\"")
@@ -37,3 +37,15 @@ async def test_a_sandbox_and_a_check_wait_for_room(boxed, repo, tmp_path):
     assert (await gateway.get(f"/v1/tasks/{task['id']}", wait=2))["state"] == "running"
     Path(f"{inside}{desk.path}/.cache/ballast").unlink()
     assert [check["passed"] for check in (await gateway.ended(task))["checks"]] == [True]
+
+    # There is room for the notes of a candidate's worktree, and not for its files.
+    await desk.run("put('large.txt', 'x' * 2**20)")
+    (spare := disk.path / "spare").write_bytes(bytes(2**18))
+    disk.fill(None)
+    spare.unlink()
+    race = await desk.submit("1", delegate=None, candidates={"delegates": ["bare", "boxed"], "run": "in_turn"})
+    await gateway.reaches(race, "running")
+    assert (await gateway.get(f"/v1/tasks/{race['id']}", wait=2))["state"] == "running"
+    disk.free(None)
+    race = await gateway.ended(race)
+    assert (race["state"], race["warnings"]) == ("completed", [])

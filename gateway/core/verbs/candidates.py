@@ -57,11 +57,11 @@ class CandidateRuns(OwnWork):
         self._lifecycle = lifecycle
 
     async def run(self, job: Job) -> Outcome:
-        unstarted, asked = dict[str, Failure](), set[str]()
+        unstarted, asked, give_up_at = dict[str, Failure](), set[str](), dict[str, float]()
         while True:
             change = self._feeds.next_change(children.topic_for(job.task.caller, job.task.id))
             try:
-                if outcome := await self._step(job, unstarted, asked):
+                if outcome := await self._step(job, unstarted, asked, give_up_at):
                     return outcome
             except (StoreUnavailable, NotSent):
                 await asyncio.sleep(RETRY_SECS)
@@ -76,8 +76,13 @@ class CandidateRuns(OwnWork):
                 return await self._result_of(job, winner)
         return Outcome(error=reason, stopped=True)
 
-    async def _step(self, job: Job, unstarted: dict[str, Failure], asked: set[str]) -> Outcome | None:
-        """`unstarted` are the children that were refused, and `asked` their open questions."""
+    async def _step(
+        self, job: Job, unstarted: dict[str, Failure], asked: set[str], give_up_at: dict[str, float]
+    ) -> Outcome | None:
+        """`unstarted` are the children that were refused, and `asked` their open questions.
+
+        `give_up_at` has those that wait for room on the disk.
+        """
         parent = job.task
         assert parent.candidates
         planned = {_child_id(parent, number): name for number, name in enumerate(parent.candidates.delegates, 1)}
@@ -102,6 +107,10 @@ class CandidateRuns(OwnWork):
             except Refusal as refusal:
                 if refusal.code in _PASSING:
                     return None
+                if refusal.code is Code.WORKSPACE_FAILED and refusal.retry_after is not None:
+                    now = asyncio.get_running_loop().time()
+                    if now < give_up_at.setdefault(id, now + self._config.limits.retry_secs):
+                        return None
                 unstarted[id] = failure(refusal.code, f"{planned[id]} could not be tried: {refusal.detail}")
                 job.reporter.warn("CANDIDATE_NOT_TRIED", unstarted[id].message)
         if waiting or is_running:
