@@ -240,10 +240,17 @@ def system_site():
     return Installation("root", "/var/lib/ldp-gateway-home", "/etc/ldp-gateway", 'credential = "client.secret"')
 
 
+def add_project():
+    shell(
+        "git init -q -b main /srv/app\ngit -C /srv/app -c user.name=A -c user.email=a@a commit --allow-empty -m First"
+    )
+    assert shell(documented("Add a project")).endswith("hello")
+
+
 def remove_system_site():
     shell(f"systemctl disable --now ldp-gateway.socket {GATEWAY}")
     shell("rm -r /usr/local/bin/ldp-gateway /opt/ldp-gateway /etc/ldp-gateway /var/lib/ldp-gateway*")
-    shell("rm /etc/systemd/system/ldp-gateway*\nsystemctl daemon-reload")
+    shell("rm -r /etc/systemd/system/ldp-gateway*\nsystemctl daemon-reload")
 
 
 def try_system():
@@ -251,6 +258,7 @@ def try_system():
         check("system: the scores", scores)
         check("system: an upgrade during a turn", site.turn, site.upgrade)
         site.try_all("system")
+        check("system: adding a project", add_project)
         remove_system_site()
 
 
