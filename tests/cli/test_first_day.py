@@ -42,3 +42,9 @@ async def test_a_closed_session_is_refused_as_closed_and_not_for_its_checks(work
     for who, is_advised in (("root", True), ("alice", False)):
         refusal = await gateway.post("/v1/sessions", {"project": "new"}, who=who)
         assert ("reload" in refusal.refused(404, "PROJECT_NOT_FOUND")) == is_advised
+
+
+async def test_check_says_to_set_the_id_that_a_delegate_expects(host, tmp_path):
+    (config := tmp_path / "config.toml").write_text(f'delegates.a = {{ url = "{host.url}", secret = "alice-secret" }}')
+    status, out, _ = await run_command("check", "--config", config, home=tmp_path)
+    assert (status, "set gateway.id" in out) == (1, True)

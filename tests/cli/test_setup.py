@@ -110,7 +110,7 @@ async def test_check_names_each_failure_and_its_fix(tmp_path, delegate, spare, a
         ("state_dir", "write"): "gateway.state_dir",
         ("tls_cert", "load"): "",
         ("away", "card"): "start the delegate",
-        ("mismatched", "handshake"): "set gateway.id",
+        ("mismatched", "handshake"): "`secret`",
         ("foreign", "card"): "add that domain",
         ("absent", "spawn"): "install it",
         ("crashing", "spawn"): "by hand",
