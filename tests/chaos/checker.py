@@ -218,10 +218,11 @@ def pushed_work_is_there_once(evidence):
 
 
 def the_repository_is_left_tidy(evidence):
+    """A kill can leave a worktree that never had a session. A full disk can leave one that its session names."""
     yield from evidence.uncommitted
-    for name, worktree in evidence.branches:
-        if worktree in evidence.told.worktrees or not worktree:
-            yield f"the branch {name} is left"
+    yield from (f"{name} is left after a prune" for name in evidence.left)
+    named = {session["kept_folder"] for session in evidence.sessions.values() if evidence.told.full_disks}
+    yield from (f"{path} outlasted its session" for path in evidence.told.worktrees & set(evidence.pruned) - named)
 
 
 def no_process_strays(evidence):

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from tests.chaos.clients import Told
 from tests.chaos.ledger import no_facts
@@ -24,7 +25,8 @@ class Evidence:
     commits: dict  # of the bases: id -> subject
     files: dict  # of their checkouts: name -> text
     uncommitted: list
-    branches: list  # besides the bases, each with its worktree, if any
+    pruned: list  # the paths of the worktrees that no session had
+    left: list  # the branches and worktrees after that, besides the bases
     pushed: dict  # the remote's branches: name -> its commit, that one's subject and its parents
     network: str  # the namespace outside all sandboxes
     strays: list
@@ -65,7 +67,7 @@ class Evidence:
             "repairs": sum(task["repairs"] for task in turns),
             "merges": len(self.told.merges),
             "pushes": len(self.told.pushes),
-            "unused worktrees, of sessions that a kill kept from being stored": len(self.branches),
+            "unused worktrees, which `prune` removed": len(self.pruned),
             "events": sum(map(len, self.logs.values())),
             "events watched": sum(map(len, self.told.events.values())),
         }
@@ -99,6 +101,7 @@ async def gather(world, stray_secs=30):
             logs[id] = await _all(clients, f"/v1/sessions/{id}/events")
 
     await asyncio.gather(*(read_logs() for _ in range(8)))
+    pruned = await _prune(clients)
     await asyncio.gather(*(node.stop() for node in world.nodes))
     with suppress(AssertionError):
         await until(lambda: not world.strays(), stray_secs)
@@ -106,7 +109,8 @@ async def gather(world, stray_secs=30):
     def lines(*arguments):
         return [line for repository in repositories for line in repository.git(*arguments).splitlines()]
 
-    branches = (line.partition(" ") for line in lines("branch", "--format=%(refname:short) %(worktreepath)"))
+    branches = [name for name in lines("branch", "--format=%(refname:short)") if name != "main"]
+    worktrees = [str(path) for repository in repositories for path in repository.path.glob(".git/worktrees/*")]
     pushed = world.remote.git("branch", "--format=%(refname:short) %(objectname) %(subject) %(parent)").splitlines()
     ids = _ids_by_name(clients.told, tasks)
     return Evidence(
@@ -120,13 +124,22 @@ async def gather(world, stray_secs=30):
         commits=dict(line.split(" ", 1) for line in lines("log", "--format=%H %s", "main")),
         files={path.name: path.read_text() for repository in repositories for path in repository.path.glob("*.txt")},
         uncommitted=lines("status", "--short"),
-        branches=[(name, worktree) for name, _, worktree in branches if name != "main"],
+        pruned=pruned,
+        left=branches + worktrees,
         pushed={name: tip for name, *tip in map(str.split, pushed)},
         network=os.readlink("/proc/self/ns/net"),
         strays=[f"{process.pid} {process.cmdline()}" for process in world.strays()],
         errors=[error for node in world.nodes for error in node.errors],
         deaths={node.config["gateway"].get("node"): node.deaths for node in world.nodes},
     )
+
+
+async def _prune(clients):
+    found = await clients.insist(lambda: clients.gateway.get("/v1/leftovers", who="root"))
+    names = [one["name"] for one in found["items"] if one["kind"] == "worktree"]
+    for name in names:
+        await clients.insist(partial(clients.gateway.post, "/v1/leftovers/remove", {"names": [name]}, who="root"))
+    return names
 
 
 def _ids_by_name(told, tasks):
@@ -138,6 +151,6 @@ def _ids_by_name(told, tasks):
 async def _all(clients, path):
     items, cursor = [], ""
     while cursor is not None:
-        page = await clients.insist(lambda: clients.gateway.get(f"{path}?limit=1000&cursor={cursor}"))  # noqa: B023
+        page = await clients.insist(partial(clients.gateway.get, f"{path}?limit=1000&cursor={cursor}"))
         items, cursor = items + page["items"], page["next"]
     return items

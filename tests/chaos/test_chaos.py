@@ -76,6 +76,7 @@ async def test_each_rule_fails_when_it_is_broken(tmp_path):
         world.ledger.note("merged", "told", "allow")
         world.ledger.note("merged", "said", b"more".hex())
         world.repositories[0].git("reset", "HEAD~")
+        world.repositories[0].git("branch", "session/forgotten")
         world.remote.git("branch", "--force", "pushed", "main")
         world.a2a_agent.forgets = True
         gateway.config["limits"]["detached_secs"] = 0
@@ -98,6 +99,7 @@ async def test_each_rule_fails_when_it_is_broken(tmp_path):
     assert [line.split(":")[0] for line in found["named_a2a_tasks_are_rejoined"]] == ["forgotten was given up"]
     assert "session merged has a gap" in found["logs_are_whole"]
     assert "the merge of merged is gone" in found["merged_work_is_there_once"]
+    assert "session/forgotten is left after a prune" in found["the_repository_is_left_tidy"]
     assert found["pushed_work_is_there_once"][0].startswith("pushed was pushed as")
     assert [line.split()[0] for line in found["no_process_strays"]] == [str(stray.pid)]
 
@@ -144,6 +146,7 @@ FORGERIES = [
     ("a2a_messages_keep_their_task", "and is stored as", replied(None, "COMPLETED", "another")),
     ("the_sandbox_holds", "reached", noted("fetched", "reached", "fetched.invalid")),
     ("the_sandbox_holds", "after 1 questions", noted("fetched", "fetched", "502")),
+    ("the_repository_is_left_tidy", "outlasted", lambda evidence: evidence.pruned.extend(evidence.told.worktrees)),
     ("pushed_work_is_there_once", "for no cause", failed_after_push),
     ("pushed_work_is_there_once", "ran 2 times", noted("pushed", "announced", "again")),
 ]
