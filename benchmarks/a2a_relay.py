@@ -34,7 +34,7 @@ async def measure(relay, secs):
                 call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
                 async with http.post(relay.url + "/a2a", data=msgspec.json.encode(call), headers=HEADERS) as response:
                     reply = msgspec.json.decode(await response.read())
-                assert reply["result"]["task"]["artifacts"][0]["parts"] == PARTS, reply
+                assert "result" in reply and reply["result"]["task"]["artifacts"][0]["parts"] == PARTS, reply
                 count += 1
             return count
 

@@ -137,6 +137,8 @@ def a2a_agent(port):
 
 def a2a_sdk(port, upstream):
     """The relay that the A2A SDK gives, with its tasks in memory. It runs in that SDK's own environment."""
+    import asyncio
+
     import uvicorn
     from a2a import types
     from a2a.client import ClientConfig, create_client
@@ -147,10 +149,12 @@ def a2a_sdk(port, upstream):
     from starlette.applications import Starlette
 
     class Relay(AgentExecutor):
-        client = None
+        client, connecting = None, asyncio.Lock()
 
         async def execute(self, context, queue):
-            self.client = self.client or await create_client(upstream, ClientConfig(streaming=False))
+            if not self.client:
+                async with self.connecting:  # many at once would time out on a busy machine
+                    self.client = self.client or await create_client(upstream, ClientConfig(streaming=False))
             message = types.Message(message_id=context.task_id, role="ROLE_USER", parts=context.message.parts)
             async for reply in self.client.send_message(types.SendMessageRequest(message=message)):
                 reply.task.id, reply.task.context_id = context.task_id, context.context_id
