@@ -19,6 +19,7 @@ from gateway.model.codes import Code, failure
 from gateway.model.events import Kind, NewEvent
 from gateway.model.tasks import Delivery, Task
 from gateway.model.vocabulary import TEXT, as_text
+from gateway.store.engine.database import StoreUnavailable
 from gateway.store.tasks.writes import LaneKeys
 from protocol import jsontext
 from protocol.ids import new_id
@@ -31,6 +32,7 @@ class OpenTurn(NamedTuple):
     link: Link
     job: Job
     joins: list[Signal]  # for which its end waits
+    journal: Journal
 
 
 class Joining:
@@ -55,6 +57,7 @@ class Joining:
             try:
                 if await turn.link.steer(turn.job, journal.task.id, input):
                     self._tell(turn, "joined", as_text(input), at_char=at_char)
+                    await insist(partial(_store_events, turn.journal))  # a replay of the turn would not bring it back
                     output = jsontext.raw({"joined": turn.job.task.id})
                     return Outcome(output=output), _delivered(journal.task, "joined")
             except MaybeSent as doubt:
@@ -76,6 +79,11 @@ class Joining:
         task = self._journal.task
         about |= {"question": task.steering.question} if task.steering and task.steering.question else {}
         turn.job.reporter.emit(Kind.STEER, {"id": task.id, "delivery": delivery, "text": text[:_SHOWN_CHARS], **about})
+
+
+async def _store_events(journal: Journal) -> None:
+    if not await journal.flush():
+        raise StoreUnavailable("the turn's events cannot be stored")
 
 
 def _delivered(task: Task, delivery: Delivery) -> Task:

@@ -176,7 +176,9 @@ class Run:
         return self._telemetry.span.traceparent
 
     def open_turn(self) -> OpenTurn | None:
-        return OpenTurn(self._link, self._job(None), self._joins) if self._link and self.task.open_attempt else None
+        if not (self._link and self.task.open_attempt):
+            return None
+        return OpenTurn(self._link, self._job(None), self._joins, self._journal)
 
     def cancel(self, error: Failure) -> None:
         self._waits.request_stop(Stop(StopReason.CANCELLED, error))

@@ -1,6 +1,8 @@
 """Input for a running task."""
 
 import asyncio
+import resource
+import sys
 
 import pytest
 
@@ -98,6 +100,27 @@ async def test_a_steer_that_is_taken_as_the_turn_ends_is_in_its_transcript(launc
     assert (await steer(gateway, task, "left"))["delivery"] == "joined"
     await gateway.ended(task)
     assert ("user", "left") in await transcript(gateway, task)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+async def test_it_has_not_joined_until_the_turns_log_has_it(steerable, agent, tmp_path):
+    """The store has room for the steer's own small commits, and not for the turn's events."""
+    pid, go = steerable.process.pid, tmp_path / "go"
+    task = await running(steerable, f"say('before'); wait_for({str(go)!r}); say('x' * 900_000); cancelled.wait()")
+    most = (steerable.folder / "state/gateway.db-wal").stat().st_size + 600_000
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (most, resource.RLIM_INFINITY))
+    go.touch()
+    await until(lambda: steerable.logged("checkpoint_failed"))
+
+    async def is_answered():
+        return (await steer(steerable, task, "left", id="s")).status == 200
+
+    asking = asyncio.create_task(until(is_answered))
+    await until(lambda: agent.got("_session/steering"))
+    assert (await steerable.get("/v1/tasks/s", wait=1))["state"] == "running"
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    await asking
+    assert [event["data"]["text"] for event in await steerable.events(task["session"], "steer")] == ["left"]
 
 
 @pytest.mark.parametrize("idempotent", [False, True])
