@@ -1,6 +1,8 @@
 """Merging in two steps: making the commit, which changes nothing, and then moving the base to it."""
 
 import os
+from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
 from gateway.model.codes import Code, Refusal
@@ -94,13 +96,22 @@ def _messages_of(worktree: Worktree, work: Span) -> str:
     return "\n".join(found) or f"Work of {worktree.record.branch}"
 
 
+def refs_being_rebased(git_dir: Path) -> list[str]:
+    """Other worktrees come and go meanwhile, and `Path.glob` fails at a folder that has just gone."""
+    refs = []
+    for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
+        for note in glob(pattern, root_dir=git_dir, include_hidden=True):
+            with suppress(FileNotFoundError):
+                refs.append((git_dir / note).read_text().strip())
+    return refs
+
+
 def _checkout_of_base(worktree: Worktree, home: Repository) -> str | None:
     with worktree.records_lock:
         lines = worktree.repository.fields("worktree", "list", "--porcelain", "-z")
     git_dir, path = worktree.git_dir, ""
-    for note in (*git_dir.glob("rebase-*/head-name"), *git_dir.glob("worktrees/*/rebase-*/head-name")):
-        if note.read_text().strip() == worktree.base_ref:  # finishing or aborting it would undo the merge
-            raise Refusal(Code.WORKSPACE_FAILED, f"{worktree.record.base} is being rebased; merge when that is done")
+    if worktree.base_ref in refs_being_rebased(git_dir):  # finishing or aborting it would undo the merge
+        raise Refusal(Code.WORKSPACE_FAILED, f"{worktree.record.base} is being rebased; merge when that is done")
     for line in lines:
         if line.startswith("worktree "):
             path = line.removeprefix("worktree ")
