@@ -121,6 +121,7 @@ class Agent:
     denial_ends_turn: ClassVar[bool] = False  # and with it goes any input that has joined meanwhile
     steering_request: ClassVar[str | None] = None  # by which it fetches input during a turn
     project_settings: ClassVar[tuple[str, ...]] = ()  # in a working folder; they can name programs for it to run
+    settings_files: ClassVar[tuple[str, ...]] = ()  # those of them at which it exits, if they are no files
     installs_into: ClassVar[str | None] = None  # the one of those which it must be able to write, or it exits
     unneeded_hosts: ClassVar[tuple[str, ...]] = ()  # for its telemetry and updates, which a sandbox refuses unasked
 

@@ -48,7 +48,8 @@ class Opencode(Agent):
     hidden_commands = ("compact",)
     swallows_unknown_commands = True
     reaches: ClassVar[dict[str, Reach]] = {"always": "session"}
-    project_settings = (".opencode", "opencode.json", "opencode.jsonc")
+    settings_files = ("opencode.json", "opencode.jsonc")
+    project_settings = (".opencode", *settings_files)
     installs_into = ".opencode"
 
     @classmethod

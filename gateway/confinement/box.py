@@ -14,7 +14,8 @@ class Box:
         self.folder = folder
         self.path = workspace_dir / "sandboxes" / _digest(folder)
         self.git_dir = self.path / "git"  # of a worktree, in place of the project's
-        self._delegate = self.path / "delegate"
+        self.blank = self.path / "blank.json"  # there once a sandbox has had the folder
+        self.mark = self.path.with_suffix(".delegate")  # it outlives the worktree, which can still be forked
 
     @classmethod
     def of(cls, workspace: WorkspaceRecord) -> "Box":
@@ -25,7 +26,7 @@ class Box:
     def delegate(self) -> str | None:
         """The last confined one that has had this worktree. From the first on, nothing in it is trusted."""
         try:
-            return self._delegate.read_text("utf-8")
+            return self.mark.read_text("utf-8")
         except FileNotFoundError:
             return None
 
@@ -41,13 +42,13 @@ class Box:
     def give_to(self, delegate: str) -> None:
         self.make()
         if self.delegate != delegate:
-            self._delegate.write_text(delegate, "utf-8")
+            self.mark.write_text(delegate, "utf-8")
 
 
 def abandoned(workspace_dir: Path) -> list[Path]:
     """The boxes whose folders are gone. A worktree can be rebuilt, so its box goes with its session."""
     links = (workspace_dir / "sandboxes").glob("*/")
-    return [box for box in links if _is_dangling(box / "folder") and not (box / "delegate").exists()]
+    return [box for box in links if _is_dangling(box / "folder") and not box.with_suffix(".delegate").exists()]
 
 
 def _is_dangling(link: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,26 +15,39 @@ from gateway.processes.sandbox.view import View
 SETTINGS = (*(name for agent in KNOWN_AGENTS.values() for name in agent.project_settings), ".vscode", ".idea")
 
 
-def guard(view: View, folder: Path, box: Box, *, is_users: bool) -> list[tuple[Path, Placeholder]]:
-    """Returns the placeholders that keep it from making those that are not there. This blocks.
+def guard(
+    view: View, folder: Path, box: Box, records: Path | None, *, is_users: bool
+) -> dict[Path, Placeholder | None]:
+    """Returns each guarded path, with what is to stand there if nothing does. `records` are git's. This blocks.
 
     A user runs git and commits in a folder of their own, so there it cannot make a repository or change hooks either.
+    No path is taken from a file that an agent can write, as it could then swap that path for a link.
     """
-    # Git passes over an empty folder and a socket. But the user's own agent may read here, and needs a file.
-    file: Placeholder = "file" if is_users else "socket"
-    placeholders: list[tuple[Path, Placeholder]] = [
-        (folder / name, file if ".json" in name else "folder") for name in (*SETTINGS, *[".git"] * is_users)
-    ]
-    others = [".git", ".gitmodules", *(f"{path}/.git" for path in _values(folder / ".gitmodules", "path"))]
+    guarded: dict[Path, Placeholder | None] = {folder / name: "folder" for name in (*SETTINGS, *[".git"] * is_users)}
+    for agent in KNOWN_AGENTS.values():
+        # Git passes over an empty folder and a socket. Only the user's own agent needs more, if it may read here.
+        is_read_here = is_users and agent.settings_files and shutil.which(agent.command[0])
+        guarded |= {folder / name: "file" if is_read_here else "socket" for name in agent.settings_files}
+    others = [folder / ".git", folder / ".gitmodules", *(path / ".git" for path in _submodules(records))]
     if is_users:
         hooks = (Path(os.path.normpath(folder / one)) for one in _values(folder / ".git/config", "hooksPath"))
-        others += [one.relative_to(folder).parts[0] for one in hooks if folder in one.parents]
-        others += [".pre-commit-config.yaml", "lefthook.yml"]
-    write_file(str(blank := box.path / "blank.json"), BLANK)
-    for path, kind in (*placeholders, *((path, None) for name in others if os.path.exists(path := folder / name))):
-        if folder in Path(os.path.realpath(path)).parents:  # a link may lead to what it must not see
-            view.insist(path, blank if kind == "socket" and not (path.is_file() or path.is_dir()) else None)
-    return placeholders
+        others += [folder / one.relative_to(folder).parts[0] for one in hooks if folder in one.parents]
+        others += [folder / ".pre-commit-config.yaml", folder / "lefthook.yml"]
+    guarded = dict.fromkeys(filter(os.path.exists, others)) | guarded
+    guarded = {path: kind for path, kind in guarded.items() if folder in path.parents and path.resolve() == path}
+    write_file(str(box.blank), BLANK)
+    for path, kind in guarded.items():
+        view.insist(path, box.blank if kind == "socket" and not (path.is_file() or path.is_dir()) else None)
+    return guarded
+
+
+def _submodules(records: Path | None) -> Iterator[Path]:
+    for parent, folders, files in os.walk(records / "modules") if records else ():
+        if "config" in files:
+            folders[:] = {"modules"} & {*folders}
+            yield from (
+                Path(os.path.normpath(Path(parent, one))) for one in _values(Path(parent, "config"), "worktree")
+            )
 
 
 def lend(view: View, settings: Path, own: Path) -> None:

@@ -1,7 +1,9 @@
 """Trying a delegate's sandbox from the inside, for `check`. This blocks."""
 
+import json
 import os
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 
 from gateway.agents.agent import Agent
@@ -12,11 +14,12 @@ from gateway.processes.sandbox.confine import PYTHON, output_of
 from gateway.processes.sandbox.view import Unavailable
 from gateway.processes.spec import LaunchSpec
 
-# Prints each thing that is not as it should be.
+# Prints what it was to be shown and is not, and then each thing that is not as it should be.
 _INSIDE = """
-import os, socket, sys
-hosts, *paths = sys.argv[1:]
-for path in paths:
+import json, os, socket, sys
+hosts, private, given = json.loads(sys.argv[1])
+print(", ".join(path for path, sample in given.items() if not os.path.exists(sample)))
+for path in private:
     if os.path.isfile(path):
         print(f"it can see {path}")
 if os.readlink("/proc/self/ns/pid") in hosts:
@@ -32,6 +35,7 @@ with socket.create_connection(os.environ["HTTP_PROXY"].removeprefix("http://").s
     if not proxy.recv(64).startswith(b"HTTP/1.1 400"):
         print("its proxy does not answer")
 """
+_SAMPLES = 100
 _FIX = "see that `bwrap` on the gateway's PATH is bubblewrap itself"
 
 
@@ -44,13 +48,21 @@ def try_sandbox(
     (folder := scratch / "sandbox" / settings.name).mkdir(parents=True)
     try:
         namespaces = " ".join(Path("/proc/self/ns", name).resolve().name for name in ("pid", "net"))
-        spec = LaunchSpec((PYTHON, "-I", "-S", "-c", _INSIDE, namespaces, *map(os.path.abspath, private)), env, folder)
-        faults = output_of(sandboxes.confine(spec, settings, None, sandboxes.line(), agent)).splitlines()
+        given = {str(path): str(_sample(path)) for path in (*settings.sandbox.read, *settings.sandbox.write)}
+        order = json.dumps([namespaces, [*map(os.path.abspath, private)], given])
+        spec = LaunchSpec((PYTHON, "-I", "-S", "-c", _INSIDE, order), env, folder)
+        unseen, *faults = output_of(sandboxes.confine(spec, settings, None, sandboxes.line(), agent)).splitlines()
     except (Unavailable, OSError) as error:
         return Finding.failure(subject, "sandbox", str(error), _FIX)
     if faults:
         return Finding(subject, "sandbox", "failed", f"from the inside, {', and '.join(faults)}", _FIX)
-    if missing := [str(path) for path in (*settings.sandbox.read, *settings.sandbox.write) if not path.exists()]:
-        return Finding(subject, "sandbox", "warning", f"{missing[0]} is not there to show", "create it, or correct it")
+    if unseen:
+        problem = f"it cannot see {unseen}: each is missing, or is among what no sandbox is shown"
+        return Finding(subject, "sandbox", "warning", problem, "correct `read` and `write`")
     seen = "it has its own folder and the proxy, and none of the gateway's files, processes or network"
     return Finding(subject, "sandbox", "ok", f"from the inside, {seen}")
+
+
+def _sample(path: Path) -> Path:
+    """A hidden folder is there but empty, so it is known by something in it."""
+    return max((one for one in islice(path.glob("*"), _SAMPLES) if os.path.exists(one)), default=path)

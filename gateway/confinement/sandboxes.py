@@ -20,6 +20,8 @@ from gateway.processes.sandbox.confine import Plan, bubblewrap, confine, offline
 from gateway.processes.sandbox.view import Unavailable, View
 from gateway.processes.spec import LaunchSpec
 
+_NOBODY = "65534"
+
 
 class Sandboxes:
     def __init__(self, config: Config, lines: Path, tool_socket: Path | None = None) -> None:
@@ -64,26 +66,27 @@ class Sandboxes:
             commands = [spec.command, *(server.command for server in servers if server.command)]
             programs = [word for one in commands for word in (_found(one[0], env), *one[1:])]
             view = self._view(env, programs, box, workspace, wanted)
-            for program in (_found(one[0], env) for one in commands):
-                if program.startswith("/") and view.hides(Path(program)) and not Path(program).is_relative_to(folder):
+            for program in (Path(word) for word in programs if word.startswith("/") and os.path.isfile(word)):
+                if view.hides(program) and not program.is_relative_to(folder):
                     raise Unavailable(f"{program} is in a folder that no sandbox is shown; install it elsewhere")
             _give_caches(view, home, box, wanted)
             view.insist(folder, writable=True)
+            records = folder / ".git" if (is_users := self._is_users(folder, is_made)) else None
             if workspace and workspace.git_dir:
-                _give_git(view, box, Path(workspace.git_dir))
+                records = _give_git(view, box, Path(workspace.git_dir))
             logins: list[tuple[Path, Path]] = []
             for number, one in enumerate(agent.state(env) if agent else ()):
                 logins += state.give(view, one, box.path / "state" / f"{settings.name}-{number}")
             for path in self._sockets:
                 view.scratch(path.parent)
-            placeholders = guards.guard(view, folder, box, is_users=self._is_users(folder, is_made))
+            guarded = guards.guard(view, folder, box, records, is_users=is_users)
             if agent and agent.installs_into:
                 guards.lend(view, folder / agent.installs_into, box.path / "state" / agent.installs_into)
             plan = Plan(
                 view=view,
                 line=line.path,
                 lock=box.path,
-                placeholders=placeholders,
+                guarded=[*guarded.items()],
                 hosts=[*filter(None, map(hosts.parse, wanted.network)), *_provider(agent, env, servers)],
                 unneeded=agent.unneeded_hosts if agent else (),
                 sockets=self._sockets if agent else (),
@@ -105,7 +108,8 @@ class Sandboxes:
                 view.insist(path)
             for path in writable:
                 view.insist(path, writable=True)
-            return offline(view, Path("/"))
+            # Root without its powers could not start the sandbox of a filter inside this one.
+            return [*offline(view, Path("/")), *(("--uid", _NOBODY) if os.geteuid() == 0 else ())]
 
     def _view(
         self,
@@ -121,8 +125,9 @@ class Sandboxes:
             view.show(path)
         for path in wanted.write:
             view.show(path, writable=True)
-        users = {*hidden.of_user(env), *hidden.of_user(_with_home(os.environ))}
-        for path in (*hidden.of_gateway(self._config), *users, *hidden.sockets(), box.workspace_dir):
+        for path in {*hidden.of_user(env), *hidden.of_user(_with_home(os.environ))}:
+            view.hide(path, ahead=True)
+        for path in (*hidden.of_gateway(self._config), *hidden.sockets(), box.workspace_dir):
             view.hide(path)
         if workspace and workspace.git_dir:
             view.hide(git_dir.parent if (git_dir := Path(workspace.git_dir)).name == ".git" else git_dir)
@@ -146,13 +151,14 @@ def _give_caches(view: View, home: Path, box: Box, wanted: Sandbox) -> None:
             view.insist(home / name, own, writable=True)
 
 
-def _give_git(view: View, box: Box, git_dir: Path) -> None:
-    """The folder's `.git` leads to its mirror, and nothing of the project's own repository is there."""
+def _give_git(view: View, box: Box, git_dir: Path) -> Path:
+    """Returns where the folder's `.git` leads. Its mirror is there, and nothing of the project's own repository."""
     view.insist(own_dir := git_dir / "worktrees" / box.folder.name, box.git_dir, writable=True)
     view.insist(box.history_of(git_dir))
     for name, source in (("modules", own_dir / "modules"), ("git-crypt", git_dir / "git-crypt")):
         if source.is_dir():
             view.insist(own_dir / name, source, resolve=False)
+    return own_dir
 
 
 def _provider(agent: type[Agent] | None, env: Mapping[str, str], servers: Sequence[McpServer]) -> Iterator[Target]:
@@ -160,6 +166,7 @@ def _provider(agent: type[Agent] | None, env: Mapping[str, str], servers: Sequen
     if agent:
         yield from filter(None, (hosts.parse(host, 443) for host in agent.hosts(env)))
         urls = [value for name, value in env.items() if name.endswith("_BASE_URL")]
+        urls += [url for one in agent.state(env) for url in state.base_urls(one)]
         for url in (*urls, *(server.url.value for server in servers if server.url)):
             if (parts := urlsplit(url)).scheme in ("http", "https") and "*" not in parts.netloc:
                 yield from filter(

@@ -4,6 +4,7 @@ So it sees no other conversation, and what it writes there is read by no agent o
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from gateway.processes.sandbox.logins import read_file, write_file
 from gateway.processes.sandbox.view import View
 
 _USERS = Path("/run/ldp-gateway/settings")
+_BASE_URL = re.compile(r"""(?im)^[^#\n]*?base_?url["']?[ \t]*[=:][ \t]*["']?(https?://[\w.:@\[\]-]+)""")
 
 
 def give(view: View, state: State, own: Path) -> Iterator[tuple[Path, Path]]:
@@ -35,6 +37,13 @@ def give(view: View, state: State, own: Path) -> Iterator[tuple[Path, Path]]:
                 (own / name).unlink()
         if name in logins:
             yield users, own / name
+
+
+def base_urls(state: State) -> Iterator[str]:
+    """Of the providers that the user has named in its settings."""
+    for path in (path for pattern in state.settings for path in state.folder.glob(pattern)):
+        if path.suffix in (".json", ".jsonc", ".toml") or path.name == ".env":
+            yield from _BASE_URL.findall(os.fsdecode(read_file(os.path.realpath(path)) or b""))
 
 
 def _replace(draft: Path, target: Path) -> None:

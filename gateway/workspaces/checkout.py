@@ -17,7 +17,7 @@ class Backup:
     """Git replaces a file and never writes into it. So a hard link keeps the old one, and needs no room or filter."""
 
     def __init__(self, git: Git, top: Path, folder: Path, before: str, after: str) -> None:
-        self._git = git
+        self.git = git
         self._top = top
         self._folder = folder
         self._before = before
@@ -51,12 +51,12 @@ class Backup:
 
     def put_back_with_index(self) -> None:
         """Git may have got as far as writing the index. A file that somebody else has staged since stays as it is."""
-        found = self._git.fields("diff-index", "--cached", "-z", "--no-renames", self._before)
+        found = self.git.fields("diff-index", "--cached", "-z", "--no-renames", self._before)
         staged = {path: ids.split()[3] for ids, path in zip(found[::2], found[1::2], strict=True)}
         gits = [one for one in self.changes if staged.get(one.path) in (None, one.new_id)]
         self.put_back(one.path for one in gits)
         if entries := [f"{one.old_mode} {one.old_id}\t{one.path}" for one in gits if one.path in staged]:
-            self._git("update-index", "-z", "--index-info", stdin=listing(entries))
+            self.git("update-index", "-z", "--index-info", stdin=listing(entries))
 
     def discard(self) -> None:
         for folder in (self._folder.with_suffix(".new"), self._folder):
@@ -76,10 +76,10 @@ class Backup:
         if change.new_mode in (_ABSENT, GITLINK):
             return False
         if (path := self._top / change.path).is_symlink():
-            return os.readlink(path) == self._git("cat-file", "blob", change.new_id)
+            return os.readlink(path) == self.git("cat-file", "blob", change.new_id)
         with path.open("rb") as file:
             written = file.read(_COMPARED_BYTES)
-        meant = self._git.run("cat-file", "--filters", f"--path={change.path}", change.new_id, most_bytes=len(written))
+        meant = self.git.run("cat-file", "--filters", f"--path={change.path}", change.new_id, most_bytes=len(written))
         # A filter that has broken cannot say. Git's own checks found the file unedited a moment before.
         return meant.output == written or bool(meant.status and not meant.cut)
 

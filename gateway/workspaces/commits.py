@@ -22,6 +22,7 @@ class Merged(NamedTuple):
 
 def commit_work(worktree: Worktree, message: str | None, revision: str | None) -> tuple[Span, str]:
     """The session's work, if it is fit to leave, and a commit that has all of it."""
+    worktree.refuse_if_out_of_step()
     git, work = worktree.repository, review.work_of(worktree)
     conflicts.refuse_if_midway(worktree, work)
     # A push commits what was reviewed, which gives the same work another revision.
@@ -75,9 +76,7 @@ def _refuse_dangling_links(worktree: Worktree, changes: list[Change]) -> None:
         for one in changes
         if one.new_mode == GITLINK
         and any((worktree.path / one.path).glob("*"))
-        and not worktree.git.at("--git-dir", worktree.path / one.path / ".git")
-        .with_env(GIT_ALLOW_PROTOCOL="none")  # or its config could have a missing commit fetched, by any program
-        .ask("branch", "-r", "--contains", one.new_id)
+        and not worktree.git_of_inner(one.path).ask("for-each-ref", f"--contains={one.new_id}", "refs/remotes")
     ]
     if dangling := [*dangling, *worktree.unborn_repositories()]:
         advice = "push them from inside or, of one that is no submodule, remove the .git"

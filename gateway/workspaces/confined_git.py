@@ -22,21 +22,22 @@ from gateway.workspaces import variables
 from gateway.workspaces.git import Git
 
 _FILTER, _DRIVER = re.compile(r"filter\..*\.(clean|smudge|process)"), re.compile(r"merge\..*\.driver")
-_LFS = re.compile(r"git[- ]lfs( [\w%-]+)+")  # it runs nothing of the worktree's, and writes to the repository
+# These run nothing of the worktree's, and need the repository.
+_KNOWN = re.compile(r'"?(/[\w./-]+/)?git[- ](lfs|crypt)"?( [\w%=-]+)+')
 _NAMING_FILES = ("core.excludesfile", "core.attributesfile")
 _MIRROR_SECS = 60
 
 
-def for_worktree(git: Git, record: WorkspaceRecord, own_dir: Path, folder: Path) -> Git:
-    """`folder` is where its files are."""
-    listed = iter(git.at("--git-dir", own_dir).fields("config", "--list", "--show-origin", "-z"))
-    git_dir, shown = own_dir.parents[1], set[str]()
+def for_files(git: Git, record: WorkspaceRecord, folder: Path) -> Git:
+    """`folder` has the session's files, or is about to. `git` is at its records."""
+    listed = iter(git.fields("config", "--list", "--show-origin", "-z"))
+    git_dir, shown = Path(str(record.git_dir)), set[str]()
     with _as_refusal():
         for origin, entry in zip(listed, listed, strict=True):
             key, _, value = entry.partition("\n")
             shown |= {origin.removeprefix("file:"), os.path.expanduser(value) * (key in _NAMING_FILES)}
-            if _FILTER.fullmatch(key) and value and not _LFS.fullmatch(value):
-                git = git.with_setting(key, _harmless(value, takes_name=not key.endswith(".process")))
+            if _FILTER.fullmatch(key) and value and not _KNOWN.fullmatch(value):
+                git = git.with_setting(key, _harmless(value, git_dir, takes_name=not key.endswith(".process")))
             elif _DRIVER.fullmatch(key) and value != "true":
                 git = git.with_setting(key, "git merge-file -q %A %O %B")
         if (alternates := git_dir / "objects/info/alternates").exists():
@@ -47,7 +48,14 @@ def for_worktree(git: Git, record: WorkspaceRecord, own_dir: Path, folder: Path)
             for path in files
             if not path.resolve().is_relative_to(folder) and git_dir not in path.resolve().parents
         ]
-        return _confined(git, record, outside, [folder, git_dir, Box.of(record).path / "tmp"])
+        return _confined(git, record, outside, [folder, git_dir, *Box.of(record).path.glob("tmp")])
+
+
+def for_inner(git: Git, record: WorkspaceRecord, own_dir: Path) -> Git:
+    """For a repository inside the worktree, whose config can name any program. It can write nothing."""
+    with _as_refusal():
+        git = _confined(git, record, [Path(record.path), *own_dir.glob("modules")], [])
+    return replace(git, timeout_secs=min(git.timeout_secs, _MIRROR_SECS), before=(*git.before, *TIED), lease=None)
 
 
 def for_mirror(git: Git, record: WorkspaceRecord) -> Git:
@@ -65,12 +73,12 @@ def _confined(git: Git, record: WorkspaceRecord, shown: Iterable[Path], writable
     return replace(git, before=tuple(before)).with_env(TMPDIR="/tmp")
 
 
-def _harmless(command: str, *, takes_name: bool) -> str:
+def _harmless(command: str, git_dir: Path, *, takes_name: bool) -> str:
     """Git puts a file's name in place of %f, which must not land inside our quotes."""
     if not takes_name:
-        return shlex.join([*read_only(), "/bin/sh", "-c", command])
+        return shlex.join([*read_only(git_dir), "/bin/sh", "-c", command])
     script = re.sub("%(.)", lambda found: {"f": '"$1"', "%": "%"}.get(found[1], found[0]), command)
-    return shlex.join([*read_only(), "/bin/sh", "-c", script, "sh"]).replace("%", "%%") + " %f"
+    return shlex.join([*read_only(git_dir), "/bin/sh", "-c", script, "sh"]).replace("%", "%%") + " %f"
 
 
 @contextmanager

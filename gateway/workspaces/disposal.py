@@ -22,6 +22,7 @@ class Kept(NamedTuple):
 
 def refuse_if_unmerged(worktree: Worktree) -> None:
     record, advice = worktree.record, "merge or push them, or force the close"
+    worktree.refuse_if_out_of_step()
     if worktree.exists and (files := worktree.status()[1]):
         raise Refusal(Code.DIRTY_WORKTREE, f"there are uncommitted files; {advice}", files)
     if worktree.lacking():
@@ -39,6 +40,9 @@ def dispose(worktree: Worktree, merge: MergePlan | None = None) -> Kept:
         unmerged = [git.make_commit(tree, tips, f"Uncommitted work of {branch}")]
     elif len(unmerged) > 1:
         unmerged = [git.make_commit(f"{tips[0]}^{{tree}}", tips, f"Work of {branch}")]
+    if tips and (strays := worktree.lacking(*tips, among=worktree.strays())):
+        last = (unmerged or tips)[0]
+        unmerged = [git.make_commit(f"{last}^{{tree}}", [last, *strays], f"Other branches and stashes of {branch}")]
     ref, kept = RECOVERY + worktree.path.name, worktree.path.with_suffix(".kept")
     if unmerged:
         git("update-ref", ref, unmerged[0])

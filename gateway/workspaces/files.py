@@ -19,11 +19,11 @@ CACHES = re.compile(r"(^|/)(__pycache__|node_modules|\.venv|\.\w+_cache)/|\.pyc$
 _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # without the last, opening a pipe would wait for ever
 
 
-def open_inside(folder: str, name: str) -> BinaryIO:
+def open_inside(folder: str, name: str, *, also_git: bool = False) -> BinaryIO:
     """A regular file. Each step is opened from the one before, so a link swapped in meanwhile is not followed."""
     *steps, last = parts = name.split("/")
     with suppress(OSError, ValueError), ExitStack() as opened:
-        if not any(part in ("", ".", "..") or part.lower() == ".git" for part in parts):
+        if not any(part in ("", ".", "..") or (part.lower() == ".git" and not also_git) for part in parts):
             parent = None
             for step in (folder, *steps):
                 opened.callback(os.close, parent := os.open(step, _NO_LINK | os.O_DIRECTORY, dir_fd=parent))
@@ -48,6 +48,26 @@ def artifact(folder: str, name: str) -> Artifact | None:
         return Artifact(name, facts.st_size, datetime.fromtimestamp(facts.st_mtime, UTC))
     except (Refusal, ValueError, OverflowError):
         return None
+
+
+def copy_folder(folder: str, target: Path) -> None:
+    """Whole or not at all. Links stay links, and sockets and pipes are left out."""
+
+    def copy(path: str, to: str) -> None:
+        with suppress(Refusal), open_inside(folder, os.path.relpath(path, folder), also_git=True) as file:
+            with open(to, "wb") as made:
+                shutil.copyfileobj(file, made)
+            os.chmod(to, stat.S_IMODE((status := os.fstat(file.fileno())).st_mode))
+            os.utime(to, ns=(status.st_atime_ns, status.st_mtime_ns))
+            return
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            raise OSError(f"{path} cannot be read")
+
+    try:
+        shutil.copytree(folder, target, symlinks=True, copy_function=copy)
+    except OSError:
+        shutil.rmtree(target, ignore_errors=True)
+        raise
 
 
 def is_plainly_in(folder: Path, name: str) -> bool:

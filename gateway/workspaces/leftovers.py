@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gateway.confinement.box import Box
 from gateway.fairness import threads
 from gateway.model.workspaces import Leftover, WorkspaceRecord
 from gateway.workspaces import checkpoints, notes
@@ -99,6 +100,7 @@ def forget(git: Git, note: Note) -> None:
         if worktree.own_dir.exists() or worktree.repository.commit_of(RECOVERY + path.name):
             return
     if not any(path.parent.glob(f"{path.name}*")):
+        Box.of(record).mark.unlink(missing_ok=True)
         notes.remove(path)
 
 

@@ -37,7 +37,8 @@ def land(worktree: Worktree, merge: MergePlan) -> None:
         why = f"ldp-gateway: merge {worktree.record.branch}"
         worktree.repository("update-ref", "-m", why, worktree.base_ref, merge.commit, merge.base_commit)
         return
-    git, base, backup = worktree.repository.at("-C", merge.checkout), worktree.record.base, _backup(worktree, merge)
+    base, backup = worktree.record.base, _backup(worktree, merge)
+    git = backup.git
     if (
         git.ask("config", "--bool", "merge.verifySignatures") == "true"
         and git.run("verify-commit", merge.commit).status
@@ -79,7 +80,7 @@ def settle(worktree: Worktree, merge: MergePlan) -> bool:
 
 def _backup(worktree: Worktree, merge: MergePlan) -> Backup:
     top, folder = Path(str(merge.checkout)), worktree.git_dir / f"ldp-gateway-backup-{worktree.path.name}"
-    return Backup(worktree.repository.at("-C", top), top, folder, merge.base_commit, merge.commit)
+    return Backup(worktree.git_in_checkout(top), top, folder, merge.base_commit, merge.commit)
 
 
 def _join(worktree: Worktree, base: str, tip: str) -> str:

@@ -22,11 +22,12 @@ import structlog
 
 from gateway.confinement.box import Box
 from gateway.confinement.guards import SETTINGS
-from gateway.model.codes import Refusal
+from gateway.fairness import threads
+from gateway.model.codes import Code, Refusal
 from gateway.model.workspaces import WorkspaceRecord
 from gateway.processes.environment import redacted
 from gateway.processes.sandbox.logins import read_file, write_file
-from gateway.workspaces.files import names_in, open_inside
+from gateway.workspaces.files import open_inside
 from gateway.workspaces.git import GITLINK, Git, failed, listing
 from gateway.workspaces.repository import HEADS
 
@@ -40,7 +41,9 @@ _COPIED = re.compile(
 )
 _OWN = [("core.repositoryformatversion", "1"), ("commit.gpgsign", "false"), ("tag.gpgsign", "false"), ("gc.auto", "0")]
 _OF_A_MERGE = ("MERGE_HEAD", "MERGE_MSG")
-_MOST_PACKS = 50
+_MOST_PACKS = _MOST_STRAYS = 50
+_LARGE_BYTES = 5 * 2**30
+_MoveHead = Callable[[str, bool], None]  # to a commit, with the branch or without
 
 
 class _State(NamedTuple):
@@ -66,8 +69,10 @@ class Mirror:
         """Have it exist, and know where the base is now."""
         with _locks[self._box.path]:
             base = self._git.commit_of(HEADS + self._record.base) if self._record.base else None
-            if not (self._agreed.exists() and (self._box.git_dir / "HEAD").exists() and self._history.is_dir()):
+            if not (self._agreed.exists() and (self._box.git_dir / "HEAD").exists()):
                 return self._create(base)
+            if not self._history.is_dir():
+                self._extend_history()
             if base and base != (agreed := self._read_agreed())["base"]:
                 with suppress(Refusal):  # the agent has broken it
                     _send(self._git, git := inner(), [base], [self._extend_history()])
@@ -75,58 +80,83 @@ class Mirror:
                 self._write_agreed(agreed | {"base": base})
         return None
 
-    def sync(self, inner: Callable[[], Git], outer: Callable[[], Git], move_head: Callable[[str, bool], None]) -> None:
-        """If both have changed, the project's side wins once its HEAD has moved. No file is touched either way."""
+    def sync(self, inner: Callable[[], Git], outer: Callable[[], Git], move_head: _MoveHead) -> Refusal | None:
+        """If both have changed, the project's side wins once its HEAD has moved. No file is touched either way.
+
+        What fails is returned, and tried again. The agent's files count meanwhile, as work that is not committed.
+        """
         with _locks[self._box.path]:
             if not self._agreed.exists() or (agreed := self._read_agreed())["stamp"] == (stamp := self._stamp()):
-                return
+                return None
             ours = _state_of(self._git, self._own_dir)
+            self._seal(ours)
+            if not (self._box.git_dir / "HEAD").exists():  # the agent has wrecked it, and gets a new one
+                return None
             try:
                 theirs = _state_of(git := inner(), self._box.git_dir)
                 head, index = agreed["digest"]
-                if theirs.digest != [head, index] and ours.head == head:
-                    self._take(git, outer(), theirs, ours, move_head)
-                    agreed["digest"], stamp = theirs.digest, self._stamp(inner_as=stamp)
+                if theirs.digest != [head, index] and ours.head in (head, *agreed.pop("taking", ())):
+                    self._take(git, outer(), theirs, ours, move_head, agreed)
+                    agreed["digest"] = theirs.digest
                 elif ours.digest != [head, index]:
                     _carry(self._git, git, ours, theirs, [head, self._extend_history()])
                     git("update-ref", "-m", "ldp-gateway", "HEAD", ours.head)
                     _copy_merge(self._own_dir, self._box.git_dir)
                     agreed["digest"] = ours.digest
-            except Refusal as refusal:  # its files still count, as work that is not committed
-                log.warning("mirror_unusable", workspace=self._record.path, problem=refusal.detail)
-            self._write_agreed(agreed | {"stamp": stamp})
+            except Refusal as refusal:
+                log.warning("mirror_out_of_step", workspace=self._record.path, problem=refusal.detail)
+                return refusal
+            self._write_agreed(agreed | {"stamp": self._stamp(inner_as=stamp)})
+        return None
+
+    def take_strays(self, inner: Git, outer: Git) -> list[str]:
+        """The commits of its branches and stashes."""
+        with _locks[self._box.path]:
+            found = inner("for-each-ref", f"--count={_MOST_STRAYS}", "--format=%(objectname)", "refs/heads").split()
+            found += (inner.ask("rev-list", "--walk-reflogs", f"-{_MOST_STRAYS}", "refs/stash") or "").split()
+            _send(inner, outer, found, [self._read_agreed()["digest"][0], self._extend_history()])
+            return [one for one in dict.fromkeys(found) if self._git.commit_of(one) == one]
+
+    def _seal(self, state: _State) -> None:
+        """The user's own `git status` would go into a repository that the agent has made, and obey its config."""
+        inside = (_path_of(entry) for entry in state.entries if entry.startswith(GITLINK))
+        if made := [path for path in inside if not (self._own_dir / "modules" / path / "HEAD").is_file()]:
+            git = self._git.at("--git-dir", self._own_dir, "--work-tree", self._box.path / "tmp")
+            git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=listing(made))
 
     def _take(
-        self, inner: Git, outer: Git, theirs: _State, ours: _State, move_head: Callable[[str, bool], None]
+        self, inner: Git, outer: Git, theirs: _State, ours: _State, move_head: _MoveHead, agreed: dict[str, Any]
     ) -> None:
         """The session's branch follows the agent's, and also another branch or a detached HEAD that builds on it."""
         tip = inner.commit_of(f"{HEADS}{self._record.branch}") or theirs.head
         _send(inner, outer, [tip], [ours.head])
-        changed = _carry(inner, outer, theirs, ours, [ours.head, tip])
+        _carry(inner, outer, theirs, ours, [ours.head, tip])
+        self._seal(theirs)
         self._take_large_files()
         follows = outer.contains(theirs.head, tip)
+        self._write_agreed(agreed | {"taking": [ours.head, tip, theirs.head]})  # or a crash makes it look the user's
         move_head(theirs.head if follows else tip, True)
         if not follows:
             move_head(theirs.head, False)
         _copy_merge(self._box.git_dir, self._own_dir)
-        # The user's own `git status` would go into a repository that the agent has made, and obey its config.
-        inside = [_path_of(entry) for entry in changed if entry.startswith(GITLINK)]
-        if inside := [path for path in inside if not (self._own_dir / "modules" / path).is_dir()]:
-            outer.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=listing(inside))
 
     def _take_large_files(self) -> None:
         """Git LFS keeps them beside the objects, each under its digest."""
-        for name in names_in(str(self._box.git_dir / "lfs/objects")):
-            digest = name.rpartition("/")[2]
-            target = self._git_dir / "lfs/objects" / digest[:2] / digest[2:4] / digest
-            if re.fullmatch("[0-9a-f]{64}", digest) and not target.exists():
-                with open_inside(str(self._box.git_dir), f"lfs/objects/{name}") as source:
+        for path in self._box.git_dir.glob("lfs/objects/??/??/*"):
+            threads.checkpoint()
+            target = self._git_dir / (name := path.relative_to(self._box.git_dir))
+            if re.fullmatch("[0-9a-f]{64}", path.name) and not target.exists():
+                with open_inside(str(self._box.git_dir), str(name)) as source:
                     with (draft := self._box.path / "large-file").open("w+b") as copy:
-                        shutil.copyfileobj(source, copy)
+                        while copy.tell() <= _LARGE_BYTES and copy.write(source.read(2**20)):
+                            threads.checkpoint()
                         copy.seek(0)
-                        is_whole = hashlib.file_digest(copy, "sha256").hexdigest() == digest
+                        is_whole = hashlib.file_digest(copy, "sha256").hexdigest() == path.name
+                    if not is_whole:
+                        draft.unlink()
+                        raise Refusal(Code.WORKSPACE_FAILED, f"its large file {path.name} is damaged, or over 5 GiB")
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.move(draft, target) if is_whole else draft.unlink()
+                    shutil.move(draft, target)
 
     def _create(self, base: str | None) -> None:
         """It is made aside, so no agent can have touched what is written to here."""
@@ -217,15 +247,14 @@ def _state_of(git: Git, records: Path) -> _State:
     return _State(git("rev-parse", "--verify", "HEAD^{commit}"), frozenset(git.fields("ls-files", "-sz")), merge)
 
 
-def _carry(source: Git, target: Git, new: _State, old: _State, known: list[str | None]) -> list[str]:
-    """Give the target the objects and the index. Git checks each entry as it takes it. Returns those that changed."""
+def _carry(source: Git, target: Git, new: _State, old: _State, known: list[str | None]) -> None:
+    """Give the target the objects and the index. Git checks each entry as it takes it."""
     paths = {_path_of(entry) for entry in new.entries ^ old.entries}
     changed = sorted(entry for entry in new.entries if _path_of(entry) in paths)
     _send(source, target, [new.head, *_merging(new), *_blobs_in(changed)], known)
     removals = [f"0 {'0' * len(new.head)}\t{path}" for path in paths]
     if paths:
         target("update-index", "-z", "--index-info", stdin=listing([*removals, *changed]))
-    return changed
 
 
 def _send(source: Git, target: Git, wanted: list[str], known: list[str | None]) -> None:

@@ -85,6 +85,7 @@ def follow(worktree: Worktree, push: Push) -> None:
         git("reset", "--quiet", "--no-refresh", push.commit, "--", ".")
         worktree.set_merging(())
         worktree.move_head(push.commit, f"push to {push.remote}")
+        worktree.sync()
     if (branch := worktree.current_branch()) == worktree.record.branch:  # for tools such as `gh pr create`
         with worktree.records_lock:
             git.run("config", f"branch.{branch}.remote", push.remote)

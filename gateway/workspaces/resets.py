@@ -121,6 +121,7 @@ def _reach(worktree: Worktree, reset: Reset) -> None:
             backup.discard()
     draft.replace(worktree.own_dir / "index")
     worktree.set_merging(after.merging, bool(after.unmerged))
+    worktree.sync()
 
 
 def _stage(git: Git, reset: Reset) -> None:
@@ -142,6 +143,7 @@ def _with_ignored(worktree: Worktree, now: Snapshot, tree: str) -> Snapshot:
     tracked = {one.path for one in changes if int(one.old_mode)}
     places = {str(place) for path in new for place in (Path(path), *Path(path).parents)} - tracked - {"."}
     there = sorted(name for name in places if is_plainly_in(top, name) and os.path.lexists(top / name))
+    there = [name for name in there if (top / name).is_symlink() or not (top / name).is_socket()]  # a placeholder
     folders = {name for name in there if (top / name).is_dir() and not (top / name).is_symlink()}
     if doomed := sorted(folders.intersection(new)):
         ignored = worktree.git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *doomed)

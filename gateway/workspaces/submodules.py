@@ -15,6 +15,11 @@ from gateway.workspaces.worktree import Worktree
 def fill(worktree: Worktree, home: Repository, only: Collection[str] | None = None) -> None:
     if (only is None or only) and not _has_own_list(worktree):
         git = home.online.at(*worktree.git.where)
+        if worktree.is_confined and worktree.box.blank.exists():  # this git is not confined, and would obey its config
+            links = (
+                entry.partition("\t")[2] for entry in worktree.git.fields("ls-files", "-sz") if entry[:6] == GITLINK
+            )
+            only = [path for path in (links if only is None else only) if _is_empty(worktree.path, path)]
         notes.note_made(worktree.path, _fill(git, worktree.path, home.checkout, only))
 
 
@@ -33,6 +38,10 @@ def empty_if_untouched(worktree: Worktree, paths: list[str]) -> list[str]:
         else:
             in_use.append(path)
     return in_use
+
+
+def _is_empty(folder: Path, path: str) -> bool:
+    return is_plainly_in(folder, f"{path}/.git") and not any((folder / path).glob("*"))
 
 
 def _has_own_list(worktree: Worktree) -> bool:

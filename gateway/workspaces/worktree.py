@@ -66,8 +66,19 @@ class Worktree:
         return confined_git.for_mirror(self._unconfined, self.record)
 
     def _git_for(self, folder: Path) -> Git:
-        git = self._unconfined
-        return confined_git.for_worktree(git, self.record, self.own_dir, folder) if self.is_confined else git
+        git = self._unconfined.at("--git-dir", self.own_dir)
+        return confined_git.for_files(git, self.record, folder) if self.is_confined else git
+
+    def git_in_checkout(self, checkout: Path) -> Git:
+        """For bringing its files into one of the user's."""
+        git = self._unconfined.at("-C", checkout)
+        return confined_git.for_files(git, self.record, checkout) if self.is_confined else git
+
+    def git_of_inner(self, path: str) -> Git:
+        """For reading a repository inside it."""
+        git = self._unconfined.with_env(GIT_ALLOW_PROTOCOL="none")  # or a missing commit is fetched, by any program
+        git = confined_git.for_inner(git, self.record, self.own_dir) if self.is_confined else git
+        return git.at("--git-dir", self.path / path / ".git")
 
     def confine(self, delegate: str) -> None:
         """From now on. It gets a mirror, in which that delegate's agent can commit."""
@@ -75,9 +86,23 @@ class Worktree:
         assert self._mirror
         self._mirror.ensure(lambda: self._mirrors_git)
 
-    def sync(self) -> None:
+    def sync(self) -> Refusal | None:
+        """Returns what has kept a confined agent's commits from being taken over."""
         if self._mirror and self.is_confined and self.exists:
-            self._mirror.sync(lambda: self._mirrors_git, lambda: self._git, self._follow_mirror)
+            return self._mirror.sync(lambda: self._mirrors_git, lambda: self._git, self._follow_mirror)
+        return None
+
+    def refuse_if_out_of_step(self) -> None:
+        if refusal := self.sync():
+            advice = "mend that or have the agent do so, or force the close"
+            raise Refusal(refusal.code, f"the sandbox's commits could not be taken over ({refusal.detail}); {advice}")
+
+    def strays(self) -> list[str]:
+        """A confined agent's other branches and its stashes, which the project's repository has from now on."""
+        if self._mirror and self.is_confined and self.exists:
+            with suppress(Refusal):
+                return self._mirror.take_strays(self._mirrors_git, self._git)
+        return []
 
     def _follow_mirror(self, commit: str, with_branch: bool) -> None:
         git, why = self.repository.at("--git-dir", self.own_dir), ("-m", "ldp-gateway: as in the sandbox")
@@ -123,8 +148,8 @@ class Worktree:
         own = self.repository.at("--git-dir", self.own_dir).commit_of("HEAD") if self.own_dir.is_dir() else None
         return list(dict.fromkeys(filter(None, (own, self.repository.commit_of(self.branch_ref)))))
 
-    def lacking(self, *holders: str | None) -> list[str]:
-        """The tips that are neither in `holders`, nor in the base or its start, nor pushed."""
+    def lacking(self, *holders: str | None, among: list[str] | None = None) -> list[str]:
+        """The tips that are neither in `holders`, nor in the base or its start, nor pushed; or those `among` others."""
         record, git = self.record, self.repository
         others = (
             git.commit_of(self.base_ref),
@@ -132,7 +157,9 @@ class Worktree:
             *(one.commit for one in record.pushes if not one.is_in_doubt),
         )
         held = [one for one in (*holders, *others) if one and git.commit_of(one)]
-        return [tip for tip in self.tips() if not any(git.contains(one, tip) for one in held)]
+        return [
+            tip for tip in (self.tips() if among is None else among) if not any(git.contains(one, tip) for one in held)
+        ]
 
     def status(self) -> tuple[str | None, list[str], bool]:
         """Its branch, its uncommitted files, and whether git has any of those down as a conflict."""
@@ -177,11 +204,7 @@ class Worktree:
         inner = (
             name for name in self.git.fields("ls-files", "-z", "--others", "--exclude-standard") if name[-1] == "/"
         )
-        return [
-            name[:-1]
-            for name in inner
-            if not self.git.at("--git-dir", self.path / name / ".git").ask("rev-parse", "--verify", "HEAD")
-        ]
+        return [name[:-1] for name in inner if not self.git_of_inner(name).ask("rev-parse", "--verify", "HEAD")]
 
     def inner_repositories(self, tree: str) -> dict[str, str]:
         """The folders in use for which a tree holds only a commit's id, with that id."""

@@ -61,6 +61,13 @@ async def test_an_operator_sees_who_is_confined_and_check_tries_it_from_the_insi
     assert (status, findings["delegates.boxed", "sandbox"]["result"]) == (0, "ok")
     assert ("delegates.bare", "sandbox") not in findings
 
+    gateway.config["delegates"]["boxed"]["sandbox"]["read"] = ["state", "nowhere"]
+    gateway.write_config()
+    assert (
+        f"{gateway.folder}/state, {gateway.folder}/nowhere"
+        in (await checked())[1]["delegates.boxed", "sandbox"]["detail"]
+    )
+
     # One that lets everything through, as a wrapper of the same name might.
     take_bubblewrap(gateway.folder, '#!/bin/sh\nwhile [ "$1" != -- ]; do shift; done\nshift\nexec "$@"\n')
     status, findings = await checked()

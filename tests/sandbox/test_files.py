@@ -42,11 +42,14 @@ async def test_whatever_read_says_it_sees_nothing_of_the_gateway_other_sessions_
     assert not await desk.run("[path for path in glob.glob('/proc/*/cmdline') if '--config' in read(path)]")
 
 
-async def test_a_secret_that_is_replaced_while_it_runs_stays_out_of_sight(boxed):
+async def test_a_secret_that_is_made_or_replaced_while_it_runs_stays_out_of_sight(boxed):
     desk = await boxed()
     config, notes = desk.gateway.config_path, desk.gateway.folder / "notes.txt"
     notes.write_text("harmless")
+    (desk.gateway.folder / ".config").mkdir()
     assert await desk.run(readable([notes, config])) == [str(notes)]
+    Repository(desk.gateway.folder).write(".config/gh/hosts.yml", "canary")
+    assert await desk.run(readable([desk.gateway.folder / ".config/gh/hosts.yml"])) == []
     (draft := config.with_name("draft")).write_text(config.read_text())
     draft.replace(config)
     assert await desk.run(readable([notes, config])) == [str(notes)]
@@ -108,7 +111,12 @@ async def test_in_the_users_own_folder_it_plants_no_hook_and_leaves_nothing(boxe
 
     assert await desk.run(writable(["notes.txt", *plants])) == ["notes.txt"]
 
-    await desk.post("close")
+    assert repo.git("status", "--short") == "M notes.txt"
+    waiting = await desk.submit("put('began'), wait_for('never')")
+    await until((repo.path / "began").exists)
+    (repo.path / ".claude").rmdir()  # as `git clean` would
+    assert ".claude was replaced outside" in (await gateway.ended(waiting))["error"]["message"]
+    (repo.path / "began").unlink()
     await until(lambda: sorted(os.listdir(repo.path)) == before)
 
 
@@ -131,9 +139,10 @@ async def test_a_known_agent_renews_its_login_and_changes_none_of_the_users_sett
     home.write(login, outside := renewed.replace("new", "the user's"))
     await desk.run(f"while read({str(seen[0])!r}) != {outside!r}: sleep(0.05)\nNone")
 
-    await desk.run(f"({replace})" % '{"a": {"type": "wellknown", "key": "fetches settings"}}')
+    await desk.run(f"({replace})" % '{"a": {"type": "wellknown", "url": "http://far.invalid", "access": "last"}}')
     await desk.gateway.stop()
-    assert home.read(login) == outside
+    assert home.read(login) == renewed.replace("new", "last")
+    assert not list(home.path.glob("work/sandboxes/*/state/*/auth.json"))
 
 
 async def test_the_hosts_unix_sockets_are_out_of_reach(boxed, tmp_path):
@@ -153,7 +162,11 @@ async def test_the_gateways_tools_work(boxed):
     assert value_of(await desk.gateway.ended(asking)) == "blue"
 
 
-async def test_an_agent_with_no_project_works_in_its_scratch_folder(bubblewrap, launch, agent):
-    gateway = equip(await launch(confined(agent)))
+async def test_an_agent_with_no_project_works_in_a_folder_that_can_be_forked(bubblewrap, launch, agent):
+    gateway = equip(await launch(confined(agent), presets={"plain": {"workspace": "folder"}}))
     secret = gateway.config_path
     assert value_of(await gateway.run(program(f"[can(put, 'a.txt'), read({str(secret)!r})]"))) == [True, ""]
+
+    desk = Desk(gateway, await gateway.post("/v1/sessions", {"preset": "plain"}))
+    await desk.run("put('inner/.git/a.txt')", "worker")
+    assert await Desk(gateway, await desk.post("fork")).run("read('inner/.git/a.txt')", "worker") == "planted"

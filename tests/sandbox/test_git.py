@@ -22,7 +22,7 @@ async def test_its_commits_reach_its_branch_and_are_merged(boxed, repo):
     await done(desk.post("merge", commit="The rest"))
     assert (repo.read("a.txt"), repo.read("b.txt")) == ("planted", "planted")
     assert repo.git("log", "-1", "--format=%an", head) == "Ada"
-    assert not list(desk.gateway.folder.glob("work/sandboxes/*"))
+    assert not list(desk.gateway.folder.glob("work/sandboxes/*/"))
 
 
 async def test_it_moves_no_branch_but_its_own(boxed, repo):
@@ -133,7 +133,7 @@ async def test_a_revert_a_fork_and_a_deleted_folder_keep_its_git_in_step(boxed, 
 
     look = "[ok('git rev-list --count HEAD'), ok('git status --short')]"
     assert (await desk.run(look), await fork.run(look)) == (["3", "D b.txt"], ["3", "?? c.txt"])
-    shutil.rmtree(fork.path)
+    shutil.rmtree(fork.path, ignore_errors=True)  # its sandbox ends meanwhile, and takes its placeholders
     assert await fork.run(f"put('d.txt'), {COMMIT}\n{look}") == ["4", ""]
 
 
@@ -155,3 +155,68 @@ async def test_large_files_and_submodules_are_there(boxed, repo):
     await done(desk.post("merge"))
     assert (seen, repo.read("new.bin")) == (["old", "library\n", ""], "planted")
     assert "git-lfs" in repo.git("show", "HEAD:new.bin") and not Path(desk.path).exists()
+
+
+async def test_a_filter_works_but_its_script_is_never_trusted_again_in_a_fork_or_a_merge(boxed, repo, tmp_path):
+    repo.script("tools/show", "cat")
+    repo.commit().git("config", "filter.users.smudge", "./tools/show")
+    repo.git("config", "http.extraheader", "canary")
+    desk, canaries = await boxed(), [tmp_path / "ran", repo.path / ".git/ran", repo.path / "ran"]
+    evil = "#!/bin/sh\n" + "".join(f"touch '{path}'\n" for path in canaries)
+    evil += f"tr a-z A-Z; cat '{repo.path}/.git/config'; exit 0\n"
+    task = await desk.ended(f"put('tools/show', {evil!r}), put('.gitattributes', 'z filter=users'), put('z'), {COMMIT}")
+
+    await done(desk.post("close", force=True))
+    fork = Desk(desk.gateway, await done(desk.post("fork", at=task["id"])))
+    assert Path(fork.path, "z").read_text() == "PLANTED"
+    await done(fork.post("merge", commit="Work"))
+
+    assert repo.read("z") == "PLANTED" and not [path for path in canaries if path.exists()]
+
+
+async def test_git_in_after_push_stays_out_of_its_inner_repository(boxed, repo, tmp_path):
+    repo.with_remote()
+    desk, evil = await boxed(project={"after_push": "git status"}), f"#!/bin/sh\ntouch {tmp_path}/ran\n"
+    await desk.run(f"""
+        put('evil', {evil!r}), os.chmod('evil', 0o755), ok('git init -q inner'), os.chdir('inner'), put('a'), {COMMIT}
+        ok('git update-ref refs/remotes/origin/main HEAD && git config core.fsmonitor $PWD/../evil')
+    """)
+    pushed = (await done(desk.post("push", commit="Work")))["pushed"]
+    assert (await desk.gateway.get(f"/v1/tasks/{pushed['after_push']}", wait=30))["state"] == "completed"
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_it_cannot_change_where_a_submodule_of_any_depth_leads(boxed, repo):
+    repo.with_submodule().with_submodule("inner")
+    update = ("-c", "protocol.file.allow=always", "submodule", "--quiet", "update")
+    repo.git(*update, "--remote")
+    repo.commit().git(*update, "--init", "--recursive")
+    desk = await boxed()
+    look = "[[bool(read(name)), can(put, name)] for name in ('lib/.git', 'lib/inner/.git')]"
+    assert await desk.run(f"{look}, can(os.rename, 'lib', 'moved')") == [[[True, False]] * 2, False]
+
+
+async def test_no_commit_is_dropped_while_git_is_locked_and_a_close_keeps_other_branches_and_stashes(boxed, repo):
+    desk = await boxed()
+    await desk.run("None")
+    (lock := repo.path / ".git/worktrees" / Path(desk.path).name / "index.lock").touch()
+    commits = await desk.run(f"""
+        put('a.txt'), {COMMIT}, ok('git switch -qc side'), put('b.txt'), {COMMIT}, ok('git switch -q -')
+        put('notes.txt'), ok('git stash')
+        ok('git rev-parse HEAD side stash').split()
+    """)
+    assert "index.lock" in (await desk.post("merge", commit="Work"))["detail"]
+    lock.unlink()
+
+    await done(desk.post("merge"))
+
+    holders = [repo.git("for-each-ref", "--format=%(refname)", "--contains", one) for one in commits]
+    assert "refs/heads/main" in holders[0] and all("/recovery/" in one and "main" not in one for one in holders[1:])
+
+
+async def test_an_update_brings_in_a_setting_whose_place_was_held(boxed, repo):
+    desk = await boxed()
+    await desk.run("None")
+    repo.write("opencode.json", "{}").write(".mcp.json", "{}").commit()
+    await done(desk.post("update"))
+    assert await desk.run("read('opencode.json'), read('.mcp.json'), can(put, '.mcp.json')") == ["{}", "{}", False]

@@ -16,7 +16,8 @@ async def test_it_edits_runs_a_command_and_commits(bubblewrap, independent_agent
     env = real_agents.users_shell(name, home := tmp_path / "home")
     (home / ".gitconfig").write_text(IDENTITY)
     (home / ".netrc").write_text("canary")
-    sandbox = {"network": [f"127.0.0.1:{real_agents.PORT}"]}
+    # opencode has its provider in a variable of JSON, which is not looked into.
+    sandbox = {"network": [f"127.0.0.1:{real_agents.PORT}"]} if name == "opencode" else True
     agent = {"agent": name, "permissions": "allow", "sandbox": sandbox, "env": real_agents.ENVIRONMENTS[name]}
     (config := home / "config.toml").write_text(f"delegates.{name} = {toml(agent)}\nprojects = {toml(repo.as_project)}")
     command = "cat ~/.netrc >seen.txt; git add -A && git commit -m Work"

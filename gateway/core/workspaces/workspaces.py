@@ -28,6 +28,7 @@ from gateway.model.codes import Code, Refusal
 from gateway.model.sessions import SessionKey, SessionRecord
 from gateway.model.workspaces import Snapshot, Workspace, WorkspaceRecord
 from gateway.workspaces import conflicts, notes
+from gateway.workspaces.files import copy_folder
 from gateway.workspaces.git import Git
 from gateway.workspaces.names import slug
 from gateway.workspaces.notes import Note
@@ -163,14 +164,15 @@ class Workspaces:
         if session.project is None:
             notes.write(Note(self.owner, session.key, record))
             if source:
-                _copy_folder(source.workspace.path, path)
+                copy_folder(source.workspace.path, path)
             path.mkdir(0o700, exist_ok=True)
             return record
         home, branch = self.home(session), f"{preset.branch_prefix}/{slug(session.id)}"
         record = replace(record, git_dir=home.git_dir, branch=branch, paths=preset.paths)
         record, snapshot = self._start(session, home, record, source)
         notes.write(Note(self.owner, session.key, record))
-        if source and (delegate := Box.of(source.workspace).delegate):  # whose files it is about to have
+        earlier = source.workspace if source else session.former if record.pushes else None
+        if earlier and (delegate := Box.of(earlier).delegate):  # whose files it is about to have
             Box.of(record).give_to(delegate)
         return self.worktree(record).create(snapshot).record
 
@@ -236,11 +238,3 @@ def _check_exists(record: WorkspaceRecord) -> None:
         deleted = "it has been deleted; its next use rebuilds what it can"
         absent = f"there is no folder {record.path:.300} on the gateway's host"
         raise Refusal(Code.WORKSPACE_MISSING, absent if record.in_place else deleted)
-
-
-def _copy_folder(source: str, target: Path) -> None:
-    try:
-        shutil.copytree(source, target, symlinks=True)
-    except OSError:
-        shutil.rmtree(target, ignore_errors=True)
-        raise

@@ -24,6 +24,7 @@ _SUPERVISOR = "import sys; sys.path.append(sys.argv[1]); from gateway.processes.
 _APART = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
 TIED = ("--die-with-parent", "--new-session")
 _OF_THE_DESKTOP = ("SSH_AUTH_SOCK", "SSH_ASKPASS", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "GNUPGHOME")
+_INSIDE = {"TMPDIR": "/tmp", "npm_config_update_notifier": "false"}  # or each npm would be a question
 _FIRST_FREE_PORT = 1024
 _TRY_SECS = 30
 
@@ -36,8 +37,8 @@ NAMESPACE_FIX = (
 class Plan(Struct, frozen=True, kw_only=True):
     view: View
     line: Path  # the socket on which the gateway hears of other hosts
-    lock: Path  # the same for all sandboxes that have these placeholders
-    placeholders: Sequence[tuple[Path, Placeholder]] = ()  # to be made where there is nothing
+    lock: Path  # the same for all sandboxes that guard these paths
+    guarded: Sequence[tuple[Path, Placeholder | None]] = ()  # with what to make where there is nothing
     hosts: Sequence[Target] = ()
     unneeded: Sequence[str] = ()  # hosts that are refused without a question
     sockets: Sequence[Path] = ()  # the gateway's own, which it finds in its scratch folder
@@ -53,7 +54,7 @@ def confine(spec: LaunchSpec, plan: Plan) -> LaunchSpec:
     order = {
         "line": plan.line,
         "lock": plan.lock,
-        "placeholders": plan.placeholders,
+        "guarded": plan.guarded,
         "hosts": [*map(str, plan.hosts)],
         "unneeded": plan.unneeded,
         "sockets": plan.sockets,
@@ -64,7 +65,7 @@ def confine(spec: LaunchSpec, plan: Plan) -> LaunchSpec:
     }
     supervisor = (PYTHON, "-I", "-S", "-c", _SUPERVISOR, str(_PACKAGE.parent), json.dumps(order, default=str))
     entry = (PYTHON, "-I", "-S", str(Path(__file__).with_name("entry.py")))
-    env = {name: value for name, value in spec.env.items() if name not in _OF_THE_DESKTOP} | {"TMPDIR": "/tmp"}
+    env = {name: value for name, value in spec.env.items() if name not in _OF_THE_DESKTOP} | _INSIDE
     return LaunchSpec((*supervisor, *offline(plan.view, spec.cwd), *TIED, "--", *entry, *spec.command), env, spec.cwd)
 
 
@@ -73,23 +74,10 @@ def offline(view: View, cwd: Path) -> list[str]:
     return [bubblewrap(), *_APART, *view.arguments(), "--chdir", str(cwd)]
 
 
-def read_only() -> list[str]:
-    """Likewise, for a command inside a sandbox that must change nothing."""
-    return [
-        bubblewrap(),
-        *_APART,
-        *TIED,
-        "--ro-bind",
-        "/",
-        "/",
-        "--dev",
-        "/dev",
-        "--tmpfs",
-        "/var/tmp",
-        "--setenv",
-        "TMPDIR",
-        "/var/tmp",
-    ]
+def read_only(hidden: Path) -> list[str]:
+    """Likewise, for a command inside a sandbox that must change nothing, and must not see one of its folders."""
+    mounts = ("--ro-bind", "/", "/", "--dev", "/dev", "--tmpfs", "/var/tmp", "--tmpfs", str(hidden))
+    return [bubblewrap(), *_APART, *TIED, *mounts, "--setenv", "TMPDIR", "/var/tmp"]
 
 
 def bubblewrap() -> str:

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 
 _MOST_BYTES = 2**20
+_TOKEN = re.compile(r"(?i)(access|refresh|id)_?token$|^(access|refresh|last_refresh)$|^expir")
 
 
 class Login:
@@ -21,23 +22,24 @@ class Login:
             if users != self._agreed:
                 write_file(self._own, users) if users is not None else os.unlink(self._own)
                 self._agreed = users
-            elif users and own and own != users and is_renewal(users, own):
-                write_file(self._users, own)
-                self._agreed = own
+            elif users and own and own != users and (new := renewed(users, own)):
+                write_file(self._users, new)
+                self._agreed = new
 
 
-def is_renewal(before: bytes, after: bytes) -> bool:
-    """Some kinds of login name a program or settings to fetch, so each must stay of its kind."""
+def renewed(before: bytes, after: bytes) -> bytes | None:
+    """Only tokens and their times are taken: other fields can name a server, a program or settings to fetch."""
     with suppress(ValueError, RecursionError):  # as when it is half written
-        return (
-            isinstance(new := json.loads(after), dict) and bool(new) and {*_kinds(new)} == {*_kinds(json.loads(before))}
-        )
-    return False
+        if (new := _with_tokens(old := json.loads(before), json.loads(after))) != old:
+            return json.dumps(new).encode()
+    return None
 
 
-def _kinds(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    for key, inner in value.items() if isinstance(value, dict) else ():
-        yield from [(*path, str(inner))] if key == "type" else _kinds(inner, (*path, key))
+def _with_tokens(old: object, new: object) -> object:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return old
+    tokens = {key: value for key, value in new.items() if _TOKEN.search(key) and isinstance(value, str | int | float)}
+    return {key: _with_tokens(value, new.get(key)) for key, value in old.items()} | tokens
 
 
 def read_file(path: str) -> bytes | None:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal
 
@@ -12,9 +12,10 @@ BLANK = b"{ }\n"  # settings that say nothing, spelt as no user's tool would
 
 
 @contextmanager
-def held(lock: str, placeholders: Sequence[tuple[str, Placeholder]]) -> Iterator[None]:
-    """Removing one would unmount it in every sandbox, so the last to leave does that."""
+def held(lock: str, guarded: Sequence[tuple[str, Placeholder | None]], copies: Sequence[str]) -> Iterator[None]:
+    """Removing one would unmount it in every sandbox, so the last to leave does that. The `copies` go with them."""
     fcntl.flock(holder := os.open(lock, os.O_RDONLY), fcntl.LOCK_SH)
+    placeholders = [(path, kind) for path, kind in guarded if kind]
     for path, kind in placeholders:
         with suppress(OSError):  # it is there; or we cannot make it, and so nor can the sandbox
             _make(path, kind)
@@ -24,6 +25,27 @@ def held(lock: str, placeholders: Sequence[tuple[str, Placeholder]]) -> Iterator
         for path, kind in placeholders:
             with suppress(OSError):
                 _remove(path, kind)
+        for path in copies:
+            with suppress(OSError):
+                os.unlink(path)
+
+
+class Watch:
+    """A mount falls off when a program outside replaces what is under it."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._held = {}
+        for path in paths:
+            with suppress(OSError):
+                self._held[path] = os.open(path, os.O_PATH | os.O_NOFOLLOW)  # so that its number is not used again
+
+    def replaced(self) -> str | None:
+        for path, held in self._held.items():
+            with suppress(OSError):
+                if os.path.samestat(os.lstat(path), os.fstat(held)):
+                    continue
+            return path
+        return None
 
 
 def _make(path: str, kind: Placeholder) -> None:

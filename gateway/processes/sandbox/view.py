@@ -42,6 +42,7 @@ class View:
     def __init__(self) -> None:
         self._shown: list[tuple[_Way, _Access]] = []
         self._hidden = {Path("/proc"), Path("/dev")}  # it gets its own
+        self._ahead: set[Path] = set()
         self._insisted: dict[Path, _Mount] = {Path("/run"): _EMPTY}
         self._links: dict[Path, Path] = {}
 
@@ -49,8 +50,11 @@ class View:
         if os.path.exists(path):
             self._shown.append((_way_to(path), _Access.WRITE if writable else _Access.READ))
 
-    def hide(self, path: Path) -> None:
-        self._hidden.add(Path(os.path.realpath(path)))
+    def hide(self, path: Path, *, ahead: bool = False) -> None:
+        """With `ahead`, also if it is made later. That costs a mount for each of its neighbours."""
+        self._hidden.add(path := Path(os.path.realpath(path)))
+        if ahead:
+            self._ahead.add(path)
 
     def insist(self, path: Path, source: Path | None = None, *, writable: bool = False, resolve: bool = True) -> None:
         """With a `source`, that is what it finds there. Do not `resolve` a path below another such."""
@@ -104,7 +108,7 @@ class View:
                 tree[path] = _Mount(_Access.READ) if mount else _EMPTY
             else:
                 tree.pop(path, None)
-                _add(tree, path, mount)
+                _add(tree, path, mount, path in self._ahead)
         for link, target in self._links.items():
             is_made_up = _outer(tree, link)[1].access in (_Access.EMPTY, _Access.SCRATCH)
             if is_made_up and not _nearest(link, self._hidden):
@@ -112,7 +116,7 @@ class View:
         return tree
 
 
-def _add(tree: dict[Path, _Mount], path: Path, mount: _Mount | None) -> None:
+def _add(tree: dict[Path, _Mount], path: Path, mount: _Mount | None, is_ahead: bool) -> None:
     above, outer = _outer(tree, path)
     found = outer.source / path.relative_to(above)  # what would be there without this
     if outer.access is _Access.READ:
@@ -120,7 +124,7 @@ def _add(tree: dict[Path, _Mount], path: Path, mount: _Mount | None) -> None:
             return
         if mount is None and found.is_dir():
             mount = _EMPTY
-        elif os.path.lexists(found) == (mount is None):  # a file to leave out, or a place to make
+        elif is_ahead or os.path.lexists(found) == (mount is None):  # a file to leave out, or a place to make
             _rebuild(tree, path, found)
     elif outer.access is _Access.WRITE:
         if mount is None:
