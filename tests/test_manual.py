@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from gateway.processes.sandbox.confine import why_impossible
 from tests.conftest import skip_for
 from tests.support import a2a_peers, real_agents
 from tests.support.gateway import COMMAND, bare_environment, free_port
@@ -24,7 +25,7 @@ from tests.support.terminal import Terminal
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need root, a browser or another release, which their own tests have, or tell of nothing to do.
-WITHOUT_EXAMPLE = {"console", "performance", "sandbox", "security", "service", "untested", "upgrading"}
+WITHOUT_EXAMPLE = {"console", "performance", "security", "service", "untested", "upgrading"}
 TOOLS = ["cat", "curl", "grep", "mkdir", "openssl", "sh"]
 SERVE = ("console", "$ ldp-gateway serve\n")
 USUAL_ADDRESS = {"LDP_GATEWAY_LISTEN": "127.0.0.1:8090"}
@@ -109,6 +110,8 @@ def test_the_examples_do_what_the_page_shows(page, tmp_path, request):
     examples = [block for block in blocks(page) if block[0] == "console" or re.match(r"# ~/\S+\n", block[1])]
     text = "".join(text for _, text in examples)
     skip_for(("codex" in text and real_agents.why_unavailable()) or ("acpx" in text and a2a_peers.why_unavailable()))
+    if is_confined := "sandbox = true" in text:
+        skip_for(why_impossible())
     if "ldp-gateway serve" not in text:
         if "config.toml" not in text:
             return request.getfixturevalue("user_with_no_config").follow(examples)
@@ -117,6 +120,8 @@ def test_the_examples_do_what_the_page_shows(page, tmp_path, request):
     if "LDP_DATABASE" in text:
         variables["LDP_DATABASE"] = request.getfixturevalue("database_url")
     user = User(tmp_path, "codex" in text, **variables)
+    if is_confined:
+        (tmp_path / "bin/bwrap").symlink_to(shutil.which("bwrap"))
     with user.terminal:
         return user.follow(examples)
 
