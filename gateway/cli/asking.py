@@ -12,7 +12,7 @@ from gateway.cli.terminal import note, one_line
 from gateway.client import Client, GatewayError, Question, Refused
 from gateway.model import forms
 from gateway.model.codes import Code
-from gateway.model.questions import REACH_IN_WORDS, Reach
+from gateway.model.questions import NETWORK, REACH_IN_WORDS, Reach
 from protocol import jsontext
 from protocol.acp.messages import objects
 
@@ -30,7 +30,7 @@ def describe(question: Question) -> str:
             lines += difflib.unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm="")
         elif text := jsontext.dig(part, "content", "text"):
             lines.append(str(text))
-    if call.get("input"):
+    if call.get("input") and call.get("kind") != NETWORK:  # whose text is its host and port
         lines.append(jsontext.readable(jsontext.raw(call["input"])))
     lines += [f"path: {place.get('path')}" for place in objects(call.get("locations"))]
     for number, option in enumerate(question.options, 1):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from gateway.agents.known import KNOWN_AGENTS
 from gateway.confinement.box import Box
 from gateway.processes.sandbox.logins import read_file, write_file
 from gateway.processes.sandbox.placeholders import BLANK, Placeholder
-from gateway.processes.sandbox.view import View
+from gateway.processes.sandbox.view import Unavailable, View
 
 SETTINGS = (*(name for agent in KNOWN_AGENTS.values() for name in agent.project_settings), ".vscode", ".idea")
 
@@ -23,6 +24,9 @@ def guard(
     A user runs git and commits in a folder of their own, so there it cannot make a repository or change hooks either.
     No path is taken from a file that an agent can write, as it could then swap that path for a link.
     """
+    if (found := folder.stat()).st_uid == os.geteuid() and not found.st_mode & stat.S_IWUSR:
+        # No placeholder can be made there, while the agent could change the mode back.
+        raise Unavailable(f"{folder} is not writable, so its settings cannot be guarded; run `chmod u+w` on it")
     guarded: dict[Path, Placeholder | None] = {folder / name: "folder" for name in (*SETTINGS, *[".git"] * is_users)}
     for agent in KNOWN_AGENTS.values():
         # Git passes over an empty folder and a socket. Only the user's own agent needs more, if it may read here.

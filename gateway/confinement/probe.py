@@ -59,6 +59,10 @@ def try_sandbox(
     if unseen:
         problem = f"it cannot see {unseen}: each is missing, or is among what no sandbox is shown"
         return Finding(subject, "sandbox", "warning", problem, "correct `read` and `write`")
+    home = Path(env.get("HOME") or Path.home()).resolve()
+    if wide := [str(path) for path in settings.sandbox.write if home.is_relative_to(path.resolve())]:
+        problem = f"it can write {wide[0]}, and so the files that your shell runs as it starts"
+        return Finding(subject, "sandbox", "warning", problem, "name only the folders that it needs in `write`")
     seen = "it has its own folder and the proxy, and none of the gateway's files, processes or network"
     return Finding(subject, "sandbox", "ok", f"from the inside, {seen}")
 

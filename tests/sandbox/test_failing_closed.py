@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +49,16 @@ async def test_a_check_of_a_confined_agents_work_is_never_run_bare(boxed, tmp_pa
     assert not (tmp_path / "ran").exists()
 
 
+async def test_a_folder_whose_settings_cannot_be_guarded_is_refused(boxed):
+    desk = await boxed()
+    (folder := Path(desk.path)).chmod(0o555)
+    error = (await desk.ended("1"))["error"]
+    assert error["code"] == "SANDBOX_UNAVAILABLE" and "chmod u+w" in error["message"]
+
+    folder.chmod(0o755)
+    assert await desk.run("1") == 1
+
+
 async def test_an_operator_sees_who_is_confined_and_check_tries_it_from_the_inside(boxed):
     gateway = (await boxed()).gateway
     listed = (await gateway.get("/v1/delegates", who="root"))["items"]
@@ -67,6 +78,10 @@ async def test_an_operator_sees_who_is_confined_and_check_tries_it_from_the_insi
         f"{gateway.folder}/state, {gateway.folder}/nowhere"
         in (await checked())[1]["delegates.boxed", "sandbox"]["detail"]
     )
+
+    gateway.config["delegates"]["boxed"]["sandbox"] = {"write": ["~"]}
+    gateway.write_config()
+    assert "the files that your shell runs" in (await checked())[1]["delegates.boxed", "sandbox"]["detail"]
 
     # One that lets everything through, as a wrapper of the same name might.
     take_bubblewrap(gateway.folder, '#!/bin/sh\nwhile [ "$1" != -- ]; do shift; done\nshift\nexec "$@"\n')

@@ -3,12 +3,16 @@
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal
 
+from gateway.model import disk
+
 Placeholder = Literal["folder", "file", "socket"]
 BLANK = b"{ }\n"  # settings that say nothing, spelt as no user's tool would
+_ROOM_SECS = 0.1
 
 
 @contextmanager
@@ -17,8 +21,7 @@ def held(lock: str, guarded: Sequence[tuple[str, Placeholder | None]], copies: S
     fcntl.flock(holder := os.open(lock, os.O_RDONLY), fcntl.LOCK_SH)
     placeholders = [(path, kind) for path, kind in guarded if kind]
     for path, kind in placeholders:
-        with suppress(OSError):  # it is there; or we cannot make it, and so nor can the sandbox
-            _make(path, kind)
+        _make_if_missing(path, kind)
     yield
     with suppress(BlockingIOError):
         fcntl.flock(holder, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -48,14 +51,29 @@ class Watch:
         return None
 
 
+def _make_if_missing(path: str, kind: Placeholder) -> None:
+    """It waits out a full disk, as the sandbox could make the setting itself once there is room."""
+    while True:
+        try:
+            return _make(path, kind)
+        except OSError as error:
+            if disk.retry_after_for(error) is None:
+                return None  # it is there; or we cannot make it, and so nor can the sandbox
+        time.sleep(_ROOM_SECS)
+
+
 def _make(path: str, kind: Placeholder) -> None:
     if kind == "folder":
         os.mkdir(path)
     elif kind == "socket":
         os.mknod(path, stat.S_IFSOCK | 0o600)
     else:
-        with open(path, "xb") as file:
-            file.write(BLANK)
+        with open(path, "xb", buffering=0) as file:
+            try:
+                file.write(BLANK)
+            except OSError:
+                os.unlink(path)  # an empty one would pass for the user's own
+                raise
 
 
 def _remove(path: str, kind: Placeholder) -> None:
