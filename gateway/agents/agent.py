@@ -155,6 +155,10 @@ class Agent:
         """More variables to set in a sandbox."""
         return {}
 
+    @classmethod
+    def reach_of(cls, option_id: str, tool_kind: str) -> Reach:
+        return cls.reaches.get(option_id, "unknown")
+
     def __init__(self) -> None:
         self.retrying: Diagnosis | None = None  # why its model call is waiting to be tried again
         self.gave_up = False  # it will wait for longer than a task should

@@ -101,6 +101,12 @@ class Claude(Agent):
         """Then it keeps .claude.json there too, and not in the home, which it cannot write."""
         return {"CLAUDE_CONFIG_DIR": str(cls.state(environment)[0].folder)}
 
+    @classmethod
+    def reach_of(cls, option_id: str, tool_kind: str) -> Reach:
+        """Its file tools use the same id as a command, and save nothing."""
+        is_for_files = option_id == "allow-with-updates" and tool_kind in ("read", "edit", "search")
+        return "session" if is_for_files else super().reach_of(option_id, tool_kind)
+
     def __init__(self) -> None:
         super().__init__()
         self._jobs = 0

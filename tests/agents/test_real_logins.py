@@ -60,16 +60,20 @@ async def test_a_stored_login_is_found_in_the_folder_that_the_user_chose(shell, 
     await assert_answers(shell | {variable: str(folder)}, name)
 
 
-@pytest.mark.parametrize("name", real_agents.QUICK)
-async def test_the_advice_on_a_refused_key_works(shell, name, tmp_path):
+@pytest.mark.parametrize(("name", "is_bare"), [*((name, False) for name in real_agents.QUICK), ("codex", True)])
+async def test_the_advice_on_a_refused_key_works(shell, name, is_bare, tmp_path):
+    shell["LDP_GATEWAY_CONFIG"] = str(config := tmp_path / "config.toml")
     assert (await command(shell, COMMAND, "init"))[0] == 0
+    if is_bare:
+        config.write_text(config.read_text().replace("sandbox = true", "sandbox = false"))
     status, said = await send(shell | {KEYS[name]: "revoked-key"}, name, *SERVING)
     assert status
     assert "AGENT_AUTH_REQUIRED" in said
     assert f"check the key in {KEYS[name]}" in said
     if name == "codex":
         assert "run `codex-acp cli logout`" in said
-        assert "revoked-key" in (tmp_path / "home/.codex/auth.json").read_text()
+        stored = [path.read_text() for path in tmp_path.glob("home/.codex/auth.json")]
+        assert ("revoked-key" in "".join(stored)) is is_bare  # a sandbox cannot make a login
         await real_agents.run_isolated(tmp_path / "home/bin/codex-acp", "cli", "logout", env=shell)
     await assert_answers(shell, name, *SERVING)
 

@@ -207,6 +207,20 @@ async def test_an_always_says_how_far_it_reaches(launch, independent_agent, name
     assert (work / "marked").exists() == (reach != "session")
 
 
+async def test_claudes_always_for_edits_ends_with_its_session(launch, independent_agent, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    gateway = await launch(independent_agent("claude", cwd=str(work)))
+    task = await gateway.submit(f"[[write {work}/first]]")
+    question = await gateway.question()
+    option = next(one for one in question["options"] if one["kind"] == "allow_always")
+    assert (await gateway.answer(question, option=option["id"]))["reach"] == "session"
+    await text_of(gateway, task)
+
+    await gateway.run(f"[[write {work}/second]]", session=task["session"], on_question="deny")
+    await gateway.run(f"[[write {work}/third]]", on_question="deny")
+    assert [path.name for path in sorted(work.iterdir())] == ["first", "second"]
+
+
 if real_agents.OPTED_IN:
 
     async def test_the_users_bans_hold_in_opencode(launch, independent_agent, tmp_path):

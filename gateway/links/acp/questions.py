@@ -95,7 +95,7 @@ def read_permission(params: dict[str, Any], tracked: Tracked, agent: Agent, barr
                 one.option_id,
                 one.name,
                 one.kind,
-                agent.reaches.get(one.option_id, "unknown") if one.kind.endswith("_always") else None,
+                agent.reach_of(one.option_id, tool.kind) if one.kind.endswith("_always") else None,
             )
             for one in messages.permission_options(params)
             if not (one.kind.startswith("allow") and agent.mode_switches.get(one.option_id, one.option_id) in barred)
