@@ -118,7 +118,7 @@ class Run:
         self.under_way = Signal()  # it is queued, with its delegate, or finished
         self.refusal: Exception | None = None
         self._needs = needs
-        self._entry = entry
+        self._entry, self._is_recovered = entry, entry is None
         self._holder = needs.cluster.holder
         self._waits = Waits(needs.config.limits, is_new=entry is not None)
         share = needs.shares.of(task.caller)
@@ -251,17 +251,18 @@ class Run:
         return self._send if self._link else self._queue
 
     async def _recover(self) -> Phase:
-        """Take up a task that an earlier holder left."""
-        if self.task.in_workspace and (self.task.is_command or not self.task.open_attempt):
-            await self._waits.insist(partial(self._needs.questions.withdraw_commands, self.task))
-        if (attempt := self.task.open_attempt) is None:
-            if self.task.is_being_checked or self.task.repairs:
-                await self._waits.insist(self._journal.read_back)
-            return self._recover_answer if self.task.is_being_checked else self._queue
-        if self.task.steering and self.task.steering.delivery is None:  # even an idempotent turn must not hear it twice
-            return partial(self._end, Outcome(error=RESTART.error))
-        await self._slot.take_what_is_free()  # it is running already, so there is nothing to wait for
+        """Take up a task that an earlier holder left. Runs start in their lane's order, so none may wait before it."""
+        attempt = self.task.open_attempt
+        if not (attempt or self.task.is_being_checked or self.task.repairs):
+            return self._queue
+        if attempt and self.task.steering and self.task.steering.delivery is None:
+            return partial(self._end, Outcome(error=RESTART.error))  # even an idempotent turn must not hear it twice
+        await self._slot.take_what_is_free()  # it has had its turn already, so there is nothing to wait for
         await self._waits.insist(self._journal.read_back)
+        if self.task.is_command or not attempt:
+            await self._waits.insist(self._withdraw_questions_of_commands)
+        if not attempt:
+            return self._recover_answer if self.task.is_being_checked else self._queue
         if attempt.acknowledged:
             await self._waits.insist(partial(self._payloads.load_input, self.task))
             asked = await self._waits.insist(partial(self._needs.questions.open_for, self.task))
@@ -283,7 +284,6 @@ class Run:
         is_elsewhere = self.task.in_workspace and not (self._delegate.configured or self._waits.stop)
         if is_elsewhere and (elsewhere := await self._waits.insist(self._placement)).nodes:
             raise Stranded(elsewhere.problem)
-        await self._slot.take_what_is_free()
         return self._verify
 
     async def _queue(self) -> Phase:
@@ -540,6 +540,7 @@ class Run:
         """Returns where to go, if another delegate has had a slot for it first."""
         await self._wait_for_turn()
         if self.task.in_workspace:  # first, as a long setup must not take up a slot
+            await self._withdraw_questions_of_commands()
             await self._needs.preparer.make_ready(self.task, self._delegate, self.reporter)
         with self._waiting_for("budget"):  # likewise
             await self._spending.enter(self._delegate)
@@ -553,6 +554,10 @@ class Run:
         if secs := self._delegate.breaker.admit():
             raise faults.Resting(self._delegate, secs)
         return None
+
+    async def _withdraw_questions_of_commands(self) -> None:
+        if self._is_recovered and self.task.in_workspace:
+            await self._needs.questions.withdraw_commands(self.task)
 
     async def _check_delegate_is_here(self) -> None:
         if not self._delegate.configured:

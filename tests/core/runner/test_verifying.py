@@ -98,6 +98,21 @@ async def test_a_crash_repeats_at_most_a_check(workshop, agent, tmp_path):
     assert (agent.prompts()[1], "found wrong" in agent.blocks()[0]["text"]) == (writing(a="wrong"), True)
 
 
+async def test_after_a_crash_no_queued_turn_passes_a_check_or_another_turn(workshop, agent, tmp_path):
+    began, go = tmp_path / "began", tmp_path / "go"
+    gateway = await workshop(checks={"slow": f"touch {began}; [ -e {go} ] || sleep 100; sleep 1; {TEST}"})
+    session = (await open_session(gateway))[0]["id"]
+    checked = await gateway.submit(writing(a="right"), session=session, verify={})
+    later = [writing(a=str(number)) for number in range(10)]
+    behind = [await gateway.submit(one, session=session) for one in later]
+    await until(began.exists)
+    go.touch()
+    await gateway.restart()
+    checked, behind = await gateway.ended(checked), [await gateway.ended(one) for one in behind]
+    assert (checked["state"], agent.prompts()[1:]) == ("completed", later)
+    assert checked["ended_at"] <= behind[0]["started_at"]
+
+
 async def test_files_that_change_during_a_check_void_its_pass(workshop):
     gateway = await workshop(checks={"format": "echo tidy >a.txt"})
     task = await gateway.run(writing(a="untidy"), session=(await open_session(gateway))[0]["id"], verify={})
