@@ -24,7 +24,7 @@ export function useScrolling(firstSeq, memory) {
     if (turn) scroller.current.scrollTop += offsetOf(turn) - offset;
   };
   const onScroll = () => {
-    if (position.returning) return;
+    if (position.returning || !scroller.current) return; // an event can arrive after the view has gone
     const { scrollTop, scrollHeight, clientHeight } = scroller.current;
     const near = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
     position.following = near || (position.following && scrollTop >= position.top - 1);
