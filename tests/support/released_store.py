@@ -74,6 +74,8 @@ async def _keep(scratch):
             await gateway.stop(9)
             await gateway.stop_keepers()
     with closing(sqlite3.connect(scratch / "state/gateway.db")) as store:
+        # No limit says for how long a session of /v1 may idle.
+        store.execute("UPDATE sessions SET idle_secs = ?1, check_at = active_at + ?1", [_TEN_YEARS])
         stamps = [(name, *store.execute(f"PRAGMA {name}").fetchone()) for name in ("application_id", "user_version")]
         lines = [*(f"PRAGMA {name} = {value};" for name, value in stamps), *store.iterdump()]
     FOLDER.mkdir(exist_ok=True)
