@@ -1,5 +1,6 @@
 import asyncio
 import os
+import socket
 from contextlib import AsyncExitStack
 
 import pytest
@@ -83,6 +84,14 @@ async def listener(aiohttp_raw_server):
 @pytest.fixture
 async def a2a_agent(aiohttp_raw_server):
     return await FakeAgent().start(aiohttp_raw_server)
+
+
+@pytest.fixture
+def closed_port():
+    """It is held, so that no other test's server can come to listen there."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 @pytest.fixture

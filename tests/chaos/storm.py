@@ -115,7 +115,7 @@ class Storm:
     async def _pause_node(self, node):
         """In a cluster, about half of them outlast the lease."""
         secs = self._choices.uniform(0, 2 * LEASE_SECS if self._world.database else 2)
-        os.kill(pid := node.pid, signal.SIGSTOP)
+        os.kill(pid := node.process.pid, signal.SIGSTOP)
         self._count("pauses", node)
         try:
             await asyncio.sleep(secs)
@@ -134,7 +134,7 @@ class Storm:
 
     async def _fill_disk(self, node):
         """The store goes on for a while in space that it has."""
-        disk, pid = self._world.disk, node.pid
+        disk, pid = self._world.disk, node.process.pid
         self._world.clients.told.full_disks.append(span := [time.time(), float("inf")])
         disk.fill(pid)
         await self._until_refused(f"full disks that stopped the store ({disk.name})", node)

@@ -15,7 +15,7 @@ import pytest
 from gateway.cli import COMMANDS
 from gateway.config.load import load_config
 from tests.support import confine
-from tests.support.gateway import COMMAND, bare_environment, free_port, run_command
+from tests.support.gateway import COMMAND, bare_environment, run_command
 from tests.support.repository import Repository
 from tests.support.service import ROOT, program, write_config
 
@@ -77,7 +77,7 @@ async def test_check_tries_everything_beside_a_running_gateway_and_sends_no_task
     assert (repo.state(), (gateway.folder / "work").exists()) == (before, False)
 
 
-async def test_check_names_each_failure_and_its_fix(tmp_path, delegate, spare, agent, repo):
+async def test_check_names_each_failure_and_its_fix(tmp_path, delegate, spare, agent, repo, closed_port):
     delegate.secret, spare.card["trust_domain"] = "another", {"name": "strangers"}
     (tmp_path / "file").touch()
     (tmp_path / "empty").mkdir()
@@ -90,7 +90,7 @@ async def test_check_names_each_failure_and_its_fix(tmp_path, delegate, spare, a
         tmp_path,
         gateway={"state_dir": "file/state", "workspace_dir": "work", "tls_cert": "file"},
         delegates={
-            "away": {"url": f"http://127.0.0.1:{free_port()}"},
+            "away": {"url": f"http://127.0.0.1:{closed_port}"},
             "mismatched": delegate.settings(),
             "foreign": spare.settings(),
             "absent": {"command": ["no-such-agent"]},

@@ -63,6 +63,6 @@ async def test_signing_out_revokes_one_pass_for_good_and_ends_its_streams(host):
         await asyncio.gather(reader.read(), return_exceptions=True)
     writer.close()
     await host.restart()
-    assert "signed out" in (await host.get("/v1/whoami", headers=used)).refused(401, "UNAUTHENTICATED")
+    assert "signing out" in (await host.get("/v1/whoami", headers=used)).refused(401, "UNAUTHENTICATED")
     assert (await host.get("/v1/whoami", headers=other))["name"] == "alice"
     (await host.post("/v1/sign-out")).refused(403, "FORBIDDEN")

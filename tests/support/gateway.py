@@ -17,10 +17,12 @@ from yarl import URL
 
 from gateway.processes.keepers import Keepers
 from tests.support import wire
+from tests.support.forking import fork
 from tests.support.waiting import until
 
+_CHECKOUTS_COMMAND = str(Path(sys.executable).with_name("ldp-gateway"))
 # Set to try an installed gateway instead of the checkout.
-COMMAND = os.environ.get("LDP_TEST_COMMAND") or str(Path(sys.executable).with_name("ldp-gateway"))
+COMMAND = os.environ.get("LDP_TEST_COMMAND") or _CHECKOUTS_COMMAND
 
 CALLERS = {
     name: {
@@ -79,13 +81,11 @@ class Reply(dict):
 
 
 class GatewayProcess:
-    def __init__(
-        self, folder, delegates, limits=None, gateway=None, callers=CALLERS, env=None, command=COMMAND, **tables
-    ):
+    def __init__(self, folder, delegates, limits=None, gateway=None, callers=CALLERS, env=None, command=None, **tables):
         self.folder = folder
-        self.command = command
+        self.command = command or COMMAND
         # The last release knows no keepers.
-        usual = {"drain_secs": 0} | ({"detached_secs": 30} if command == COMMAND else {})
+        usual = {"drain_secs": 0} | ({"detached_secs": 30} if self.command == COMMAND else {})
         self.env = env or {}
         self.config = {
             "gateway": {"listen": "127.0.0.1:0", "state_dir": "state", "workspace_dir": "work", **(gateway or {})},
@@ -104,10 +104,12 @@ class GatewayProcess:
 
     async def spawn(self):
         self.write_config()
-        env = bare_environment(self.folder, **self.env)
-        self.process = await asyncio.create_subprocess_exec(
-            self.command, "serve", "--config", self.config_path, stderr=-1, env=env
-        )
+        command, env = (self.command, "serve", "--config", self.config_path), bare_environment(self.folder, **self.env)
+        # Variables can change what is imported, and how.
+        if self.command == _CHECKOUTS_COMMAND and not self.env and "LDP_TEST_COMMAND" not in os.environ:
+            self.process = await fork(*command, env=env)
+        else:
+            self.process = await asyncio.create_subprocess_exec(*command, stderr=-1, env=env)
         self.log = []
         self._reading = asyncio.create_task(self._read_log())
 

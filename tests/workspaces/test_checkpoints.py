@@ -31,7 +31,7 @@ async def test_each_turn_has_its_diff_and_git_shows_nothing_of_it(studio, repo):
     repo.write("later.txt", "l").commit().git("gc", "--quiet", "--prune=now")
     one, two = [await studio.get(f"{path}/diff?task={task['id']}") for task in (first, second)]
     assert (one["files"], two["files"], "-1\n+2\n" in two["patch"]) == (["a.txt"], ["a.txt", "b.txt"], True)
-    assert await studio.get(f"{path}/diff") == whole
+    assert await studio.get(f"{path}/diff") == whole | {"behind": None}  # which only an open worktree can be
     (await studio.get(f"/v1/sessions/{(await open_session(studio))[0]['id']}/diff?task={first['id']}")).refused(
         404, "TASK_NOT_FOUND"
     )
