@@ -3,6 +3,7 @@ import json
 import shlex
 
 import acp
+import psutil
 import pytest
 
 from tests.support.editor import check, editing
@@ -149,7 +150,7 @@ async def test_acpx_prompts_resumes_and_repeats_no_failed_turn(peers, host, agen
         ]
         program = [peers.NODE, peers.PEERS / "node_modules/acpx/dist/cli.js"]
         process = await asyncio.create_subprocess_exec(
-            *program, *flags, *arguments, stdout=-1, env=bare_environment(tmp_path)
+            *program, *flags, *arguments, stdout=-1, env=bare_environment(tmp_path), cwd=tmp_path
         )
         lines, asked = [json.loads(line) for line in (await process.communicate())[0].splitlines()], {}
         for message in (one for one in lines if "jsonrpc" in one):
@@ -159,9 +160,15 @@ async def test_acpx_prompts_resumes_and_repeats_no_failed_turn(peers, host, agen
                 check(message, asked[message["id"]].pop() if "result" in message else None)
         return process.returncode, json.dumps(lines)
 
+    def has_left():
+        """It stays for its `--ttl`, and can drop a prompt that comes as it leaves."""
+        its = {"cwd": str(tmp_path), "exe": str(peers.NODE.resolve())}
+        return all(one.info != its for one in psutil.process_iter(list(its)))
+
     assert (await acpx("sessions", "new"))[0] == 0
     status, said = await acpx("prompt", "ask()")
     assert (status, '"text": "allow_once"' in said) == (0, True)
+    await until(has_left)
     assert (await acpx("prompt", "os._exit(1)"))[0] != 0
     assert (agent.prompts(), len((await host.get("/v1/sessions", who="root"))["items"])) == (
         ["ask()", "os._exit(1)"],

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -25,7 +26,8 @@ class Forked:
     def send_signal(self, number):
         if self.returncode is not None:
             raise ProcessLookupError
-        os.kill(self.pid, number)
+        with suppress(ProcessLookupError):  # its end has yet to be heard of
+            os.kill(self.pid, number)
 
     def terminate(self):
         self.send_signal(signal.SIGTERM)
