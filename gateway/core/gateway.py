@@ -50,6 +50,7 @@ from gateway.core.verbs.reviews import Reviews
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.settling import Settling
 from gateway.core.verbs.steers import Steers
+from gateway.core.verbs.submissions import Submissions
 from gateway.core.verbs.tasks import Tasks
 from gateway.core.verbs.verification import Verification
 from gateway.core.verbs.worktrees import Worktrees
@@ -145,31 +146,29 @@ class Gateway:
 
         self._indexer = Indexer(database)
         self.sessions = sessions = Sessions(config, database, cluster, workspaces, delegates, runs, self._indexer)
-        self.tasks = tasks = Tasks(
-            gateway_id,
-            limits,
-            database,
-            cluster,
-            self.quotas,
-            delegates,
-            sessions,
-            runs,
-            Verification(config, checks, validators),
+        self.tasks = tasks = Tasks(database, cluster, delegates, runs)
+        verification = Verification(config, checks, validators)
+        self.submissions = submissions = Submissions(
+            gateway_id, limits, database, self.quotas, delegates, sessions, runs, verification, tasks
         )
         links = SessionLinks(database, cluster, delegates, runs)
-        self._settling = settling = Settling(database, cluster.peers, workspaces, sessions, links, tasks)
-        self.forks = Forks(limits, database, remote_calls, workspaces, delegates, sessions, tasks, settling)
+        self._settling = settling = Settling(database, cluster.peers, workspaces, sessions, links, submissions)
+        self.forks = Forks(
+            limits, database, remote_calls, workspaces, delegates, sessions, tasks, submissions, settling
+        )
         self.lifecycle = Lifecycle(database, cluster, workspaces, delegates, sessions, runs, links, settling)
         self.reviews = Reviews(limits, remote_calls, workspaces, sessions, tasks, settling, checks)
-        self.worktrees = Worktrees(database, remote_calls, workspaces, sessions, tasks, settling, checks)
+        self.worktrees = Worktrees(database, remote_calls, workspaces, sessions, tasks, submissions, settling, checks)
         self.leftovers = Leftovers(config, database, cluster, workspaces)
-        self.agent_tools = AgentTools(config, database, desk, delegates, sessions, tasks, self.forks, runs)
-        self.steers = Steers(config, feeds, tasks)
+        self.agent_tools = AgentTools(config, database, desk, delegates, sessions, tasks, submissions, self.forks, runs)
+        self.steers = Steers(config, feeds, tasks, submissions)
         desk.pass_on_reason = self.steers.pass_on_reason
         delegates.itself.work = {
             AFTER_PUSH: AfterPush(database, workspaces.projects, commands),
             CHECK: OwnWork(),
-            CANDIDATES: CandidateRuns(config, gateway_id, database, feeds, runs, tasks, self.forks, self.lifecycle),
+            CANDIDATES: CandidateRuns(
+                config, gateway_id, database, feeds, runs, submissions, self.forks, self.lifecycle
+            ),
         }
         self.questions = Questions(database, sessions)
         self.inboxes = Inboxes(database, feeds)

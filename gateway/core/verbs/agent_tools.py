@@ -14,7 +14,8 @@ from gateway.core.runner.questions import QuestionDesk, how_closed
 from gateway.core.runner.run import Run
 from gateway.core.verbs.forks import Forks
 from gateway.core.verbs.sessions import Sessions
-from gateway.core.verbs.tasks import Arrival, Tasks
+from gateway.core.verbs.submissions import Arrival, Submissions
+from gateway.core.verbs.tasks import Tasks
 from gateway.links.link import Delegate
 from gateway.model.api import ContinueRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
@@ -37,6 +38,7 @@ class AgentTools:
         delegates: Delegates,
         sessions: Sessions,
         tasks: Tasks,
+        submissions: Submissions,
         forks: Forks,
         runs: ActiveRuns,
     ) -> None:
@@ -46,6 +48,7 @@ class AgentTools:
         self._delegates = delegates
         self._sessions = sessions
         self._tasks = tasks
+        self._submissions = submissions
         self._forks = forks
         self._runs = runs
         self._limits = config.limits
@@ -156,7 +159,7 @@ class AgentTools:
         arrival = Arrival(origin=Origin(parent.id, "delegate", depth), hops=parent.hops, traceparent=run.traceparent)
         self._delegating.append(run)
         try:
-            child = await self._tasks.submit(caller, pinned, arrival, enter)
+            child = await self._submissions.submit(caller, pinned, arrival, enter)
         finally:
             self._delegating.remove(run)
         run.reporter.note_child(child)

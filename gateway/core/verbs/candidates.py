@@ -14,7 +14,7 @@ from gateway.core.feeds import Feeds
 from gateway.core.runner.active import ActiveRuns
 from gateway.core.verbs.forks import Forks
 from gateway.core.verbs.lifecycle import Lifecycle
-from gateway.core.verbs.tasks import Arrival, Tasks
+from gateway.core.verbs.submissions import Arrival, Submissions
 from gateway.links.link import Job, NotSent, Outcome
 from gateway.model import clock
 from gateway.model.api import TaskRequest
@@ -43,7 +43,7 @@ class CandidateRuns(OwnWork):
         database: Database,
         feeds: Feeds,
         runs: ActiveRuns,
-        tasks: Tasks,
+        submissions: Submissions,
         forks: Forks,
         lifecycle: Lifecycle,
     ) -> None:
@@ -52,7 +52,7 @@ class CandidateRuns(OwnWork):
         self._database = database
         self._feeds = feeds
         self._runs = runs
-        self._tasks = tasks
+        self._submissions = submissions
         self._forks = forks
         self._lifecycle = lifecycle
 
@@ -147,7 +147,7 @@ class CandidateRuns(OwnWork):
             is_settled=True,
         )
         try:
-            return await self._tasks.submit(caller, request, arrival)
+            return await self._submissions.submit(caller, request, arrival)
         except Refusal as refusal:
             if refusal.code not in _PASSING:
                 with suppress(Refusal):

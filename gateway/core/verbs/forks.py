@@ -8,7 +8,8 @@ from gateway.core.dispatch.delegates import Delegates
 from gateway.core.verbs.ids import check_ids
 from gateway.core.verbs.sessions import Sessions, check_description
 from gateway.core.verbs.settling import Settling
-from gateway.core.verbs.tasks import Arrival, Tasks
+from gateway.core.verbs.submissions import Arrival, Submissions
+from gateway.core.verbs.tasks import Tasks
 from gateway.core.workspaces.workspaces import Source, Workspaces
 from gateway.model.api import ContinueRequest, ForkRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
@@ -37,6 +38,7 @@ class Forks:
         delegates: Delegates,
         sessions: Sessions,
         tasks: Tasks,
+        submissions: Submissions,
         settling: Settling,
     ) -> None:
         self._settling = settling
@@ -46,6 +48,7 @@ class Forks:
         self._delegates = delegates
         self._sessions = sessions
         self._tasks = tasks
+        self._submissions = submissions
         self._fork_on = remote_calls.portable("fork", self._fork)
 
     async def fork(self, caller: Caller, parent_id: str, request: ForkRequest) -> Session:
@@ -153,7 +156,7 @@ class Forks:
             record = await self._sessions.owned(caller, session.id)
             return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
 
-        task = await self._tasks.submit(
+        task = await self._submissions.submit(
             caller, order, Arrival(origin=origin, traceparent=traceparent, is_settled=bool(before)), enter
         )
         if not task.frame or (await self._database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
@@ -170,7 +173,7 @@ class Forks:
                 raise Refusal(Code.SESSION_ID_CONFLICT, f"the id {child.id!r} belongs to another session")
             return sessions.Entry(child, new=True, frame=Frame(1, seed, order.id))
 
-        await self._tasks.submit(caller, order, Arrival(is_settled=True), enter)
+        await self._submissions.submit(caller, order, Arrival(is_settled=True), enter)
 
     def _skill(self, caller: Caller, delegate: str | None, last: str | None) -> str:
         """The last skill used, unless the session has moved to a delegate without it."""

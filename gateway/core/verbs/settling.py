@@ -11,7 +11,7 @@ from gateway.config.schema import Caller
 from gateway.core.cluster.peers import Peers
 from gateway.core.verbs.links import SessionLinks
 from gateway.core.verbs.sessions import Sessions
-from gateway.core.verbs.tasks import Tasks
+from gateway.core.verbs.submissions import Submissions
 from gateway.core.workspaces.workspaces import Workspaces
 from gateway.model.codes import Refusal
 from gateway.model.sessions import SessionRecord
@@ -34,14 +34,14 @@ class Settling:
         workspaces: Workspaces,
         sessions: Sessions,
         links: SessionLinks,
-        tasks: Tasks,
+        submissions: Submissions,
     ) -> None:
         self._database = database
         self._peers = peers
         self._workspaces = workspaces
         self._sessions = sessions
         self._links = links
-        self._tasks = tasks
+        self._submissions = submissions
         self._unsettled = True  # something may have been cut short
 
     @asynccontextmanager
@@ -136,7 +136,7 @@ class Settling:
         if await self._database.read(steps.awaits_after_push, record):
             what = {"remote": pushed.remote, "branch": pushed.branch, "commit": pushed.commit}
             try:
-                await self._tasks.submit_own(record, AFTER_PUSH, what, pushed.after_push)
+                await self._submissions.submit_own(record, AFTER_PUSH, what, pushed.after_push)
             except Refusal:  # as while the gateway shuts down
                 self._unsettled = True
 

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from gateway.config.schema import Caller, Config
 from gateway.core.feeds import Feeds
-from gateway.core.verbs.tasks import Arrival, Tasks
+from gateway.core.verbs.submissions import Arrival, Submissions
+from gateway.core.verbs.tasks import Tasks
 from gateway.model.api import Steered, SteerRequest, TaskRequest
 from gateway.model.codes import Code, Refusal
 from gateway.model.questions import Question
@@ -17,10 +18,11 @@ _DECISION_SECS = 30  # longer than any link takes
 
 
 class Steers:
-    def __init__(self, config: Config, feeds: Feeds, tasks: Tasks) -> None:
+    def __init__(self, config: Config, feeds: Feeds, tasks: Tasks, submissions: Submissions) -> None:
         self._config = config
         self._feeds = feeds
         self._tasks = tasks
+        self._submissions = submissions
 
     async def steer(self, caller: Caller, task_id: str, request: SteerRequest, *, only_joins: bool = False) -> Steered:
         if len(request.input) < _BLANK_BYTES and not as_text(request.input).strip():
@@ -61,7 +63,7 @@ class Steers:
             origin=None if steered.is_candidate else steered.origin,
             is_settled=True,
         )
-        steer = await self._tasks.submit(caller, order, arrival)
+        steer = await self._submissions.submit(caller, order, arrival)
 
         async def is_decided() -> bool:
             nonlocal steer

@@ -10,6 +10,7 @@ from gateway.config.schema import Caller
 from gateway.core.cluster.remote_calls import RemoteCalls
 from gateway.core.verbs.sessions import Sessions
 from gateway.core.verbs.settling import Settling
+from gateway.core.verbs.submissions import Submissions
 from gateway.core.verbs.tasks import Tasks
 from gateway.core.workspaces.checks import ProjectChecks, refuse_unknown
 from gateway.core.workspaces.workspaces import Workspaces
@@ -38,6 +39,7 @@ class Worktrees:
         workspaces: Workspaces,
         sessions: Sessions,
         tasks: Tasks,
+        submissions: Submissions,
         settling: Settling,
         checks: ProjectChecks,
     ) -> None:
@@ -46,6 +48,7 @@ class Worktrees:
         self._workspaces = workspaces
         self._sessions = sessions
         self._tasks = tasks
+        self._submissions = submissions
         self._settling = settling
         self._aside = workspaces.aside
         self._merge_on = remote_calls.portable("merge", self._merge)
@@ -84,7 +87,7 @@ class Worktrees:
         if not (session.project and session.workspace):
             raise Refusal(Code.NO_WORKSPACE, "this session has no worktree, and so nothing to check")
         refuse_unknown(wanted := request.checks or None, await self._checks.names(session), has_project=True)
-        return await self._tasks.submit_own(session, CHECK, {"checks": wanted}, request.id, Verify(wanted))
+        return await self._submissions.submit_own(session, CHECK, {"checks": wanted}, request.id, Verify(wanted))
 
     async def _host(self, caller: Caller, session_id: str) -> str | None:
         return (await self._sessions.visible(caller, session_id)).workspace_node

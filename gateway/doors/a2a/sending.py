@@ -11,7 +11,7 @@ from msgspec.json import Decoder
 from gateway.config.schema import APP, Caller
 from gateway.core.gateway import Gateway
 from gateway.core.verbs.ids import check_ids
-from gateway.core.verbs.tasks import Arrival
+from gateway.core.verbs.submissions import Arrival
 from gateway.doors.a2a import asking
 from gateway.fairness.threads import parse_aside
 from gateway.model import attachments, parts
@@ -92,7 +92,7 @@ async def start(gateway: Gateway, caller: Caller, send: Send, skill: str | None,
     )
     enter = partial(gateway.sessions.entry_for, caller, session) if session else None
     try:
-        return await gateway.tasks.submit(caller, order, arrival, enter)
+        return await gateway.submissions.submit(caller, order, arrival, enter)
     except Refusal as refusal:
         if refusal.code == Code.TASK_ID_CONFLICT:
             raise _reused() from None

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from gateway.config.schema import Caller
 from gateway.core.gateway import Gateway
-from gateway.core.verbs.tasks import Arrival
+from gateway.core.verbs.submissions import Arrival
 from gateway.doors.ldp.handshake import answer_proposal, card_of
 from gateway.doors.ldp.senders import NO_SIGNING, Sender, Senders
 from gateway.fairness.threads import parse_aside
@@ -135,12 +135,12 @@ class LdpDoor:
             else None,
             traceparent=request.headers.get("traceparent"),
         )
-        return await self._gateway.tasks.submit(sender.caller, order, arrival)
+        return await self._gateway.submissions.submit(sender.caller, order, arrival)
 
     async def _refuse_replay(self, sender: Sender) -> None:
         if sender.replayed:
             raise nonces.replayed()
-        await self._gateway.tasks.check_first_time(sender.nonce)
+        await self._gateway.submissions.check_first_time(sender.nonce)
 
     def _manifest(self, request: web.Request) -> ldp.Body:
         return handshake.manifest(self._card(request))

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from aiohttp import web
 from msgspec import Struct
 
-from gateway.core.verbs.tasks import Arrival
+from gateway.core.verbs.submissions import Arrival
 from gateway.doors.v1 import downloads
 from gateway.doors.v1.route import Call, Listing, NoQuery, Routes, wants_stream
 from gateway.http.connections import Urgency
@@ -42,7 +42,7 @@ class QuestionFilter(Listing):
 async def submit_task(call: Call[NoQuery, TaskBody]) -> Task:
     """Hand over a task. With no session, it gets a new one. With `after`, it runs only once that task completes."""
     arrival = Arrival(traceparent=call.request.headers.get("traceparent"))
-    return await call.gateway.tasks.submit(call.caller, call.body, arrival)
+    return await call.gateway.submissions.submit(call.caller, call.body, arrival)
 
 
 @routes("GET", "/v1/tasks")
