@@ -90,9 +90,8 @@ async def _try_peers(config: Config) -> list[Finding]:
     sender = config.gateway.id or made_id or _ID_BEFORE_FIRST_START
     # A folder and a lease of its own, as the gateway's may be in use.
     with tempfile.TemporaryDirectory(prefix="ldp-check-") as scratch, tempfile.TemporaryFile() as lease:
-        pool = ProcessPool(
-            config, Keepers(Path(scratch, "keepers")), Sandboxes(config, Path(scratch, "lines")), is_daemon=False
-        )
+        sandboxes = Sandboxes(config, Path(scratch, "lines"), scratch=Path(scratch))
+        pool = ProcessPool(config, Keepers(Path(scratch, "keepers")), sandboxes, is_daemon=False)
         git = Git(config.limits.git_secs, lease.fileno())
         delegates = await asyncio.gather(
             *(try_delegate(settings, config, sender, pool, Path(scratch)) for settings in config.delegates)

@@ -43,7 +43,7 @@ def try_sandbox(
     settings: AcpDelegateSettings, agent: type[Agent], env: Mapping[str, str], config: Config, scratch: Path
 ) -> Finding:
     assert settings.sandbox
-    subject, sandboxes = f"delegates.{settings.name}", Sandboxes(config, scratch / "lines")
+    subject, sandboxes = f"delegates.{settings.name}", Sandboxes(config, scratch / "lines", scratch=scratch)
     private = [*filter(None, [config.path]), *config.secret_files, *config.gateway.state_dir.glob("*")]
     (folder := scratch / "sandbox" / settings.name).mkdir(parents=True)
     try:

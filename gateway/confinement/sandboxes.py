@@ -24,8 +24,12 @@ _NOBODY = "65534"
 
 
 class Sandboxes:
-    def __init__(self, config: Config, lines: Path, tool_socket: Path | None = None) -> None:
+    def __init__(
+        self, config: Config, lines: Path, tool_socket: Path | None = None, *, scratch: Path | None = None
+    ) -> None:
+        """Folders in `scratch` have their boxes there. A gateway with a /tmp of its own would sweep those away."""
         self._config = config
+        self._scratch = scratch and scratch.resolve()
         self._lines = lines.absolute()
         self._sockets = [tool_socket] if tool_socket else []
 
@@ -60,7 +64,7 @@ class Sandboxes:
             if (home := Path(env["HOME"]).resolve()).is_relative_to(folder):
                 raise Unavailable(f"it would be able to write the whole home, {home}; have it work in a folder there")
             is_made = workspace is not None and not workspace.in_place
-            box = Box.of(workspace) if workspace and is_made else Box(self._config.gateway.workspace_dir, folder)
+            box = Box.of(workspace) if workspace and is_made else self._box_of(folder)
             box.make()
             servers = self._servers_of(settings) if agent else []
             commands = [spec.command, *(server.command for server in servers if server.command)]
@@ -134,6 +138,10 @@ class Sandboxes:
         view.scratch(Path("/tmp"))
         view.scratch(Path("/var/tmp"))
         return view
+
+    def _box_of(self, folder: Path) -> Box:
+        scratch = self._scratch
+        return Box(scratch if scratch and scratch in folder.parents else self._config.gateway.workspace_dir, folder)
 
     def _is_users(self, folder: Path, is_made: bool) -> bool:
         return not (is_made or folder.is_relative_to(self._config.gateway.workspace_dir.resolve()))

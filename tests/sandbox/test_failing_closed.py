@@ -71,6 +71,7 @@ async def test_an_operator_sees_who_is_confined_and_check_tries_it_from_the_insi
     status, findings = await checked()
     assert (status, findings["delegates.boxed", "sandbox"]["result"]) == (0, "ok")
     assert ("delegates.bare", "sandbox") not in findings
+    assert not list(gateway.folder.glob("work/sandboxes/*"))  # where the gateway could sweep them up while in use
 
     gateway.config["delegates"]["boxed"]["sandbox"]["read"] = ["state", "nowhere"]
     gateway.write_config()

@@ -33,7 +33,7 @@ tools = ["ask_human"]
 env = {{ LEDGER = "/tmp/ledger" }}
 sandbox = {{ read = ["/"], network = ["127.0.0.1:8090"] }}
 
-[projects.app]
+[projects.own]
 path = "{home}/app"
 setup = "test ! -e {config}/config.toml"
 """
@@ -176,7 +176,7 @@ class Installation:
         assert "sandbox: from the inside" in shell("ldp-gateway check", self.user)
         private = [f"{self.config}/*", "/run/credentials/*/*", "/var/lib/ldp-gateway/*", f"{self.home}/app/*"]
         private.append(f"{self.home}/.local/state/ldp-gateway/*")
-        session = self.call("/sessions", {"project": "app"})["id"]
+        session = self.call("/sessions", {"project": "own"})["id"]
         task = {"skill": "confined", "session": session, "input": CONFINED_TURN.format(private=private)}
         path = "/tasks/" + self.call("/tasks", task)["id"]
         for disturb, answer in ((self.restart, {"decision": "deny"}), (lambda: None, {"text": "blue"})):
