@@ -4,6 +4,8 @@ A start is a new session's first turn, with no spare. The agent is the tests' sc
 difference is the sandbox's. Turns on a project also pay for its private repository and for confining git.
 """
 
+import argparse
+import os
 import sys
 import time
 from collections import defaultdict
@@ -23,7 +25,7 @@ from tests.support.agents import ScriptedAgent
 from tests.support.gateway import toml
 
 ROUNDS, FILES = 30, 1000
-EDIT = "open('new.txt', 'a').write('more')"
+EDIT = "open('new.txt', 'a').write('more'); say('done')"
 
 
 async def measure(url):
@@ -47,11 +49,26 @@ async def measure(url):
     return {key: median(values) for key, values in times.items()}
 
 
+def make_home(home, entries):
+    """Hiding a credential there takes a mount for each entry beside it."""
+    for parent in (home, home / ".config"):
+        parent.mkdir()
+        for number in range(entries):
+            (parent / f"entry-{number}").mkdir()
+    return str(home)
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--entries", type=int, default=50, help="in the home, and as many again in its .config")
+    parser.add_argument("--home", choices=("read", "hidden"), default="read")
+    options = parser.parse_args()
     with TemporaryDirectory() as name:
+        os.environ["HOME"] = make_home(Path(name, "home"), options.entries)
         make_repository((folder := Path(name)) / "app", FILES)
         bare = ScriptedAgent(folder).settings(env={"LEDGER": "/dev/null"})
-        tables = f'delegates = {toml({"bare": bare, "boxed": bare | {"sandbox": True}})}\nprojects.app.path = "app"'
+        boxed = bare | {"sandbox": {"home": options.home}}
+        tables = f'delegates = {toml({"bare": bare, "boxed": boxed})}\nprojects.app.path = "app"'
         with harness.gateway(folder, tables) as server:
             ms = uvloop.run(measure(server.url))
     for name in dict(ms.keys()):
