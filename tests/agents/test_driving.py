@@ -1,5 +1,6 @@
 """Attachments, options, steering and the user's MCP servers, by what a real agent's model receives."""
 
+import asyncio
 import json
 import sys
 
@@ -53,14 +54,24 @@ async def test_attachments_options_and_servers(launch, independent_agent, repo, 
 
 
 @pytest.mark.parametrize("name", real_agents.NAMES[:3])
-async def test_a_steer_and_a_denials_reason_reach_the_model(launch, independent_agent, name):
-    gateway = await launch(independent_agent(name, rules=[{"match": "sleep *", "decision": "allow"}]))
+async def test_a_steer_and_a_denials_reason_reach_the_model(launch, independent_agent, name, tmp_path):
+    script, began, go = tmp_path / "wait", tmp_path / "began", tmp_path / "go"
+    script.write_text(f"#!/bin/sh\ntouch {began}; until [ -e {go} ]; do sleep 0.1; done; sleep 1\n")
+    script.chmod(0o755)
+    gateway = await launch(independent_agent(name, rules=[{"match": f"{script} *", "decision": "allow"}]))
     session, said = await talk(gateway)
-    task = await gateway.submit("[[look sleep 3]]", session=session)
-    await until(lambda: gateway.events(session, "tool_call"))
+    task = await gateway.submit(f"[[look {script} here]]", session=session)
+    await until(began.exists)
     await until(lambda: gateway.said(session, "I will look."))
-    steered = await gateway.post(f"/v1/tasks/{task['id']}/steer", {"input": "MARK-steer [[recall]]"})
-    text = (await gateway.ended(task))["output"]["text"]
+
+    async def is_stored():
+        return (await gateway.get("/v1/tasks/steer")).status == 200
+
+    steer = {"id": "steer", "input": "MARK-steer [[recall]]"}
+    steering = asyncio.create_task(gateway.post(f"/v1/tasks/{task['id']}/steer", steer))
+    await until(is_stored)
+    go.touch()  # only now, as Qwen fetches a steer when its command ends
+    steered, text = await steering, (await gateway.ended(task))["output"]["text"]
     assert (steered["delivery"], text.endswith("marks: MARK-steer")) == ("joined", True), text
 
     task = await gateway.submit("[[shell touch a]]", session=session)
