@@ -10,7 +10,6 @@ from contextlib import suppress
 import psutil
 
 from tests.support.gateway import GatewayProcess, LdpCaller
-from tests.support.waiting import until
 
 _START_SECS = 180
 
@@ -27,9 +26,8 @@ class Victim(GatewayProcess):
 
     async def start(self):
         await self.spawn()
-        await until(lambda: self.logged("ready") or self._reading.done(), _START_SECS)
-        assert self.logged("ready"), self.log
-        self.url, self.is_listening = self.logged("ready")[0]["urls"][0], True
+        await self.ready(_START_SECS)
+        self.is_listening = True
         return self
 
     async def stop(self, number=signal.SIGTERM):

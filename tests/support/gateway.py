@@ -115,7 +115,10 @@ class GatewayProcess:
 
     async def start(self):
         await self.spawn()
-        await until(lambda: self.logged("ready") or self._reading.done())
+        return await self.ready()
+
+    async def ready(self, secs=45):
+        await until(lambda: self.logged("ready") or self._reading.done(), secs)
         assert self.logged("ready"), self.log
         self.url = self.logged("ready")[0]["urls"][0]
         return self

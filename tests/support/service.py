@@ -11,7 +11,6 @@ import psutil
 import pytest
 
 from tests.support.gateway import COMMAND, GatewayProcess, bare_environment, toml
-from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -52,12 +51,6 @@ class WrappedGateway(GatewayProcess):
             *map(str, command), stderr=-1, env=bare_environment(self.folder, **self.env)
         )
         self._reading = asyncio.create_task(self._read_log())
-
-    async def ready(self):
-        await until(lambda: self.logged("ready") or self._reading.done())
-        assert self.logged("ready"), self.log
-        self.url = self.logged("ready")[0]["urls"][0]
-        return self
 
     @property
     def main(self):
