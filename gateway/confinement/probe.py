@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gateway.agents.agent import Agent
 from gateway.config.schema import AcpDelegateSettings, Config
-from gateway.confinement.sandboxes import Sandboxes
+from gateway.confinement.sandboxes import Sandboxes, with_home
 from gateway.model.findings import Finding
 from gateway.processes.sandbox.confine import PYTHON, output_of
 from gateway.processes.sandbox.view import Unavailable
@@ -59,7 +59,7 @@ def try_sandbox(
     if unseen:
         problem = f"it cannot see {unseen}: each is missing, or is among what no sandbox is shown"
         return Finding(subject, "sandbox", "warning", problem, "correct `read` and `write`")
-    home = Path(env.get("HOME") or Path.home()).resolve()
+    home = Path(with_home(env)["HOME"]).resolve()
     if wide := [str(path) for path in settings.sandbox.write if home.is_relative_to(path.resolve())]:
         problem = f"it can write {wide[0]}, and so the files that your shell runs as it starts"
         return Finding(subject, "sandbox", "warning", problem, "name only the folders that it needs in `write`")

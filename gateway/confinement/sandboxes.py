@@ -60,7 +60,7 @@ class Sandboxes:
         """Without an `agent`, it is a project's command, which gets no login or provider. Raises `Unavailable`."""
         assert settings.sandbox
         with _failing_closed():
-            env, folder, wanted = _with_home(spec.env), spec.cwd.resolve(), settings.sandbox
+            env, folder, wanted = with_home(spec.env), spec.cwd.resolve(), settings.sandbox
             if (home := Path(env["HOME"]).resolve()).is_relative_to(folder):
                 raise Unavailable(f"it would be able to write the whole home, {home}; have it work in a folder there")
             is_made = workspace is not None and not workspace.in_place
@@ -103,7 +103,7 @@ class Sandboxes:
     ) -> list[str]:
         """What to put before the gateway's own git, for a worktree that an agent could change under it."""
         with _failing_closed():
-            settings, box, env = self.settings_for(workspace), Box.of(workspace), _with_home(env)
+            settings, box, env = self.settings_for(workspace), Box.of(workspace), with_home(env)
             read = settings.sandbox.read if settings and settings.sandbox else ()
             view = self._view(
                 env, [_found("git", env), bubblewrap()], box, workspace, Sandbox(read=read, home="hidden")
@@ -129,7 +129,7 @@ class Sandboxes:
             view.show(path)
         for path in wanted.write:
             view.show(path, writable=True)
-        for path in {*hidden.of_user(env), *hidden.of_user(_with_home(os.environ))}:
+        for path in {*hidden.of_user(env), *hidden.of_user(with_home(os.environ))}:
             view.hide(path, ahead=True)
         for path in (*hidden.of_gateway(self._config), *hidden.sockets(), box.workspace_dir):
             view.hide(path)
@@ -186,7 +186,7 @@ def _found(program: str, env: Mapping[str, str]) -> str:
     return shutil.which(program, path=env.get("PATH")) or program
 
 
-def _with_home(env: Mapping[str, str]) -> dict[str, str]:
+def with_home(env: Mapping[str, str]) -> dict[str, str]:
     return {**env, "HOME": env.get("HOME") or str(Path.home())}
 
 
