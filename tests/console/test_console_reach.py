@@ -71,6 +71,21 @@ async def test_the_keyboard_is_enough(page, host):
     await expect(page.locator(".turn > .markdown")).to_have_text(["reject_once", '{"size": "L", "days": 7}'])
 
 
+@pytest.mark.parametrize("way_out", ["dialog.requestClose()", "dialog.querySelector('.buttons button').click()"])
+async def test_a_press_that_closely_follows_a_dialog_is_not_lost(page, host, way_out):
+    """The focus comes back at once, and the browser's `close` event only later. A busy browser puts a key between them."""
+    await visit(await sign_in(page, host), "#/sessions")
+    await button(page, "New session").click()
+    await page.get_by_role("dialog").evaluate(f"""async (dialog) => {{
+        const closed = new Promise((done) => dialog.addEventListener("close", done));
+        {way_out};
+        for (let microtask = 0; microtask < 10; microtask++) await null;
+        document.activeElement.click();
+        await closed;
+    }}""")
+    await expect(button(page.get_by_role("dialog"), "Start")).to_be_enabled()
+
+
 async def test_it_works_on_a_phone_behind_a_path_prefix(page, host, aiohttp_server):
     async def forward(request):
         url = URL(host.url + request.raw_path.removeprefix("/deep/prefix"), encoded=True)

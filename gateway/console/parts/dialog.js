@@ -8,8 +8,13 @@ import { Trouble } from "./problems.js";
  * Its button is guarded, as it may open under the finger, or turn from "Close" into "Discard".
  */
 export function Dialog({ title, verb, danger, disabled, explain, onSubmit, onClose, children }) {
-  const [dialog, heading] = [useRef(), useId()];
-  useLayoutEffect(() => dialog.current.showModal(), []);
+  const [dialog, heading, closed] = [useRef(), useId(), useRef()];
+  closed.current = onClose;
+  useLayoutEffect(() => {
+    dialog.current.showModal();
+    // The `close` event may come after the next key or tap, and would then close the dialog that this opened.
+    new MutationObserver(() => closed.current()).observe(dialog.current, { attributeFilter: ["open"] });
+  }, []);
   const close = () => dialog.current?.close();
   const action = useAction(async (form) => {
     await onSubmit(Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim())));
@@ -19,7 +24,7 @@ export function Dialog({ title, verb, danger, disabled, explain, onSubmit, onClo
     event.preventDefault();
     action.run(event.currentTarget);
   };
-  return html`<dialog ref=${dialog} aria-labelledby=${heading} onClose=${onClose}>
+  return html`<dialog ref=${dialog} aria-labelledby=${heading}>
     <form class="stack" onSubmit=${submit}>
       <h2 id=${heading}>${title}</h2>
       ${children}
