@@ -189,8 +189,7 @@ class Gateway:
         await self.delegates.start()
         await self.cluster.start()
         await self.quotas.configure()
-        await self.delegates.stop_leftovers()  # first, as two processes must never hold one conversation
-        await self._desk.withdraw_orphans(self.cluster.holder)
+        await self._clear_leftovers()  # first, as two processes must never hold one conversation
         await self._intake.recover()
         await self.lifecycle.expire_idle()
         await asyncio.wait([self._chores.start(_attempt(self._settling.settle_all))], timeout=_SETTLING_SECS)

@@ -73,7 +73,7 @@ async def test_the_keyboard_is_enough(page, host):
 
 @pytest.mark.parametrize("way_out", ["dialog.requestClose()", "dialog.querySelector('.buttons button').click()"])
 async def test_a_press_that_closely_follows_a_dialog_is_not_lost(page, host, way_out):
-    """The focus comes back at once, and the browser's `close` event only later. A busy browser puts a key between them."""
+    """The focus comes back at once, and the `close` event only later. A busy browser puts a key between them."""
     await visit(await sign_in(page, host), "#/sessions")
     await button(page, "New session").click()
     await page.get_by_role("dialog").evaluate(f"""async (dialog) => {{

@@ -15,14 +15,6 @@ from tests.support.waiting import alive, until
 BUSY = "say('a'); cancelled.wait()"
 
 
-async def waits_for(gateway, task, reason):
-    async def said():
-        found = await gateway.get(f"/v1/tasks/{task['id']}", who=task["caller"])
-        return found["waiting_for"] == reason and found
-
-    return await until(said)
-
-
 @pytest.mark.slow
 async def test_reads_of_a_long_log_stop_when_their_client_hangs_up(host):
     flood = "[(say('x'), update('agent_thought_chunk', content={'text': 'x'})) for _ in range(50_000)]"
@@ -66,7 +58,7 @@ async def test_diffs_stuck_in_a_filter_hold_up_no_task_and_end_with_their_client
 async def test_one_caller_cannot_take_every_agent_and_its_wait_says_why(launch, agent):
     gateway = await launch(agent.settings(), limits={"agent_processes": 4})
     *running, fourth = [await gateway.submit(BUSY) for _ in range(4)]
-    waiting = await waits_for(gateway, fourth, "process")
+    waiting = await gateway.waits(fourth, "process")
     assert "limits.agents_per_caller" in waiting["warnings"][0]
     [said] = await gateway.events(fourth["session"], "task_waiting")
     assert said["data"] == {"for": "process", "message": waiting["warnings"][0]}
@@ -97,7 +89,7 @@ async def test_each_wait_is_named(launch, agent):
         "slot": await gateway.submit("pass"),
     }
     for reason, task in waiting.items():
-        assert (await waits_for(gateway, task, reason))["warnings"][0].startswith("it waits for")
+        assert (await gateway.waits(task, reason))["warnings"][0].startswith("it waits for")
     cancelled = await gateway.post(f"/v1/tasks/{waiting['slot']['id']}/cancel")
     assert (cancelled["waiting_for"], cancelled["warnings"]) == (None, [])
 
@@ -135,7 +127,7 @@ async def test_a_new_conversation_moves_but_one_that_has_begun_stays(launch, age
     await gateway.reload()
     assert (await gateway.ended(moving))["delegate"] == "b"
     assert (await gateway.run("say('a')", session=moving["session"]))["delegate"] == "b"
-    await waits_for(gateway, staying, "slot")
+    await gateway.waits(staying, "slot")
     await gateway.post(f"/v1/tasks/{busy['id']}/cancel")
     assert (await gateway.ended(staying))["delegate"] == "a"
 
@@ -218,6 +210,6 @@ async def test_a_task_does_not_move_back_to_a_delegate_that_refused_it(launch, d
     delegate.on["TASK_SUBMIT"], spare.on["TASK_SUBMIT"] = lambda message: failed(message, "PAYLOAD_MODE_FAILED"), hold
     gateway = await launch(delegates={"a": delegate.settings(), "b": spare.settings(max_concurrent=1)})
     await gateway.reaches(await gateway.submit("first", delegate="b"), "running")
-    await waits_for(gateway, task := await gateway.submit("second"), "slot")
+    await gateway.waits(task := await gateway.submit("second"), "slot")
     may_end.set()
     assert [attempt["delegate"] for attempt in (await gateway.ended(task))["attempts"]] == ["a", "b"]

@@ -211,6 +211,13 @@ class GatewayProcess:
 
         await until(reached)
 
+    async def waits(self, task, reason):
+        async def said():
+            found = await self.get(f"/v1/tasks/{task['id']}", who=task["caller"])
+            return found["waiting_for"] == reason and found
+
+        return await until(said)
+
     async def events(self, session, *kinds):
         found, cursor = [], "0"
         while cursor:

@@ -1,7 +1,7 @@
 """One caller's daily budget. Tasks start and end against the store, so it holds across nodes and restarts."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from gateway.core.feeds import Feeds
@@ -40,11 +40,12 @@ class DailyAccount:
             return failure(Code.BUDGET_EXCEEDED, f"the caller's daily budget of {limit} is spent, until midnight UTC")
         return None
 
-    async def enter(self, task: str, waits: bool) -> Failure | None:
+    async def enter(self, task: str, waits: bool, before_waiting: Callable[[], None]) -> Failure | None:
         """Wait until the task may start, or say why it may not."""
         if task in self._running:
             return self.exhausted()
         if (waits and self._line.locked()) or not await self._is_decided(task, waits):
+            before_waiting()
             async with self._line:
                 while True:
                     change = self._feeds.next_change(budgets.topic_for(self._caller))

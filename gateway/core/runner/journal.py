@@ -184,12 +184,11 @@ class Journal:
             if handle:
                 self.handle, self.cursor = handle if handle.data else None, 0
 
-    async def switch(self, task: Task, lane_keys: writes.LaneKeys) -> None:
+    async def switch(self, task: Task, lane_keys: writes.LaneKeys, budgeted: bool) -> None:
         """Commit a queued task's move to another delegate. Raises `NotAlone`."""
         async with self._writing:
-            step = writes.Step(
-                self._holder, task, (), lane_keys, takes_session="session" in (task.context, self.task.context)
-            )
+            takes_session = "session" in (task.context, self.task.context)
+            step = writes.Step(self._holder, task, (), lane_keys, budgeted=budgeted, takes_session=takes_session)
             await self._database.write_together(writes.advance, (self.task, step))
             self.task, self._lane_keys = task, lane_keys
 

@@ -1,5 +1,7 @@
 """The task that another follows, by `after` or as its steer, and how it has ended."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from gateway.background import Signal
@@ -16,6 +18,13 @@ from gateway.store.tasks import tasks
 _STOPS = (Code.CANCELLED, Code.BUDGET_EXCEEDED, Code.QUESTION_UNANSWERED, Code.INVALID_OPTION)
 
 
+def prerequisite_of(task: Task) -> str | None:
+    """The task whose end this one has yet to wait for."""
+    if task.steering:
+        return task.steering.task if task.steering.inherits else None
+    return None if task.started_at else task.after
+
+
 class Prerequisites:
     def __init__(self, database: Database, feeds: Feeds) -> None:
         self._database = database
@@ -23,20 +32,20 @@ class Prerequisites:
 
     async def check(self, task: Task) -> Signal | None:
         """None if the task may run, or else what says when to check again. Raises `Stopped` if it never may."""
-        earlier = await self._database.read(tasks.prerequisite_of, task)
-        if earlier and not earlier.ended:
+        look = partial(self._database.read, tasks.earlier_than, task, prerequisite_of(task))
+        if (earlier := await look()) and not earlier.ended:
             change = self._feeds.next_change(end_of(earlier.session, earlier.id))
-            earlier = await self._database.read(tasks.prerequisite_of, task)  # it may have ended just now
+            earlier = await look()  # it may have ended just now
             if earlier and not earlier.ended:
                 return change
-        if earlier and earlier.state == TaskState.COMPLETED:
+        if task.steering or (earlier and earlier.state == TaskState.COMPLETED):  # `inherit` judges a steer
             return None
         raise _not_run(task.after, earlier)
 
     async def inherit(self, steer: Task) -> Task:
         """A queued steer is part of its task's work: what stopped that stops it, and they share a budget."""
         assert steer.steering
-        steered = await self._database.read(tasks.find, steer.caller, steer.steering.task, 0)
+        steered = await self._database.read(tasks.earlier_than, steer, steer.steering.task)
         if not steered or (steered.error and (steered.error.code in _STOPS or not steered.started_at)):
             raise _not_run(steer.steering.task, steered)
         contract = steer.contract and contracts.left_after(steer.contract, steered.usage or Usage())

@@ -44,7 +44,7 @@ from gateway.core.runner.journal import Journal
 from gateway.core.runner.lessons import Lessons
 from gateway.core.runner.payloads import Payloads
 from gateway.core.runner.prepare import Preparer
-from gateway.core.runner.prerequisites import Prerequisites
+from gateway.core.runner.prerequisites import Prerequisites, prerequisite_of
 from gateway.core.runner.questions import QuestionDesk
 from gateway.core.runner.reporter import Reporter
 from gateway.core.runner.slots import Lanes, Slot, lane_keys_of
@@ -144,7 +144,7 @@ class Run:
         self._telemetry = Telemetry(task)
         self._lessons = Lessons(needs.router, task)
         self._tries = faults.NO_TRIES
-        self._awaits_prerequisite = task.after is not None and task.started_at is None
+        self._awaits_prerequisite = prerequisite_of(task) is not None
         self._link: Link | None = None
         self._briefing, self._heard = "", 0
         self._joins: list[Signal] = []
@@ -154,10 +154,6 @@ class Run:
     @property
     def task(self) -> Task:
         return self._journal.task
-
-    @property
-    def lane(self) -> str | None:
-        return self._slot.lane_keys.lane
 
     @property
     def small_input(self) -> Raw | None:
@@ -321,11 +317,13 @@ class Run:
 
     async def _switch(self, target: Target) -> Phase:
         task = target.redirect(self.task)
+        keys, is_budgeted = lane_keys_of(task, target.delegate), self._spending.is_budgeted
         try:
-            await self._waits.insist(partial(self._journal.switch, task, lane_keys_of(task, target.delegate)))
+            await self._waits.insist(partial(self._journal.switch, task, keys, is_budgeted))
         except writes.NotAlone:
             self._slot.give_back()
             return self._queue
+        self._spending.settle(None, ran=False)  # it must hold no budget while it waits for a turn there
         return self._go_to(target)
 
     async def _pause(self, secs: float) -> Phase:
@@ -516,13 +514,10 @@ class Run:
         return self._queue
 
     async def _wait_for_turn(self) -> None:
-        """A follow-up keeps its place in its lane, but lets others pass if its turn comes too early.
+        """A follow-up or steer keeps its place in its lane, but lets others pass if its turn comes too early.
 
         Its prerequisite may yet need that lane, after a move or for a task that it hands on.
         """
-        if (steered := self._steered) and not (self.lane and self.lane == steered.lane):
-            with self._waiting_for("turn"):
-                await steered.finished.wait()
         while True:
             with self._waiting_for("turn"):
                 await self._slot.take_turn()
@@ -530,11 +525,18 @@ class Run:
             if not (self._awaits_prerequisite and (change := await self._needs.prerequisites.check(self.task))):
                 break
             self._slot.give_up_turn()
-            # A node that has lost the delegate must let go of the task, or no other node could have its lane.
-            with self._waiting_for("prerequisite"):
-                while self._delegate.configured and not await change.wait(_DELEGATE_CHECK_SECS):
-                    pass
+            with self._waiting_for("turn" if self.task.steering else "prerequisite"):
+                await self._wait_while_delegate_is_here(change)
         self._awaits_prerequisite = False
+
+    async def _wait_while_delegate_is_here(self, change: Signal) -> None:
+        """A node that has lost the delegate must let go of the task, or no other node could have its lane."""
+        changed = asyncio.create_task(change.wait())  # one wait throughout, so that tasks wake in the order they came
+        try:
+            while self._delegate.configured and not changed.done():
+                await asyncio.wait([changed], timeout=_DELEGATE_CHECK_SECS)
+        finally:
+            changed.cancel()
 
     async def _wait_for_slot(self) -> Target | None:
         """Returns where to go, if another delegate has had a slot for it first."""
@@ -542,14 +544,14 @@ class Run:
         if self.task.in_workspace:  # first, as a long setup must not take up a slot
             await self._withdraw_questions_of_commands()
             await self._needs.preparer.make_ready(self.task, self._delegate, self.reporter)
-        with self._waiting_for("budget"):  # likewise
-            await self._spending.enter(self._delegate)
+        with self._waiting_for("budget"):  # likewise, and whoever has the budget may be waiting for the slot
+            await self._spending.enter(self._delegate, before_waiting=self._slot.give_back)
         if not self._slot.try_take():
             others, switch = self._needs.failover.alternatives, self._needs.failover.switch
             with self._waiting_for("slot"):
                 if target := await self._slot.take_first_free(partial(others, self.task), partial(switch, self.task)):
                     return target
-        await self._spending.enter(self._delegate)
+        await self._spending.enter(self._delegate, before_waiting=self._slot.give_back)
         await self._check_delegate_is_here()  # a reload may have removed it meanwhile
         if secs := self._delegate.breaker.admit():
             raise faults.Resting(self._delegate, secs)

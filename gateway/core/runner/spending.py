@@ -1,6 +1,7 @@
 """What binds one task: its contract, and its caller's daily budget."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -46,7 +47,7 @@ class Spending:
     def spent(self) -> Usage:
         return (self._journal.task.usage or Usage()) + (self._journal.turn.usage or Usage()) + self.of_children
 
-    async def enter(self, delegate: Delegate) -> None:
+    async def enter(self, delegate: Delegate, before_waiting: Callable[[], None]) -> None:
         """Wait until an attempt may start. Raises `Stopped` if none may."""
         task, error = self._journal.task, None
         if self._contract:
@@ -54,7 +55,7 @@ class Spending:
             error = contracts.before_start(self._contract, clock.now(), used, delegate.traits.may_delegate)
         if self._account and not error:
             # A child does not wait for budget that its own parent holds back.
-            error = await self._account.enter(task.id, waits=not task.origin or task.is_candidate)
+            error = await self._account.enter(task.id, not task.origin or task.is_candidate, before_waiting)
         if error:
             raise Stopped(Stop(StopReason.TERMS, error))
 

@@ -1,5 +1,7 @@
 """Counting ended tasks, for the plots of activity."""
 
+from operator import add
+
 from msgspec import Struct
 from msgspec.structs import astuple
 
@@ -37,5 +39,6 @@ class Tally:
             try:
                 await self._database.write(activity.add, rows)
             except StoreUnavailable:
-                self._unsaved = tallies | self._unsaved
+                for key, counts in tallies.items():  # more may have ended meanwhile
+                    self._unsaved[key] = _Counts(*map(add, astuple(counts), astuple(self._unsaved.get(key, _Counts()))))
                 raise

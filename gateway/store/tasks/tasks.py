@@ -68,12 +68,12 @@ def not_found(task: str) -> Refusal:
     return Refusal(Code.TASK_NOT_FOUND, f"there is no task {task!r:.300} for this caller")
 
 
-async def prerequisite_of(sql: Sql, task: Task) -> Task | None:
+async def earlier_than(sql: Sql, task: Task, id: str | None) -> Task | None:
     """Without its payloads. Only an older task counts, as an id is free again once retention has removed its task."""
     rows = await sql.rows(
         """SELECT earlier.record FROM tasks AS earlier JOIN tasks AS later ON later.caller = earlier.caller
            WHERE later.caller = ? AND later.id = ? AND earlier.id = ? AND earlier.number < later.number""",
-        *(task.caller, task.id, task.after),
+        *(task.caller, task.id, id),
     )
     return RECORD.decode(rows[0][0]) if rows else None
 

@@ -39,7 +39,7 @@ _ADVANCE = """
     UPDATE tasks SET state = column6, delegate = column7, lane = column8, scope = column9, holder = column10,
         attempt = column11, record = column13,
         last_seq = (SELECT head FROM sessions WHERE id = tasks.session) + column12,
-        reserved = CASE WHEN column6 = 'running' THEN reserved END,
+        reserved = CASE WHEN column10 IS NOT NULL THEN reserved END,
         ended_at = CASE WHEN column10 IS NULL THEN clock() END
     FROM (VALUES (?, ?, ?, CAST(? AS BIGINT), ?,
         ?, ?, ?, ?, ?, CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS BLOB))) AS moved
@@ -78,7 +78,7 @@ class Step(Struct, frozen=True):
     used: LedgerLine | None = None
     withdraw: bool = False  # its open questions
     notices: Sequence[Notice] = ()
-    budgeted: bool = False  # its caller has a budget
+    budgeted: bool = False  # it settles with its caller's budget, if it leaves no attempt open
     handle: Handle | None = None  # by which its attempt can be rejoined, if that changes
     digest: bytes | None = None  # of its turn, as it ends
     cursor: int = 0  # the link's, at these events
@@ -287,7 +287,7 @@ async def _follow_up(sql: Sql, step: Step) -> None:
     if step.verdict:
         await sessions.note_verdict(sql, task.session, step.verdict)
     if step.budgeted and not task.open_attempt:
-        if task.is_being_checked:
+        if not task.ended:  # `_ADVANCE` frees what an ended one had reserved
             await sql.change("UPDATE tasks SET reserved = NULL WHERE caller = ? AND id = ?", task.caller, task.id)
         spent = step.used.usage if step.used else None
         await budgets.settle(sql, task.caller, spent, task.state == TaskState.COMPLETED)

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.delegate import result
+from tests.support.delegate import failed, result
 from tests.support.gateway import CALLERS
+from tests.support.waiting import until
 
 SPENDING = "for step in range(1, 7):\n  say(f'{step} '); cost(step / 4)\n  if step == 4 and cancelled.wait(1): break"
 
@@ -92,6 +93,37 @@ async def test_a_daily_cap_holds_under_parallel_tasks_and_across_a_restart(launc
     assert 0 < int(refusal.headers["Retry-After"]) <= 86_400
     assert (len(delegate.got("TASK_SUBMIT")), (await gateway.get("/v1/usage"))["cost_usd"]) == (4, 1)
     assert (await gateway.run(1, who="bob"))["state"] == "completed"
+
+
+async def test_a_task_that_waits_for_a_slot_keeps_what_it_has_reserved(launch, delegate):
+    async def dear(message):
+        await go.wait()
+        return result(message, cost_usd=1)
+
+    go, delegate.on["TASK_SUBMIT"] = asyncio.Event(), dear
+    gateway = await launch(delegate.settings(max_concurrent=2), callers=alice_with(budget={"max_cost_usd": 1}))
+    for number in range(2):
+        await gateway.submit(number, who="bob")
+    await until(lambda: len(delegate.got("TASK_SUBMIT")) == 2)
+    await gateway.waits(first := await gateway.submit(1), "slot")
+    await gateway.waits(second := await gateway.submit(2), "budget")
+    go.set()
+    assert (await gateway.ended(first))["state"] == "completed"
+    assert (await gateway.ended(second))["error"]["code"] == "BUDGET_EXCEEDED"
+
+
+async def test_a_retry_that_waits_for_the_budget_holds_no_slot(launch, delegate):
+    async def busy_once(message):
+        await go.wait()
+        return failed(message, "UNAVAILABLE") if len(delegate.got("TASK_SUBMIT")) == 1 else result(message)
+
+    go, delegate.on["TASK_SUBMIT"] = asyncio.Event(), busy_once
+    gateway = await launch(delegate.settings(max_concurrent=1), callers=alice_with(budget={"max_cost_usd": 1}))
+    first = await gateway.submit(1)
+    await until(lambda: delegate.got("TASK_SUBMIT"))
+    await gateway.waits(second := await gateway.submit(2), "budget")
+    go.set()
+    assert [(await gateway.ended(one))["state"] for one in (first, second)] == ["completed"] * 2
 
 
 async def test_a_running_turn_is_stopped_once_it_passes_the_daily_cap(launch, agent):

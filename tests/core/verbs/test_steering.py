@@ -84,6 +84,21 @@ async def test_a_queued_steer_ends_with_a_cancelled_task_and_shares_a_budget(lau
     assert (await gateway.ended(queued))["contract"]["policy"]["budget"]["max_cost_usd"] == 0.25
 
 
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_steers_of_a_follow_up_wait_for_it_in_order(host, agent, tmp_path, is_cancelled):
+    first = await host.submit(f"wait_for({str(tmp_path / 'go')!r}); say('first')")
+    follower, steers = await host.submit("say('follower')", after=first["id"]), []
+    for script in ("say('1')", "say('2')"):
+        steers.append((await steer(host, follower, script))["task"])
+        await host.waits(steers[-1], "turn")
+    if is_cancelled:
+        await host.post(f"/v1/tasks/{first['id']}/cancel")
+    (tmp_path / "go").touch()
+    errors = [(await host.ended(one))["error"] for one in steers]
+    assert [error and error["code"] for error in errors] == ["PREREQUISITE_FAILED" if is_cancelled else None] * 2
+    assert agent.prompts()[1:] == ([] if is_cancelled else ["say('follower')", "say('1')", "say('2')"])
+
+
 async def test_a_turn_that_is_tried_again_hears_what_had_joined_it(launch, agent):
     gateway = await launch(agent.settings({"OFFERS": "steering"}, idempotent=True))
     task = await running(
@@ -184,3 +199,13 @@ async def test_any_node_takes_a_steer(join, agent):
     away = other if (await home.get(f"/v1/tasks/{task['id']}"))["attempts"][0]["node"] == "a" else home
     assert (await steer(away, task, "left"))["delivery"] == "joined"
     assert (await other.ended(task))["output"]["text"] == "before heard left"
+
+
+async def test_a_steer_that_another_node_takes_waits_for_its_task(join, delegate):
+    delegate.on["TASK_SUBMIT"] = lambda message: update(message) if message["body"]["input"] == 1 else result(message)
+    home, other = [await join(name, delegate.settings()) for name in "ab"]
+    await home.reaches(task := await home.submit(1), "running")
+    await other.waits((steered := await steer(other, task, 2))["task"], "turn")
+    assert len(delegate.got("TASK_SUBMIT")) == 1
+    delegate.on["TASK_UPDATE"] = result
+    assert (await home.ended(steered["task"]))["output"] == {"echo": 2}
