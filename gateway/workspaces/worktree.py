@@ -206,10 +206,10 @@ class Worktree:
         )
         return [name[:-1] for name in inner if not self.git_of_inner(name).ask("rev-parse", "--verify", "HEAD")]
 
-    def inner_repositories(self, tree: str) -> dict[str, str]:
-        """The folders in use for which a tree holds only a commit's id, with that id."""
+    def inner_repositories(self, tree: str) -> list[str]:
+        """The folders in use for which a tree holds only a commit's id."""
         entries = [entry.split(None, 3) for entry in self.git.fields("ls-tree", "-rdz", tree) if entry[:6] == GITLINK]
-        return {path: commit for _, _, commit, path in entries if any((self.path / path).glob("*"))}
+        return [path for *_, path in entries if any((self.path / path).glob("*"))]
 
     def merging_in(self) -> tuple[str, ...]:
         note = self.own_dir / "MERGE_HEAD"

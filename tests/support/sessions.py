@@ -26,12 +26,15 @@ async def done(request):
     return reply
 
 
+def before_git(gateway, pattern, script):
+    """Have the gateway's git run a script before each command that matches. In it, `$git` is the real one."""
+    (git := gateway.folder / "bin/git").unlink()
+    git.write_text(f'#!/bin/sh\ngit={shutil.which("git")}\ncase "$*" in {pattern}) {script};; esac\nexec $git "$@"\n')
+    git.chmod(0o755)
+
+
 def kill_at(gateway, pattern, *, after):
     """Have the gateway's git kill it once, before or after the command that matches."""
-    git, real, fuse = gateway.folder / "bin/git", shutil.which("git"), gateway.folder / "fuse"
-    git.unlink()
-    run = f'{real} "$@"' if after else ":"
-    blow = f"[ -s {fuse} ] && {{ : >{fuse}; {run}; kill -9 $PPID; exit 1; }}"
-    git.write_text(f'#!/bin/sh\ncase "$*" in {pattern}) {blow};; esac\nexec {real} "$@"\n')
-    git.chmod(0o755)
+    fuse, run = gateway.folder / "fuse", '$git "$@"' if after else ":"
+    before_git(gateway, pattern, f"[ -s {fuse} ] && {{ : >{fuse}; {run}; kill -9 $PPID; exit 1; }}")
     fuse.write_text("lit")

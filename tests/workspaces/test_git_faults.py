@@ -3,7 +3,7 @@
 import shutil
 
 from tests.support.repository import Repository
-from tests.support.sessions import open_session
+from tests.support.sessions import before_git, done, open_session
 
 
 async def test_an_inner_repositorys_programs_are_never_run(studio, repo, tmp_path):
@@ -29,11 +29,17 @@ async def test_an_inner_repositorys_programs_are_never_run(studio, repo, tmp_pat
 async def test_a_git_that_is_killed_is_not_taken_to_say_that_there_are_no_commits(studio, repo):
     session, path = await open_session(studio)
     repo.of(session).write("work.txt", "work\n").commit()
-    (git := studio.folder / "bin/git").unlink()
-    git.write_text(f'#!/bin/sh\ncase "$*" in *"^{{commit}}") kill $$;; esac\nexec {shutil.which("git")} "$@"\n')
-    git.chmod(0o700)
+    before_git(studio, '*"^{commit}"', "kill $$")
     (await studio.post(f"{path}/close")).refused(409, "WORKSPACE_FAILED")
     assert repo.git("show", f"{session['workspace']['branch']}:work.txt") == "work"
+
+
+async def test_a_merge_has_succeeded_if_git_is_killed_once_the_base_has_moved(studio, repo):
+    session, path = await open_session(studio)
+    repo.of(session).write("work.txt", "work\n").commit()
+    repo.git("switch", "--quiet", "--create", "elsewhere")
+    before_git(studio, '*"ldp-gateway: merge"*', '$git "$@"; kill $$')
+    assert (await done(studio.post(f"{path}/merge")))["merged_commit"] == repo.git("rev-parse", "main")
 
 
 async def test_a_worktree_that_cannot_be_made_leaves_no_branch(studio, repo):

@@ -3,7 +3,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from tests.support.sessions import done, kill_at, open_session, turn, writing
+from tests.support.sessions import before_git, done, kill_at, open_session, turn, writing
 from tests.support.waiting import alive, until
 
 
@@ -29,6 +29,8 @@ async def test_a_push_sends_the_reviewed_work_and_the_session_goes_on(workshop, 
     closed = await done(gateway.post(f"{path}/close"))
     assert (closed["recovery_ref"], closed["skill"], closed["delegate"]) == (None, "work", "worker")
     assert (await gateway.get(f"{path}/diff"))["files"] == ["a.txt"]
+    fork = await gateway.post(f"{path}/fork")
+    assert (repo.of(fork).read("a.txt"), fork["pushed"]) == ("2", None)
     assert repo.of(await gateway.post(f"{path}/resume")).read("a.txt") == "2"
 
 
@@ -111,6 +113,19 @@ async def test_after_push_is_a_task_that_is_never_run_twice(workshop, repo, tmp_
     await asyncio.gather(pushing, return_exceptions=True)
     assert (await gateway.ended(task))["error"]["code"] == code
     assert [alive(int(pid)) for pid in pids.read_text().split()] == [False]
+
+
+async def test_a_push_that_git_confirms_is_not_in_doubt_once_its_project_is_removed(workshop, repo, tmp_path):
+    remote, gateway = repo.with_remote(), await workshop(after_push="true")
+    session, path = await open_session(gateway, id="fix")
+    repo.of(session).write("a.txt", "a").commit()
+    before_git(gateway, '*" push "*', f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.02; done")
+    pushing = asyncio.create_task(gateway.post(f"{path}/push"))
+    await until((tmp_path / "begun").exists)
+    gateway.config["projects"] = {}
+    await gateway.reload()
+    (tmp_path / "go").touch()
+    assert (await pushing)["pushed"]["commit"] == remote.git("rev-parse", "session/fix")
 
 
 async def test_a_squash_is_one_commit_on_top_of_the_base(studio, repo):

@@ -173,7 +173,9 @@ async def test_a_copy_is_never_merged_and_an_agent_cannot_ask_for_more(workshop,
     await turn(gateway, fork := await gateway.post(f"{path}/fork"))
     assert not (repo.of(fork).path / "deploy.key").exists()
     repo.of(session).write(".gitignore", "dist\n")
-    assert (await gateway.post(f"{path}/merge", {"commit": "m"}))["files"] == [".env"]
+    for one in (session, await gateway.post(f"{path}/fork")):
+        refusal = await gateway.post(f"/v1/sessions/{one['id']}/merge", {"commit": "m"})
+        assert (refusal["code"], refusal["files"]) == ("DIRTY_WORKTREE", [".env"])
 
 
 async def test_a_setup_that_is_tried_again_does_not_claim_the_users_files(workshop, repo):

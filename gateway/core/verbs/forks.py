@@ -80,6 +80,8 @@ class Forks:
             source = Source(record.last_workspace, snapshot) if snapshot and record.last_workspace else None
             if record.workspace and not source:
                 source = Source((await self._sessions.restored(record))[0])
+            elif not (source or record.merged_commit) and record.former and record.former.pushes:
+                source = Source(record.former, is_gone=True)
             return await self._sessions.open(child, source, store)
 
     async def for_candidate(self, caller: Caller, parent: Task, id: str, delegate: str) -> None:
@@ -156,9 +158,10 @@ class Forks:
             record = await self._sessions.owned(caller, session.id)
             return sessions.Entry(record, reopen=True, frame=Frame(record.frame + 1, seed))
 
-        task = await self._submissions.submit(
-            caller, order, Arrival(origin=origin, traceparent=traceparent, is_settled=bool(before)), enter
+        arrival = Arrival(
+            origin=origin, hops=before.hops if before else (), traceparent=traceparent, is_settled=bool(before)
         )
+        task = await self._submissions.submit(caller, order, arrival, enter)
         if not task.frame or (await self._database.read(sessions.frame_of, session.id, task.frame)).seed != seed:
             raise Refusal(Code.TASK_ID_CONFLICT, f"task {task.id!r} exists, and did not start a frame with this seed")
         return task

@@ -62,25 +62,26 @@ class Settling:
                             if record := await read(sessions.find, session_id):
                                 await self._settle(record)
 
-    async def end_merge(self, record: SessionRecord, plan: MergePlan | None) -> None:
-        """Finish it if the base has moved, and otherwise undo it."""
+    async def end_merge(self, record: SessionRecord, plan: MergePlan | None) -> bool:
+        """Finish it if the base has moved, and otherwise undo it. Says whether it has landed."""
         worktree = self._worktree(record)
         if plan is None or not await self._workspaces.aside(lambda: merging.settle(worktree, plan)):
-            return await self._database.write(merges.undo, record.id)
+            await self._database.write(merges.undo, record.id)
+            return False
         await self._links.close(record.key)
         try:
             ref, folder = await self._workspaces.aside(lambda: disposal.dispose(worktree, plan))
         except Refusal as refusal:  # the merge stands all the same
             log.warning("worktree_not_removed", session=record.id, problem=refusal.detail)
             ref, folder = None, str(worktree.path)
-        return await self._database.write(merges.finish, record, plan, ref, folder)
+        await self._database.write(merges.finish, record, plan, ref, folder)
+        return True
 
     async def end_push(self, record: SessionRecord, push: Push, warnings: list[str], *, was_taken: bool) -> bool:
         """Whether it has arrived. Unless git has said that it `was_taken`, the remote is asked."""
         aside, worktree, write = self._workspaces.aside, self._worktree(record), self._database.write
         try:
-            home = await aside(lambda: self._workspaces.home(record))
-            if not (was_taken or await aside(lambda: pushing.has_arrived(home, push))):
+            if not (was_taken or await aside(lambda: pushing.has_arrived(self._workspaces.home(record), push))):
                 await write(steps.amend_workspace, record.id, pending=None)
                 return False
         except Refusal as refusal:
@@ -91,7 +92,10 @@ class Settling:
             await aside(lambda: pushing.follow(worktree, push))
         except Refusal as refusal:
             warnings.append(f"the push has arrived, but the session's own branch lacks its commit: {refusal.detail}")
-        task = f"after-push-{new_id()[:18]}" if home.project.after_push else None
+        task = None
+        with suppress(Refusal):  # a reload may have removed the project meanwhile
+            if (await aside(lambda: self._workspaces.home(record))).project.after_push:
+                task = f"after-push-{new_id()[:18]}"
         await write(steps.finish_push, record, push, task, warnings)
         log.info("pushed", session=record.id, by=push.by, commit=push.commit)
         await self._start_after_push(record.id)

@@ -98,7 +98,7 @@ class Worktrees:
                 return await self._sessions.view(record.key)
             async with self._idle(caller, record, "merge") as (worktree, home):
                 await self._database.write(merges.begin, record.id)
-                plan, squash = None, request.squash
+                plan, refusal, squash = None, None, request.squash
                 async with self._workspaces.lock("repository", home.git_dir):
                     try:
                         made = await self._aside(
@@ -107,8 +107,12 @@ class Worktrees:
                         await self._checks.guard(record, home, made.tree)
                         await self._database.write(merges.note_plan, record.id, plan := replace(made, by=caller.name))
                         await self._aside(lambda: merging.land(worktree, made))
+                    except Refusal as error:  # git may have been ended just after it moved the base
+                        refusal = error
                     finally:
-                        await self._settling.end_merge(record, plan)
+                        has_landed = await self._settling.end_merge(record, plan)
+                    if refusal and not has_landed:
+                        raise refusal
         log.info("merged", session=record.id, by=caller.name, commit=made.commit)
         return await self._sessions.view(record.key)
 

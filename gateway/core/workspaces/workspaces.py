@@ -46,6 +46,7 @@ class Source(NamedTuple):
 
     workspace: WorkspaceRecord
     at: Snapshot | None = None  # if not as they are now
+    is_gone: bool = False  # so that only what it has pushed is left
 
 
 class Workspaces:
@@ -170,7 +171,8 @@ class Workspaces:
         home, branch = self.home(session), f"{preset.branch_prefix}/{slug(session.id)}"
         record = replace(record, git_dir=home.git_dir, branch=branch, paths=preset.paths)
         record, snapshot = self._start(session, home, record, source)
-        notes.write(Note(self.owner, session.key, record))
+        parents = notes.read(source.workspace.path) if source else None  # whose copies may be among its files
+        notes.write(Note(self.owner, session.key, record, copied=parents.copied if parents else []))
         earlier = source.workspace if source else session.former if record.pushes else None
         if earlier and (delegate := Box.of(earlier).delegate):  # whose files it is about to have
             Box.of(record).give_to(delegate)
@@ -180,13 +182,13 @@ class Workspaces:
         self, session: SessionRecord, home: Repository, new: WorkspaceRecord, source: Source | None
     ) -> tuple[WorkspaceRecord, Snapshot]:
         """A fork goes on from its parent, and a session that was pushed and closed from its last push."""
-        if source:
+        if source and not source.is_gone:
             return _building_on(new, source.workspace), source.at or conflicts.snapshot_of(
                 self.worktree(source.workspace)
             )
-        former = None if session.merged_commit else session.former
+        former = source.workspace if source else None if session.merged_commit else session.former
         if former and former.pushes and home.git.commit_of(commit := former.pushes[-1].commit):
-            return replace(_building_on(new, former), pushes=former.pushes), Snapshot(commit, commit)
+            return replace(_building_on(new, former), pushes=() if source else former.pushes), Snapshot(commit, commit)
         start = home.start_at(session.base, self.folder)
         own = None if start.is_tip else start.commit
         lost = (

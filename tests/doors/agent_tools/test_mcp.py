@@ -70,6 +70,12 @@ async def test_continue_as_goes_on_in_a_fresh_frame_and_cannot_do_so_for_ever(la
     assert "LOOP_DETECTED" in last["output"]["text"]
 
 
+async def test_a_continuation_has_come_through_the_same_gateways(launch, agent, in_front_of):
+    front = await in_front_of(back := await launch(agent.settings(tools=ALL_TOOLS)))
+    await front.run("say(str(tool('continue_as', seed='SEED', input='pass')))")
+    assert [task["hops"] for task in (await back.get("/v1/tasks"))["items"]] == [["ldp:delegate:alice"]] * 2
+
+
 async def test_delegate_runs_a_child_and_counts_toward_depth(launch, agent):
     gateway = await launch(agent.settings(tools=ALL_TOOLS, context="caller"), limits={"delegation_depth": 2})
     deeper = "r = tool('delegate', skill='work', input=prompt); say(r if type(r) is str else '>' + r['output'])"
