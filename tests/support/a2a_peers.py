@@ -1,7 +1,7 @@
 """The A2A SDKs as the other side, each in a process of its own, and plain A2A requests.
 
-An SDK's agent asks at "ask", and fails at "fail". Otherwise it says "got ", waits for the file if its text is a path,
-and says that text.
+An SDK's agent asks at "ask", and fails at "fail". Python's ends with a message at "reply". Otherwise it says "got ",
+waits for the file if its text is a path, and says that text.
 """
 
 import asyncio

@@ -86,7 +86,7 @@ class Operations:
         history = View(task).history(self._base_url(asked), most)
         ending = partial(self._ending, asked.caller, task.id)
         updates = Updates(self._gateway, replace(task, input=None, output=None, error=None), asked.version, ending)
-        return updates.follow(after, history, ends_at_a_question=is_a_send)
+        return updates.follow(after, history, ends_at_a_question=is_a_send or asked.version == "0.3")
 
     async def _take(self, asked: Asked) -> Task:
         """This takes the message out of the request, so that one which waits does not keep it."""

@@ -4,6 +4,7 @@ import hashlib
 from typing import Any
 
 from msgspec import UNSET, Raw
+from msgspec.structs import replace
 
 from gateway.config.schema import APP
 from gateway.links.link import Job, MaybeSent
@@ -35,6 +36,7 @@ class RemoteTask:
         self.status = Status()
         self.is_whole = id is None  # no update of it has been missed
         self.answered: str | None = None  # its question, from when an answer may have been sent until it moves on
+        self.last_word: Message | None = None  # with which a reply has closed, though there is a task
         self._artifacts: dict[str, Artifact] = {}
         self._metadata: Json = UNSET
         self._is_a_message = False  # whose texts are no chunks
@@ -80,6 +82,7 @@ class RemoteTask:
             self._spend(event)
             messages.apply(self._artifacts, _named(event.artifact, 0), event.append)
             return self._news.append(event)
+        event.status = self._meant_by(event.status)
         said = event.status.message and _mended(event.status.message)
         is_new, self.status = said != self.status.message, event.status
         self.answered = self.answered if self.awaits_answered else None
@@ -136,6 +139,14 @@ class RemoteTask:
             output["attachments"] = named
         native = {"artifacts": artifacts, "message": message, "metadata": self._metadata}
         return jsontext.raw(output | {name: one for name, one in native.items() if one not in (None, UNSET)})
+
+    def _meant_by(self, status: Status) -> Status:
+        """Python's SDK for 0.3 drops a question's text once it is answered, and leaves a task as it is at a message."""
+        known, last_word, self.last_word = self.status, self.last_word, None
+        if self.is_asking and status.timestamp and status == replace(known, message=None):
+            status = known
+        is_over = last_word and status == known and status.state != State.WORKING
+        return Status(State.COMPLETED, last_word) if is_over else status
 
     def _attach(self, found: list[Part]) -> list[dict[str, object]]:
         try:

@@ -265,8 +265,10 @@ class A2aLink(Link):
         """Until the task ends or asks, or the stream ends or falls silent."""
         with suppress(TimeoutError):
             async with asyncio.timeout(self._limits.stall_secs if remote.id else None) as silence, aclosing(events):
+                message = None
                 async for event, has_more in events:
                     remote.take(event)
+                    message = event if isinstance(event, Message) else None
                     is_over = remote.has_ended or (remote.is_asking and not remote.awaits_answered)
                     if is_over or not has_more:
                         await self._note(job, remote)
@@ -275,6 +277,7 @@ class A2aLink(Link):
                     if not has_more:
                         silence.reschedule(asyncio.get_running_loop().time() + self._limits.stall_secs)
                     del event
+                remote.last_word = message
 
     async def _note(self, job: Job, remote: RemoteTask) -> None:
         if not self._place:

@@ -86,6 +86,12 @@ async def test_a_stream_in_0_3_has_the_answer_once(host):
     assert [one["final"] for one in seen if "final" in one][-2:] == [False, True]
 
 
+async def test_a_subscription_in_0_3_ends_at_a_question(host):
+    asking = await (caller := A2aCaller(host)).send("ask()")
+    *_, last = [result async for result, _ in caller.stream("tasks/resubscribe", id=asking["id"])]
+    assert (last["status"]["state"], last["final"]) == ("input-required", True)
+
+
 async def test_an_answer_that_failed_its_check_is_taken_back_in_a_stream(launch, agent):
     script = "say('1' if 'did not pass' in prompt else 'wrong')"
     alice = A2aCaller(await launch(agent.settings({"ON_PROMPT": script})))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from tests.support.a2a_peers import SDKS
@@ -35,6 +37,22 @@ async def test_an_sdks_agent_converses_asks_fails_is_cancelled_and_is_rejoined(p
         assert (await (await gateway.ldp().open()).submit("by LDP", wait=60))["output"]["text"] == "got by LDP"
         await until(lambda: len(agent.got) >= 7)
         assert [one["text"] for one in agent.got] == ["hello", "ask", "blue", "fail", go, never, "by LDP"]
+
+
+@pytest.mark.parametrize("how", ["streamed", "polled"])
+async def test_an_agent_in_0_3_may_go_on_from_an_answer_without_a_new_state(peers, launch, tmp_path, how):
+    async with peers.serving("python-0.3", how) as agent:
+        gateway = await launch(agent.settings)
+        for answer, said in ("reply", "replied"), (go := str(tmp_path / "go"), f"got {go}"):
+            task = await gateway.submit("ask")
+            await gateway.answer(await gateway.question(), text=answer)
+            if answer == go:
+                await until(partial(gateway.said, task["session"], "got "))
+                (tmp_path / "go").touch()
+            assert (await gateway.ended(task))["output"]["text"] == said
+            assert len(await gateway.events(task["session"], "question_opened")) == 1
+        if how == "streamed":
+            assert (await gateway.run("reply"))["output"]["text"] == "replied"
 
 
 async def test_an_error_that_an_agent_raises_half_way_does_not_send_its_task_elsewhere(peers, launch, delegate):

@@ -42,7 +42,10 @@ class Agent(AgentExecutor):
             )
         if text == "fail":
             return await task.failed(task.new_agent_message(parts("It broke")))
-        await task.start_work()
+        if text == "reply":
+            return await queue.enqueue_event(task.new_agent_message(parts("replied")))
+        if not (IS_OLD and context.current_task):  # 0.3 then leaves it asking, and only drops the question's text
+            await task.start_work()
         await task.add_artifact(parts("got "), "answer")
         while text.startswith("/") and not os.path.exists(text):
             await asyncio.sleep(0.02)
