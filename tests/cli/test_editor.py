@@ -23,7 +23,8 @@ BUSY = """
 update('plan', entries=[{'content': 'Do it'}])
 update('available_commands_update', availableCommands=[{'name': 'compact', 'description': 'Shorter'}])
 edit = [{'type': 'diff', 'path': '/a', 'newText': 'b'}, {'type': 'terminal', 'terminalId': 't'}]
-update('tool_call', toolCallId='1', title='Edit', kind='odd', status='completed', content=edit)
+update('tool_call', toolCallId='1', title='Edit', kind='odd', content=edit)
+update('tool_call_update', toolCallId='1', status='completed', rawOutput='The file was updated')
 update('agent_message_chunk', content={'type': 'image', 'mimeType': 'image/png', 'data': 'AAAA'})
 say(os.getcwd())
 #"""
@@ -44,10 +45,14 @@ async def test_a_turn_in_the_editors_folder_with_all_that_it_shows(launch, agent
             True,
         )
         assert [one["type"] for one in editor.got("tool_call")[0]["content"]] == ["diff"]
+        assert ["content" in one for one in editor.got("tool_call_update")] == [False]
         assert editor.got("plan")[0]["entries"][0]["content"] == "Do it"
         assert editor.got("available_commands_update")[-1]["availableCommands"][0]["name"] == "compact"
         assert editor.got("agent_message_chunk")[0]["content"]["data"] == "AAAA"
         assert ("file:///a" in agent.prompts()[0], "iVBORw0K" in str(agent.blocks())) == (True, True)
+        editor.updates.clear()
+        await editor.call("session/load", sessionId=session, cwd=str(tmp_path), mcpServers=[])
+        assert [one["content"].get("data") for one in editor.got("user_message_chunk")] == [None, "iVBORw0K"]
         failed = (await editor.prompt(session, "os._exit(1)"))["error"]
         assert (failed["code"], failed["data"]["reason"]) == (-32050, "AGENT_EXITED")
         prompt = editor.start_prompt(session, "say('begun'); cancelled.wait()")
@@ -92,6 +97,16 @@ async def test_closing_the_editor_leaves_the_turn_and_loading_rejoins_its_questi
         assert (editor.text(), await editor.prompt(session, FORM), "How many?" in editor.text()) == ("", ENDED, True)
         assert "error" in await editor.prompt(session, "many")
         assert (await editor.prompt(session, "3"), editor.text()) == (ENDED, "{'n': 3}")
+
+
+async def test_a_dialog_is_withdrawn_when_its_question_is_answered_elsewhere(host, tmp_path):
+    async with editing(host) as editor:
+        prompt = editor.start_prompt(await editor.new(tmp_path), "ask()")
+        await until(lambda: editor.requests)
+        await host.answer(await host.question(), decision="allow")
+        assert await editor.reply_to(prompt) == ENDED
+        asked, withdrawal = editor.requests
+        assert (withdrawal["method"], withdrawal["params"]) == ("$/cancel_request", {"requestId": asked["id"]})
 
 
 async def test_the_delegate_and_its_options_are_config_options(launch, agent, delegate, tmp_path):

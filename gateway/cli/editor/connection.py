@@ -53,8 +53,13 @@ class Editor:
     async def ask(self, method: str, params: object) -> dict[str, Any]:
         """Raises `EditorError` if it answers with an error."""
         answer: asyncio.Future[dict[str, Any]] = asyncio.get_running_loop().create_future()
+        id = self._peer.next_id
         self.write(self._peer.request(method, params, answer))
-        return await answer
+        try:
+            return await answer
+        except asyncio.CancelledError:  # or its dialog would stay, and take an answer that counts for nothing
+            self.write(jsonrpc.notification("$/cancel_request", {"requestId": id}))
+            raise
 
     def update(self, session: str, update: dict[str, Any]) -> None:
         self.write(jsonrpc.notification("session/update", {"sessionId": session, "update": update}))

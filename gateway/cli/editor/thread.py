@@ -217,11 +217,12 @@ class Thread:
         caller = self.session.caller
         if kind == Kind.TASK_ACCEPTED and not ("steers" in data and is_live) and not (is_live and id in self._own):
             task = await _insist(partial(self._client.task, id, caller=caller))
-            is_said = not (task.is_command or task.has_joined or task.origin)
-            return [updates.said(as_text(jsontext.raw(task.input)), "user_message")] * is_said
+            if task.is_command or task.has_joined or task.origin:
+                return []
+            files = [await self._file(id, one.name, one.media_type, "user_message") for one in task.given]
+            return [updates.said(as_text(jsontext.raw(task.input)), "user_message"), *files]
         if kind == Kind.ATTACHMENT:
-            content = await _insist(partial(self._client.attachment, id, data["name"], caller=caller))
-            return [updates.shown_file(data["name"], data["media_type"], content)]
+            return [await self._file(id, data["name"], data["media_type"], "agent_message")]
         is_a_reason = kind == Kind.STEER and data["delivery"] == "queued" and "question" in data
         if id in self._own and (is_a_reason or (kind == Kind.CHILD_TASK and data["tool"] == "continue_as")):
             self._next[id] = data["id"]
@@ -229,6 +230,10 @@ class Thread:
         if kind == Kind.TASK_ENDED:
             await self._end(await _insist(partial(self._client.task, id, caller=caller)), turn, is_live)
         return []
+
+    async def _file(self, task: str, name: str, media_type: str, by: str) -> Update:
+        content = await _insist(partial(self._client.attachment, task, name, caller=self.session.caller))
+        return updates.shown_file(name, media_type, content, by)
 
     async def _end(self, task: Task, turn: TurnUpdates, is_live: bool) -> None:
         del self._turns[task.id]

@@ -25,7 +25,7 @@ def aside(text: str) -> Update:
     return said(f"\nldp-gateway: {text}\n", "agent_thought")
 
 
-def shown_file(name: str, media_type: str, content: bytes) -> Update:
+def shown_file(name: str, media_type: str, content: bytes, by: str) -> Update:
     data = base64.b64encode(content).decode()
     if (kind := media_type.partition("/")[0]) in ("image", "audio"):
         block: dict[str, object] = {"type": kind, "mimeType": media_type, "data": data}
@@ -34,7 +34,7 @@ def shown_file(name: str, media_type: str, content: bytes) -> Update:
             "type": "resource",
             "resource": {"uri": f"attachment:{quote(name)}", "mimeType": media_type, "blob": data},
         }
-    return {"sessionUpdate": "agent_message_chunk", "content": block}
+    return {"sessionUpdate": f"{by}_chunk", "content": block}
 
 
 def as_code(text: str, language: str = "") -> list[Update]:
@@ -42,8 +42,8 @@ def as_code(text: str, language: str = "") -> list[Update]:
     return [{"type": "content", "content": {"type": "text", "text": f"{fence}{language}\n{text.rstrip()}\n{fence}"}}]
 
 
-def tool_call(data: dict[str, Any]) -> Update:
-    """A terminal is left out, as the editor has none by that id."""
+def tool_call(data: dict[str, Any], *, has_content: bool = False) -> Update:
+    """A terminal is left out, as the editor has none by that id. The output stands in for content, if it has none."""
     call: Update = {"toolCallId": str(data.get("id"))}
     if isinstance(data.get("title"), str):
         call["title"] = data["title"]
@@ -52,9 +52,9 @@ def tool_call(data: dict[str, Any]) -> Update:
     if (status := "in_progress" if data.get("status") == "background" else data.get("status")) in _STATUSES:
         call["status"] = status
     call |= {theirs: data[ours] for ours, theirs in (("input", "rawInput"), ("output", "rawOutput")) if data.get(ours)}
-    if content := [one for one in objects(data.get("content")) if _is_showable(one)]:
+    if content := _content_of(data):
         call["content"] = content
-    elif isinstance(data.get("output"), str) and data["output"]:
+    elif isinstance(data.get("output"), str) and data["output"] and not has_content:
         call["content"] = as_code(data["output"][-_OUTPUT_CHARS:])
     if places := [one for one in objects(data.get("locations")) if isinstance(one.get("path"), str)]:
         call["locations"] = places
@@ -67,7 +67,7 @@ class TurnUpdates:
     def __init__(self, task: str) -> None:
         self.has_text = False
         self._task = task
-        self._calls: set[str] = set()
+        self._calls: dict[str, bool] = {}  # whether each has had content, which an update would replace
         self._commands = 0
         self._output = ""  # of the project's command that is running
 
@@ -103,10 +103,11 @@ class TurnUpdates:
         return self._call({"id": f"{self._task}/command-{self._commands}", **data})
 
     def _call(self, data: dict[str, Any]) -> Update:
-        call = tool_call(data)
-        if call["toolCallId"] in self._calls:
+        is_known = (id := str(data.get("id"))) in self._calls
+        self._calls[id] = self._calls.get(id) or bool(_content_of(data))
+        call = tool_call(data, has_content=self._calls[id])
+        if is_known:
             return {"sessionUpdate": "tool_call_update", **call}
-        self._calls.add(call["toolCallId"])
         return {"sessionUpdate": "tool_call", "title": "A tool call", **call}
 
 
@@ -117,6 +118,10 @@ def _plan_entry(entry: dict[str, Any]) -> Update:
         "priority": priority if priority in ("high", "low") else "medium",
         "status": status if status in ("in_progress", "completed") else "pending",
     }
+
+
+def _content_of(call: dict[str, Any]) -> list[Update]:
+    return [one for one in objects(call.get("content")) if _is_showable(one)]
 
 
 def _is_showable(content: dict[str, Any]) -> bool:

@@ -9,11 +9,12 @@ from protocol.jsontext import dig
 
 _CATEGORIES = {"effort": "thought_level"}
 _SWITCHES: dict[object, tuple[object, ...]] = {True: (True, "on", "true"), False: (False, "off", "false")}
-_MOST = 200
+_MOST_OPTIONS, _MOST_VALUES = 200, 5000
 
 
 def read(holder: dict[str, Any]) -> list[AgentOption]:
-    found = [_option(one) for one in objects(holder.get("configOptions"))[:_MOST] if isinstance(one.get("id"), str)]
+    offered = objects(holder.get("configOptions"))[:_MOST_OPTIONS]
+    found = [_option(one) for one in offered if isinstance(one.get("id"), str)]
     for id, current, listed, key in (
         ("model", "currentModelId", "availableModels", "modelId"),
         (MODE, "currentModeId", "availableModes", "id"),
@@ -61,4 +62,4 @@ def _option(given: dict[str, Any]) -> AgentOption:
 
 
 def _values(entries: list[dict[str, Any]], key: str) -> list[str | bool]:
-    return [value for one in entries[:_MOST] if isinstance(value := one.get(key), str) and len(value) <= 256]
+    return [value for one in entries[:_MOST_VALUES] if isinstance(value := one.get(key), str) and len(value) <= 256]

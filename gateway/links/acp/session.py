@@ -426,7 +426,8 @@ class AcpSession(Link):
     def _outcome(self, job: Job, prompt: Prompt) -> Outcome:
         ending, fault, self._prompt = self._close(prompt), prompt.response.exception(), None
         self._become(LinkState.LENT)
-        if fault is None and prompt.label.heard is not None:
+        # By ACP, an agent forgets a prompt that it has refused, and so its briefing.
+        if fault is None and prompt.label.heard is not None and prompt.response.result().get("stopReason") != "refusal":
             self.took(prompt.label.heard)
         if self._receiver.meter.reports == "last_call" and job.reporter.turn.tool_calls:
             job.reporter.warn("USAGE_PARTIAL", "the agent's token counts cover only the turn's last model call")

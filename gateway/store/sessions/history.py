@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from gateway.model.api import Page
+from gateway.model.codes import Code
 from gateway.model.history import History, Message, newest_within, output_text, said_in, size_of
 from gateway.model.sessions import Conversation, Frame, Said, SessionRecord
 from gateway.model.states import TaskState
@@ -37,8 +38,9 @@ async def for_task(sql: Sql, task: Task, conversation: Conversation, blank: bool
         return History()
 
     def has_heard(earlier: Task) -> bool:
-        """A blank conversation has had no briefing, but may have run a command."""
-        return _took_part(conversation, earlier) and (not blank or earlier.state == TaskState.COMPLETED)
+        """A blank conversation has had no briefing, but may have run a command, or refused a prompt and would again."""
+        was_refused = earlier.error is not None and earlier.error.code == Code.AGENT_REFUSED
+        return _took_part(conversation, earlier) and (not blank or was_refused or earlier.state == TaskState.COMPLETED)
 
     turns = await _turns(
         sql,

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gateway.links.acp.options import choice_for, read
 from gateway.model.options import merged
 from tests.support.gateway import run_command
 
@@ -19,6 +20,11 @@ async def chosen(gateway, **fields):
     task = await gateway.run(TELL, **fields)
     assert (task["state"], task["warnings"]) == ("completed", []), task
     return list(json.loads(task["output"]["text"]).values())
+
+
+def test_a_provider_may_have_hundreds_of_models():
+    [model] = read({"configOptions": [{"id": "model", "options": [{"value": f"m{n}"} for n in range(500)]}]})
+    assert choice_for(model, "m499") == "m499"
 
 
 async def test_options_stick_to_the_session_and_are_applied_after_every_reopen(gateway, agent):

@@ -100,6 +100,13 @@ async def test_a_command_goes_alone_and_may_say_nothing(launch, agent):
     assert ("Be brief." in task["output"]["text"], task["warnings"]) == (True, [])
 
 
+async def test_the_instructions_of_a_refused_prompt_come_again_without_it(host):
+    session = (await host.post("/v1/sessions", {"instructions": "Be brief."}))["id"]
+    assert (await host.run("end('refusal')", session=session))["error"]["code"] == "AGENT_REFUSED"
+    told = (await host.run("say(context)", session=session))["output"]["text"]
+    assert ("Be brief." in told, "refusal" in told) == (True, False)
+
+
 async def test_whatever_is_stored_of_a_call_counts_against_the_limit(launch, agent):
     gateway = await launch(agent.settings(), limits={"output_bytes": 1_000_000})
     script = "for n in range(100): update('tool_call_update', toolCallId='t', rawOutput='x' * 50_000, {}=str(n) * {})"
