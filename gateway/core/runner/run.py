@@ -576,7 +576,7 @@ class Run:
         self._worksite = await self._needs.preparer.worksite(self.task, self._delegate, self.reporter)
         with self._waiting_for("git"):
             self._checkpoint = await self._needs.checkpoints.before(self.task, self._worksite.workspace, self.reporter)
-        self._link = await self._needs.preparer.open_link(self.task, self._delegate, self._worksite)
+        self._link = await self._needs.preparer.open_link(self._task_to_send, self._delegate, self._worksite)
         return self._link
 
     async def _read_for_attempt(self, link: Link) -> History:
@@ -640,7 +640,7 @@ class Run:
                 count_spending(used)
 
     def _job(self, traceparent: str | None) -> Job:
-        task, attempt, contract = self.task, self.task.attempts[-1], self._spending.remainder()
+        task, attempt, contract = self._task_to_send, self.task.attempts[-1], self._spending.remainder()
         assert attempt.upstream_task and attempt.payload_mode
         id, mode = attempt.upstream_task, attempt.payload_mode
         return Job(task, id, mode, self._briefing, self._heard, contract, traceparent, self.reporter, self._worksite)
@@ -688,6 +688,13 @@ class Run:
         link, self._link = self._link, None
         if link:
             link.release()
+
+    @property
+    def _task_to_send(self) -> Task:
+        """A repair goes on in the mode that its delegate has changed to, as after an approved plan."""
+        task, changed = self.task, self._journal.turn.options
+        goes_on = changed and task.repairs and task.attempts[0].delegate == task.delegate
+        return replace(task, options=merged(task.options or {}, changed)) if goes_on else task
 
     @property
     def _is_to_be_checked(self) -> bool:

@@ -15,6 +15,8 @@ from protocol.acp import chunks, jsonrpc
 
 log = structlog.get_logger()
 
+REDACTED = "[redacted]"
+
 Pending = asyncio.Future[dict[str, Any]]
 
 
@@ -88,9 +90,9 @@ class Connection:
     def redact(self, text: str) -> str:
         """Agents quote the keys that they reject."""
         for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
+            text = text.replace(secret, REDACTED)
         for masked in self.masked:
-            text = text.replace(masked.decode(), "[redacted]")
+            text = text.replace(masked.decode(), REDACTED)
         return text
 
     def on_line(self, number: int, line: bytes) -> None:
@@ -125,7 +127,7 @@ class Connection:
         if self.ended:
             return
         for secret in self.masked:
-            line = line.replace(secret, b"[redacted]")
+            line = line.replace(secret, REDACTED.encode())
         try:
             message = self._peer.read(line)
             self._run = chunks.run_after(message) if isinstance(message, jsonrpc.Call) else None

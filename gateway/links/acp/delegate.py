@@ -80,8 +80,10 @@ class AcpDelegate(Delegate):
         try:
             async with self._launcher.getting_ready(session):
                 await session.choose(task.options or {}, worksite)
-        except BaseException:
-            session.release()  # it is as good as before, for a task with other options
+        except BaseException as fault:
+            if not (isinstance(fault, NotSent) and fault.error.code == Code.INVALID_OPTION):
+                session.retire()  # as it is not known which options it has now
+            session.release()
             raise
         finally:
             are_defaults = session.blank and not (task.options or worksite.options)
@@ -91,7 +93,7 @@ class AcpDelegate(Delegate):
     async def _open(self, task: Task, recall: Recall, worksite: Worksite) -> AcpSession:
         live = self._sessions.get(scope_of(task))
         is_other_frame = live and task.context == "session" and live.conversation.frame != task.frame
-        if live and (is_other_frame or not live.has_servers(self._servers_for(worksite))):
+        if live and (is_other_frame or live in self._outdated or not live.has_servers(self._servers_for(worksite))):
             live.retire()
             live = None
         metrics.count(metrics.LINKS, self.name, "hit" if live else "miss")

@@ -121,6 +121,8 @@ async def decide(
         found := await asyncio.to_thread(rules.first_match, settings.rules, ask.tool_call, folder)
     ):
         rule, name = found[1].decision, rules.name_of(settings.name, *found)
+    if rule == "allow" and not is_ours and rules.may_be_blind(settings.rules, ask.tool_call):
+        rule, name = "ask", None
     # "Always" would reach past this tool kind, so only a blanket "allow" may fall back on it.
     is_blanket = settings.permissions == "allow" and not settings.rules
     option = ask.option_of_kind(*(("allow_once", "allow_always") if is_blanket else ("allow_once",)))

@@ -19,6 +19,7 @@ from gateway.links.link import Afterwork, Sink
 from gateway.model.codes import Code
 from gateway.model.events import Kind
 from gateway.model.options import MODE
+from gateway.model.turn import ToolCall
 from gateway.model.usage import Usage
 from protocol.acp import jsonrpc
 
@@ -58,6 +59,7 @@ class Receiver:
         self._idle_noise_bytes = 0  # since the last turn
         self._prompt: Prompt | None = None
         self._earlier: list[Earlier] = []  # the last, and those with a call still running
+        self._inherited: dict[str, bool] = {}  # the calls of turns before a restart, and whether each still runs
 
     @property
     def is_at_work(self) -> bool:
@@ -89,6 +91,7 @@ class Receiver:
 
     def begin_turn(self, prompt: Prompt) -> None:
         self._prompt, self._idle_noise_bytes = prompt, 0
+        self._inherited = {} if self._earlier else dict.fromkeys(prompt.label.earlier_calls, True)
         self.agent.begin_turn()
 
     def end_turn(self, prompt: Prompt, has_ended_well: bool) -> None:
@@ -97,6 +100,8 @@ class Receiver:
             self.requests.carry_over(prompt.reporter, afterwork)
         self.requests.cancel_all(prompt.reporter)
         prompt.updates.end_turn(afterwork, has_ended_well)
+        for id in (id for id, runs in self._inherited.items() if runs):
+            prompt.updates.go_on_with(ToolCall(id, title="A job of an earlier turn"))
         running = [one for one in self._earlier if one.updates.running_calls()]
         self._prompt, self._earlier = None, [*running, Earlier(prompt.updates, afterwork)][-_EARLIER_PROMPTS:]
 
@@ -123,7 +128,7 @@ class Receiver:
             self._act(None, number, message, update, child, sign)
             if update and is_own:
                 self.meter.note(update, replayed=True)
-        elif not (update and self._is_of_an_earlier_gateway(prompt, update)) and self._count(prompt, number, size):
+        elif not (update and self._is_of_an_earlier_gateway(update)) and self._count(prompt, number, size):
             self._act(prompt.updates, number, message, update, child, sign)
             if update and is_own and _may_hold_facts(update):
                 self._meter(prompt, update)
@@ -181,14 +186,14 @@ class Receiver:
         elif message.id is not None:
             self._take_request(number, message, updates, child)
 
-    def _is_of_an_earlier_gateway(self, prompt: Prompt, update: dict[str, Any]) -> bool:
+    def _is_of_an_earlier_gateway(self, update: dict[str, Any]) -> bool:
         """Afterwork of a turn before a restart. It has nowhere to go, and must not reach this task."""
         if self._earlier:
             return False
-        calls = prompt.label.earlier_calls
-        return bool(calls and update.get("toolCallId") in calls) or (
-            "_meta" in update and self.agent.is_background(update)
-        )
+        if self._inherited and (id := str(update.get("toolCallId"))) in self._inherited:
+            self._inherited[id] &= update.get("status") not in ("completed", "failed")
+            return True
+        return "_meta" in update and self.agent.is_background(update)
 
     def _earlier_for(self, update: dict[str, Any] | None, params: dict[str, Any]) -> Earlier | None:
         """None if it belongs to the prompt that is out."""
@@ -227,11 +232,12 @@ class Receiver:
 
     def _take_request(self, line: int, call: jsonrpc.Call, updates: Updates | None, subagent: str | None) -> None:
         key = f"line {line}"
+        prompt = self._prompt
         if call.method == self.agent.steering_request:
-            return self._connection.write(jsonrpc.result(call, self.offers.take()), key)
+            is_replay = prompt and key in prompt.answered  # whose answer would not be sent
+            return None if is_replay else self._connection.write(jsonrpc.result(call, self.offers.take()), key)
         if call.method not in questions.CANCELLED:
             return self._connection.write(jsonrpc.method_not_found(call), key)
-        prompt = self._prompt
         if updates is None or (prompt and prompt.stopped_for):
             return self._connection.write(jsonrpc.result(call, questions.CANCELLED[call.method]), key)
         settle: questions.Settle = partial(questions.elicit, call.params)

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gateway.config.schema import Rule
+from gateway.links.acp.connection import REDACTED
 from gateway.model import hosts, tool_requests
 from gateway.model.questions import NETWORK
 from protocol.jsontext import dig
@@ -29,6 +30,18 @@ def first_match(rules: Sequence[Rule], call: dict[str, Any], folder: str | None)
     """With its place in the list, from 1. `folder` is the agent's working folder, if that is known."""
     root = os.path.realpath(folder) if folder else None
     return next(((number, rule) for number, rule in enumerate(rules, 1) if _matches(rule, call, root)), None)
+
+
+def may_be_blind(rules: Sequence[Rule], call: dict[str, Any]) -> bool:
+    """Whether a pattern that denies or asks might have fitted what has been redacted in the call."""
+    subjects = (
+        tool_requests.command_of(call),
+        call.get("title"),
+        dig(call, "input", "url"),
+        tool_requests.paths_of(call),
+    )
+    limits = (rule for rule in rules if rule.decision != "allow" and rule.kind in (None, call.get("kind")))
+    return REDACTED in str(subjects) and any(rule.match for rule in limits)
 
 
 def name_of(delegate: str, number: int, rule: Rule) -> str:

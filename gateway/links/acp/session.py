@@ -391,6 +391,8 @@ class AcpSession(Link):
             return await self.abort(job, stall)
         said = retrying.said or "its model calls are refused, and it waits to try again"
         outcome = await self.abort(job, error := self.judge.failure_of(None, replace(retrying, said=said)))
+        if not outcome.stopped:  # it has waited, and finished, during an outage
+            return outcome
         raise MaybeSent(error, outcome.usage, outcome.meta, secs_to_reset(retrying))
 
     @property

@@ -10,6 +10,7 @@ from gateway.links.link import Sink
 from gateway.model import attachments
 from gateway.model.attachments import ANY_BYTES, File
 from gateway.model.events import Kind
+from gateway.model.turn import ToolCall
 from protocol.acp import messages
 from protocol.jsontext import dig
 
@@ -121,8 +122,11 @@ class Updates:
         self.sink, self.size, self.meta, self.is_replaying = following, 0, {}, False
         self._answer, self._other_text = TextStream(), {}
         for call in going_on:
-            again = {"toolCallId": call.id, "title": call.title, "kind": call.kind, "status": "in_progress"}
-            self.take_tool_call(Kind.TOOL_CALL, again, 0, call.subagent)
+            self.go_on_with(call)
+
+    def go_on_with(self, call: ToolCall) -> None:
+        again = {"toolCallId": call.id, "title": call.title, "kind": call.kind, "status": "in_progress"}
+        self.take_tool_call(Kind.TOOL_CALL, again, 0, call.subagent)
 
     def emit(self, kind: Kind, data: dict[str, Any]) -> None:
         if not self.is_replaying:

@@ -247,7 +247,7 @@ async def test_a_turn_that_was_told_to_stop_does_not_pass_for_complete(launch, a
     assert "told the agent to stop" in (await gateway.ended(task))["error"]["message"]
 
 
-async def test_an_earlier_turns_job_does_not_reach_a_rejoined_turn(launch, agent, go):
+async def test_an_earlier_turns_job_reaches_neither_a_rejoined_turn_nor_the_next(launch, agent, go):
     gateway = await launch(agent.settings(agent="codex"))
     first = await gateway.run("update('tool_call', toolCallId='job', kind='execute')")
     script = f"say('a'); wait_for({str(go)!r}); update('tool_call_update', toolCallId='job', rawOutput='more')"
@@ -256,3 +256,19 @@ async def test_an_earlier_turns_job_does_not_reach_a_rejoined_turn(launch, agent
     await gateway.restart()
     go.touch()
     assert (await gateway.ended(task))["output"]["tool_calls"] == []
+    later = await gateway.run("update('tool_call_update', toolCallId='job'); say('b')", session=task["session"])
+    assert (later["output"]["tool_calls"], (await gateway.session(task))["activity"]) == ([], "busy")
+
+
+async def test_a_limit_that_the_agent_waited_out_in_the_outage_fails_nothing(launch, agent, go):
+    gateway = await launch(agent.settings(agent="opencode"))
+    task = await gateway.submit(f"""
+say('a'); wait_for({str(go)!r}); send(method='_ldp_gateway/retry', params=dict(attempt=1, secs=150, message='429'))
+for _ in range(3000): update('agent_thought_chunk', content=dict(type='text', text='t'))
+say('done'); end(); open({f"{go}.done"!r}, 'w')""")
+    await until(lambda: gateway.said(task["session"], "a"))
+    await gateway.stop(signal.SIGKILL)
+    go.touch()
+    await until(Path(f"{go}.done").exists)
+    await gateway.start()
+    assert (await gateway.ended(task))["error"] is None

@@ -151,6 +151,26 @@ async def test_a_crash_while_it_joins_does_not_have_it_run_too(launch, agent, tm
     assert ((await gateway.ended(task))["state"], len(agent.prompts())) == ("completed", 1)
 
 
+@pytest.mark.slow
+async def test_a_fetch_that_is_replayed_after_a_restart_takes_no_steer(launch, agent, tmp_path):
+    """The thoughts make the replay last until the steer has come."""
+    gateway, fetch = await launch(agent.settings(agent="qwen")), "call('craft/drainMidTurnQueue')"
+    task = await running(
+        gateway,
+        "for n in range(20_000): update('agent_thought_chunk', content=dict(type='text', text='t'), messageId=str(n))\n"
+        f"{fetch}; say('before'); wait_for({str(tmp_path / 'go')!r}); say(str({fetch}))",
+    )
+    await gateway.restart()
+    steering = asyncio.create_task(steer(gateway, task, "say('LEFT')", id="s"))
+
+    async def is_under_way():
+        return steering.done() or (await gateway.get("/v1/tasks/s")).get("attempts")
+
+    await until(is_under_way)
+    (tmp_path / "go").touch()
+    assert "LEFT" in (await gateway.ended((await steering)["task"]))["output"]["text"]
+
+
 async def test_a_plain_delegate_gets_it_after_the_task(relay, delegate):
     delegate.on["TASK_SUBMIT"] = lambda message: update(message) if message["body"]["input"] == 1 else result(message)
     await relay.reaches(task := await relay.submit(1), "running")

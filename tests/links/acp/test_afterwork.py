@@ -101,3 +101,12 @@ say('fine'); end(); update('tool_call_update', toolCallId='stray')
     assert (await gateway.run(script, session=first["session"]))["output"]["text"] == "fine"
     assert (await gateway.run("say('room')"))["state"] == "completed"
     assert "limits.output_bytes" in (await messages(gateway, first))[2]["warnings"][0]
+
+
+async def test_a_job_does_not_keep_a_later_task_on_the_settings_before_a_reload(launch, agent):
+    gateway = await launch(agent.settings({"K": "old"}, agent="codex"))
+    first = await gateway.run("update('tool_call', toolCallId='job', kind='execute')")
+    gateway.config["delegates"]["worker"]["env"]["K"] = "new"
+    await gateway.reload()
+    assert (await gateway.run("say(os.environ['K'])", session=first["session"]))["output"]["text"] == "new"
+    assert "BACKGROUND_STOPPED" in str(await gateway.events(first["session"], "background"))

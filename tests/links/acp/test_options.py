@@ -7,6 +7,7 @@ import pytest
 from gateway.links.acp.options import choice_for, read
 from gateway.model.options import merged
 from tests.support.gateway import run_command
+from tests.support.waiting import until
 
 TELL = "say(json.dumps(chosen))"
 
@@ -119,6 +120,34 @@ async def test_an_agent_that_leaves_its_plan_is_not_put_back_nor_left_in_a_barre
     assert (await chosen(gateway, session=task["session"]))[-1] == "careful"
 
 
+@pytest.mark.parametrize("chained", [False, True])
+async def test_a_repair_does_not_put_it_back_in_its_plan(launch, agent, in_front_of, chained):
+    leave = "say(json.dumps(chosen['mode'])); chosen['mode'] = 'careful'"
+    leave += "; update('current_mode_update', currentModeId='careful')"
+    gateway = await launch(agent.settings({"OFFERS": "options", "ON_PROMPT": leave}, mode="careful", modes=["plan"]))
+    gateway = await in_front_of(gateway) if chained else gateway
+    task = await gateway.run("pass", options={"mode": "plan"}, verify={"schema": {"const": "careful"}, "repairs": 1})
+    assert (task["error"], len(agent.prompts())) == (None, 2)
+
+
+async def test_a_cancel_while_a_model_is_being_set_leaves_no_doubt_which_runs(launch, agent, tmp_path):
+    late = f"wait_for({str(tmp_path / 'go')!r})"
+    gateway = await launch(agent.settings({"OFFERS": "options", "ON_SET_CONFIG_OPTION": late}))
+    task = await gateway.submit("pass", options={"model": "large"})
+    await until(lambda: agent.got("session/set_config_option"))
+    await gateway.post(f"/v1/tasks/{task['id']}/cancel")
+    (tmp_path / "go").touch()
+    assert (await chosen(gateway, session=task["session"], options={"model": "small"}))[0] == "small"
+
+
+async def test_a_mode_that_the_agent_refuses_fails_no_later_task(launch, agent):
+    env = {"OFFERS": "options resume", "ON_SET_CONFIG_OPTION": "chosen['mode'] == 'free' and fail(-32603, 'no')"}
+    gateway = await launch(agent.settings(env, mode="careful", modes=["free"]))
+    session = (await gateway.run("say('a')"))["session"]
+    assert (await gateway.run(TELL, session=session, options={"mode": "free"}))["error"]["code"] == "AGENT_MODE_FAILED"
+    assert (await chosen(gateway, session=session, options={"mode": "careful"}))[-1] == "careful"
+
+
 async def test_options_cross_a_chain_and_a_plain_delegate_has_none(gateway, in_front_of, relay):
     front = await in_front_of(gateway)
     session = (await front.post("/v1/sessions", {"options": {"model": "large"}}))["id"]
@@ -158,3 +187,11 @@ async def test_the_users_servers_reach_the_agent_and_their_secrets_reach_no_log(
     await gateway.reload()
     task = await gateway.run("say(str([one['args'] for one in state['servers']]))", session=session)
     assert (task["output"]["text"], "cannot use wiki" in str(task["warnings"])) == ("[['anew']]", True)
+
+
+async def test_a_request_that_a_rule_may_deny_is_asked_if_a_secret_hides_part_of_it(launch, agent):
+    rules = [{"kind": "execute", "match": "dropdb acme-shop*", "decision": "deny"}]
+    servers = {"tracker": {"command": ["git"], "env": {"PROJECT": "acme-shop"}}}
+    gateway = await launch(agent.settings(permissions="allow", rules=rules), mcp_servers=servers)
+    for command, answer in ("dropdb acme-shop", "reject_once"), ("dropdb other", "allow_once"):
+        assert (await gateway.run(f"ask(command={command!r})", on_question="deny"))["output"]["text"] == answer
