@@ -141,12 +141,11 @@ class RemoteTask:
         return jsontext.raw(output | {name: one for name, one in native.items() if one not in (None, UNSET)})
 
     def _meant_by(self, status: Status) -> Status:
-        """Python's SDK for 0.3 drops a question's text once it is answered, and leaves a task as it is at a message."""
+        """Python's SDK for 0.3 only drops the text of a question that is answered. After a message it does no more."""
         known, last_word, self.last_word = self.status, self.last_word, None
-        if self.is_asking and status.timestamp and status == replace(known, message=None):
-            status = known
-        is_over = last_word and status == known and status.state != State.WORKING
-        return Status(State.COMPLETED, last_word) if is_over else status
+        if not (self.is_asking and known.message and status.timestamp and status == replace(known, message=None)):
+            return status
+        return Status(State.COMPLETED, last_word) if last_word else known
 
     def _attach(self, found: list[Part]) -> list[dict[str, object]]:
         try:

@@ -122,9 +122,9 @@ async def test_an_answer_that_may_have_been_sent_is_not_sent_again(launch, a2a_a
     assert ((await gateway.ended(sent))["error"]["code"], len(a2a_agent.got("SendMessage"))) == ("STALLED", 2)
 
 
-async def test_a_message_is_not_the_result_of_a_task_that_has_moved_on(launch, a2a_agent):
+async def test_a_message_is_not_the_result_of_a_task_that_still_shows_its_question(launch, a2a_agent):
     thanks = {"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "Thanks"}]}}
-    later = iter([task("WORKING"), task("WORKING"), task("COMPLETED", {"text": "done"})])
+    later = iter([asks(), task("WORKING"), task("COMPLETED", {"text": "done"})])
     a2a_agent.on["SendMessage"] = lambda params: thanks if "taskId" in params["message"] else {"task": asks()}
     a2a_agent.on["GetTask"] = lambda _: next(later) if len(a2a_agent.got("SendMessage")) > 1 else asks()
     gateway = await launch(a2a_agent.settings())

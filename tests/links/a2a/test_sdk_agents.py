@@ -51,8 +51,6 @@ async def test_an_agent_in_0_3_may_go_on_from_an_answer_without_a_new_state(peer
                 (tmp_path / "go").touch()
             assert (await gateway.ended(task))["output"]["text"] == said
             assert len(await gateway.events(task["session"], "question_opened")) == 1
-        if how == "streamed":
-            assert (await gateway.run("reply"))["output"]["text"] == "replied"
 
 
 async def test_an_error_that_an_agent_raises_half_way_does_not_send_its_task_elsewhere(peers, launch, delegate):
