@@ -149,7 +149,7 @@ class Reporter(Sink, Protocol):
 
     def note_child(self, child: Task) -> None: ...
 
-    async def acknowledge(self, handle: Handle) -> bool:
+    async def acknowledge(self, handle: Handle, conversation: Conversation | None = None) -> bool:
         """The delegate has the task. If this is stored, `Delegate.rejoin` is given the handle after a restart."""
 
     def reached(self, cursor: int) -> None:

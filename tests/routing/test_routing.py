@@ -257,3 +257,13 @@ def test_checks_teach_the_router_and_feedback_outranks_them():
         failing.rate(0.9, None)
     by_feedback = scores(contenders, "quality", Random(1))
     assert (by_checks[0] > by_checks[1], by_feedback[0] < by_feedback[1]) == (True, True)
+
+
+async def test_a_delegate_is_told_of_a_turn_that_another_took_from_it(launch, delegate, spare):
+    delegate.on["TASK_SUBMIT"] = lambda message: failed(message, "UNAVAILABLE")
+    both = {"a": delegate.settings(context="session", quality=1), "b": spare.settings(context="session", quality=0)}
+    gateway = await launch(delegates=both, routing=NO_CHANCE)
+    first = await gateway.run("FIRST")
+    del delegate.on["TASK_SUBMIT"]
+    later = await gateway.run("later", session=first["session"], delegate="a")
+    assert (first["delegate"], "FIRST" in str(later["output"])) == ("b", True)

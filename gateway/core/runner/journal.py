@@ -184,11 +184,11 @@ class Journal:
             if handle:
                 self.handle, self.cursor = handle if handle.data else None, 0
 
-    async def switch(self, task: Task, lane_keys: writes.LaneKeys, budgeted: bool) -> None:
+    async def switch(self, task: Task, lane_keys: writes.LaneKeys) -> None:
         """Commit a queued task's move to another delegate. Raises `NotAlone`."""
         async with self._writing:
             takes_session = "session" in (task.context, self.task.context)
-            step = writes.Step(self._holder, task, (), lane_keys, budgeted=budgeted, takes_session=takes_session)
+            step = writes.Step(self._holder, task, (), lane_keys, takes_session=takes_session)
             await self._database.write_together(writes.advance, (self.task, step))
             self.task, self._lane_keys = task, lane_keys
 
@@ -210,9 +210,9 @@ class Journal:
                     await self._database.write_together(writes.advance, (self.task, step))
                     self.task = task
 
-    async def acknowledge(self, handle: Handle) -> bool:
+    async def acknowledge(self, handle: Handle, conversation: Conversation | None = None) -> bool:
         # Shielded, so that a stop cannot come between the commit and our knowing of it.
-        return await asyncio.shield(self._background.start(self._acknowledge(handle)))
+        return await asyncio.shield(self._background.start(self._acknowledge(handle, conversation)))
 
     async def flush(self) -> bool:
         """Commit the events so far. False if the store is failing."""
@@ -226,13 +226,13 @@ class Journal:
         self._pending.add(kind, data)
         self._pending.drain(self._background, self._checkpoint)
 
-    async def _acknowledge(self, handle: Handle) -> bool:
+    async def _acknowledge(self, handle: Handle, conversation: Conversation | None) -> bool:
         if not self.task.open_attempt:
             return False
         *earlier, attempt = self.task.attempts
         task = replace(self.task, attempts=(*earlier, replace(attempt, acknowledged=True)))
         try:
-            await self.advance(task, (), handle=handle)
+            await self.advance(task, (), conversation, handle=handle)
         except StoreUnavailable:
             return False  # a restart would then interrupt the task instead of rejoining it
         except writes.FenceLost:

@@ -73,7 +73,7 @@ class Preparer:
             ]
         return told
 
-    async def _wait_for_summary(self, task: Task) -> None:
+    async def wait_for_summary(self, task: Task) -> None:
         """A frame's seed may still be being written."""
         while task.frame:
             change = self._feeds.next_change(task.session)
@@ -111,7 +111,6 @@ class Preparer:
                 raise Stopped(Stop(StopReason.PREREQUISITE, failure(Code.CHECKS_FAILED, refusal.detail))) from None
 
     async def worksite(self, task: Task, delegate: Delegate, reporter: Asker) -> Worksite:
-        await self._wait_for_summary(task)
         session = await self._database.read(sessions.find, task.session)
         assert session
         if task.tried_options is not None:

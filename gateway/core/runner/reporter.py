@@ -20,6 +20,7 @@ from gateway.model.attachments import File
 from gateway.model.codes import Code, failure
 from gateway.model.events import Kind
 from gateway.model.questions import Ask
+from gateway.model.sessions import Conversation
 from gateway.model.tasks import Handle, Task
 from gateway.model.turn import Turn
 from gateway.store.engine.database import StoreUnavailable
@@ -83,8 +84,8 @@ class Reporter(Asker):
         if self._journal.task.on_question == "fail":
             await asyncio.Future()
 
-    async def acknowledge(self, handle: Handle) -> bool:
-        return await self._journal.acknowledge(handle)
+    async def acknowledge(self, handle: Handle, conversation: Conversation | None = None) -> bool:
+        return await self._journal.acknowledge(handle, conversation)
 
     def reached(self, cursor: int) -> None:
         self._journal.reached(cursor)

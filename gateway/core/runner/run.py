@@ -116,6 +116,7 @@ class Run:
         self._answer: Outcome | None = None  # while it is being checked
         self.decided, self.finished = Signal(), Signal()  # `decided`: the task is stored or refused
         self.under_way = Signal()  # it is queued, with its delegate, or finished
+        self.unblocked = Signal()  # it has no prerequisite left to wait for, or is finished
         self.refusal: Exception | None = None
         self._needs = needs
         self._entry, self._is_recovered = entry, entry is None
@@ -214,6 +215,7 @@ class Run:
             self._slot.leave()
             self._spending.settle(None, ran=False)
             self.under_way.set()
+            self.unblocked.set()
             self.finished.set()
 
     async def _follow(self, phase: Phase | None) -> None:
@@ -317,14 +319,16 @@ class Run:
 
     async def _switch(self, target: Target) -> Phase:
         task = target.redirect(self.task)
-        keys, is_budgeted = lane_keys_of(task, target.delegate), self._spending.is_budgeted
         try:
-            await self._waits.insist(partial(self._journal.switch, task, keys, is_budgeted))
+            await self._waits.insist(partial(self._journal.switch, task, lane_keys_of(task, target.delegate)))
         except writes.NotAlone:
             self._slot.give_back()
             return self._queue
-        self._spending.settle(None, ran=False)  # it must hold no budget while it waits for a turn there
-        return self._go_to(target)
+        following = self._go_to(target)
+        if self._spending.is_budgeted and self._slot.lacks_turn:  # whoever has that may be waiting for the budget
+            await self._waits.insist(partial(self._commit, self.task, []))
+            self._spending.settle(None, ran=False)
+        return following
 
     async def _pause(self, secs: float) -> Phase:
         await self._waits.while_queued(self.task, partial(asyncio.sleep, secs))
@@ -525,9 +529,12 @@ class Run:
             if not (self._awaits_prerequisite and (change := await self._needs.prerequisites.check(self.task))):
                 break
             self._slot.give_up_turn()
+            if (steered := self._steered) and not steered.unblocked.is_set:
+                change = steered.unblocked  # to line up behind it, before any later steer
             with self._waiting_for("turn" if self.task.steering else "prerequisite"):
                 await self._wait_while_delegate_is_here(change)
         self._awaits_prerequisite = False
+        self.unblocked.set()
 
     async def _wait_while_delegate_is_here(self, change: Signal) -> None:
         """A node that has lost the delegate must let go of the task, or no other node could have its lane."""
@@ -541,6 +548,7 @@ class Run:
     async def _wait_for_slot(self) -> Target | None:
         """Returns where to go, if another delegate has had a slot for it first."""
         await self._wait_for_turn()
+        await self._needs.preparer.wait_for_summary(self.task)  # which needs the budget and a slot itself
         if self.task.in_workspace:  # first, as a long setup must not take up a slot
             await self._withdraw_questions_of_commands()
             await self._needs.preparer.make_ready(self.task, self._delegate, self.reporter)

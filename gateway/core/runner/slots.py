@@ -36,10 +36,14 @@ class Slot:
         must_queue = self._lane and (self._lane.locked() or not is_first)
         return not (must_queue or self.delegate.breaker.paused_secs or self.delegate.slots.is_full)
 
+    @property
+    def lacks_turn(self) -> bool:
+        return bool(self._lane and self._lane.locked() and not self._has_turn)
+
     async def take_turn(self) -> None:
+        if self.lacks_turn:  # whoever has it may be waiting for the slot
+            self.give_back()
         if self._lane and not self._has_turn:
-            if self._lane.locked():  # whoever has the turn may be waiting for the slot
-                self.give_back()
             self._has_turn = await self._lane.acquire()
 
     def give_up_turn(self) -> None:

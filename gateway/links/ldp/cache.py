@@ -57,7 +57,7 @@ class SessionCache:
             return None
         session.lend()
         self._busy[scope] = session
-        if session.task_count == max_tasks:
+        if max_tasks and session.task_count >= max_tasks:
             del self._busy[scope]
         return session
 

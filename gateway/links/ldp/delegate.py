@@ -51,7 +51,8 @@ class LdpDelegate(Delegate):
         if (settings.url, settings.ttl_secs) != (before.url, before.ttl_secs):
             self._cache.restart(settings.ttl_secs)
         if settings.url != before.url:  # tasks that are running there must still be polled there
-            self._peer, self._card = self._peer_at(transport), None
+            was_a_gateway, self._peer, self._card = self._peer.is_gateway, self._peer_at(transport), None
+            self._peer.is_gateway = was_a_gateway  # until its card says, or sessions would share a conversation
         self._peer.transport = transport
         self.context = settings.context or ("session" if self._peer.is_gateway else "caller")
 
@@ -73,11 +74,15 @@ class LdpDelegate(Delegate):
     async def rejoin(self, task: Task, attempt: Attempt, handle: Handle | None, cursor: int) -> Link:
         session = handle.data.decode() if handle else attempt.upstream_session or ""  # format 1 has no handle
         upstream = Conversation(scope_of(task), task.frame, session)
-        return RejoinedSession(task.caller, upstream, False, self._peer, lambda _: None)
+        return RejoinedSession(task.caller, upstream, self._peer, self._meet)
 
     async def refresh(self) -> None:
         with suppress(NotSent):
             await self._discovery.run(None, self._discover)
+
+    async def _meet(self) -> None:
+        if not self._card:
+            await self.refresh()
 
     def close_link(self, scope: str, stored: Conversation | None) -> None:
         if session := self._cache.remove(scope) or (stored and self._session("", stored, remembers=True)):
@@ -158,10 +163,9 @@ class LdpDelegate(Delegate):
         )
 
     async def _establish(self, task: Task, recall: Recall) -> None:
-        stored = await recall()
+        card, stored = self._card or await self._discovery.run(None, self._discover), await recall()
         if stored and stored.upstream_id not in self._forgotten:
             return self._cache.add(self._session(task.caller, stored, remembers=True))
-        card = self._card or await self._discovery.run(None, self._discover)
         peer, result = self._peer, "failed"
         try:
             async with self._before_any_task(lasting=True):

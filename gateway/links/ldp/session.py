@@ -1,7 +1,7 @@
 """Tasks on one upstream LDP session: submit, poll and cancel."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from uuid import NAMESPACE_OID, uuid5
@@ -105,7 +105,7 @@ class LdpSession(Link):
         except NotSent as refusal:
             raise self._mend(refusal, job) from None
         if isinstance(reply, ldp.TaskUpdate):
-            await job.reporter.acknowledge(Handle(self.conversation.upstream_id.encode()))
+            await self._acknowledge(job)
             await progress.note(reply, polled=True)
             del reply
             return await self._follow(job, progress, _LONG_POLL_SECS if is_gateway else 0)
@@ -137,7 +137,7 @@ class LdpSession(Link):
                     if not isinstance(reply, ldp.TaskUpdate):
                         return self._outcome(reply, job)
                     if not acknowledged:
-                        await job.reporter.acknowledge(Handle(self.conversation.upstream_id.encode()))
+                        await self._acknowledge(job)
                         acknowledged = True
                     await progress.note(reply, polled=False)
                     del body, reply  # which may be large, while the next is long in coming
@@ -152,6 +152,10 @@ class LdpSession(Link):
         if not acknowledged:
             raise MaybeSent(failure(Code.INTERRUPTED, "the delegate's stream ended empty; it may have done the work"))
         return await self._follow(job, progress)
+
+    async def _acknowledge(self, job: Job) -> None:
+        """With the conversation as it is now that it has had its briefing, which a rejoined session would not know."""
+        await job.reporter.acknowledge(Handle(self.conversation.upstream_id.encode()), self.to_store(briefed=True))
 
     def _check_taken(self, first: Reply, job: Job) -> None:
         if (
@@ -311,6 +315,17 @@ class LdpSession(Link):
 
 
 class RejoinedSession(LdpSession):
+    def __init__(
+        self, caller: str, conversation: Conversation, peer: Peer, meet: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`meet` gets the delegate's card if that is missing, as it says how to read a reply."""
+        super().__init__(caller, conversation, False, peer, lambda _: None)
+        self._meet = meet
+
+    async def _ask(self, body: Request, job: Job, wait_secs: int | None = None, room: Room | None = None) -> Reply:
+        await self._meet()
+        return await super()._ask(body, job, wait_secs, room)
+
     async def _see_through(self, job: Job, progress: Progress) -> Outcome:
         job.reporter.input_sent()
         return await self._follow(job, progress)

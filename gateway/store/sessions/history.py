@@ -40,7 +40,9 @@ async def for_task(sql: Sql, task: Task, conversation: Conversation, blank: bool
     def has_heard(earlier: Task) -> bool:
         """A blank conversation has had no briefing, but may have run a command, or refused a prompt and would again."""
         was_refused = earlier.error is not None and earlier.error.code == Code.AGENT_REFUSED
-        return _took_part(conversation, earlier) and (not blank or was_refused or earlier.state == TaskState.COMPLETED)
+        last = next((one for one in reversed(earlier.attempts) if one.sent), None)  # another may have taken it over
+        is_its_own = last is not None and last.upstream_session == conversation.upstream_id
+        return is_its_own and (not blank or was_refused or earlier.state == TaskState.COMPLETED)
 
     turns = await _turns(
         sql,
@@ -69,6 +71,8 @@ async def for_fork(sql: Sql, session_id: str, at: Task | None, budget: int) -> t
     assert session
     frame, last = (at.frame, await _number_of(sql, at)) if at else (session.frame, _END)
     turns = await _turns(sql, session.id, frame, range(last + 1), None, lambda _: False, budget)
+    for steer in (await events.turn_of(sql, session.id, at.id)).steers if at else ():  # which came after it
+        turns += said_in(joined) if (joined := await tasks.find(sql, session.caller, steer.id)) else []
     [(head,)] = await sql.rows("SELECT head FROM sessions WHERE id = ?", session.id)
     told = await _history(sql, session, frame, turns, budget)
     told.still_running = await _first_unfinished(sql, session.id, frame, last, "") is not None

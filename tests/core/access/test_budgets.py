@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.delegate import failed, result
+from tests.support.delegate import failed, result, update
 from tests.support.gateway import CALLERS
 from tests.support.waiting import until
 
@@ -124,6 +124,48 @@ async def test_a_retry_that_waits_for_the_budget_holds_no_slot(launch, delegate)
     await gateway.waits(second := await gateway.submit(2), "budget")
     go.set()
     assert [(await gateway.ended(one))["state"] for one in (first, second)] == ["completed"] * 2
+
+
+async def test_a_task_takes_its_reservation_to_a_delegate_that_comes_free(launch, delegate, spare):
+    for one in (delegate, spare):
+        one.on["TASK_SUBMIT"] = lambda message: update(message) if message["body"]["input"] == 0 else result(message)
+    both = {"a": delegate.settings(max_concurrent=1), "b": spare.settings(max_concurrent=1)}
+    gateway = await launch(delegates=both, callers=alice_with(budget={"max_cost_usd": 1}))
+    for name in both:
+        await gateway.submit(0, who="bob", delegate=name)
+    await gateway.waits(first := await gateway.submit(1), "slot")
+    await gateway.waits(await gateway.submit(2, delegate=first["delegate"]), "budget")
+    (spare if first["delegate"] == "a" else delegate).on["TASK_UPDATE"] = result
+    assert (await gateway.ended(first))["state"] == "completed"
+
+
+async def test_a_task_that_moves_behind_one_that_needs_the_budget_gives_it_up(launch, delegate, agent, tmp_path):
+    delegate.on["TASK_SUBMIT"] = update
+    shared = agent.settings(max_concurrent=1, context="caller", quality=0)
+    both, routing = {"a": delegate.settings(max_concurrent=1, quality=1), "b": shared}, {"explore": 0}
+    gateway = await launch(delegates=both, routing=routing, callers=alice_with(budget={"max_cost_usd": 1}))
+    for name in both:
+        await gateway.submit(f"wait_for({str(tmp_path / 'go')!r}); say('a')", who="bob", delegate=name)
+    await gateway.waits(first := await gateway.submit("say('1')"), "slot")
+    await gateway.waits(await gateway.submit("say('2')", delegate="b"), "budget")
+    (tmp_path / "go").touch()
+    assert (first["delegate"], (await gateway.ended(first))["output"]["text"]) == ("a", "1")
+
+
+async def test_a_task_that_waits_for_a_summary_leaves_it_the_budget(launch, delegate):
+    async def busy_at_the_summary(message):
+        if len(delegate.got("TASK_SUBMIT")) != 2:
+            return result(message, cost_usd=0.6 * (message["body"]["input"] == "dear"))
+        await go.wait()
+        return failed(message, "UNAVAILABLE")
+
+    go, delegate.on["TASK_SUBMIT"] = asyncio.Event(), busy_at_the_summary
+    gateway = await launch(delegate.settings(context="session"), callers=alice_with(budget={"max_cost_usd": 1}))
+    fork = await gateway.post(f"/v1/sessions/{(await gateway.run('dear'))['session']}/fork", {"mode": "summary"})
+    await until(lambda: len(delegate.got("TASK_SUBMIT")) == 2)
+    await gateway.waits(task := await gateway.submit("next", session=fork["id"]), "summary")
+    go.set()
+    assert (await gateway.ended(task))["state"] == "completed"
 
 
 async def test_a_running_turn_is_stopped_once_it_passes_the_daily_cap(launch, agent):

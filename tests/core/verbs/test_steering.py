@@ -48,6 +48,8 @@ async def test_a_steer_joins_the_turn_once_and_is_shown_where_it_came(steerable,
         *(("user", LISTEN), ("assistant", "before")),
         *(("user", "left"), ("assistant", " heard left")),
     ]
+    fork = await steerable.post(f"/v1/sessions/{task['session']}/fork", {"at": task["id"]})
+    assert "turn before) left" in (await steerable.run("say(context)", session=fork["id"]))["output"]["text"]
     await steerable.restart(reboot=True)
     assert (
         "(said during the turn before) left"
@@ -97,6 +99,18 @@ async def test_steers_of_a_follow_up_wait_for_it_in_order(host, agent, tmp_path,
     errors = [(await host.ended(one))["error"] for one in steers]
     assert [error and error["code"] for error in errors] == ["PREREQUISITE_FAILED" if is_cancelled else None] * 2
     assert agent.prompts()[1:] == ([] if is_cancelled else ["say('follower')", "say('1')", "say('2')"])
+
+
+async def test_a_steer_from_before_a_follow_up_began_is_not_passed_by_a_later_one(host, agent, tmp_path):
+    first = await host.submit(f"wait_for({str(tmp_path / 'go')!r}); say('first')")
+    follower = await host.submit(f"say('before'); wait_for({str(tmp_path / 'on')!r})", after=first["id"])
+    early = await steer(host, follower, "say('1')")
+    (tmp_path / "go").touch()
+    await until(lambda: host.said(follower["session"], "before"))
+    late = await steer(host, follower, "say('2')")
+    (tmp_path / "on").touch()
+    await asyncio.gather(host.ended(early["task"]), host.ended(late["task"]))
+    assert agent.prompts()[2:] == ["say('1')", "say('2')"]
 
 
 async def test_a_turn_that_is_tried_again_hears_what_had_joined_it(launch, agent):

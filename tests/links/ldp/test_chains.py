@@ -1,5 +1,7 @@
 """Three real gateways, in a chain and in a ring."""
 
+import signal
+
 import pytest
 
 from tests.support.delegate import failed, update
@@ -177,3 +179,49 @@ async def test_a_poll_neither_gets_nor_waits_for_the_kinds_that_it_skips(launch,
     assert (events[0]["kind"], wanted[0]["kind"]) == ("task_accepted", "text")
     assert (await poll(after=0, skip=skip))["gateway"]["events"] == wanted
     assert (await poll(after=0, skip=[*skip, *(event["kind"] for event in wanted)]))["type"] == "TASK_RESULT"
+
+
+async def test_a_briefed_first_turn_keeps_its_conversation_through_a_restart(host, in_front_of, tmp_path):
+    front = await in_front_of(host)
+    host.config["delegates"]["worker"]["env"]["ON_PROMPT"] = "exec(prompt.splitlines()[-1])"
+    await host.reload()
+    session = (await front.post("/v1/sessions", {"instructions": "Be brief."}))["id"]
+    task = await front.submit(f"open('made', 'w'); say('a'); wait_for({str(tmp_path / 'go')!r})", session=session)
+    await until(lambda: front.said(session, "a"))
+    await front.restart()
+    (tmp_path / "go").touch()
+    await front.ended(task)
+    later = await front.run("say(str(os.path.exists('made')))", session=session)
+    assert (later["output"]["text"], later["warnings"]) == ("True", [])
+
+
+async def test_work_from_before_a_restart_waits_for_the_card_of_a_gateway_that_is_away(host, in_front_of, tmp_path):
+    host.keep_port()
+    front, go = await in_front_of(host), tmp_path / "go"
+    image = "update('agent_message_chunk', content=dict(type='image', mimeType='image/png', data='aGk='))"
+    session = (await front.run("say('a')"))["session"]
+    running = await front.submit(f"say('a'); wait_for({str(go)!r}); {image}")
+    await until(lambda: front.said(running["session"], "a"))
+    await host.stop(signal.SIGKILL)
+    queued = await front.submit("say('b')", session=session, attachments=[{"name": "a.txt", "data": "aGk="}])
+    await front.restart()
+    go.touch()
+    await host.start()
+    ended = [await front.ended(task) for task in (running, queued)]
+    assert [(task["error"], len(task["attachments"])) for task in ended] == [(None, 1)] * 2
+
+
+async def test_sessions_stay_apart_while_a_moved_gateway_has_yet_to_answer(host, in_front_of):
+    front = await in_front_of(host)
+    front.config["delegates"]["worker"]["url"] = f"http://127.0.0.1:{free_port()}"
+    await front.reload()
+    assert (await front.submit("say('a')"))["context"] == "session"
+
+
+async def test_a_limit_that_is_lowered_past_a_sessions_tasks_still_ends_it(relay, delegate):
+    for most in (100, 2):
+        relay.config["delegates"]["worker"]["max_session_tasks"] = most
+        await relay.reload()
+        for number in range(3):
+            await relay.run(number)
+    assert len(delegate.got("SESSION_PROPOSE")) == 2
