@@ -116,7 +116,7 @@ class Run:
         self._answer: Outcome | None = None  # while it is being checked
         self.decided, self.finished = Signal(), Signal()  # `decided`: the task is stored or refused
         self.under_way = Signal()  # it is queued, with its delegate, or finished
-        self.unblocked = Signal()  # it has no prerequisite left to wait for, or is finished
+        self.back_in_line: Signal | None = None  # while it waits for its prerequisite, outside its lane
         self.refusal: Exception | None = None
         self._needs = needs
         self._entry, self._is_recovered = entry, entry is None
@@ -215,7 +215,6 @@ class Run:
             self._slot.leave()
             self._spending.settle(None, ran=False)
             self.under_way.set()
-            self.unblocked.set()
             self.finished.set()
 
     async def _follow(self, phase: Phase | None) -> None:
@@ -529,21 +528,23 @@ class Run:
             if not (self._awaits_prerequisite and (change := await self._needs.prerequisites.check(self.task))):
                 break
             self._slot.give_up_turn()
-            if (steered := self._steered) and not steered.unblocked.is_set:
-                change = steered.unblocked  # to line up behind it, before any later steer
+            if (steered := self._steered) and steered.back_in_line:
+                change = steered.back_in_line  # to line up behind it, before any later steer
             with self._waiting_for("turn" if self.task.steering else "prerequisite"):
-                await self._wait_while_delegate_is_here(change)
+                await self._stand_aside(change)
         self._awaits_prerequisite = False
-        self.unblocked.set()
 
-    async def _wait_while_delegate_is_here(self, change: Signal) -> None:
+    async def _stand_aside(self, change: Signal) -> None:
         """A node that has lost the delegate must let go of the task, or no other node could have its lane."""
         changed = asyncio.create_task(change.wait())  # one wait throughout, so that tasks wake in the order they came
+        self.back_in_line = Signal()
         try:
             while self._delegate.configured and not changed.done():
                 await asyncio.wait([changed], timeout=_DELEGATE_CHECK_SECS)
         finally:
             changed.cancel()
+            self.back_in_line.set()
+            self.back_in_line = None
 
     async def _wait_for_slot(self) -> Target | None:
         """Returns where to go, if another delegate has had a slot for it first."""

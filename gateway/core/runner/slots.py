@@ -14,7 +14,28 @@ from gateway.store.tasks.writes import LaneKeys
 T = TypeVar("T")
 _FIRST_LOOK_SECS, _LONGEST_LOOK_SECS = 1, 10  # for delegates that have been added, or are up again
 
-Lanes = WeakValueDictionary[str, asyncio.Lock]  # a Lock serves its waiters in order
+
+class Lane:
+    """A lock, which serves its waiters in order. An `asyncio.Lock` seems free while it passes from one to the next."""
+
+    def __init__(self) -> None:
+        self.tasks = 0  # that have the turn or wait for it
+        self._lock = asyncio.Lock()
+
+    async def enter(self) -> None:
+        self.tasks += 1
+        try:
+            await self._lock.acquire()
+        except asyncio.CancelledError:
+            self.tasks -= 1
+            raise
+
+    def leave(self) -> None:
+        self.tasks -= 1
+        self._lock.release()
+
+
+Lanes = WeakValueDictionary[str, Lane]
 
 
 def lane_keys_of(task: Task, delegate: Delegate) -> LaneKeys:
@@ -33,23 +54,24 @@ class Slot:
 
     def is_free(self, *, is_first: bool) -> bool:
         """Whether nothing has to be waited for, and no order kept. `is_first` says that its session is new."""
-        must_queue = self._lane and (self._lane.locked() or not is_first)
+        must_queue = self._lane and (self._lane.tasks or not is_first)
         return not (must_queue or self.delegate.breaker.paused_secs or self.delegate.slots.is_full)
 
     @property
     def lacks_turn(self) -> bool:
-        return bool(self._lane and self._lane.locked() and not self._has_turn)
+        return bool(self._lane and self._lane.tasks and not self._has_turn)
 
     async def take_turn(self) -> None:
         if self.lacks_turn:  # whoever has it may be waiting for the slot
             self.give_back()
         if self._lane and not self._has_turn:
-            self._has_turn = await self._lane.acquire()
+            await self._lane.enter()
+            self._has_turn = True
 
     def give_up_turn(self) -> None:
         if self._lane and self._has_turn:
             self._has_turn = False
-            self._lane.release()
+            self._lane.leave()
 
     def try_take(self) -> bool:
         if not self._taken_of and self.delegate.slots.try_acquire(self._caller):
@@ -75,7 +97,7 @@ class Slot:
                     delegate.slots.release(self._caller)
 
     async def take_what_is_free(self) -> None:
-        if self._lane and not self._lane.locked():
+        if not self.lacks_turn:
             await self.take_turn()
         self.try_take()
 
@@ -115,5 +137,5 @@ class Slot:
         self.delegate = delegate
         self.lane_keys = lane_keys_of(task, delegate)
         lane = self.lane_keys.lane
-        self._lane = self._lanes.setdefault(lane, asyncio.Lock()) if lane else None
+        self._lane = self._lanes.setdefault(lane, Lane()) if lane else None
         delegate.assign()

@@ -103,14 +103,16 @@ async def test_steers_of_a_follow_up_wait_for_it_in_order(host, agent, tmp_path,
 
 async def test_a_steer_from_before_a_follow_up_began_is_not_passed_by_a_later_one(host, agent, tmp_path):
     first = await host.submit(f"wait_for({str(tmp_path / 'go')!r}); say('first')")
-    follower = await host.submit(f"say('before'); wait_for({str(tmp_path / 'on')!r})", after=first["id"])
+    follower = await host.submit("say('follower')", after=first["id"])
     early = await steer(host, follower, "say('1')")
+    await host.waits(early["task"], "turn")
+    await running(host, f"say('before'); wait_for({str(tmp_path / 'on')!r})", session=follower["session"])
     (tmp_path / "go").touch()
-    await until(lambda: host.said(follower["session"], "before"))
+    await host.waits(follower, "turn")
     late = await steer(host, follower, "say('2')")
     (tmp_path / "on").touch()
     await asyncio.gather(host.ended(early["task"]), host.ended(late["task"]))
-    assert agent.prompts()[2:] == ["say('1')", "say('2')"]
+    assert agent.prompts()[2:] == ["say('follower')", "say('1')", "say('2')"]
 
 
 async def test_a_turn_that_is_tried_again_hears_what_had_joined_it(launch, agent):

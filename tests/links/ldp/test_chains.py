@@ -204,7 +204,7 @@ async def test_work_from_before_a_restart_waits_for_the_card_of_a_gateway_that_i
     await until(lambda: front.said(running["session"], "a"))
     await host.stop(signal.SIGKILL)
     queued = await front.submit("say('b')", session=session, attachments=[{"name": "a.txt", "data": "aGk="}])
-    await front.restart()
+    await front.restart(signal.SIGUSR2)  # a kill could fall within one of its tries
     go.touch()
     await host.start()
     ended = [await front.ended(task) for task in (running, queued)]
