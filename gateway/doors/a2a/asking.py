@@ -32,6 +32,8 @@ def message_for(task: Task, question: Question, others: Latest) -> Message:
         how = f"\n\nAnswer with a JSON object that has: {', '.join(needed)}."
     elif choices := forms.choices_in_words(fields[needed[0]]):
         how = f"\n\nThe choices are: {choices}."
+    if fields and _may_mean_another(others):
+        how += f'\n\nIf your answer is yes, say "yes {_tag(question)}".'
     shown = {name: value for name, value in asdict(question).items() if name in _SHOWN and value}
     metadata = jsontext.raw({APP: {"question": shown}})
     return Message(question.id, AGENT, [Part(text=question.text + how)], task.session, task.id, metadata=metadata)
@@ -43,16 +45,27 @@ def answer_to(task: Task, question: Question) -> Message | None:
     return replace(sent, role=USER, context_id=task.session, task_id=task.id) if sent and sent.parts else None
 
 
-def is_yes_or_no(message: Message) -> bool:
-    return " ".join(_words_of(message)) in _YES | _NO
+def is_an_answer(message: Message, latest: Latest) -> bool:
+    """Whether it can only have been meant for a question."""
+    data = parts.lone_data(message.parts)
+    is_as_on_v1 = (
+        data is not None and latest.questions and jsontext.fields(data).keys() & {"decision", "option", "values"}
+    )
+    return bool(is_as_on_v1 or _named_by(message, latest)) or " ".join(_words_of(message)) in _YES | _NO
 
 
 def read_answer(message: Message, question: Question, others: Latest) -> Answer | None:
     """None if it would allow something, and may have been meant for another question."""
     if not question.original and any(one.raw is not None for one in message.parts):
         raise Refusal(Code.UNSUPPORTED_INPUT, "this question takes no file; answer it with text or data")
+    is_a_form = bool(forms.fields_of(question.schema or {}))
+    if is_a_form and not question.original and (named := _named_by(message, others)):
+        if named.id != question.id:
+            raise _not_open()
+        return Answer(text=_words_of(message)[0])
     answer, is_named = _meaning_of(message, question)
-    allows = not forms.fields_of(question.schema or {}) and question.resolve(answer).decision == "allow"
+    is_a_yes = " ".join(_words_of(message)) in _YES and not question.original  # an A2A agent's own shows no code
+    allows = is_a_yes if is_a_form else question.resolve(answer).decision == "allow"
     return None if allows and _may_mean_another(others) and not is_named else answer
 
 
@@ -108,6 +121,12 @@ def _may_mean_another(latest: Latest) -> bool:
     """One has expired or was answered elsewhere, so a yes that was meant for that may come, or come again."""
     closed = [one.answer for one in latest.questions if one.closed_at]
     return not (latest.is_all and all(answer and answer.original for answer in closed))
+
+
+def _named_by(message: Message, latest: Latest) -> Question | None:
+    """The question whose code follows its yes."""
+    first, *rest = _words_of(message) or [""]
+    return next((one for one in latest.questions if first in _YES and rest == [_tag(one)]), None)
 
 
 def _words_of(message: Message) -> list[str]:

@@ -96,10 +96,10 @@ class Operations:
         if target := push and pushing.target_for(push, asked.version):
             self._check_pushes()
             gateway.push_targets.check(target)
-        if send.message.task_id:
-            task = await sending.go_on(gateway, asked.caller, send.message)
-        else:
+        if sending.opens_a_task(asked.caller, send, asked.skill):
             task = await sending.start(gateway, asked.caller, send, asked.skill, asked.request)
+        else:
+            task = await sending.go_on(gateway, asked.caller, send.message)
         if target:
             try:
                 await gateway.push_targets.put(task, target)

@@ -48,9 +48,10 @@ class Pusher:
         if (due := await self._gateway.push_targets.due(notice)) is None:
             return None
         task, target = due
-        view = View(task, NO_QUESTIONS if task.ended else await self._gateway.questions.latest_of(task))
         has_files = any(one.direction == "output" for one in task.attachments)
         is_whole = task.result is not None and not has_files
+        task = await self._gateway.tasks.whole(task) if is_whole else task
+        view = View(task, NO_QUESTIONS if task.ended else await self._gateway.questions.latest_of(task))
         told = view.task([*view.answer(), *view.findings(None)] if is_whole else None, None)
         is_legacy = target.form == "0.3"
         headers = {"Content-Type": "application/json" if is_legacy else MEDIA_TYPE}

@@ -55,22 +55,26 @@ def check(message: Message, id_chars: int) -> None:
         raise Refusal(Code.INVALID_MESSAGE, "a message has parts, and each has one of text, data, a file or a URL")
 
 
+def opens_a_task(caller: Caller, send: Send, skill: str | None) -> bool:
+    """A client may add the task's id when it sends the first message again."""
+    return not (task := send.message.task_id) or task == _task_id(caller, send, skill)
+
+
 async def start(gateway: Gateway, caller: Caller, send: Send, skill: str | None, request: web.Request) -> Task:
     message, session = send.message, send.message.context_id or None
     metadata, beside = messages.members_of(message.metadata), messages.members_of(send.metadata)
     wishes = _wishes_in(metadata.pop(APP, None) or beside.get(APP))
     beside.pop(APP, None)
-    if skill is None and (named := metadata.get("skill") or beside.get("skill")) and jsontext.is_string(named):
-        skill = jsontext.readable(named)
-    id = _id_for(caller.name, skill or "", message.message_id)  # to a client, each skill is another agent
-    skill = skill or await _only_skill(gateway, caller, id)
+    id = _task_id(caller, send, skill)
+    skill = skill or _skill_in(send) or await _only_skill(gateway, caller, id)
     files = await parse_aside(
         sum(len(one.raw or "") for one in message.parts), partial(attachments.take_from, message.parts)
     )
     modes = send.configuration.accepted_output_modes if send.configuration else None
     sent = parts.Parted(message.parts, message.message_id, _kept(metadata), message.extensions, _kept(beside), modes)
-    if wishes.project or wishes.preset or wishes.base:
-        session = await _open(gateway, caller, session or _id_for(id), wishes)
+    objection = None
+    if opens := bool(wishes.project or wishes.preset or wishes.base):
+        objection = await _open(gateway, caller, session := session or _id_for(id), wishes)
     order = TaskRequest(
         skill,
         jsontext.raw(sent),
@@ -86,6 +90,7 @@ async def start(gateway: Gateway, caller: Caller, send: Send, skill: str | None,
     )
     data, hops = parts.lone_data(message.parts), request.headers.get(HOPS_HEADER)
     arrival = Arrival(
+        objection=objection,
         payload_mode=TEXT if data is None or jsontext.is_string(data) else SEMANTIC_FRAME,
         hops=tuple(unquote(one.encode(errors="replace"))[:256] for one in hops.split(",")) if hops else (),
         traceparent=request.headers.get("traceparent"),
@@ -96,19 +101,33 @@ async def start(gateway: Gateway, caller: Caller, send: Send, skill: str | None,
     except Refusal as refusal:
         if refusal.code == Code.TASK_ID_CONFLICT:
             raise _reused() from None
+        if opens and not objection:
+            refusal.detail += f" (its context {session} stays open; send the message again with the same messageId)"
         raise
 
 
-async def _open(gateway: Gateway, caller: Caller, id: str, wishes: Wishes) -> str:
+def _task_id(caller: Caller, send: Send, skill: str | None) -> str:
+    """To a client, each skill is another agent."""
+    return _id_for(caller.name, skill or _skill_in(send) or "", send.message.message_id)
+
+
+def _skill_in(send: Send) -> str | None:
+    named = messages.members_of(send.message.metadata).get("skill") or messages.members_of(send.metadata).get("skill")
+    return jsontext.readable(named) if named and jsontext.is_string(named) else None
+
+
+async def _open(gateway: Gateway, caller: Caller, id: str, wishes: Wishes) -> Refusal | None:
+    """Says why it cannot, which does not matter to a message that has been taken before."""
     try:
-        opening = SessionRequest(id, wishes.project, preset=wishes.preset, base=wishes.base)
-        return (await gateway.sessions.create(caller, opening)).id
+        gateway.delegates.check_exists(wishes.delegate)
+        await gateway.sessions.create(
+            caller, SessionRequest(id, wishes.project, preset=wishes.preset, base=wishes.base)
+        )
     except Refusal as refusal:
         if refusal.code == Code.SESSION_ID_CONFLICT:
-            raise Refusal(
-                refusal.code, "that context exists; `project`, `base` and `preset` are for a new one"
-            ) from None
-        raise
+            return Refusal(refusal.code, "that context exists; `project`, `base` and `preset` are for a new one")
+        return refusal
+    return None
 
 
 async def go_on(gateway: Gateway, caller: Caller, message: Message) -> Task:
@@ -126,6 +145,8 @@ async def go_on(gateway: Gateway, caller: Caller, message: Message) -> Task:
     if task.ended:
         raise A2aError(Reason.UNSUPPORTED_OPERATION, "this task has ended; to go on, send only its contextId")
     if (question := questions.first_open) is None:
+        if asking.is_an_answer(message, questions):
+            raise Refusal(Code.QUESTION_CLOSED, "this task has no open question; it may have expired")
         return await _steer(gateway, caller, task, message, steer_id)
     try:
         if answer := asking.read_answer(message, question, questions):
@@ -149,8 +170,6 @@ def _reused() -> Refusal:
 
 
 async def _steer(gateway: Gateway, caller: Caller, task: Task, message: Message, id: str) -> Task:
-    if asking.is_yes_or_no(message):
-        raise Refusal(Code.QUESTION_CLOSED, "this task has no open question; it may have expired")
     if any(one.raw is not None for one in message.parts):
         raise Refusal(Code.UNSUPPORTED_INPUT, "a running task takes no file; send it with only the contextId")
     steer = SteerRequest(jsontext.raw(parts.text_of(message.parts)), id)

@@ -166,6 +166,57 @@ async def test_a_form_is_filled_or_declined(host, answer, told):
     assert text_of(await alice.send(message(answer, taskId=id))) == told
 
 
+async def test_a_late_answer_is_no_steer(host):
+    id = (await (alice := A2aCaller(host)).send("ask(); cancelled.wait()"))["id"]
+    await host.answer(question := await host.question(), decision="deny")
+    for late in (f"yes {question['id'][:6]}", {"data": {"decision": "allow", "question": question["id"]}}):
+        reply = await alice.call(
+            "SendMessage", message=message(late, taskId=id), configuration={"returnImmediately": True}
+        )
+        assert "no open question" in reply["error"]["message"]
+
+
+async def test_a_yes_confirms_no_form_that_it_was_not_meant_for(host):
+    form = "requestedSchema={'properties': {'sure': {'type': 'boolean'}}}"
+    script = f"for _ in 'ab': say(str(call('elicitation/create', message='?', {form})['result'].get('content')))"
+    id = (await (alice := A2aCaller(host)).send(script))["id"]
+    await host.answer(await host.question(), values={"sure": False})
+    yes = f"yes {(await host.question())['id'][:6]}"
+    assert f'"{yes}"' in (await alice.send(message("yes", taskId=id)))["status"]["message"]["parts"][0]["text"]
+    assert text_of(await alice.send(message(yes, taskId=id))) == "{'sure': False}{'sure': True}"
+
+
+async def test_the_opening_message_is_a_repeat_also_with_its_tasks_id(host):
+    asking = await (alice := A2aCaller(host)).send(opening := message("ask()"))
+    again = await alice.send(opening | {"taskId": asking["id"], "contextId": asking["contextId"]})
+    assert (again["id"], again["status"]) == (asking["id"], asking["status"])
+
+
+async def test_a_message_that_opens_a_worktree_can_be_refused_corrected_and_repeated(studio, repo):
+    alice = A2aCaller(studio)
+    repo.git("branch", "feature")
+
+    def said(**more):
+        return message(
+            "say('a')", messageId="m", metadata={"ldp-gateway": {"project": "app", "base": "feature", **more}}
+        )
+
+    assert await alice.error("SendMessage", message=said(delegate="typo")) == -32602
+    assert (await studio.get("/v1/sessions"))["items"] == []
+    refusal = (await alice.call("SendMessage", message=said(verify={"checks": ["typo"]})))["error"]["message"]
+    done = await alice.send(said())
+    assert done["contextId"] in refusal
+    repo.git("branch", "--delete", "feature")
+    assert (await alice.send(said()))["id"] == done["id"]
+
+
+async def test_a_push_has_the_data_that_was_verified(launch, agent, listener):
+    alice = A2aCaller(await launch(agent.settings(), gateway={"push_hosts": [f"127.0.0.1:{listener.port}"]}))
+    said = message("say('[1]')", metadata={"ldp-gateway": {"verify": {"schema": {"type": "array"}}}})
+    done = await alice.send(said, taskPushNotificationConfig={"url": listener.url})
+    assert json.loads((await until(lambda: listener.got))[-1][1])["task"]["artifacts"] == done["artifacts"]
+
+
 async def test_a_message_for_a_running_task_steers_it_once(launch, agent):
     alice = A2aCaller(gateway := await launch(agent.settings({"OFFERS": "steering"})))
     running = await alice.send("say('begun'); say(steers.get()); cancelled.wait()", returnImmediately=True)
