@@ -57,7 +57,7 @@ async def ask_inline(client: Client, question: Question, keyboard: Keyboard) -> 
             return await leave_to_others(client, question)
         except GatewayError as error:
             note(str(error))
-            if isinstance(error, Refused) and error.code != Code.INVALID_ANSWER:
+            if isinstance(error, Refused) and error.code not in (Code.INVALID_ANSWER, Code.UNAVAILABLE):
                 return None
 
 

@@ -107,23 +107,25 @@ class _Talk:
         from gateway.cli.keyboard import Interrupted
         from gateway.client import GatewayError
 
+        lacks_a_line = False  # on which those that were typed behind it may build
         while True:
             try:
-                after = self._last_task if self._keyboard.has_typed_ahead() else None
+                is_ahead = self._keyboard.has_typed_ahead()
                 if (line := await self._keyboard.line("> ")) in ("/exit", "/quit"):
                     return
-                if line:
-                    await self._say(line, after)
+                if line and (not (lacks_a_line and is_ahead) or await self._wants(line, "all the same")):
+                    await self._say(line, self._last_task if is_ahead and not lacks_a_line else None)
+                    lacks_a_line = False
             except EOFError:
                 return
             except Interrupted:
                 note("Ctrl-D leaves")
             except GatewayError as error:
-                self.last_failed = True
+                self.last_failed = lacks_a_line = True
                 note(str(error))
 
     async def _say(self, line: str, after: str | None) -> None:
-        from gateway.client import Refused
+        from gateway.client import GatewayError, Refused
 
         self.session = self.session or await self._client.create_session(delegate=self._delegate)
         if line.startswith("/option "):
@@ -136,8 +138,8 @@ class _Talk:
                 self._skill, line, session=self.session.id, after=after, verify=self._verify, **wanted
             )
             task = await self._follow(task)
-        except Refused as refusal:
-            self._keep(wanted, refusal.code)
+        except GatewayError as error:
+            self._keep(wanted, error.code if isinstance(error, Refused) else Code.UNAVAILABLE)
             raise
         return self._keep(wanted, task.error.code if task.error and not task.started_at else None)
 
@@ -164,7 +166,7 @@ class _Talk:
             note(f"this chat goes on in the winner's session, {task.winner_session}")
         if watcher.continued_as:
             await self._follow(await self._client.task(watcher.continued_as, caller=task.caller))
-        elif task.error and task.error.code == Code.PREREQUISITE_FAILED and await self._wants_again(task):
+        elif task.error and task.error.code == Code.PREREQUISITE_FAILED and await self._wants(task.input, "again"):
             named = task.delegate if task.named else None
             await self._follow(
                 await self._client.submit(
@@ -179,8 +181,8 @@ class _Talk:
             )
         return task
 
-    async def _wants_again(self, task: "Task") -> bool:
-        offer = f'send "{one_line(str(task.input), 40)}" again?'
+    async def _wants(self, input: object, how: str) -> bool:
+        offer = f'send "{one_line(str(input), 40)}" {how}?'
         return self._keyboard.is_terminal and await self._keyboard.agrees(offer)
 
 

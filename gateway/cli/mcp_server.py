@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from gateway import __version__
 from gateway.cli.opening import submit_in_new_session
 from gateway.cli.watch import attachments_of
-from gateway.client import Client, Event, GatewayError, NewAttachment, Session, Task
+from gateway.client import Client, Event, GatewayError, NewAttachment, Refused, Session, Task
 from gateway.model.events import Kind
 from gateway.model.turn import Turn
 from protocol import jsontext
+from protocol.ids import new_id
 
 _FILE_BYTES = 64 * 2**20
 _LONGEST_WAIT_SECS = 50  # hosts commonly give a tool 60 s
@@ -112,22 +113,28 @@ def build(client: Client, *, allow_answers: bool, allow_merge: bool, attach_from
         attached += map(_inline, attachments or ())
         if session and (project or preset):
             raise ToolError("a session keeps its own project and preset; give either it or them")
-        wait = max(0, min(wait_secs, _LONGEST_WAIT_SECS))
+        id, wait = id or new_id(), max(0, min(wait_secs, _LONGEST_WAIT_SECS))
 
         async def submit(session: str | None) -> Task:
             more: dict[str, Any] = {"attachments": attached, "options": options, "wait": wait}
             more |= {"verify": verify, "candidates": candidates}
             return await client.submit(skill, input, id=id, session=session, delegate=delegate, **more)
 
-        if not (project or preset):
-            return await standing(await submit(session))
         if project and project.startswith("/") and project not in (await client.whoami()).projects:
             await asyncio.to_thread(_check_project, project, attach_from)
-        if not any(skill in one.skills for one in await client.delegates() if delegate in (None, one.name)):
+        opens, task = project or preset, None
+        if opens and not any(skill in one.skills for one in await client.delegates() if delegate in (None, one.name)):
             raise ToolError(f"the skill {skill!r} is not on offer; see list_delegates")
-        return await standing(
-            await submit_in_new_session(client, id, submit, project=project, preset=preset, delegate=delegate)
-        )
+        try:
+            place = {"project": project, "preset": preset, "delegate": delegate}
+            task = await (submit_in_new_session(client, id, submit, **place) if opens else submit(session))
+            return await standing(task)
+        except GatewayError as error:
+            if isinstance(error, Refused) and not task:
+                raise
+            raise ToolError(
+                f'{error}. The task may be running; so that it runs once, repeat this with id "{id}"'
+            ) from None
 
     @tool()
     async def steer_task(id: str, input: str, steer_id: str | None = None) -> object:

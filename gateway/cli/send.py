@@ -63,6 +63,7 @@ async def send(
     ] = None,
 ) -> None:
     """Hand over a task and stream its result. Ctrl-C cancels it."""
+    from gateway.cli.connect import is_own_gateway
     from gateway.cli.opening import submit_in_new_session
     from gateway.model.vocabulary import Budget, Contract, Policy
 
@@ -83,6 +84,9 @@ async def send(
         deadline = None if timeout is None else datetime.now(UTC) + timedelta(seconds=timeout)
         policy = Policy("fail_closed", None if max_cost is None else Budget(max_cost_usd=max_cost))
         contract = Contract(policy=policy, deadline=deadline)
+
+    if is_own_gateway.get() and not wait:  # nobody could answer
+        on_question = on_question or "deny"
 
     async def submit(session: str | None) -> "Task":
         return await client.submit(
@@ -143,9 +147,9 @@ def _saying_if_terminated(task: "Task") -> Iterator[None]:
 
     id = shlex.quote(task.id)
     fate = f"goes on; see `ldp-gateway tasks show {id} --wait`, or stop it with `ldp-gateway tasks cancel {id}`"
-    said = safe(
-        f"\nldp-gateway: terminated; task {id} {'ends too, as no daemon runs' if is_own_gateway.get() else fate}\n"
-    )
+    if is_own_gateway.get():
+        fate = "is stored, and no daemon runs. If it had not begun, the next command runs it; see `ldp-gateway tasks`"
+    said = safe(f"\nldp-gateway: terminated; task {id} {fate}\n")
 
     def terminated(number: int, _: object) -> None:
         with suppress(OSError):

@@ -1,10 +1,12 @@
 """Showing a task as it runs. Its text goes to stdout, and all else to stderr."""
 
 import asyncio
+import math
 import shlex
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gateway.cli.asking import ask_inline, describe, how_far, how_to_answer, leave_to_others
@@ -12,6 +14,7 @@ from gateway.cli.keyboard import Keyboard
 from gateway.cli.terminal import note, one_line, print_json, safe
 from gateway.cli.transcript import tool_label
 from gateway.client import Client, Event, GatewayError, Task
+from gateway.client.outage import Outage
 from gateway.model.events import Kind
 from gateway.model.history import output_text
 from gateway.model.turn import Turn
@@ -194,7 +197,8 @@ class Watcher:
 
     async def _ask(self, question_id: str) -> None:
         async with self._keyboard_turn:
-            question = await self._client.question(question_id)
+            # The watch ends this when it gives up.
+            question = await Outage(math.inf).outlast(partial(self._client.question, question_id))
             if question.state != "open":
                 return
             self._note(describe(question), dim=False)

@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import signal
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
@@ -124,44 +125,48 @@ async def test_no_stored_number_spoils_a_list(launch):
     assert (await run_command("tasks", **against(gateway)))[1].count("completed") == 2
 
 
+@asynccontextmanager
+async def chatting(gateway, *flags):
+    """On a terminal. Gives its keyboard's descriptor, and what it has shown."""
+    ours, theirs = pty.openpty()
+    place, screen = against(gateway), bytearray()
+    env = bare_environment(place.pop("home"), **place, TERM="xterm", PROMPT_TOOLKIT_NO_CPR="1")
+    terminal = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    chat = await asyncio.create_subprocess_exec(COMMAND, "chat", *flags, env=env, **terminal)
+    asyncio.get_running_loop().add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
+    try:
+        await until(lambda: b">" in screen)
+        yield ours, screen
+    finally:
+        chat.kill()
+        await chat.wait()
+        asyncio.get_running_loop().remove_reader(ours)
+        for end in (ours, theirs):
+            os.close(end)
+
+
 @pytest.mark.slow
 async def test_chat_on_a_terminal_takes_long_lines_and_no_answer_that_was_typed_ahead(host, agent, tmp_path):
-    ours, theirs = pty.openpty()
-    place, screen = against(host), bytearray()
-    env = bare_environment(place.pop("home"), **place, TERM="xterm", PROMPT_TOOLKIT_NO_CPR="1")
-    chat = await asyncio.create_subprocess_exec(COMMAND, "chat", env=env, stdin=theirs, stdout=theirs, stderr=theirs)
-    asyncio.get_running_loop().add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
-
     async def type_at(prompt, keys):
         await until(lambda: prompt in screen)
         screen.clear()
         await asyncio.to_thread(os.write, ours, keys)
 
     first = f"wait_for({str(tmp_path / 'go')!r}); ask() # {'x' * 5000}"
-    await type_at(b">", first.encode() + b"\r")
-    await until(agent.prompts)
-    await type_at(b"", b"y\r")
-    (tmp_path / "go").touch()
-    await type_at(b"allow?", b"n\r")
-    await until(lambda: len(agent.prompts()) == 2)
-    assert (agent.prompts(), b"reject_once" in screen) == ([first, "y"], True)
-    chat.kill()
-    await chat.wait()
-    asyncio.get_running_loop().remove_reader(ours)
-    for end in (ours, theirs):
-        os.close(end)
+    async with chatting(host) as (ours, screen):
+        await type_at(b">", first.encode() + b"\r")
+        await until(agent.prompts)
+        await type_at(b"", b"y\r")
+        (tmp_path / "go").touch()
+        await type_at(b"allow?", b"n\r")
+        await until(lambda: len(agent.prompts()) == 2)
+        assert (agent.prompts(), b"reject_once" in screen) == ([first, "y"], True)
 
 
 async def test_chat_offers_to_send_again_what_was_typed_behind_a_turn_that_failed(launch, agent, tmp_path):
     host = await launch(agent.settings({"OFFERS": "options"}))
-    ours, theirs = pty.openpty()
-    place, screen = against(host), bytearray()
-    env = bare_environment(place.pop("home"), **place, TERM="xterm", PROMPT_TOOLKIT_NO_CPR="1")
-    chat = await asyncio.create_subprocess_exec(COMMAND, "chat", env=env, stdin=theirs, stdout=theirs, stderr=theirs)
-    asyncio.get_running_loop().add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
-    try:
+    async with chatting(host) as (ours, screen):
         first = f"wait_for({str(tmp_path / 'go')!r}); fail(-32603)"
-        await until(lambda: b">" in screen)
         os.write(ours, first.encode() + b"\rsay('unwanted')\r")
         await until(agent.prompts)
         os.write(ours, b"/option model=large\rsay('wanted')\rsay('last')\r")
@@ -173,12 +178,20 @@ async def test_chat_offers_to_send_again_what_was_typed_behind_a_turn_that_faile
         assert agent.prompts() == [first, "say('wanted')", "say('last')"]
         sent_again = (await host.get("/v1/tasks"))["items"][1]
         assert (sent_again["input"], sent_again["options"]) == ("say('wanted')", {"model": "large"})
-    finally:
-        chat.kill()
-        await chat.wait()
-        asyncio.get_running_loop().remove_reader(ours)
-        for end in (ours, theirs):
-            os.close(end)
+
+
+async def test_chat_keeps_the_mode_of_a_line_that_it_could_not_send_and_asks_about_the_next(launch, agent):
+    host = await launch(agent.settings({"OFFERS": "options"}, mode="careful", modes=["plan"]))
+    host.keep_port()
+    async with chatting(host, "--session", (await host.run("say('0')"))["session"], "--mode", "plan") as (ours, screen):
+        await host.stop()
+        os.write(ours, b"say('1')\rsay('2')\r")
+        await until(lambda: b"\"say('2')\" all the same?" in screen)
+        await host.start()
+        os.write(ours, b"y\r")
+        await until(lambda: len(agent.prompts()) == 2)
+    last = (await host.get("/v1/tasks"))["items"][0]
+    assert (last["input"], last["options"]) == ("say('2')", {"mode": "plan"})
 
 
 async def test_a_session_is_exported_whole_and_its_text_stays_text(host):

@@ -137,6 +137,22 @@ async def test_an_mcp_host_hands_over_follows_cancels_and_reads_but_cannot_answe
         assert "TASK_NOT_FOUND" in (await client.call_tool("follow_task", {"id": "none"})).content[0].text
 
 
+async def test_an_mcp_host_is_told_how_to_repeat_a_task_whose_answer_was_lost(host, agent, tmp_path):
+    host.keep_port()
+    order = {"skill": "work", "input": f"wait_for({str(tmp_path / 'go')!r}); say('once')"}
+    async with mcp_command(host) as client:
+        lost = asyncio.create_task(client.call_tool("submit_task", order))
+        await until(agent.prompts)
+        await host.stop(9)
+        id = (await lost).content[0].text.split('"')[-2]
+        await host.start()
+        (tmp_path / "go").touch()
+        assert ((await use(client, "submit_task", **order, id=id))["output"]["text"], len(agent.prompts())) == (
+            "once",
+            1,
+        )
+
+
 async def test_an_mcp_host_attaches_steers_finds_and_closes(launch, agent, repo, tmp_path):
     gateway = await launch(agent.settings({"OFFERS": "steering"}), projects=repo.as_project)
     (notes := tmp_path / "notes.txt").write_text("Notes")
