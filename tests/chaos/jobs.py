@@ -147,7 +147,9 @@ class Jobs:
         self._told.worktrees.add(session["workspace"]["path"])
 
     async def _close(self, session):
-        await self._clients.post(f"/v1/sessions/{session}/close", {"force": True})
+        """While its node is away, a forced close leaves the worktree, and the answer still has it."""
+        while (await self._clients.post(f"/v1/sessions/{session}/close", {"force": True}))["workspace"]:
+            await asyncio.sleep(0.2)
 
 
 def _work_to_check(id, choices):
