@@ -1,7 +1,6 @@
 import asyncio
 import json
 import os
-import pty
 import signal
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
@@ -12,6 +11,7 @@ from markdown_it import MarkdownIt
 
 from gateway.client import Client
 from tests.support.gateway import CALLERS, COMMAND, bare_environment, run_command
+from tests.support.terminal import watched_pty
 from tests.support.waiting import until
 
 
@@ -128,21 +128,17 @@ async def test_no_stored_number_spoils_a_list(launch):
 @asynccontextmanager
 async def chatting(gateway, *flags):
     """On a terminal. Gives its keyboard's descriptor, and what it has shown."""
-    ours, theirs = pty.openpty()
-    place, screen = against(gateway), bytearray()
+    place = against(gateway)
     env = bare_environment(place.pop("home"), **place, TERM="xterm", PROMPT_TOOLKIT_NO_CPR="1")
-    terminal = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    chat = await asyncio.create_subprocess_exec(COMMAND, "chat", *flags, env=env, **terminal)
-    asyncio.get_running_loop().add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
-    try:
-        await until(lambda: b">" in screen)
-        yield ours, screen
-    finally:
-        chat.kill()
-        await chat.wait()
-        asyncio.get_running_loop().remove_reader(ours)
-        for end in (ours, theirs):
-            os.close(end)
+    with watched_pty() as (ours, theirs, screen):
+        terminal = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        chat = await asyncio.create_subprocess_exec(COMMAND, "chat", *flags, env=env, **terminal)
+        try:
+            await until(lambda: b">" in screen)
+            yield ours, screen
+        finally:
+            chat.kill()
+            await chat.wait()
 
 
 @pytest.mark.slow

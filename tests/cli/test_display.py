@@ -1,8 +1,6 @@
 """Retractions, subagents, attachments, work after the turn and the reach of an answer, at the command line."""
 
 import asyncio
-import os
-import pty
 
 import pytest
 
@@ -11,6 +9,7 @@ from tests.cli.test_cli import against, start_command
 from tests.doors.agent_tools.test_mcp import mcp_command, use
 from tests.support.gateway import COMMAND, bare_environment, run_command
 from tests.support.scripts import DRAW, LOOK, PICTURE, RETRY, RETRYING, SUBAGENT, afterwards
+from tests.support.terminal import watched_pty
 from tests.support.waiting import until
 
 
@@ -34,23 +33,21 @@ async def test_a_pipe_gets_exactly_the_final_text_and_each_part_once_it_stands(r
 
 
 async def test_a_terminal_streams_a_draft_and_is_told_when_it_is_void(retrying, tmp_path):
-    ours, theirs = pty.openpty()
-    place, screen, gate = against(retrying), bytearray(), tmp_path / "go"
+    place, gate = against(retrying), tmp_path / "go"
     env = bare_environment(place.pop("home"), **place)
     script = f"say('The ans'); wait_for({str(gate)!r}); {RETRY}; say('The answer is 42.')"
-    send = await asyncio.create_subprocess_exec(COMMAND, "send", "work", script, env=env, stdout=theirs, stderr=theirs)
-    asyncio.get_running_loop().add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
-    try:
-        await until(lambda: b"The ans" in screen)
-        gate.touch()
-        await until(lambda: b"42." in screen and send.returncode is not None)
-        assert screen.partition(b'ignore its text from "The ans" to here')[2].count(b"The answer is 42.") == 1
-    finally:
-        gate.touch()
-        await send.wait()
-        asyncio.get_running_loop().remove_reader(ours)
-        for end in (ours, theirs):
-            os.close(end)
+    with watched_pty() as (_, theirs, screen):
+        send = await asyncio.create_subprocess_exec(
+            COMMAND, "send", "work", script, env=env, stdout=theirs, stderr=theirs
+        )
+        try:
+            await until(lambda: b"The ans" in screen)
+            gate.touch()
+            await until(lambda: b"42." in screen and send.returncode is not None)
+            assert screen.partition(b'ignore its text from "The ans" to here')[2].count(b"The answer is 42.") == 1
+        finally:
+            gate.touch()
+            await send.wait()
 
 
 async def test_an_attachment_is_named_with_a_command_that_gets_it(host):

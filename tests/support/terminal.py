@@ -1,5 +1,6 @@
 """A user's terminal: bash on a pty, at which commands are typed one by one."""
 
+import asyncio
 import os
 import pty
 import re
@@ -7,7 +8,7 @@ import select
 import shutil
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -15,6 +16,19 @@ _PROMPT = re.compile(r"<status (\d+), job (\d*)>\Z")
 _QUESTION = re.compile(r"allow\? \[[^\n]*\Z")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r")
 _PATIENCE_SECS = 90
+
+
+@contextmanager
+def watched_pty():
+    """Our end, the end for a program, and all that has been shown on it."""
+    (ours, theirs), screen, loop = pty.openpty(), bytearray(), asyncio.get_running_loop()
+    loop.add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
+    try:
+        yield ours, theirs, screen
+    finally:
+        loop.remove_reader(ours)
+        for end in (ours, theirs):
+            os.close(end)
 
 
 class Terminal:
