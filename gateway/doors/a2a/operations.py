@@ -96,8 +96,9 @@ class Operations:
         if target := push and pushing.target_for(push, asked.version):
             self._check_pushes()
             gateway.push_targets.check(target)
-        if sending.opens_a_task(asked.caller, send, asked.skill):
-            task = await sending.start(gateway, asked.caller, send, asked.skill, asked.request)
+        skill = asked.skill or sending.skill_in(send)
+        if sending.opens_a_task(asked.caller, send, skill):
+            task = await sending.start(gateway, asked.caller, send, skill, asked.request)
         else:
             task = await sending.go_on(gateway, asked.caller, send.message)
         if target:

@@ -66,7 +66,7 @@ async def start(gateway: Gateway, caller: Caller, send: Send, skill: str | None,
     wishes = _wishes_in(metadata.pop(APP, None) or beside.get(APP))
     beside.pop(APP, None)
     id = _task_id(caller, send, skill)
-    skill = skill or _skill_in(send) or await _only_skill(gateway, caller, id)
+    skill = skill or await _only_skill(gateway, caller, id)
     files = await parse_aside(
         sum(len(one.raw or "") for one in message.parts), partial(attachments.take_from, message.parts)
     )
@@ -108,10 +108,10 @@ async def start(gateway: Gateway, caller: Caller, send: Send, skill: str | None,
 
 def _task_id(caller: Caller, send: Send, skill: str | None) -> str:
     """To a client, each skill is another agent."""
-    return _id_for(caller.name, skill or _skill_in(send) or "", send.message.message_id)
+    return _id_for(caller.name, skill or "", send.message.message_id)
 
 
-def _skill_in(send: Send) -> str | None:
+def skill_in(send: Send) -> str | None:
     named = messages.members_of(send.message.metadata).get("skill") or messages.members_of(send.metadata).get("skill")
     return jsontext.readable(named) if named and jsontext.is_string(named) else None
 
